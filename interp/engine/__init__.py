@@ -1,0 +1,1 @@
+"""Loading, tokenising and running models. Only this package knows TransformerLens's internals."""

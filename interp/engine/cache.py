@@ -1,0 +1,130 @@
+"""The disk cache: arrays that are written piece by piece and read back as memory maps.
+
+An entry is one file, `<key>.<checksum>.npy`, put in place by one rename. So runs can share a cache,
+a killed run leaves no half entry, and damage shows when the checksum no longer matches.
+"""
+
+import io
+import math
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import platformdirs
+import xxhash
+from filelock import FileLock
+from numpy.typing import NDArray
+
+from interp.errors import InputError, warn
+from interp.storage import PathLike, draft_in, writing_to
+
+_ENTRY = "[0-9a-f]" * 32 + "." + "[0-9a-f]" * 16 + ".npy"
+_DRAFT = "." + "[0-9a-f]" * 32 + ".part"
+
+
+class Cache:
+    """A folder of cached activations. Past `max_gb`, the entries unused for longest are removed.
+
+    The defaults come from `INTERP_CACHE` and `INTERP_CACHE_GB`, or else are the user's cache folder and 20.
+    """
+
+    def __init__(self, folder: PathLike | None = None, *, max_gb: float | None = None) -> None:
+        self.folder = Path(folder or os.environ.get("INTERP_CACHE") or platformdirs.user_cache_dir("interp"))
+        self.folder = self.folder.expanduser()
+        cap = os.environ.get("INTERP_CACHE_GB", 20) if max_gb is None else max_gb
+        try:
+            self.max_gb = float(cap)
+        except ValueError:
+            self.max_gb = math.nan
+        if not self.max_gb > 0:
+            raise InputError(f"the cache's size cap must be a positive number of gigabytes, not {cap!r}.")
+
+    def entries(self) -> dict[Path, int]:
+        """Each entry's size in bytes, least recently used first."""
+        stats = {}
+        for path in self.folder.glob(_ENTRY):
+            with suppress(FileNotFoundError):  # another run may just have removed it
+                stats[path] = path.stat()
+        return {path: stats[path].st_size for path in sorted(stats, key=lambda path: stats[path].st_mtime_ns)}
+
+    def clear(self) -> None:
+        """Remove the entries, and nothing else that is in the folder."""
+        with writing_to(self.folder):
+            self._trim(0)
+
+    def get(self, key: str) -> NDArray[np.float32] | None:
+        for path in self.folder.glob(f"{key}.*.npy"):
+            try:
+                if _checksum(path) == path.name.split(".")[1]:
+                    with suppress(OSError):
+                        os.utime(path)
+                    return _mapped(path)
+                warn(f"the cache entry {path.name} is damaged, so it is computed again.")
+                path.unlink()
+            except OSError:
+                continue
+        return None
+
+    @contextmanager
+    def writing(self, key: str, n_prompts: int) -> Iterator["Draft"]:
+        with writing_to(self.folder), draft_in(self.folder) as path:
+            with path.open("wb") as file:
+                draft = Draft(file, n_prompts)
+                yield draft
+            entry = self.folder / f"{key}.{_checksum(path)}.npy"
+            with FileLock(self.folder / ".lock"):  # so that no other run evicts it before it is mapped
+                path.replace(entry)
+                draft.values = _mapped(entry)
+            self._trim(int(self.max_gb * 1e9))
+
+    def _trim(self, room: int) -> None:
+        with FileLock(self.folder / ".lock"):
+            entries = self.entries()
+            excess = sum(entries.values()) - room
+            for path, size in entries.items():
+                if excess > 0:
+                    with suppress(FileNotFoundError, PermissionError):  # Windows keeps a mapped file
+                        path.unlink()
+                    excess -= size
+            for path in self.folder.glob(_DRAFT):
+                with suppress(OSError):
+                    if time.time() - path.stat().st_mtime > 86400:  # left by a killed run
+                        path.unlink()
+
+
+class Draft:
+    """An array shaped (layer, prompt, ...) that is written a prompt at a time.
+
+    Plain writes, since through a memory map a full disk would kill the process.
+    """
+
+    values: NDArray[np.float32]
+
+    def __init__(self, file: BinaryIO, n_prompts: int) -> None:
+        self._file, self._n_prompts, self._start = file, n_prompts, 0
+
+    def put(self, prompt: int, layers: NDArray[np.float32]) -> None:
+        if not self._start:
+            header, shape = io.BytesIO(), (len(layers), self._n_prompts, *layers.shape[1:])
+            np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": shape})
+            self._start = self._file.write(header.getvalue())
+        for layer, row in enumerate(layers):
+            self._file.seek(self._start + (layer * self._n_prompts + prompt) * row.nbytes)
+            self._file.write(row.tobytes())
+
+
+def _checksum(path: Path) -> str:
+    digest = xxhash.xxh3_64()
+    with path.open("rb") as file:
+        while block := file.read(1 << 22):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _mapped(path: Path) -> NDArray[np.float32]:
+    """Copy-on-write, so that changing the array never changes the entry."""
+    return np.load(path, mmap_mode="c", allow_pickle=False)

@@ -1,0 +1,112 @@
+"""Finding a checkpoint and reading it with Hugging Face, with each failure put in one plain line."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+from huggingface_hub import errors as hub
+from huggingface_hub import hf_hub_download
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+from transformers.utils import logging as hf_logging
+
+from interp.errors import InterpError, ModelError, first_line
+
+
+class Checkpoint:
+    """A causal language model's files. Opening one reads its config and no weights."""
+
+    def __init__(self, name: str, revision: str | None = None, trust_remote_code: bool = False) -> None:
+        self.name = name
+        self.commit = _commit(name, revision)
+        self._options: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
+        with self._reading("config"):
+            self.config = AutoConfig.from_pretrained(name, **self._options)
+        causal = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(self.config.model_type)
+        saved_as = (self.config.architectures or [causal])[0]
+        encoder = self.config.is_encoder_decoder or not getattr(self.config, "is_decoder", True)
+        if not trust_remote_code and (causal is None or saved_as != causal or (encoder and "bert" in causal.lower())):
+            raise ModelError(f"{name} is a {saved_as or self.config.model_type}, not a causal language model.")
+        if getattr(self.config, "quantization_config", None):
+            raise ModelError(f"{name} is quantised. Use the checkpoint with the full weights.")
+
+    def check_fits(self, dtype: torch.dtype, devices: list[torch.device]) -> None:
+        with self._reading("config"), torch.device("meta"):
+            trusted = self._options["trust_remote_code"]
+            needed = AutoModelForCausalLM.from_config(self.config, trust_remote_code=trusted).num_parameters()
+        needed *= dtype.itemsize
+        room = {"main memory": psutil.virtual_memory().available}
+        if devices[0].type == "cuda":
+            room["GPU memory"] = sum(torch.cuda.mem_get_info(device)[0] for device in devices)
+        for where, free in room.items():
+            if needed > free:
+                raise ModelError(
+                    f"{self.name} needs {needed / 1e9:.1f} GB as {dtype}, and {free / 1e9:.1f} GB of {where} "
+                    "is free. Use dtype bfloat16, more devices or a smaller model."
+                )
+
+    def tokenizer(self) -> Any:
+        with self._reading("tokenizer"):
+            tokenizer = AutoTokenizer.from_pretrained(self.name, **self._options)
+        # Without its files, transformers builds a tokenizer that knows only the special tokens.
+        if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+            raise ModelError(f"{self.name} has no tokenizer files. Save the tokenizer beside the weights.")
+        return tokenizer
+
+    def model(self, dtype: torch.dtype) -> Any:
+        """Only safetensors are read, since the older format is a pickle."""
+        with self._reading("safetensors weights"):
+            model, report = AutoModelForCausalLM.from_pretrained(
+                self.name,
+                dtype=dtype,
+                use_safetensors=True,
+                attn_implementation="eager",  # the fused kernels drop Gemma 2's soft cap
+                output_loading_info=True,
+                **self._options,
+            )
+        if report["missing_keys"]:  # transformers would fill them with random numbers
+            raise ModelError(f"{self.name} lacks weights, such as {min(report['missing_keys'])}.")
+        return model.eval()
+
+    @contextmanager
+    def _reading(self, part: str) -> Iterator[None]:
+        bars = hf_logging.is_progress_bar_enabled()
+        if Path(self.name).is_dir():  # keep the bars where there may be a download to watch
+            hf_logging.disable_progress_bar()
+        try:
+            yield
+        except InterpError:
+            raise
+        except Exception as error:  # the readers of these files share no exception class
+            if "trust_remote_code" in str(error):
+                raise ModelError(f"{self.name} runs its own code. To allow that, set trust_remote_code.") from error
+            raise ModelError(f"cannot read the {part} of {self.name}: {first_line(error)}") from error
+        finally:
+            if bars:
+                hf_logging.enable_progress_bar()
+
+
+def _commit(name: str, revision: str | None) -> str | None:
+    """The hub commit that `name` stands for; None for a folder."""
+    if Path(name).is_dir():
+        if not (Path(name) / "config.json").is_file():
+            raise ModelError(f"the folder {name} has no config.json. Save the model with save_pretrained.")
+        if revision:
+            raise ModelError(f"{name} is a folder, so it has no revision {revision!r}.")
+        return None
+    try:
+        return Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
+    except hub.GatedRepoError as error:
+        cure = "Accept its licence on huggingface.co, then run `hf auth login`."
+        raise ModelError(f"{name} is gated. {cure}") from error
+    except hub.RevisionNotFoundError as error:
+        raise ModelError(f"{name} has no revision {revision!r}.") from error
+    except hub.LocalEntryNotFoundError as error:
+        cure = "Check the name and the connection, or give a folder."
+        raise ModelError(f"{name} is not cached, and the hub is out of reach or refused it. {cure}") from error
+    except (hub.HfHubHTTPError, hub.HFValidationError, hub.EntryNotFoundError) as error:
+        cure = "Check the spelling; for a private model, run `hf auth login`."
+        raise ModelError(f"{name} is neither a folder nor a model that the hub offers. {cure}") from error

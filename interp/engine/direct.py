@@ -1,0 +1,101 @@
+"""Making standing edits hold when the user calls the model itself, rather than through the runner."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+from transformer_lens import HookedTransformer
+
+from interp.engine import options
+from interp.engine.hooks import Write, attached
+from interp.engine.model import Model, tokenizer_of
+from interp.engine.plain import write_taps
+from interp.engine.tokens import Encoded, encode
+from interp.errors import InputError
+from interp.tasks.prompts import Template
+
+_CURE = "Inside patching.apply, use interp.capture, interp.generate or interp.logit_lens for that."
+
+
+@contextmanager
+def editing_direct_calls(model: Model, template: str) -> Iterator[None]:
+    """Shadow `forward` and `generate` on this one model, and put back what was there afterwards."""
+    calls = _Calls(model, template)
+    before = {name: vars(model).get(name) for name in ("forward", "generate")}
+    try:
+        vars(model).update(forward=calls.forward, generate=calls.generate)
+        yield
+    finally:
+        for name, method in before.items():
+            del vars(model)[name]
+            if method is not None:
+                vars(model)[name] = method
+
+
+class _Calls:
+    def __init__(self, model: Model, template: str) -> None:
+        self.model, self.template = model, template
+        self._forward, self._generate = model.forward, model.generate
+        self._prompts: list[Encoded] = []
+        self._generating = False
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        edits = options.standing(self.model)
+        if not edits:  # the runner is calling, and has attached them itself
+            return self._forward(*args, **kwargs)
+        given = self._arguments("forward", args, kwargs)
+        cache = given.get("past_kv_cache")
+        offset = cache[0].past_keys.shape[1] if cache is not None else 0
+        if not (offset or self._generating):
+            self._prompts = self._read(given)
+        if not self._prompts:
+            raise InputError(f"this key-value cache was filled outside the block, so its prompt is unknown. {_CURE}")
+        new = given["input"].shape[:2][-1] if isinstance(given["input"], torch.Tensor) else 0
+        prompts = [replace(p, tokens=p.tokens + (0,) * (offset + new - len(p.tokens))) for p in self._prompts]
+        writes: list[Write] = [write for edit in edits for write in edit.bind(prompts)]
+        # First at each point, so that run_with_cache and the user's own hooks see the edited values.
+        taps = write_taps(self.model, writes, range(len(prompts)), offset)
+        with options.overridden(edits=()), attached(taps, first=True):
+            return self._forward(*args, **kwargs)
+
+    def generate(self, *args: Any, **kwargs: Any) -> Any:
+        if not options.standing(self.model):
+            return self._generate(*args, **kwargs)
+        if not isinstance(self.model, HookedTransformer):
+            raise InputError(f"edits cannot follow a Bridge's own generate. {_CURE}")
+        self._prompts = self._read(self._arguments("generate", args, kwargs))
+        self._generating = True
+        try:
+            return self._generate(*args, **kwargs)
+        finally:
+            self._generating = False
+
+    def _arguments(self, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        function: Callable[..., Any] = getattr(type(self.model), method)
+        return inspect.signature(function).bind(self.model, *args, **kwargs).arguments
+
+    def _read(self, given: dict[str, Any]) -> list[Encoded]:
+        """The prompts of a call. Those that fit the template have a problem's named positions."""
+        tokens, tokenizer = given["input"], tokenizer_of(self.model)
+        if isinstance(tokens, str | list):
+            tokens = self.model.to_tokens(tokens, prepend_bos=given.get("prepend_bos"))
+        if tokens.is_floating_point() or given.get("start_at_layer") is not None:
+            raise InputError(f"edits need the call's tokens, to find their positions. {_CURE}")
+        rows, mask, pad = torch.atleast_2d(tokens).tolist(), given.get("attention_mask"), tokenizer.pad_token_id
+        left = tokenizer.padding_side == "left" and len({row[0] == pad for row in rows}) > 1
+        if (mask is not None and not mask.all()) or left or any(pad in row[1:2] + row[1:][-1:] for row in rows):
+            raise InputError(f"edits cannot find their positions in a padded batch. {_CURE}")
+        prompts = []
+        for row in map(tuple, rows):
+            bos = row[0] == tokenizer.bos_token_id
+            text = tokenizer.decode(row[bos:])
+            target = {"target": tuple(range(bos, len(row)))}
+            prompt = Encoded(text, row, len(row), target, {"template": self.template, "bos": bos}, bos)
+            if problem := Template(self.template).parse(text):
+                (known,) = encode(self.model, [problem], **prompt.format)
+                prompt = known if known.tokens[: known.n_prompt] == row[: known.n_prompt] else prompt
+            prompts.append(prompt)
+        return prompts

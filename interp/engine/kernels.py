@@ -1,0 +1,74 @@
+"""Float32 matrix products on x86 CPUs, through the oneDNN library that ships inside torch.
+
+Torch's default there is MKL, which does not use the widest instructions on AMD processors.
+oneDNN does, at the same precision.
+"""
+
+import functools
+import platform
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from interp.engine.options import current
+
+
+def linear(
+    x: Float[Tensor, "*batch d_in"], weight: Float[Tensor, "d_out d_in"], bias: Float[Tensor, "d_out"] | None = None
+) -> Float[Tensor, "*batch d_out"]:
+    """`F.linear` with constant weights: a gradient flows to `x` alone."""
+    weight, bias = weight.detach(), None if bias is None else bias.detach()
+    suited = x.is_cpu and x.dtype == weight.dtype == torch.float32 and x.numel() > 0
+    if not (suited and current().onednn and _has_onednn()):
+        return F.linear(x, weight, bias)
+    if x.requires_grad and torch.is_grad_enabled():
+        return _Linear.apply(x, weight, bias)
+    return _onednn(x, weight, bias)
+
+
+class FastLinear(TorchFunctionMode):
+    """Within it, the linear layers of a model's own modules go through `linear`."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if func is F.linear and not kwargs and args[1].ndim == 2:
+            return linear(*args)
+        if func is torch.addmm and not kwargs and args[0].shape == args[2].shape[1:]:
+            return linear(args[1], args[2].T, args[0])
+        return func(*args, **(kwargs or {}))
+
+
+def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if not (weight.is_contiguous() or weight.T.is_contiguous()):  # other layouts get a slow reference kernel
+        weight = weight.contiguous()
+    bias = None if bias is None else bias.contiguous()
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(weight)
+        return _onednn(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return _onednn(grad, ctx.saved_tensors[0].T, None), None, None
+
+
+@functools.cache
+def _has_onednn() -> bool:
+    """The operator is not public, so it is used only after it has got a small product right."""
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        return False
+    x = torch.arange(12.0, dtype=torch.float32, device="cpu").reshape(3, 4)
+    try:
+        return torch.equal(_onednn(x, x, x[:, 0]), F.linear(x, x, x[:, 0]))
+    except (AttributeError, RuntimeError):
+        return False

@@ -1,0 +1,94 @@
+"""From the residual stream to logits, for the positions that are needed and a few rows at a time."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from einops import rearrange
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.engine.hooks import Read, Variant, evaluating, is_hooked
+from interp.engine.kernels import FastLinear
+from interp.engine.model import Model, device_of
+from interp.engine.runner import Runner
+from interp.engine.tokens import Encoded
+
+Score = Callable[[Tensor, int], Tensor]
+"""From one prompt's logits, shaped (layer, position, d_vocab), and its index, to what is kept of them."""
+
+_LOGITS_AT_ONCE = 2**24
+
+
+def unembed(
+    model: Model, stream: Float[Tensor, "batch pos d_model"], *, norm: bool = True
+) -> Float[Tensor, "batch pos d_vocab"]:
+    """The end of the model's forward pass: final norm, unembedding and soft cap.
+
+    Without `norm` it is the addition paper's formula, the bare product with `W_U`.
+    """
+    weight = next(model.unembed.parameters())
+    stream = stream.to(device_of(model.unembed), weight.dtype)
+    with FastLinear():
+        if not norm:
+            return torch.nn.functional.linear(stream, model.W_U.T).float()
+        logits = model.unembed(model.ln_final(stream) if hasattr(model, "ln_final") else stream).float()
+    cap = getattr(model.cfg, "output_logits_soft_cap", None)
+    return cap * torch.tanh(logits / cap) if cap and cap > 0 else logits
+
+
+class Readout:
+    """The logits of some prompts at some positions: the model's own, or the lens's at earlier `layers`."""
+
+    def __init__(
+        self,
+        model: Model,
+        prompts: Sequence[Encoded],
+        positions: Sequence[Sequence[int]],
+        *,
+        layers: tuple[int, ...] | None = None,
+        norm: bool = True,
+        reuse: bool = False,
+    ) -> None:
+        self.model, self.positions, self.norm = model, positions, norm
+        # A hook on the last modules expects whole sequences, like any other.
+        self.whole = any(is_hooked(getattr(model, name)) for name in ("ln_final", "unembed") if hasattr(model, name))
+        if self.whole:
+            ends = [max(p.n_prompt, max(at) + 1) if at else 0 for p, at in zip(prompts, positions, strict=True)]
+            positions = [range(end) for end in ends]
+        read = Read("resid_post", layers or (model.cfg.n_layers,), positions)
+        self.runner = Runner(model, prompts, read, reuse=reuse)
+
+    def scores(self, score: Score, variants: Sequence[Variant] = ((),), *, grad: bool = False) -> list[list[Tensor]]:
+        """`score` for each variant and prompt. A prompt with no position gets an empty tensor."""
+        found = [[torch.empty(0)] * len(self.positions) for _ in variants]
+        waiting: list[tuple[int, int, Tensor]] = []
+        rows = 0
+
+        def flush() -> None:
+            with evaluating(self.model, grad):
+                streams = [stream for _, _, stream in waiting]
+                if self.whole:
+                    logits = [unembed(self.model, streams[0], norm=self.norm)[:, list(self.positions[waiting[0][1]])]]
+                else:
+                    joined = rearrange(torch.cat(streams, dim=1), "layer spot d_model -> spot layer d_model")
+                    parts = unembed(self.model, joined, norm=self.norm).split([s.shape[1] for s in streams])
+                    logits = [rearrange(part, "spot layer d_vocab -> layer spot d_vocab") for part in parts]
+                for (v, p, _), own in zip(waiting, logits, strict=True):
+                    found[v][p] = score(own, p).clone()  # a view would keep all the logits alive
+            waiting.clear()
+
+        with torch.set_grad_enabled(grad):
+            for v, p, stream in self.runner.run(variants, grad=grad):
+                waiting.append((v, p, stream))
+                rows += stream.shape[0] * stream.shape[1]
+                if self.whole or rows * self.model.cfg.d_vocab >= _LOGITS_AT_ONCE:
+                    flush()
+                    rows = 0
+            if waiting:
+                flush()
+        return found
+
+
+def top_token(logits: Float[Tensor, "1 pos d_vocab"], prompt: int) -> Tensor:
+    """A `Score`: the greedy choice at each position."""
+    return logits[0].max(-1).indices

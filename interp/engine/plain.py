@@ -1,0 +1,78 @@
+"""The plain path: whole prompts through `model.forward`. It suits any model, and is the tests' oracle."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float, Int
+from torch import Tensor
+from transformer_lens.hook_points import HookPoint
+
+from interp.engine.hooks import Read, Tap, Variant, Write, attached
+from interp.engine.model import Model, device_of
+from interp.engine.sites import BY_KEY, hook_point
+from interp.errors import InputError
+
+
+def padded(sequences: Sequence[Sequence[int]], fill: int = 0) -> Int[Tensor, "batch pos"]:
+    """Padding goes on the right, where causal attention never looks."""
+    longest = max(map(len, sequences))
+    return torch.tensor([[*sequence, *[fill] * (longest - len(sequence))] for sequence in sequences])
+
+
+def write_taps(model: Model, writes: Variant, prompts: Sequence[int], offset: int = 0) -> list[tuple[HookPoint, Tap]]:
+    """Taps for a batch whose rows are `prompts`, and whose first column is position `offset`."""
+
+    def tap(write: Write, acts: Tensor) -> Tensor:
+        acts = acts.clone()
+        found = [
+            (row, position - offset, (prompt, nth))
+            for row, prompt in enumerate(prompts)
+            for nth, position in enumerate(write.positions[prompt])
+            if 0 <= position - offset < acts.shape[1]
+        ]
+        if found:
+            rows, columns, spots = map(list, zip(*found, strict=True))
+            acts[rows, columns] = write.changed(acts[rows, columns], spots)
+        return acts
+
+    ordered = sorted(writes, key=lambda write: write.layer)  # layer 0 shares its point with resid_pre 1
+    return [(hook_point(model, write.site, write.layer), partial(tap, write)) for write in ordered]
+
+
+class PlainBatch:
+    def __init__(self, model: Model, tokens: Mapping[int, Sequence[int]], read: Read, longest: int) -> None:
+        self.model, self.tokens, self.read, self.longest = model, tokens, read, longest
+
+    def run(self, variants: Sequence[Variant]) -> list[Float[Tensor, "layer spot *shape"]]:
+        return [self._run(variant) for variant in variants]
+
+    def _run(self, writes: Variant) -> Float[Tensor, "layer spot *shape"]:
+        model, read, prompts = self.model, self.read, list(self.tokens)
+        rows = [row for row, prompt in enumerate(prompts) for _ in read.positions[prompt]]
+        columns = [position for prompt in prompts for position in read.positions[prompt]]
+        device = device_of(model)
+        tokens = padded(list(self.tokens.values())).to(device)
+        mask = padded([[1] * len(sequence) for sequence in self.tokens.values()]).to(device)
+        kept: dict[int, Tensor] = {}
+
+        def keep(layer: int, acts: Tensor) -> None:
+            if read.site in BY_KEY:
+                hidden = 0.0 if read.site == "pattern" else -torch.inf
+                acts = F.pad(acts.transpose(1, 2), (0, self.longest - acts.shape[-1]), value=hidden)
+            elif acts.shape[:2] != tokens.shape:
+                raise InputError(f"the site {read.site} has no position axis on this model, so it cannot be read.")
+            kept[layer] = acts[rows, columns].to(device)
+
+        # At a shared point, a read sees the writes to its own layer and not those to the next.
+        taps = []
+        for layer in sorted({*read.layers, *(write.layer for write in writes)}):
+            taps += write_taps(model, [write for write in writes if write.layer == layer], prompts)
+            if layer in read.layers:
+                taps.append((hook_point(model, read.site, layer), partial(keep, layer)))
+        with attached(taps):
+            model(tokens, attention_mask=mask, return_type=None)
+        if len(kept) < len(read.layers):
+            raise InputError(f"the site {read.site} is switched off on this model. Turn it on in model.cfg.")
+        return torch.stack([kept[layer] for layer in read.layers])

@@ -1,0 +1,66 @@
+"""Collecting one row per prompt: in memory, or streamed through the disk cache when there is one."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+
+import psutil
+import torch
+import xxhash
+from torch import Tensor
+from transformer_lens import HookedTransformer
+
+from interp.engine import options
+from interp.engine.cache import Cache
+from interp.engine.hooks import is_hooked
+from interp.engine.model import Model, device_of, versions, weights_hash
+from interp.engine.packed import is_stock
+from interp.errors import InputError
+from interp.storage import PathLike
+
+CacheLike = Cache | PathLike | None
+
+_VERSION = 1
+"""Raise it with any change to what a cached value means."""
+
+
+def record(
+    model: Model,
+    n_prompts: int,
+    recipes: Mapping[str, object],
+    compute: Callable[[Sequence[str]], Iterable[tuple[str, int, Tensor]]],
+    cache: CacheLike,
+) -> dict[str, Tensor]:
+    """A float32 tensor shaped (layer, prompt, ...) for each name in `recipes`.
+
+    A recipe holds everything but the model that decides its values. `compute` is given the names that are
+    not cached, and yields a name, a prompt's index and its values. Edits, hooks and replaced modules
+    cannot be hashed, so with any of them the cache is bypassed.
+    """
+    altered = options.standing(model) or is_hooked(model)
+    if cache is None or altered or type(model) is not HookedTransformer or not is_stock(model):
+        return _in_memory(n_prompts, compute(list(recipes)))
+    store = cache if isinstance(cache, Cache) else Cache(cache)
+    precision = torch.backends.cuda.matmul.fp32_precision if hasattr(torch.backends, "fp32_precision") else None
+    precision = precision or torch.get_float32_matmul_precision()
+    device = device_of(model).type
+    shared = _VERSION, versions(), weights_hash(model), device, precision, torch.is_autocast_enabled(device)
+    keys = {name: xxhash.xxh3_128_hexdigest(repr((shared, recipe)).encode()) for name, recipe in recipes.items()}
+    found = {name: values for name, key in keys.items() if (values := store.get(key)) is not None}
+    if missing := [name for name in recipes if name not in found]:
+        with ExitStack() as stack:
+            drafts = {name: stack.enter_context(store.writing(keys[name], n_prompts)) for name in missing}
+            for name, prompt, row in compute(missing):
+                drafts[name].put(prompt, row.float().cpu().numpy())
+        found |= {name: draft.values for name, draft in drafts.items()}
+    return {name: torch.from_numpy(found[name]) for name in recipes}
+
+
+def _in_memory(n_prompts: int, rows: Iterable[tuple[str, int, Tensor]]) -> dict[str, Tensor]:
+    found: dict[str, Tensor] = {}
+    for name, prompt, row in rows:
+        if name not in found:
+            if (size := 4 * n_prompts * row.numel()) > psutil.virtual_memory().available:
+                raise InputError(f"these activations take {size / 1e9:.0f} GB. Pass cache= to stream them to disk.")
+            found[name] = torch.empty(len(row), n_prompts, *row.shape[1:], dtype=torch.float32)
+        found[name][:, prompt] = row
+    return found

@@ -1,0 +1,52 @@
+"""The one family of exceptions, and the checks that many modules share."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+from numbers import Integral
+
+
+class InterpError(Exception):
+    """Anything the user can mend. The message is one line that names the cause."""
+
+
+class InputError(InterpError, ValueError):
+    """An argument, a setting or a file's content is wrong."""
+
+
+class ModelError(InterpError):
+    """A model cannot be found, loaded or run."""
+
+
+class StorageError(InterpError):
+    """A file cannot be written, or a saved one cannot be read back."""
+
+
+class InterpWarning(UserWarning):
+    """The work went on, but something about it bears on the numbers."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, InterpWarning, stacklevel=3)
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's message, cut to fit in one of ours."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]
+
+
+def check_choice(what: str, name: object, valid: Iterable[str]) -> str:
+    """Return `name` if it is valid; otherwise refuse it with the nearest valid name."""
+    names = list(valid)
+    if isinstance(name, str) and name in names:
+        return name
+    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.4)
+    hint = f"did you mean {nearest[0]!r}? " if nearest else ""
+    raise InputError(f"unknown {what} {name!r}: {hint}Choose from {', '.join(names)}.")
+
+
+def check_count(what: str, value: object, most: int, *, least: int = 1) -> int:
+    """Return `value` if it is a whole number within the limits."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise InputError(f"{what} must be a whole number from {least} to {most:,}, not {value!r}.")
+    return int(value)

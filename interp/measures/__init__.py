@@ -1,0 +1,1 @@
+"""Reading the residual stream: orderliness, linear probes and the logit lens."""

@@ -1,0 +1,89 @@
+"""Rules that read a shape off a curve over layers. Positions are indices into the curve."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from interp.errors import InputError
+
+MIN_CHANGE = 0.08
+"""The least rise or fall that counts: ten times the spread of orderliness by chance, for 201 items."""
+
+
+@dataclass(frozen=True)
+class Decline:
+    peak: int
+    valley: int | None = None
+    rebound: int | None = None
+
+    @property
+    def two_phase(self) -> bool:
+        return self.valley is not None
+
+
+def find_decline(curve: Iterable[float], *, min_change: float = MIN_CHANGE) -> Decline:
+    """The curve's first maximum and, if it declines in two phases, its valley and rebound.
+
+    The second phase is the largest rise after the peak that is followed by a fall.
+    That rise and that fall must each be at least `min_change`.
+    """
+    y = _values(curve)
+    peak = int(y.argmax())
+    rises = [
+        (y[rebound] - y[valley], -rebound, valley)
+        for rebound in range(peak + 2, len(y) - 1)
+        if y[rebound] - y[rebound:].min() >= min_change and y[rebound] >= y[rebound + 1]
+        for valley in [peak + int(y[peak:rebound].argmin())]
+    ]
+    rise, rebound, valley = max(rises, default=(0.0, 0, 0))
+    return Decline(peak, valley, -rebound) if rise >= min_change else Decline(peak)
+
+
+def find_late_rise(curve: Iterable[float], *, min_change: float = MIN_CHANGE) -> int | None:
+    """Where the largest rise in the curve's second half begins, if it is at least `min_change`.
+
+    It begins at the first layer from which the curve stays a quarter of the way up or more, until its top.
+    """
+    y = _values(curve)
+    half = (len(y) - 1) // 2
+    rises = y[half:] - np.minimum.accumulate(y[half:])
+    top, rise = half + int(rises.argmax()), rises.max()
+    if rise < min_change:
+        return None
+    return int(np.flatnonzero(y[:top] < y[top] - 0.75 * rise)[-1]) + 1
+
+
+@dataclass(frozen=True)
+class Onset:
+    """Each is the estimate, then the low and high ends of its interval."""
+
+    onset: tuple[int, int, int]
+    peak: tuple[int, int, int]
+
+
+def find_onset(
+    curve: Iterable[float], low: Iterable[float], high: Iterable[float], control: Iterable[float]
+) -> Onset | None:
+    """Where a signal first gets halfway from its control to its peak, and where it peaks.
+
+    None if its interval never clears the control by `MIN_CHANGE`. The onset's interval runs from where the
+    upper band first crosses halfway to where the lower band does. The peak's spans the layers whose upper
+    band reaches the peak.
+    """
+    y, lower, upper, floor = map(_values, (curve, low, high, control))
+    if (lower - floor).max() < MIN_CHANGE:
+        return None
+    peak = int(y.argmax())
+    halfway = (floor + y[peak]) / 2
+    first = [int(np.append(band >= halfway, True).argmax().clip(max=peak)) for band in (y, upper, lower)]
+    near = np.flatnonzero(upper >= y[peak])
+    return Onset((first[0], first[1], first[2]), (peak, int(near[0]), int(near[-1])))
+
+
+def _values(curve: Iterable[float]) -> NDArray[np.float64]:
+    y = np.array([float(value) for value in curve])
+    if not len(y) or not np.isfinite(y).all():
+        raise InputError("a curve needs at least one value, and no NaN.")
+    return y

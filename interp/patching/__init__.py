@@ -1,0 +1,28 @@
+"""Writing to a model's activations, to test which of them it uses."""
+
+from interp.patching.ablation import ablate
+from interp.patching.attribution import attribute
+from interp.patching.das import fit_das
+from interp.patching.directions import Direction, fit_direction
+from interp.patching.edits import Ablate, Custom, Edit, Replace, Steer, apply
+from interp.patching.selection import Usable, usable_pairs
+from interp.patching.swaps import interchange
+from interp.patching.sweeps import sweep
+
+__all__ = [
+    "Ablate",
+    "Custom",
+    "Direction",
+    "Edit",
+    "Replace",
+    "Steer",
+    "Usable",
+    "ablate",
+    "apply",
+    "attribute",
+    "fit_das",
+    "fit_direction",
+    "interchange",
+    "sweep",
+    "usable_pairs",
+]

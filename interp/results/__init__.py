@@ -1,0 +1,1 @@
+"""What a measurement returns: tables, provenance, and charts described as data."""

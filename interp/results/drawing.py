@@ -1,0 +1,230 @@
+"""Drawing charts, in one colour-blind-safe style and without touching matplotlib's global state."""
+
+import itertools
+import math
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
+
+from interp.errors import check_choice
+from interp.results.charts import Bars, Chart, Curves, Dots, Heatmap, Trail
+
+# Okabe and Ito's palette, then three of Paul Tol's. Markers differ too, for print in grey.
+_COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #000000 #882255 #999933 #332288".split()  # noqa: SIM905
+_MARKERS = "os^vDP*X<>"
+_DASHES = ["--", ":", "-.", (0, (6, 2, 1, 2, 1, 2))]
+_STYLE: Any = {
+    "text.parse_math": False,  # a token such as $5 is text
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "#e8e8e8",
+    "legend.frameon": False,
+}
+
+
+def draw(chart: Chart, table: pd.DataFrame) -> Figure:
+    columns = [str(name) for name in table.columns]
+    for name in (chart.x, chart.y, *chart.panels, *chart.where):
+        check_choice("column", name, columns)
+    for name, values in chart.where.items():
+        table = table[table[name].isin(values)]
+    with mpl.rc_context(_STYLE):
+        return _Drawing(chart, table).figure
+
+
+def caption(names: Sequence[str], values: Sequence[Any]) -> str:
+    """Words for a combination of values: text speaks for itself, and a number needs its column's name."""
+    words = [
+        (name if value else f"no {name}").replace("bos", "BOS")
+        if isinstance(value, bool | np.bool_)
+        else value
+        if isinstance(value, str)
+        else f"{name} {value}"
+        for name, value in zip(names, values, strict=True)
+    ]
+    return ", ".join(words)
+
+
+def _groups(table: pd.DataFrame, names: Sequence[str]) -> Iterator[tuple[str, pd.DataFrame]]:
+    if not names:
+        yield "", table
+        return
+    for values, rows in table.groupby(list(names), sort=False, dropna=False):
+        yield caption(names, values), rows
+
+
+def _interval(rows: pd.DataFrame, column: str, main: str) -> tuple[Any, Any] | None:
+    for prefix in (f"{column}_", *([""] if column == main else [])):
+        if f"{prefix}low" in rows:
+            return rows[f"{prefix}low"].astype(float), rows[f"{prefix}high"].astype(float)
+    return None
+
+
+def _error_bars(rows: pd.DataFrame, column: str, main: str) -> Any:
+    bounds = _interval(rows, column, main)
+    return bounds and np.abs([rows[column] - bounds[0], bounds[1] - rows[column]])
+
+
+class _Drawing:
+    def __init__(self, chart: Chart, table: pd.DataFrame) -> None:
+        self.chart, self.table = chart, table
+        self.legend: dict[str, Any] = {}
+        self.hues: dict[str, int] = {}
+        measures = [chart.y, *(chart.beside if isinstance(chart, Curves) else ())]
+        panels = [(title, rows, y) for title, rows in _groups(table, chart.panels) for y in measures]
+        across = len(measures) if len(measures) > 1 else table[chart.panels[-1]].nunique() if chart.panels else 1
+        across = max(1, across if across <= 4 else 3)
+        down = max(1, math.ceil(len(panels) / across))
+        width, height = (7.0, 3.6) if across == 1 else (max(3.3, 8.6 / across), 2.9)
+        if isinstance(chart, Trail):
+            width = height = 6.0 if len(panels) == 1 else 4.6
+        elif isinstance(chart, Heatmap | Dots):
+            height = max(2.4, 1.1 + 0.2 * table[chart.y].nunique())
+        self.figure = Figure(figsize=(width * across, height * down + 0.7), layout="constrained")
+        grid = self.figure.subplots(down, across, squeeze=False).flatten()
+        for ax, (title, rows, y) in zip(grid, panels, strict=False):
+            ax.set(title=_wrapped(title, int(width * 12)), xlabel=self._label(chart.x), ylabel=self._label(y))
+            match chart:
+                case Curves():
+                    self._curves(ax, chart, rows, y)
+                case Bars():
+                    self._bars(ax, chart, rows)
+                case Heatmap():
+                    self._heatmap(ax, chart, rows)
+                case Trail():
+                    self._trail(ax, chart, rows)
+                case Dots():
+                    self._dots(ax, chart, rows)
+        for ax in grid[len(panels) :]:
+            ax.remove()
+        if isinstance(chart, Heatmap) and panels:
+            self.figure.colorbar(grid[0].images[0], ax=self.figure.axes, label=self._label(chart.value), shrink=0.8)
+        self.figure.suptitle(_wrapped(chart.title, int(width * across * 11)), fontsize=11)
+        if self.legend:
+            fit = int(width * across * 14 // (8 + max(map(len, self.legend))))
+            lines = math.ceil(len(self.legend) / max(1, fit))
+            self.figure.set_figheight(self.figure.get_figheight() + 0.2 * lines)
+            self.figure.legend(
+                self.legend.values(),
+                self.legend,
+                loc="outside lower center",
+                ncols=math.ceil(len(self.legend) / lines),
+            )
+
+    def _label(self, column: str) -> str:
+        return self.chart.labels.get(column, column.replace("_", " "))
+
+    def _look(self, hue: str) -> dict[str, Any]:
+        """The same colour and marker for a hue in every panel."""
+        index = self.hues.setdefault(hue, len(self.hues))
+        return {"color": _COLOURS[index % 10], "marker": _MARKERS[(index + index // 10) % 10]}
+
+    def _curves(self, ax: Axes, chart: Curves, rows: pd.DataFrame, y: str) -> None:
+        lines = [(hue, line.sort_values(chart.x)) for hue, line in _groups(rows, chart.hue)]
+        for hue, line in lines:
+            look, x = self._look(hue), line[chart.x]
+            (drawn,) = ax.plot(x, line[y], linewidth=1.4, markersize=3 if len(x) > 4 else 5, **look)
+            if hue or chart.references:
+                self.legend[hue or self._label(y)] = drawn
+            if len(x) <= 4:  # too few points for a band to show
+                ax.errorbar(x, line[y], _error_bars(line, y, chart.y), fmt="none", color=look["color"], linewidth=1)
+            elif bounds := _interval(line, y, chart.y):
+                ax.fill_between(x, *bounds, color=look["color"], alpha=0.16, linewidth=0)
+        for column, dashes in zip(chart.references, itertools.cycle(_DASHES)):
+            known = [(hue, line) for hue, line in lines if line[column].notna().any()]
+            shared = all(rows.dropna(subset=column).groupby(chart.x)[column].nunique() == 1)
+            for hue, line in known[:1] if shared else known:
+                colour = "#555555" if shared else self._look(hue)["color"]
+                ax.plot(line[chart.x], line[column], color=colour, linestyle=dashes, linewidth=1)
+                if bounds := _interval(line, column, chart.y):
+                    ax.fill_between(line[chart.x], *bounds, color=colour, alpha=0.2, linewidth=0)
+                self.legend[self._label(column)] = Line2D([], [], color="#555555", linestyle=dashes, linewidth=1)
+        ax.grid(axis="y")
+        if pd.api.types.is_integer_dtype(rows[chart.x]):
+            ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 4, 5, 10], min_n_ticks=1))
+        if chart.log:
+            ax.set_yscale("log")
+            ax.yaxis.set(major_formatter=StrMethodFormatter("{x:,g}"), minor_formatter=NullFormatter())
+        elif chart.limits:
+            margin = 0.03 * (chart.limits[1] - chart.limits[0])
+            ax.set_ylim(chart.limits[0] - margin, chart.limits[1] + margin)
+
+    def _bars(self, ax: Axes, chart: Bars, rows: pd.DataFrame) -> None:
+        categories = list(self.table[chart.x].unique())
+        groups = list(_groups(rows, chart.hue))
+        width = 0.8 / len(groups)
+        for i, (hue, bars) in enumerate(groups):
+            x = bars[chart.x].map(categories.index).to_numpy(dtype=float) + (i + 0.5) * width - 0.4
+            errors = _error_bars(bars, chart.y, chart.y)
+            drawn = ax.bar(x, bars[chart.y], width, yerr=errors, color=self._look(hue)["color"], error_kw={"lw": 0.8})
+            if hue:
+                self.legend[hue] = drawn
+        self._categories(ax.xaxis, categories, most=18)
+        ax.set_ylim(bottom=min(0, rows[chart.y].min()))
+        ax.grid(axis="y")
+
+    def _heatmap(self, ax: Axes, chart: Heatmap, rows: pd.DataFrame) -> None:
+        xs, ys = (list(rows[name].unique()) for name in (chart.x, chart.y))
+        cells = np.full((len(ys), len(xs)), np.nan)
+        i, j = rows[chart.y].map(ys.index).to_numpy(dtype=int), rows[chart.x].map(xs.index).to_numpy(dtype=int)
+        cells[i, j] = rows[chart.value]
+        reach = max(self.table[chart.value].abs().max(), 1e-9)
+        signed = (self.table[chart.value] < 0).any()
+        colours = mpl.colormaps["RdBu" if signed else "Blues"].with_extremes(bad="#dddddd")
+        ax.imshow(cells, cmap=colours, vmin=-reach if signed else 0, vmax=reach, aspect="auto")
+        if chart.text:
+            for row, column, text in zip(i, j, rows[chart.text], strict=True):
+                ink = "white" if abs(cells[row, column]) > 0.6 * reach else "black"
+                ax.text(column, row, text, color=ink, ha="center", va="center", fontsize=7)
+        self._categories(ax.xaxis, xs, most=17)
+        self._categories(ax.yaxis, ys, most=50)
+
+    def _trail(self, ax: Axes, chart: Trail, rows: pd.DataFrame) -> None:
+        ax.plot(rows[chart.x], rows[chart.y], color="#888888", linewidth=0.6, linestyle="--", zorder=1)
+        for hue, points in _groups(rows.sort_values(chart.hue), [chart.hue]):
+            drawn = ax.scatter(points[chart.x], points[chart.y], s=18, linewidths=0, **self._look(hue))
+            if hue:
+                self.legend[hue] = drawn
+        for x, y, text in rows[[chart.x, chart.y, chart.text]].itertuples(index=False):
+            if text:
+                ax.annotate(text, (x, y), xytext=(3, 3), textcoords="offset points", fontsize=7.5)
+        ax.set(xticks=[], yticks=[])
+
+    def _dots(self, ax: Axes, chart: Dots, rows: pd.DataFrame) -> None:
+        columns = [chart.x, *chart.beside]
+        for i, column in enumerate(columns):
+            y = np.arange(len(rows)) + 0.3 * (i - (len(columns) - 1) / 2)
+            errors = _error_bars(rows, column, chart.x)
+            drawn = ax.errorbar(rows[column], y, xerr=errors, ls="", lw=1, ms=4.5, **self._look(column))
+            if chart.beside:
+                self.legend[self._label(column)] = drawn
+        for row in np.flatnonzero(rows[chart.x].isna()):
+            ax.text(0.02, row, chart.absent, transform=ax.get_yaxis_transform(), va="center", color="#555555")
+        self._categories(ax.yaxis, list(rows[chart.y]), most=100)
+        ax.set(ylim=(len(rows) - 0.5, -0.5), ylabel="", xlabel=chart.labels.get("axis", self._label(chart.x)))
+        ax.grid()
+
+    def _categories(self, axis: Any, values: list[Any], most: int) -> None:
+        """Label every category if they are words, and at most `most` of them if they are numbers."""
+        texts = [str(value) for value in values]
+        step = math.ceil(len(values) / most) if sum(not text.isdigit() for text in texts) <= 1 else 1
+        shown = [*range(0, len(values) - step // 2 - 1, step), len(values) - 1]
+        crowded = axis.axis_name == "x" and sum(len(texts[i]) for i in shown) > 45
+        tilt = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+        axis.set_ticks(shown, [texts[i] for i in shown], **tilt)
+
+
+def _wrapped(text: str, width: int) -> str:
+    return "\n".join(textwrap.fill(line, width) for line in text.splitlines())

@@ -1,0 +1,39 @@
+"""The file that holds saved probes and directions: safetensors, with a versioned JSON record inside."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from interp.errors import StorageError, first_line, warn
+from interp.storage import PathLike, stamp, unstamp, write_files
+
+FORMAT_VERSION = 1
+
+
+def save_tensors(path: PathLike, kind: str, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> Path:
+    path = Path(path)
+    own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    write_files(path.parent, {path.name: save(own, {"interp": stamp(kind, FORMAT_VERSION, record)})})
+    return path
+
+
+def load_tensors(path: PathLike, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safe_open(path, "pt") as file:
+            record = unstamp((file.metadata() or {}).get("interp", ""), kind, FORMAT_VERSION, Path(path))
+            return {name: file.get_tensor(name).clone() for name in file.keys()}, record  # noqa: SIM118
+    except (OSError, SafetensorError) as error:
+        raise StorageError(f"cannot read a {kind} from {path}: {first_line(error)}.") from error
+
+
+def check_same_model(what: str, fitted: Mapping[str, Any], used: Mapping[str, Any]) -> None:
+    """Warn if something fitted on one model's activations is used on another's."""
+    if "weights" in fitted and "weights" in used and fitted["weights"] != used["weights"]:
+        warn(
+            f"this {what} was fitted on {fitted['model']} ({fitted['dtype']}), and is used on "
+            f"{used['model']} ({used['dtype']}), whose weights differ."
+        )

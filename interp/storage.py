@@ -1,0 +1,81 @@
+"""Writing files so that a crash or a full disk leaves the earlier ones intact."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from interp.errors import StorageError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Make `folder`, and turn the system's refusals inside the block into a `StorageError`."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        cause = error.strerror or error
+        raise StorageError(f"cannot write to {folder}: {cause}. Free space or choose another folder.") from error
+
+
+@contextmanager
+def draft_in(folder: Path) -> Iterator[Path]:
+    """A path to write and then rename. Whatever is still there at the end is removed."""
+    draft = folder / f".{uuid.uuid4().hex}.part"
+    try:
+        yield draft
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Write every file in full before the first one replaces anything; they then land in order."""
+    drafts = {name: folder / f".{uuid.uuid4().hex}.part" for name in files}
+    with writing_to(folder):
+        try:
+            for name, draft in drafts.items():
+                with draft.open("wb") as file:
+                    file.write(files[name])
+                    file.flush()
+                    os.fsync(file.fileno())
+            for name, draft in drafts.items():
+                draft.replace(folder / name)
+        finally:
+            for draft in drafts.values():
+                draft.unlink(missing_ok=True)
+
+
+def check_writable(folder: Path) -> None:
+    with writing_to(folder), draft_in(folder) as draft:
+        draft.write_bytes(b"\0")
+
+
+def stamp(kind: str, version: int, content: Mapping[str, Any]) -> str:
+    """`content` as JSON that says which format it is in."""
+    record = {"format": f"interp.{kind}", "format_version": version, **content}
+    return json.dumps(record, indent=1, default=_plain)
+
+
+def unstamp(text: str | bytes, kind: str, version: int, path: Path) -> dict[str, Any]:
+    """Read what `stamp` wrote, refusing another format or a later version of this one."""
+    try:
+        record = json.loads(text)
+        found, saved = record["format"], int(record["format_version"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise StorageError(f"{path} is damaged, or is not a saved {kind}.") from error
+    if found != f"interp.{kind}":
+        raise StorageError(f"{path} holds {found}, not a saved {kind}.")
+    if saved > version:
+        raise StorageError(f"{path} has format version {saved}; this interp reads up to {version}. Upgrade it.")
+    return record
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
