@@ -5,42 +5,49 @@ from typing import TYPE_CHECKING, Any
 
 # Names load on first use, so that `interp --help` does not wait for torch.
 _EXPORTS = {
-    "engine.activations": ['Activations', 'capture', 'capture_each'],
-    "engine.cache": ['Cache'],
-    "engine.decoding": ['answers', 'generate', 'solves'],
-    "engine.inspection": ['provenance', 'tokens'],
-    "engine.loading": ['load_model'],
-    "engine.model": ['Model'],
-    "engine.options": ['configure'],
-    "engine.tokens": ['Format'],
-    "errors": ['InputError', 'InterpError', 'InterpWarning', 'ModelError', 'StorageError'],
-    "measures.lens": ['logit_lens', 'top_tokens'],
-    "measures.order": ['orderliness', 'orderliness_chance'],
-    "measures.probe": ['Probe', 'train_probe'],
-    "measures.probing": ['fit_probes'],
-    "measures.projection": ['project'],
-    "measures.shapes": ['find_decline', 'find_late_rise', 'find_onset'],
-    "progress": ['progress_bars'],
-    "report.page": ['write_report'],
-    "results.result": ['Result'],
-    "runs": ['run'],
-    "studies.catalogue": ['run_study'],
-    "studies.settings": ['Settings'],
-    "tasks.datasets": ['carry_problems', 'product_problems', 'sample_problems', 'structure', 'structure_problems', 'sum_problems'],
-    "tasks.features": ['Feature'],
-    "tasks.files": ['read_contexts', 'read_items', 'read_problems'],
-    "tasks.pairs": ['cascade_pairs', 'digit_pairs', 'feature_pairs'],
-    "tasks.problem": ['PLACES', 'Problem'],
-    "tasks.prompts": ['Prompt'],
-    "tasks.sequences": ['CONTEXTS', 'sequence'],
-    "tasks.splits": ['split_problems'],
+    "engine.activations": ["Activations", "capture", "capture_each"],
+    "engine.cache": ["Cache"],
+    "engine.decoding": ["answers", "generate", "solves"],
+    "engine.inspection": ["provenance", "tokens"],
+    "engine.loading": ["load_model"],
+    "engine.model": ["Model"],
+    "engine.options": ["configure"],
+    "engine.tokens": ["Format"],
+    "errors": ["InputError", "InterpError", "InterpWarning", "ModelError", "StorageError"],
+    "measures.lens": ["logit_lens", "top_tokens"],
+    "measures.order": ["orderliness", "orderliness_chance"],
+    "measures.probe": ["Probe", "train_probe"],
+    "measures.probing": ["fit_probes"],
+    "measures.projection": ["project"],
+    "measures.shapes": ["find_decline", "find_late_rise", "find_onset"],
+    "progress": ["progress_bars"],
+    "report.comparison": ["compare"],
+    "report.page": ["write_report"],
+    "results.result": ["Result"],
+    "runs": ["run"],
+    "studies.catalogue": ["run_study"],
+    "studies.settings": ["Settings"],
+    "tasks.datasets": [
+        "carry_problems",
+        "product_problems",
+        "sample_problems",
+        "structure",
+        "structure_problems",
+        "sum_problems",
+    ],
+    "tasks.features": ["Feature"],
+    "tasks.files": ["read_contexts", "read_items", "read_problems"],
+    "tasks.pairs": ["cascade_pairs", "digit_pairs", "feature_pairs"],
+    "tasks.problem": ["PLACES", "Problem"],
+    "tasks.prompts": ["Prompt"],
+    "tasks.sequences": ["CONTEXTS", "sequence"],
+    "tasks.splits": ["split_problems"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 _MODULES = {"charts": "results.charts", "intervals": "results.intervals", "patching": "patching"}
 
 if TYPE_CHECKING:
     from interp import patching
-    from interp.results import charts, intervals
     from interp.engine.activations import Activations, capture, capture_each
     from interp.engine.cache import Cache
     from interp.engine.decoding import answers, generate, solves
@@ -57,12 +64,21 @@ if TYPE_CHECKING:
     from interp.measures.projection import project
     from interp.measures.shapes import find_decline, find_late_rise, find_onset
     from interp.progress import progress_bars
+    from interp.report.comparison import compare
     from interp.report.page import write_report
+    from interp.results import charts, intervals
     from interp.results.result import Result
     from interp.runs import run
     from interp.studies.catalogue import run_study
     from interp.studies.settings import Settings
-    from interp.tasks.datasets import carry_problems, product_problems, sample_problems, structure, structure_problems, sum_problems
+    from interp.tasks.datasets import (
+        carry_problems,
+        product_problems,
+        sample_problems,
+        structure,
+        structure_problems,
+        sum_problems,
+    )
     from interp.tasks.features import Feature
     from interp.tasks.files import read_contexts, read_items, read_problems
     from interp.tasks.pairs import cascade_pairs, digit_pairs, feature_pairs

@@ -4,13 +4,17 @@ import json
 import os
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from interp.errors import StorageError
 
 PathLike = str | os.PathLike[str]
+
+
+class LaterFormat(StorageError):
+    """The file is sound, but a later release wrote it."""
 
 
 @contextmanager
@@ -37,19 +41,15 @@ def draft_in(folder: Path) -> Iterator[Path]:
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
     """Write every file in full before the first one replaces anything; they then land in order."""
-    drafts = {name: folder / f".{uuid.uuid4().hex}.part" for name in files}
-    with writing_to(folder):
-        try:
-            for name, draft in drafts.items():
-                with draft.open("wb") as file:
-                    file.write(files[name])
-                    file.flush()
-                    os.fsync(file.fileno())
-            for name, draft in drafts.items():
-                draft.replace(folder / name)
-        finally:
-            for draft in drafts.values():
-                draft.unlink(missing_ok=True)
+    with writing_to(folder), ExitStack() as stack:
+        drafts = {name: stack.enter_context(draft_in(folder)) for name in files}
+        for name, draft in drafts.items():
+            with draft.open("wb") as file:
+                file.write(files[name])
+                file.flush()
+                os.fsync(file.fileno())
+        for name, draft in drafts.items():
+            draft.replace(folder / name)
 
 
 def check_writable(folder: Path) -> None:
@@ -73,7 +73,7 @@ def unstamp(text: str | bytes, kind: str, version: int, path: Path) -> dict[str,
     if found != f"interp.{kind}":
         raise StorageError(f"{path} holds {found}, not a saved {kind}.")
     if saved > version:
-        raise StorageError(f"{path} has format version {saved}; this interp reads up to {version}. Upgrade it.")
+        raise LaterFormat(f"{path} has format version {saved}; this interp reads up to {version}. Upgrade it.")
     return record
 
 

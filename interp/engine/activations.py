@@ -90,9 +90,7 @@ def _capture(
     encoded = encode(model, prompts, **format)
     site = check_site(model, site)
     chosen = check_layers(model, site, layers)
-    pooled = {
-        repr(at): [prompt.positions(at)[-1 if pooling == "last" else 0 :] for prompt in encoded] for at in ats
-    }
+    pooled = {repr(at): [prompt.positions(at)[-1 if pooling == "last" else 0 :] for prompt in encoded] for at in ats}
 
     def compute(names: Sequence[str]) -> Iterator[tuple[str, int, Tensor]]:
         positions = [[i for name in names for i in pooled[name][p]] for p in range(len(encoded))]

@@ -21,7 +21,10 @@ class Checkpoint:
 
     def __init__(self, name: str, revision: str | None = None, trust_remote_code: bool = False) -> None:
         self.name = name
-        self.commit = _commit(name, revision)
+        folder = _snapshot(name, revision)
+        self.commit = folder.name if folder else None
+        # Keep Hugging Face's progress bars only where there is a download to watch.
+        self._downloading = folder is not None and not any(folder.glob("*.safetensors"))
         self._options: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
         with self._reading("config"):
             self.config = AutoConfig.from_pretrained(name, **self._options)
@@ -59,7 +62,7 @@ class Checkpoint:
     def model(self, dtype: torch.dtype) -> Any:
         """Only safetensors are read, since the older format is a pickle."""
         with self._reading("safetensors weights"):
-            model, report = AutoModelForCausalLM.from_pretrained(
+            loaded: Any = AutoModelForCausalLM.from_pretrained(
                 self.name,
                 dtype=dtype,
                 use_safetensors=True,
@@ -67,6 +70,7 @@ class Checkpoint:
                 output_loading_info=True,
                 **self._options,
             )
+        model, report = loaded
         if report["missing_keys"]:  # transformers would fill them with random numbers
             raise ModelError(f"{self.name} lacks weights, such as {min(report['missing_keys'])}.")
         return model.eval()
@@ -74,7 +78,7 @@ class Checkpoint:
     @contextmanager
     def _reading(self, part: str) -> Iterator[None]:
         bars = hf_logging.is_progress_bar_enabled()
-        if Path(self.name).is_dir():  # keep the bars where there may be a download to watch
+        if not self._downloading:
             hf_logging.disable_progress_bar()
         try:
             yield
@@ -89,8 +93,8 @@ class Checkpoint:
                 hf_logging.enable_progress_bar()
 
 
-def _commit(name: str, revision: str | None) -> str | None:
-    """The hub commit that `name` stands for; None for a folder."""
+def _snapshot(name: str, revision: str | None) -> Path | None:
+    """The hub cache's folder for `name`, which is named for its commit. None if `name` is itself a folder."""
     if Path(name).is_dir():
         if not (Path(name) / "config.json").is_file():
             raise ModelError(f"the folder {name} has no config.json. Save the model with save_pretrained.")
@@ -98,7 +102,7 @@ def _commit(name: str, revision: str | None) -> str | None:
             raise ModelError(f"{name} is a folder, so it has no revision {revision!r}.")
         return None
     try:
-        return Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
+        return Path(hf_hub_download(name, "config.json", revision=revision)).parent
     except hub.GatedRepoError as error:
         cure = "Accept its licence on huggingface.co, then run `hf auth login`."
         raise ModelError(f"{name} is gated. {cure}") from error

@@ -47,7 +47,7 @@ def attached(taps: Sequence[tuple[HookPoint, Tap]], *, first: bool = False) -> I
     ours = []
     try:
         for point, tap in reversed(taps) if first else taps:
-            point.add_hook(lambda acts, hook, tap=tap: tap(acts), prepend=first)  # type: ignore[misc]
+            point.add_hook(lambda acts, hook, tap=tap: tap(acts), prepend=first)
             ours.append((point, point.fwd_hooks[0 if first else -1]))
         yield
     finally:

@@ -36,8 +36,7 @@ def load_model(
     as a `TransformerBridge`, with a warning.
     """
     name = os.path.expanduser(name)  # noqa: PTH111 (a hub name is not a path)
-    precision = getattr(torch, check_choice("dtype", str(dtype).removeprefix("torch."), DTYPES))
-    devices = _devices(device, n_devices)
+    precision, devices = check_loading(device=device, dtype=dtype, n_devices=n_devices)
     checkpoint = Checkpoint(name, revision, trust_remote_code)
     checkpoint.check_fits(precision, devices)
     tokenizer, hf = checkpoint.tokenizer(), checkpoint.model(precision)
@@ -64,6 +63,15 @@ def load_model(
     model.cfg.model_name = name
     origins[model] = origin
     return model
+
+
+def check_loading(
+    *, device: str | torch.device | None = None, dtype: str | torch.dtype = "float32", n_devices: int = 1, **rest: Any
+) -> tuple[torch.dtype, list[torch.device]]:
+    """Check the arguments of `load_model` that can be checked without a model."""
+    for name in rest:
+        check_choice("argument", name, ("device", "dtype", "n_devices", "revision", "trust_remote_code"))
+    return getattr(torch, check_choice("dtype", str(dtype).removeprefix("torch."), DTYPES)), _devices(device, n_devices)
 
 
 def _devices(device: str | torch.device | None, count: int) -> list[torch.device]:

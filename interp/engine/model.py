@@ -86,7 +86,7 @@ def weights_hash(model: Model, *, sampled: bool = False) -> str:
     for name, tensor in (*model.named_parameters(), *model.named_buffers()):
         if sampled and "rotary" in name:  # shared between blocks on the CPU, and copied on a GPU
             continue
-        order = sorted(range(tensor.ndim), key=lambda axis: -tensor.stride(axis))  # memory order needs no copy
+        order = sorted(range(tensor.ndim), key=tensor.stride().__getitem__, reverse=True)  # memory order needs no copy
         flat = tensor.detach().permute(order).reshape(-1)
         flat = flat[:: max(1, len(flat) // 64)] if sampled else flat
         digest.update(f"{name} {tuple(tensor.shape)} {order} {tensor.dtype}".encode())

@@ -74,7 +74,9 @@ class Runner:
                     done += len(chunk)
                 except torch.OutOfMemoryError as error:
                     if self._memory < cost.node:
-                        raise ModelError("one prompt alone runs out of GPU memory. Use bfloat16 or more GPUs.") from error
+                        raise ModelError(
+                            "one prompt alone runs out of GPU memory. Use bfloat16 or more GPUs."
+                        ) from error
                     self._memory //= 2
                 finally:
                     batch = found = None  # type: ignore[assignment]  # free them before the next are made

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from numbers import Integral
 from typing import Any, TypedDict, Unpack
 
@@ -106,7 +107,7 @@ def token_text(tokenizer: Any, token: int) -> str:
     return repr(text)[1:-1].replace(" ", "\N{OPEN BOX}")
 
 
-def position_labels(model: Model, prompt: Encoded) -> list[str]:
+def position_labels(tokenizer: Any, prompt: Encoded) -> list[str]:
     """A distinct label for each position: its most exact name, or else its token's text."""
     seen: Counter[str] = Counter()
     labels = []
@@ -118,7 +119,7 @@ def position_labels(model: Model, prompt: Encoded) -> list[str]:
         elif len(digits) > 1 and (whole := digits[0].partition(".")[0]) in names and len(prompt.names[whole]) == 1:
             label = whole
         else:
-            label = (digits[::-1] or names or [token_text(model.tokenizer, token)])[0]
+            label = (digits[::-1] or names or [token_text(tokenizer, token)])[0]
         seen[label] += 1
         labels.append(label if seen[label] == 1 else f"{label} ({seen[label]})")
     return labels
@@ -212,7 +213,7 @@ class _Encoder:
         ends = [len(self.tokenizer.decode(ids[:i])) for i in range(len(ids) + 1)]
         if self.tokenizer.decode(ids) != text:
             raise ModelError(f"this tokenizer gives no offsets and does not decode {text!r} back. Use a fast one.")
-        return ids, list(zip(ends, ends[1:], strict=False))
+        return ids, list(pairwise(ends))
 
     def _covering(self, span: Span, text: str, ids: list[int], offsets: list[Span]) -> tuple[int, ...]:
         found = [i for i, (lo, hi) in enumerate(offsets) if lo < span[1] and hi > span[0]]

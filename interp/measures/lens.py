@@ -88,7 +88,13 @@ def _by_layer(
             | intervals.rate("top1", top1[i])
             | {"control": others.mean() / (len(gold) - 1) if len(gold) > 1 else np.nan}
             | intervals.rate("first_top1", first == i, prefix="first_top1_")
-            | dict(zip(("rank", "rank_low", "rank_high"), np.quantile(rank[i].astype(float), [0.5, 0.25, 0.75]), strict=True))
+            | dict(
+                zip(
+                    ("rank", "rank_low", "rank_high"),
+                    np.quantile(rank[i].astype(float), [0.5, 0.25, 0.75]),
+                    strict=True,
+                )
+            )
             | intervals.mean("probability", probability[i], prefix="probability_")
         )
     return rows, intervals.rate("first_top1", first == -1, prefix="first_top1_")
@@ -112,7 +118,13 @@ def top_tokens(
     ((probabilities,),) = readout.scores(lambda logits, _: logits[:, 0].softmax(-1))
     values, ids = (part.tolist() for part in probabilities.topk(k))
     table = pd.DataFrame(
-        {"layer": layer, "rank": j + 1, "id": ids[i][j], "token": token_text(model.tokenizer, ids[i][j]), "probability": values[i][j]}
+        {
+            "layer": layer,
+            "rank": j + 1,
+            "id": ids[i][j],
+            "token": token_text(model.tokenizer, ids[i][j]),
+            "probability": values[i][j],
+        }
         for i, layer in enumerate(chosen)
         for j in range(k)
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,9 @@ def orderliness(
     values = _as_tensor(vectors.values if isinstance(vectors, Activations) else vectors)
     n = check_count("the number of items", values.shape[-2], limits.ITEMS, least=2)
     order = list(range(n)) if labels is None else _order(labels, n)
-    scores = np.array([_score(layer[order].cpu().double(), metric, ties) for layer in values.reshape(-1, *values.shape[-2:])])
+    scores = np.array(
+        [_score(layer[order].cpu().double(), metric, ties) for layer in values.reshape(-1, *values.shape[-2:])]
+    )
     return scores if values.ndim == 3 else float(scores[0])
 
 
@@ -85,7 +88,7 @@ def _order(labels: Iterable[Any], n: int) -> list[int]:
         order = sorted(range(n), key=listed.__getitem__)
     except TypeError as error:
         raise InputError(f"the labels cannot be sorted: {error}.") from error
-    for i, j in zip(order, order[1:], strict=False):
+    for i, j in pairwise(order):
         if listed[i] == listed[j]:
             raise InputError(f"the label {listed[i]!r} is repeated: each item needs its own place in the order.")
     return order
@@ -101,7 +104,7 @@ def _score(x: Float[Tensor, "n d"], metric: Metric, ties: str) -> float:
     if callable(metric):
         sides = [_hits_by_function(side.numpy(), metric, ties) for side in (x, x.flip(0))]
     else:
-        sides = [_hits(side, ties, _ROUNDING if metric == "cosine" else 0.0) for side in (x, x.flip(0))]
+        sides = [_hits(side, ties, _ROUNDING if metric == "cosine" else 0.0).tolist() for side in (x, x.flip(0))]
     return float(np.concatenate(sides).mean())
 
 

@@ -75,7 +75,9 @@ def train_probe(acts: Activations, labels: Labels, *, recipe: str = "converged",
     return Probe(weight, bias, acts.layers, classes, meta)
 
 
-def solver(x: Float[Tensor, "n d"], recipe: str, seed: int) -> Callable[[Int[Tensor, "fit n"], Bool[Tensor, "fit n"], int], Fits]:
+def solver(
+    x: Float[Tensor, "n d"], recipe: str, seed: int
+) -> Callable[[Int[Tensor, "fit n"], Bool[Tensor, "fit n"], int], Fits]:
     if check_choice("recipe", recipe, RECIPES) == "converged":
         return Features(x).fit
     return lambda labels, train, k: fit_by_adam(x, labels, train, k, seed)

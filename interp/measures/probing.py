@@ -194,11 +194,14 @@ def _predict(tasks: Sequence[_Task], x: Float[Tensor, "n d"], recipe: str, seed:
     by_k = defaultdict(list)
     for i, job in enumerate(tasks):
         by_k[job.k].append(i)
-    outcomes = {}
+    outcomes: dict[int, _Outcome] = {}
     for k, members in by_k.items():
-        labels = np.array([[np.broadcast_to(tasks[i].truth[:n], tasks[i].train.shape), tasks[i].shuffled] for i in members])
+        labels = np.array(
+            [[np.broadcast_to(tasks[i].truth[:n], tasks[i].train.shape), tasks[i].shuffled] for i in members]
+        )
         train = np.array([[tasks[i].train] * 2 for i in members])
-        fits = fit(*(torch.from_numpy(part.reshape(-1, n)).to(x.device) for part in (labels, train)), k)  # type: ignore[call-arg]
+        flat = [torch.from_numpy(part.reshape(-1, n)).to(x.device) for part in (labels, train)]
+        fits = fit(flat[0], flat[1], k)
         predicted = fits.predict(x).cpu().numpy().reshape(*labels.shape[:3], -1)
         converged = fits.converged.reshape(len(members), -1).all(1).tolist()
         outcomes |= {i: _Outcome(predicted[j], converged[j]) for j, i in enumerate(members)}

@@ -52,7 +52,15 @@ def ablate(
     listed = as_list("problems", problems, Problem)
     encoded = encode(model, listed, **format)
     edit = Ablate(
-        site=site, layers=layers, at=at, subspace=subspace, heads=heads, neurons=neurons, kind=kind, reference=reference, seed=seed
+        site=site,
+        layers=layers,
+        at=at,
+        subspace=subspace,
+        heads=heads,
+        neurons=neurons,
+        kind=kind,
+        reference=reference,
+        seed=seed,
     )
     binding = Binding(model, edit)
     name = "all" if subspace is None else getattr(subspace, "name", None) or "subspace"
@@ -63,7 +71,12 @@ def ablate(
     if subspace is not None and name != "random":
         ours = Direction(name, torch.stack([b for b in binding.bases.values() if b is not None]), binding.layers)
         keys += [("random", layer) for layer in binding.layers]
-        variants += [[write] for write in Binding(model, replace(edit, layers=binding.layers, subspace=ours.random(seed))).writes(encoded)]
+        variants += [
+            [write]
+            for write in Binding(model, replace(edit, layers=binding.layers, subspace=ours.random(seed))).writes(
+                encoded
+            )
+        ]
 
     unedited, *edited = Readout(model, encoded, [prompt.slots for prompt in encoded]).scores(top_token, [(), *variants])
     baseline = [is_answer(model, prompt, tokens.tolist()) for prompt, tokens in zip(encoded, unedited, strict=True)]
@@ -75,7 +88,10 @@ def ablate(
             rows.append(
                 {"direction": direction, "layer": layer, "group": str(group(problem)), "problem": str(problem)}
                 | {"written": "" if written is None else str(written), "baseline": before}
-                | {"correct": is_answer(model, prompt, tokens.tolist()), "one_carry_off": len(miss) > 1 and miss.rstrip("0") == "1"}
+                | {
+                    "correct": is_answer(model, prompt, tokens.tolist()),
+                    "one_carry_off": len(miss) > 1 and miss.rstrip("0") == "1",
+                }
             )
     by_problem = pd.DataFrame(rows)
     table = pd.DataFrame(
@@ -83,7 +99,9 @@ def ablate(
         | intervals.rate("accuracy", part.correct)
         | {"baseline": part.baseline.mean(), "errors": int((~part.correct).sum())}
         | intervals.rate("one_carry_off", part.one_carry_off[~part.correct], prefix="one_carry_off_")
-        for (direction, label, layer), part in by_problem.sort_values("group", kind="stable").groupby(["direction", "group", "layer"], sort=False)
+        for (direction, label, layer), part in by_problem.sort_values("group", kind="stable").groupby(
+            ["direction", "group", "layer"], sort=False
+        )
     )
     chart = Curves(
         y="accuracy",

@@ -52,7 +52,11 @@ def attribute(
     used = sum(len(contrast.kept) for contrast in contrasts)
     estimates = torch.stack([_estimates(c, site, chosen, at, n_units) for c in contrasts]).sum(0) / used
     screen = pd.DataFrame(
-        {"layer": np.repeat(chosen, n_units), unit: np.tile(range(n_units), len(chosen)), "estimate": estimates.flatten().double()}
+        {
+            "layer": np.repeat(chosen, n_units),
+            unit: np.tile(range(n_units), len(chosen)),
+            "estimate": estimates.flatten().double(),
+        }
     )
     best = screen.loc[screen.estimate.abs().nlargest(top).index]
     units = list(zip(best.layer.tolist(), best[unit].tolist(), strict=True))
@@ -90,7 +94,9 @@ def attribute(
     return Result("attribution", table, meta, {"screen": screen, "pairs": by_pair}, charts)
 
 
-def _estimates(contrast: Contrast, site: str, layers: tuple[int, ...], at: At, n_units: int) -> Float[Tensor, "layer unit"]:
+def _estimates(
+    contrast: Contrast, site: str, layers: tuple[int, ...], at: At, n_units: int
+) -> Float[Tensor, "layer unit"]:
     """The slope of the summed effect in how much of each unit is patched, where none is."""
     positions = contrast.positions(at)
     if not any(positions):

@@ -45,7 +45,9 @@ def cases(model: Model, pairs: list[Pair], format: Format) -> list[Case]:
             raise InputError(
                 f"{base} and {source} do not align token for token. patching.usable_pairs keeps the pairs that do."
             )
-        differing = [(k, two) for k, two in enumerate(zip(base.answer, source.answer, strict=False)) if two[0] != two[1]]
+        differing = [
+            (k, two) for k, two in enumerate(zip(base.answer, source.answer, strict=False)) if two[0] != two[1]
+        ]
         if differing:
             continued = replace(source, source=base.source, tokens=base.tokens[: base.n_prompt] + source.answer)
             found.append(Case(i, pairs[i], continued, source, *differing[0]))

@@ -61,7 +61,9 @@ def fit_das(
     optimiser = torch.optim.Adam([vectors], lr=learning_rate)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.05, total_iters=steps)
     with task("learning directions", steps) as advance, torch.enable_grad():
-        for start, (readout, positions, donors) in itertools.islice(itertools.cycle(zip(starts, batches, strict=True)), steps):
+        for start, (readout, positions, donors) in itertools.islice(
+            itertools.cycle(zip(starts, batches, strict=True)), steps
+        ):
 
             def surprise(logits: Tensor, p: int, start: int = start) -> Tensor:
                 return -logits[0, 0].log_softmax(-1)[[target[start + p] for target in targets]]
@@ -72,9 +74,13 @@ def fit_das(
                 for (_, layer), basis in zip(keys, bases, strict=True)
             ]
             rows = readout.scores(surprise, variants, grad=True)
-            loss = torch.stack([torch.stack(row)[:, control].mean() for (control, _), row in zip(keys, rows, strict=True)])
+            loss = torch.stack(
+                [torch.stack(row)[:, control].mean() for (control, _), row in zip(keys, rows, strict=True)]
+            )
             if not loss.requires_grad:
-                raise InputError(f"{feature.at} comes after the slot of the {feature.place} digit, so it has no effect.")
+                raise InputError(
+                    f"{feature.at} comes after the slot of the {feature.place} digit, so it has no effect."
+                )
             (vectors.grad,) = torch.autograd.grad(loss.sum(), vectors)
             optimiser.step()
             schedule.step()

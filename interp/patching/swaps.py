@@ -81,7 +81,11 @@ def interchange(
     if len({run[:2] for run in runs}) < len(runs):
         raise InputError("two directions have the same name at the same layer, so their rows would be mixed.")
 
-    outcomes = _decoded(model, found, feature, site, runs, format) if whole_answer else _at_slot(model, found, feature, site, runs)
+    outcomes = (
+        _decoded(model, found, feature, site, runs, format)
+        if whole_answer
+        else _at_slot(model, found, feature, site, runs)
+    )
     by_pair = pd.DataFrame(
         {"direction": name, "layer": layer, "base_problem": str(trial.pair[0]), "source_problem": str(trial.pair[1])}
         | {"differs": trial.differs, **outcome}
@@ -98,7 +102,11 @@ def interchange(
         beside=["source", "kept"],
         hue=["direction"],
         title=f"Swapping the {feature.name} at {feature.at}",
-        labels={"counterfactual": "becomes the counterfactual", "source": "copies the source", "kept": "control pairs kept"},
+        labels={
+            "counterfactual": "becomes the counterfactual",
+            "source": "copies the source",
+            "kept": "control pairs kept",
+        },
     )
     return Result("interchange", table, meta, {"pairs": by_pair}, [chart])
 
@@ -122,14 +130,20 @@ def _fitted(
         taken, like = {problem.operands for problem in tested}, tested[0]
         if train is None:
             size = len(str(like.answer))
-            train = sample_problems(800, digits=like.width, answer_digits=size, where=lambda p: p.operands not in taken, seed=seed)
+            train = sample_problems(
+                800, digits=like.width, answer_digits=size, where=lambda p: p.operands not in taken, seed=seed
+            )
         train = as_list("training problems", train, Problem)
         acts = capture(model, train, at=feature.at, site=site, layers=layers, cache=cache, **format)
     for name in wanted:
         if isinstance(name, Direction) or name == "full":
             yield name if isinstance(name, Direction) else None
         elif name == "das":
-            pairs = [pair for n, same in ((256, False), (64, True)) for pair in feature_pairs(train or (), feature, n, same=same, seed=seed)]
+            pairs = [
+                pair
+                for n, same in ((256, False), (64, True))
+                for pair in feature_pairs(train or (), feature, n, same=same, seed=seed)
+            ]
             size = fit_direction(acts, feature.value, rank=rank).rank
             yield from fit_das(model, pairs, feature, layers=layers, site=site, rank=size, seed=seed, **format)
         else:
@@ -150,7 +164,11 @@ def _at_slot(
         ]
         for run, row in zip(runs, readout.scores(top_token, variants), strict=True):
             for trial, token in zip(batch, map(int, row), strict=True):
-                yield run, trial, {"written": token_text(model.tokenizer, token), **{k: token == trial.tokens[k] for k in _OUTCOMES}}
+                yield (
+                    run,
+                    trial,
+                    {"written": token_text(model.tokenizer, token), **{k: token == trial.tokens[k] for k in _OUTCOMES}},
+                )
 
 
 def _decoded(

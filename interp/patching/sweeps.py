@@ -99,7 +99,7 @@ def _by_position(contrast: Contrast, site: str, spans: dict[int, list[int]], at:
     nths: dict[str, list[list[int]]] = {}
     present: dict[str, list[int]] = {}
     for p, (case, where) in enumerate(zip(contrast.cases, positions, strict=True)):
-        labels = position_labels(model, case.source)
+        labels = position_labels(model.tokenizer, case.source)
         for nth, i in enumerate(where):
             label = "slot" if at == "slot" else labels[i]
             present.setdefault(label, []).append(p)

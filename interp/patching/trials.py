@@ -55,4 +55,8 @@ def stage(
     positions = [trial.base.positions(feature.at)[-1:] for trial in batch]
     given = [trial.source.positions(feature.at)[-1:] for trial in batch]
     donors = Donors.run(model, [trial.source for trial in batch], site, layers, given)
-    return Readout(model, [trial.base for trial in batch], [[trial.slot] for trial in batch], reuse=reuse), positions, donors
+    return (
+        Readout(model, [trial.base for trial in batch], [[trial.slot] for trial in batch], reuse=reuse),
+        positions,
+        donors,
+    )

@@ -85,7 +85,9 @@ class _Drawing:
         measures = [chart.y, *(chart.beside if isinstance(chart, Curves) else ())]
         panels = [(title, rows, y) for title, rows in _groups(table, chart.panels) for y in measures]
         across = len(measures) if len(measures) > 1 else table[chart.panels[-1]].nunique() if chart.panels else 1
-        across = max(1, across if across <= 4 else 3)
+        if across == len(panels) > 3 or across > 5:  # one long row is folded
+            across = 2 if across == 4 else 3
+        across = max(1, across)
         down = max(1, math.ceil(len(panels) / across))
         width, height = (7.0, 3.6) if across == 1 else (max(3.3, 8.6 / across), 2.9)
         if isinstance(chart, Trail):
@@ -142,15 +144,16 @@ class _Drawing:
                 ax.errorbar(x, line[y], _error_bars(line, y, chart.y), fmt="none", color=look["color"], linewidth=1)
             elif bounds := _interval(line, y, chart.y):
                 ax.fill_between(x, *bounds, color=look["color"], alpha=0.16, linewidth=0)
-        for column, dashes in zip(chart.references, itertools.cycle(_DASHES)):
+        for column, dashes in zip(chart.references if y == chart.y else (), itertools.cycle(_DASHES)):
             known = [(hue, line) for hue, line in lines if line[column].notna().any()]
             shared = all(rows.dropna(subset=column).groupby(chart.x)[column].nunique() == 1)
             for hue, line in known[:1] if shared else known:
                 colour = "#555555" if shared else self._look(hue)["color"]
-                ax.plot(line[chart.x], line[column], color=colour, linestyle=dashes, linewidth=1)
+                look = {"linestyle": dashes, "linewidth": 1, "marker": "x" if len(line) <= 4 else ""}
+                ax.plot(line[chart.x], line[column], color=colour, **look)
                 if bounds := _interval(line, column, chart.y):
                     ax.fill_between(line[chart.x], *bounds, color=colour, alpha=0.2, linewidth=0)
-                self.legend[self._label(column)] = Line2D([], [], color="#555555", linestyle=dashes, linewidth=1)
+                self.legend[self._label(column)] = Line2D([], [], color="#555555", **look)
         ax.grid(axis="y")
         if pd.api.types.is_integer_dtype(rows[chart.x]):
             ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 4, 5, 10], min_n_ticks=1))
@@ -210,7 +213,7 @@ class _Drawing:
             drawn = ax.errorbar(rows[column], y, xerr=errors, ls="", lw=1, ms=4.5, **self._look(column))
             if chart.beside:
                 self.legend[self._label(column)] = drawn
-        for row in np.flatnonzero(rows[chart.x].isna()):
+        for row in np.flatnonzero(rows[chart.x].isna()).tolist():
             ax.text(0.02, row, chart.absent, transform=ax.get_yaxis_transform(), va="center", color="#555555")
         self._categories(ax.yaxis, list(rows[chart.y]), most=100)
         ax.set(ylim=(len(rows) - 0.5, -0.5), ylabel="", xlabel=chart.labels.get("axis", self._label(chart.x)))

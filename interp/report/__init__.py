@@ -1,0 +1,1 @@
+"""The HTML page, made from saved results alone."""

@@ -1,0 +1,54 @@
+"""Several models in one figure."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from interp.errors import InputError
+from interp.results.charts import Bars, Chart, Curves
+from interp.results.result import Result
+from interp.tasks.problem import as_list
+
+# Published by Liu et al. with "Do Large Language Models Perceive Orderly Number Concepts as Humans?":
+# layers 0 to 32 of Llama 3.1 8B Instruct, for 0 to 200, last token, Euclidean.
+PUBLISHED_LLAMA_3_1 = (
+    *(0.85, 0.9125, 0.9125, 0.805, 0.81, 0.7575, 0.69, 0.6575, 0.645, 0.65, 0.6525, 0.61, 0.68, 0.73, 0.79, 0.83),
+    *(0.83, 0.81, 0.8125, 0.775, 0.73, 0.73, 0.7275, 0.7075, 0.68, 0.6625, 0.6525, 0.6325, 0.6325, 0.6175),
+    *(0.5925, 0.5625, 0.45),
+)
+
+
+def can_compare(result: Result) -> bool:
+    first = result.charts[0] if result.charts else None
+    return isinstance(first, Curves | Bars) and {"model", "n_layers"} <= set(result.meta)
+
+
+def compare(results: Iterable[Result], *, published: bool = False) -> Result:
+    """One study's first chart, for several models: by relative depth and, as the chart `layers`, by layer.
+
+    With `published`, the paper's Llama 3.1 curve stands beside an `orderliness` result, marked as such.
+    """
+    listed = as_list("results", results, Result)
+    if len({result.name for result in listed}) > 1 or not all(map(can_compare, listed)):
+        raise InputError("only results of one study, whose first chart is of curves or bars, can be compared.")
+    chart: Any = listed[0].charts[0]
+    tables = [result.tables[chart.table] if chart.table else result.table for result in listed]
+    if "layer" in tables[0]:
+        tables = [t.assign(depth=t.layer / result.meta["n_layers"]) for t, result in zip(tables, listed, strict=True)]
+    if published and listed[0].name == "orderliness":
+        curve = {"layer": range(33), "depth": [layer / 32 for layer in range(33)], "orderliness": PUBLISHED_LLAMA_3_1}
+        where = {"bos": True, "pooling": "last", "metric": "euclidean"}
+        tables.append(pd.DataFrame({"model": "Llama 3.1 8B (published, not run here)", **where, **curve}))
+
+    # A few lines for each model can share a panel. More than that each get their own.
+    table = pd.concat(tables, ignore_index=True)
+    crowded = len(table.drop_duplicates(["model", *chart.hue])) > 8
+    layout = {"hue": ["model"], "panels": [*chart.panels, *chart.hue]} if crowded else {"hue": ["model", *chart.hue]}
+    chart = replace(chart, name="", table="", **layout)
+    charts: list[Chart] = [chart]
+    if isinstance(chart, Curves) and chart.x == "layer":
+        labels = {**chart.labels, "depth": "relative depth (layer / number of layers)"}
+        charts = [replace(chart, x="depth", labels=labels), replace(chart, name="layers")]
+    return Result(f"{listed[0].name}-compared", table, {"models": [dict(r.meta) for r in listed]}, charts=charts)

@@ -1,0 +1,45 @@
+"""The layout of a results folder: `<model>/<study>.json` for a result, `<model>/<study>.failed` for a failure."""
+
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from interp.errors import StorageError
+from interp.results.result import Result
+from interp.storage import stamp, unstamp, write_files
+
+LOADING = "loading"
+"""Stands for the study in the failure of a model that did not load."""
+
+
+def folder_name(model: str) -> str:
+    """`org--name` for a hub name, and the last part of a path."""
+    name = Path(model).resolve().name if Path(model).is_dir() else model.replace("/", "--")
+    return re.sub(r"[^\w.+-]", "_", name).strip(".")[-200:] or "model"
+
+
+@dataclass(frozen=True)
+class Failure:
+    model: str
+    study: str
+    message: str
+    details: str = ""
+    """The traceback, where the cause is not the user's input."""
+
+    def save(self, folder: Path) -> None:
+        write_files(folder, {f"{self.study}.failed": stamp("failure", 1, asdict(self)).encode()})
+
+
+def read_folder(root: Path) -> tuple[list[tuple[Path, Result]], list[Failure]]:
+    """The results in `root` and in its folders. One that cannot be read counts as a failure."""
+    results, failures = [], []
+    for path in sorted([*root.glob("*.json"), *root.glob("*/*.json"), *root.glob("*/*.failed")]):
+        try:
+            if path.suffix == ".failed":
+                record = unstamp(path.read_bytes(), "failure", 1, path)
+                failures.append(Failure(record["model"], record["study"], record["message"], record["details"]))
+            elif path.with_suffix(".csv").exists() or b"interp.result" in path.read_bytes()[:100]:
+                results.append((path.parent, Result.load(path)))
+        except StorageError as error:
+            failures.append(Failure(path.parent.name, path.stem, str(error)))
+    return [(folder, result) for folder, result in results if "models" not in result.meta], failures

@@ -1,0 +1,191 @@
+"""`run`: studies on models, saved as they finish, resumed where they stopped, and gathered in a report."""
+
+import json
+import shlex
+import time
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from interp import cluster
+from interp.engine import options
+from interp.engine.hooks import is_hooked
+from interp.engine.loading import check_loading, load_model
+from interp.engine.model import Model, describe, identity
+from interp.engine.sites import check_layers
+from interp.errors import InputError, InterpError, StorageError, first_line, warn
+from interp.names import DEFAULT_MODEL, MODEL_SETS
+from interp.progress import task
+from interp.report.page import write_report
+from interp.report.saved import LOADING, Failure, folder_name
+from interp.results.result import Result
+from interp.storage import LaterFormat, PathLike, check_writable
+from interp.studies.catalogue import Study, StudyLike, expand, find, reusing, run_study
+from interp.studies.settings import Settings
+from interp.tasks.problem import as_list
+
+
+@dataclass(frozen=True)
+class Run:
+    results: list[Result]
+    failures: list[Failure]
+    report: Path
+
+
+def run(
+    studies: Iterable[StudyLike] = (),
+    models: Iterable[PathLike | Model] = (DEFAULT_MODEL,),
+    settings: Settings | None = None,
+    *,
+    out: PathLike = "results",
+    overwrite: bool = False,
+    executor: Any = None,
+    on_done: Callable[[Result | Failure], None] = lambda _: None,
+    **loading: Any,
+) -> Run:
+    """What `interp run` does. `loading` goes to `load_model`, and a submitit `executor` gets one job per model.
+
+    A result that `out` already holds for the same model and settings is kept. One for other settings stops the
+    run before it starts, unless `overwrite` is set, which computes everything afresh. A study or a model that
+    fails is recorded, and the others go on.
+    """
+    wanted, root = expand(studies), Path(out)
+    given = as_list("models", [models] if isinstance(models, str | Path | Model) else models)
+    listed = [one for model in given for one in (MODEL_SETS.get(model, [model]) if isinstance(model, str) else [model])]
+    jobs = [Job(model, wanted, settings or Settings(), root, overwrite, loading) for model in dict.fromkeys(listed)]
+    if len({job.folder for job in jobs}) < len(jobs):
+        raise InputError("two of these models have the same name, so their results would share a folder. Rename one.")
+    check_loading(**(loading if executor is None else {**loading, "device": "cpu", "n_devices": 1}))
+    names = [find(study).name for study in wanted]
+    if len(set(names)) < len(names):
+        raise InputError("two of these studies have the same name, so one would overwrite the other. Rename one.")
+    for job in jobs:
+        job.check_saved(names)
+    check_writable(root)
+
+    outcomes: list[Result | Failure] = []
+
+    def done(outcome: Result | Failure) -> None:
+        outcomes.append(outcome)
+        on_done(outcome)
+
+    if executor is None:
+        for job in jobs:
+            job(done, alone=len(jobs) == 1)
+    else:
+        for job, found in zip(jobs, cluster.gather(executor, jobs), strict=True):
+            for outcome in [job.failed(LOADING, found)] if isinstance(found, Exception) else found:
+                done(outcome)
+    failures = [outcome for outcome in outcomes if isinstance(outcome, Failure)]
+    return Run([outcome for outcome in outcomes if isinstance(outcome, Result)], failures, write_report(root))
+
+
+@dataclass(frozen=True)
+class Job:
+    """All the studies for one model."""
+
+    model: PathLike | Model
+    studies: list[StudyLike]
+    settings: Settings
+    root: Path
+    overwrite: bool
+    loading: Mapping[str, Any]
+    _saved: dict[str, Result] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return describe(self.model)["model"] if isinstance(self.model, Model) else str(self.model)
+
+    @property
+    def folder(self) -> Path:
+        return self.root / folder_name(self.name)
+
+    def check_saved(self, studies: Iterable[str]) -> None:
+        """Read what is saved, and refuse now if it was made with other settings."""
+        dtype = describe(self.model)["dtype"] if isinstance(self.model, Model) else self.loading.get("dtype", "float32")
+        ours = json.loads(json.dumps(self.settings.record())) | {"dtype": str(dtype).removeprefix("torch.")}
+        for study in studies:
+            if self.overwrite or not (path := self.folder / f"{study}.json").exists():
+                continue
+            try:
+                saved = self._saved[study] = Result.load(path)
+            except LaterFormat:
+                raise
+            except StorageError as error:
+                warn(f"{error} The study is run again.")
+                continue
+            theirs = {**saved.meta.get("settings", {}), "dtype": saved.meta.get("dtype")}
+            if differing := [name for name in ours if ours[name] != theirs.get(name)]:
+                raise self._conflict(study, f"other settings ({', '.join(differing)})")
+
+    def __call__(
+        self, done: Callable[[Result | Failure], None] = lambda _: None, *, alone: bool = False
+    ) -> list[Result | Failure]:
+        """With `alone`, a model that does not load is an error, since nothing else is left to do."""
+        try:
+            model = self.model if isinstance(self.model, Model) else load_model(self.model, **self.loading)
+            check_layers(model, "resid_post", self.settings.layers)
+            altered = options.standing(model) or is_hooked(model)  # what those do cannot be compared between runs
+            signature = f"altered {time.time_ns()}" if altered else identity(model)
+            for name, saved in self._saved.items():
+                if saved.meta.get("identity") != signature:
+                    raise self._conflict(name, "other weights, edits or hooks, or another tokenizer")
+        except Exception as error:
+            if alone:
+                raise
+            done(failure := self.failed(LOADING, error))
+            return [failure]
+        (self.folder / f"{LOADING}.failed").unlink(missing_ok=True)
+
+        outcomes: list[Result | Failure] = []
+        finished: dict[tuple[str, int, int], Result] = {}
+        with reusing(finished), task(self.name, len(self.studies)) as advance:
+            for study in map(find, self.studies):
+                try:
+                    result = finished[study.name, id(model), id(self.settings)] = self._result(study, model, signature)
+                    (self.folder / f"{study.name}.failed").unlink(missing_ok=True)
+                    outcomes.append(result)
+                except Exception as error:
+                    outcomes.append(self.failed(study.name, error))
+                done(outcomes[-1])
+                advance()
+        return outcomes
+
+    def failed(self, study: str, error: Exception) -> Failure:
+        if isinstance(error, InterpError):
+            failure = Failure(self.name, study, str(error))
+        else:
+            message = f"{type(error).__name__}: {first_line(error)}"
+            failure = Failure(self.name, study, message, "".join(traceback.format_exception(error)))
+        failure.save(self.folder)
+        return failure
+
+    def _result(self, study: Study, model: Model, signature: str) -> Result:
+        if saved := self._saved.get(study.name):
+            if study.code and saved.meta.get("code") == study.code:
+                return saved
+            warn(f"the code of {study.name} may have changed since its result was saved, so it is run again.")
+        start = time.monotonic()
+        with task(study.name, 1):
+            result = run_study(study, model, self.settings)
+        flags = [
+            f"--{key.replace('_', '-')}={str(value).removeprefix('torch.')}"
+            for key, value in self.loading.items()
+            if value is not True
+        ]
+        flags += ["--trust-remote-code"] * bool(self.loading.get("trust_remote_code"))
+        command = shlex.join(["interp", "run", study.argument, "--model", self.name, *flags, *self.settings.flags()])
+        seconds = round(time.monotonic() - start, 1)
+        result = replace(
+            result,
+            meta={**result.meta, "identity": signature, "code": study.code, "command": command, "seconds": seconds},
+        )
+        result.save(self.folder)
+        return result
+
+    def _conflict(self, study: str, what: str) -> InputError:
+        return InputError(
+            f"{self.folder} holds a {study} result made with {what}. Choose another --out, or add --overwrite."
+        )

@@ -1,0 +1,127 @@
+"""The studies by name, users' own studies, and running one."""
+
+import importlib
+import inspect
+import re
+import runpy
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+import interp
+from interp.errors import InputError, InterpWarning, check_choice, first_line
+from interp.studies.settings import Settings
+
+STUDIES = {
+    "orderliness": "How well numbers keep their order at each layer",
+    "number-line": "A picture of the numbers at their most orderly layer",
+    "context": "What a context does to orderliness",
+    "next-token": "Whether late layers order tokens by what comes next",
+    "accuracy": "How often the model adds correctly, by length and by carries",
+    "structure": "Where a+b, b+a and a+a can be told apart",
+    "sums": "Where the exact sum can be read",
+    "carry": "Where each carry can be read",
+    "digits": "Where each digit of the sum can be read",
+    "transfer": "Whether a digit probe for addition reads other operations",
+    "lens": "Where the answer surfaces in the logit lens",
+    "stages": "The order in which those signals appear",
+    "patching": "Which layers and positions decide the answer",
+    "carry-swap": "Whether the model uses the carry, and along which direction",
+    "digit-swap": "Whether it uses operand and result digits",
+    "ablation": "What breaks when a feature or a component is removed",
+    "heads": "The heads and MLPs that bring the carry to its slot",
+}
+HEADLINE = ("orderliness", "carry", "lens", "patching", "carry-swap")
+
+StudyLike = str | Callable[..., Any]
+
+_finished: ContextVar[Mapping[tuple[str, int, int], Any]] = ContextVar("finished", default={})  # noqa: B039 (never changed)
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    function: Callable[..., Any]
+    argument: str
+    """What to give `interp run` for it."""
+    code: str | None
+    """A hash of its source, so that a changed study is run again. None if the source is not known."""
+
+
+def expand(studies: Iterable[StudyLike]) -> list[StudyLike]:
+    """No study means the headline set, and `all` means every one. Unknown names are refused."""
+    listed: list[StudyLike] = []
+    for study in [studies] if isinstance(studies, str) else list(studies) or HEADLINE:
+        if isinstance(study, str) and not re.search(r"\.py(:\w+)?$", study):
+            check_choice("study", study, [*STUDIES, "all"])
+        listed += STUDIES if study == "all" else [study]
+    return list(dict.fromkeys(listed))
+
+
+def find(study: StudyLike) -> Study:
+    """A study by its name, from `file.py` (its `run`) or `file.py:function`, or from a function."""
+    if callable(study):
+        name = getattr(study, "__name__", "study").strip("<>")
+        return _own(Study(name, study, f"FILE.py:{name}", None))
+    if match := re.fullmatch(r"(.*\.py)(?::(\w+))?", study):
+        path = Path(match[1])
+        try:
+            function = runpy.run_path(str(path)).get(match[2] or "run")
+        except Exception as error:
+            raise InputError(f"cannot load the study in {path}: {type(error).__name__}: {first_line(error)}") from error
+        if not callable(function):
+            raise InputError(f"{path} must define {match[2] or 'run'}(model, settings), which returns a Result.")
+        name = match[2] or re.sub(r"[^\w-]", "-", path.stem)
+        return _own(Study(name, function, study, xxhash.xxh3_64_hexdigest(path.read_bytes())))
+    module = importlib.import_module(f"interp.studies.{check_choice('study', study, STUDIES).replace('-', '_')}")
+    package = b"".join(path.read_bytes() for path in sorted(Path(interp.__file__).parent.rglob("*.py")))
+    return Study(study, module.run, study, xxhash.xxh3_64_hexdigest(package))
+
+
+def _own(study: Study) -> Study:
+    if study.name in STUDIES:
+        raise InputError(f"your study would overwrite the built-in {study.name!r}. Give it another name.")
+    with suppress(ValueError):  # some callables have no signature to look at
+        try:
+            inspect.signature(study.function).bind(None, None)
+        except TypeError as error:
+            raise InputError(f"the study {study.name!r} must take (model, settings).") from error
+    return study
+
+
+@contextmanager
+def reusing(results: Mapping[tuple[str, int, int], Any]) -> Iterator[None]:
+    """Within one run, a study that builds on others is handed those that are done.
+
+    The key is the name, then the `id` of the model and of the settings.
+    """
+    token = _finished.set(results)
+    try:
+        yield
+    finally:
+        _finished.reset(token)
+
+
+def run_study(study: StudyLike | Study, model: Any, settings: Settings | None = None) -> "interp.Result":
+    """Run one study, and record in its result the settings and any warnings. Nothing is saved."""
+    settings = settings or Settings()
+    found = study if isinstance(study, Study) else find(study)
+    if (done := _finished.get().get((found.name, id(model), id(settings)))) is not None:
+        return done
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", InterpWarning)
+        result = found.function(model, settings)
+    raised = {str(warning.message): warning for warning in caught}
+    for warning in raised.values():
+        warnings.warn(warning.message, stacklevel=2)
+    if not isinstance(result, interp.Result):
+        raise InputError(f"the study {found.name!r} must return an interp.Result, not {type(result).__name__}.")
+    notes = [text for text, warning in raised.items() if warning.category is InterpWarning]
+    meta = interp.provenance(model, **settings.format) | {"seeds": [settings.seed], **result.meta}
+    return replace(result, name=found.name, meta=meta | {"settings": settings.record(), "warnings": notes})

@@ -1,0 +1,35 @@
+"""Reading each digit of the sum, at the last prompt token (Yan, Figure 5) and at its own slot."""
+
+from operator import methodcaller
+
+import pandas as pd
+
+import interp
+from interp.studies.addition import at_slots, peaks, places, pool, probe_chart, with_caveat
+
+
+def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
+    problems = pool(settings)
+    acts = at_slots(model, settings, problems)
+    varying = [place for place in places(problems)[::-1] if len({p.digit(place) for p in problems}) > 1]
+    labels = {place: methodcaller("digit", place) for place in varying}
+    at_prompt = interp.fit_probes(acts["last"], labels, **settings.probing)
+    tables = [at_prompt.table.assign(at="prompt")]
+    for place, label in labels.items():
+        tables.append(
+            interp.fit_probes(acts[f"answer.{place}"], {place: label}, **settings.probing).table.assign(at="slot")
+        )
+    table = pd.concat(tables).rename(columns={"label": "place"}).drop(columns="test")
+    table.insert(2, "at", table.pop("at"))
+
+    findings = [
+        f"At {where} the sum's digits are read with an accuracy of up to {peaks(table[table['at'] == at], 'place')}."
+        for at, where in (("prompt", "the last prompt token"), ("slot", "their own slots"))
+    ]
+    reading = (
+        "The top row reads every digit before the answer starts, as the paper does. The bottom row reads each at "
+        "the position that predicts it, which is the only place where a digit-by-digit model needs it."
+    )
+    chart = probe_chart("Reading the digits of the sum", ["at", "place"])
+    meta = {**at_prompt.meta, "at": list(acts)}
+    return with_caveat(model, settings, interp.Result("digits", table, meta, {}, [chart], findings, reading))
