@@ -13,7 +13,7 @@ test: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/pytest
 
-benchmark: $(VENV)/installed
+benchmark: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/run.py
 
 $(VENV)/installed: pyproject.toml constraints.txt

@@ -1,5 +1,7 @@
 """The command line. Heavy imports wait until a command needs them."""
 
+import ctypes
+import platform
 import re
 import sys
 import warnings
@@ -101,6 +103,7 @@ def run(
     if cluster_option and not cluster:
         raise InputError("--cluster-option needs --cluster slurm.")
     executor = clusters.make_executor(cluster, out / ".jobs", _parameters(cluster_option or [])) if cluster else None
+    _keep_freed_memory()
     with interp.progress_bars():
         done = interp.run(
             wanted,
@@ -176,6 +179,15 @@ def parse_layers(text: str) -> list[int]:
         first = int(match[1])
         layers += range(first, check_count("a range's last layer", int(match[2] or first), 10_000, least=first) + 1)
     return layers
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each freed tensor's pages back to the system, and faulting them in again can take a third of
+    the time. The setting holds for the whole process, so the command makes it and the library does not."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**27)
 
 
 def _parameters(options: Sequence[str]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
-"""Float32 matrix products on x86 CPUs, through the oneDNN library that ships inside torch.
+"""Quicker ways to do what a model's modules ask of torch, with the same results.
 
-Torch's default there is MKL, which does not use the widest instructions on AMD processors.
-oneDNN does, at the same precision.
+Float32 matrix products on x86 CPUs go through the oneDNN library that ships inside torch. The default, MKL,
+does not use the widest instructions on AMD processors. oneDNN does, at the same precision.
 """
 
 import functools
@@ -31,8 +31,8 @@ def linear(
     return _onednn(x, weight, bias)
 
 
-class FastLinear(TorchFunctionMode):
-    """Within it, the linear layers of a model's own modules go through `linear`."""
+class FastKernels(TorchFunctionMode):
+    """A context in which a model's own modules run with these kernels."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -41,6 +41,9 @@ class FastLinear(TorchFunctionMode):
             return linear(*args)
         if func is torch.addmm and not kwargs and args[0].shape == args[2].shape[1:]:
             return linear(args[1], args[2].T, args[0])
+        if func is torch.repeat_interleave and args[0].ndim == 4 and kwargs and kwargs.get("dim") == 2:
+            # Grouped keys and values, repeated straight into the head-major layout that attention multiplies in.
+            return func(args[0].transpose(1, 2), *args[1:], **{**kwargs, "dim": 1}).transpose(1, 2)
         return func(*args, **(kwargs or {}))
 
 

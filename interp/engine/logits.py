@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.engine.hooks import Read, Variant, evaluating, is_hooked
-from interp.engine.kernels import FastLinear
+from interp.engine.kernels import FastKernels
 from interp.engine.model import Model, device_of
 from interp.engine.runner import Runner
 from interp.engine.tokens import Encoded
@@ -16,7 +16,7 @@ from interp.engine.tokens import Encoded
 Score = Callable[[Tensor, int], Tensor]
 """From one prompt's logits, shaped (layer, position, d_vocab), and its index, to what is kept of them."""
 
-_LOGITS_AT_ONCE = 2**24
+_LOGITS_AT_ONCE = 2**23
 
 
 def unembed(
@@ -28,7 +28,7 @@ def unembed(
     """
     weight = next(model.unembed.parameters())
     stream = stream.to(device_of(model.unembed), weight.dtype)
-    with FastLinear():
+    with FastKernels():
         if not norm:
             return torch.nn.functional.linear(stream, model.W_U.T).float()
         logits = model.unembed(model.ln_final(stream) if hasattr(model, "ln_final") else stream).float()

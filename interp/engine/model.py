@@ -83,6 +83,9 @@ def weights_hash(model: Model, *, sampled: bool = False) -> str:
     incidental = ("model_name", "tokenizer_name", "device", "n_devices")
     settings = {k: v for k, v in vars(model.cfg).items() if k not in incidental}
     digest.update(repr(sorted(settings.items())).encode())
+    if isinstance(model, HookedTransformer):  # some settings are copied into the modules, such as attn_scale
+        for part in model.blocks.modules():
+            digest.update(repr([v for k, v in vars(part).items() if isinstance(v, float) or k == "attn_type"]).encode())
     for name, tensor in (*model.named_parameters(), *model.named_buffers()):
         if sampled and "rotary" in name:  # shared between blocks on the CPU, and copied on a GPU
             continue

@@ -22,7 +22,7 @@ from torch import Tensor
 from transformer_lens import HookedTransformer
 
 from interp.engine.hooks import Read, Spot, Tap, Variant, Write, attached
-from interp.engine.kernels import FastLinear
+from interp.engine.kernels import FastKernels
 from interp.engine.model import Model, device_of
 from interp.engine.plain import padded
 from interp.engine.sites import NEURON_SITES, STREAM_SITES, hook_point
@@ -176,7 +176,7 @@ class PackedBatch:
             *((hook_point(self.model, site, layer), partial(on_nodes, site)) for site in sites - {"resid_post"}),
             (block.attn.hook_q, lambda q: _take(q[0], layout.queries)),
         ]
-        with attached(taps), FastLinear():
+        with attached(taps), FastKernels():
             return block(stream[None].to(device_of(block)), past_kv_cache_entry=entry)[0]
 
 

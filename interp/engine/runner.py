@@ -146,7 +146,7 @@ class _Cost:
             for i in chunk:
                 start = min((p for write in variants[v] for p in write.positions[i]), default=len(tokens[i]))
                 nodes = max(0, len(tokens[i]) - start)
-                needed += self.depth * (nodes * self.node + bool(nodes) * self.longest * self.slot // 2)
+                needed += self.depth * (nodes * self.node + bool(nodes) * self.longest * self.slot)
                 needed += len(self.read.positions[i]) * self.output
             if group and (used + needed > memory or not self.fast):
                 yield group

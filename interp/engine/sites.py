@@ -28,7 +28,10 @@ def check_site(model: Model, site: str) -> str:
     """The short name of a site, given that or its name within a block, such as `ln1.hook_scale`."""
     inside = [name.removeprefix("blocks.0.") for name in model.hook_dict if name.startswith("blocks.0.")]
     short = {long: name for name, long in _SHORT.items() if long in inside}
-    return short.get(site, site) if site in inside else check_choice("site", site, short.values())
+    site = short.get(site, site) if site in inside else check_choice("site", site, short.values())
+    if site == "result" and not model.cfg.use_attn_result:
+        raise InputError("the site result is switched off. Use z, or call model.set_use_attn_result(True).")
+    return site
 
 
 def check_layers(model: Model, site: str, layers: Layers) -> tuple[int, ...]:

@@ -31,7 +31,7 @@ def attribute(
     layers: Layers = None,
     at: At = "all",
     top: int = 16,
-    min_gap: float | int = 0.1,
+    min_gap: float = 0.1,
     seed: int = 0,
     **format: Unpack[Format],
 ) -> Result:
@@ -48,7 +48,7 @@ def attribute(
     chosen = check_layers(model, site, layers)
     top = min(check_count("top", top, 10_000), n_units * len(chosen))
 
-    contrasts = list(Contrast.batches(model, found, 8, "logit-diff", False, float(min_gap)))
+    contrasts = list(Contrast.batches(model, found, 8, "logit-diff", False, min_gap))
     used = sum(len(contrast.kept) for contrast in contrasts)
     estimates = torch.stack([_estimates(c, site, chosen, at, n_units) for c in contrasts]).sum(0) / used
     screen = pd.DataFrame(

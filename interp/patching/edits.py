@@ -122,7 +122,7 @@ class Steer(Edit):
     """Add `scale` times a vector."""
 
     vector: Tensor = field(repr=False)
-    scale: float | int = 1.0
+    scale: float = 1.0
 
     def _values(self, run: "Binding", prompts: Sequence[Encoded]) -> tuple[Positions, Callable[[int], NewValues]]:
         if self.vector.shape not in (run.shape, run.shape[-1:]):

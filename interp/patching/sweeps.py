@@ -33,7 +33,7 @@ def sweep(
     metric: Metric = "logit-diff",
     noising: bool = False,
     window: int = 1,
-    min_gap: float | int = 0.1,
+    min_gap: float = 0.1,
     seed: int = 0,
     **format: Unpack[Format],
 ) -> Result:
@@ -58,7 +58,7 @@ def sweep(
     column = "value" if callable(metric) else metric
 
     rows = []
-    for contrast in Contrast.batches(model, found, 32, metric, noising, float(min_gap)):
+    for contrast in Contrast.batches(model, found, 32, metric, noising, min_gap):
         cells = list((_by_head if site in HEAD_SITES else _by_position)(contrast, site, spans, at))
         scores = contrast.scores([writes for _, writes, _ in cells]).tolist() if cells else []
         for (key, _, present), row in zip(cells, scores, strict=True):

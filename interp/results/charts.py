@@ -22,6 +22,8 @@ class Chart:
     """A panel for each combination of these columns' values. The last column runs across."""
     labels: Mapping[str, str] = field(default_factory=dict)
     """What to call a column on an axis or in the legend."""
+    of_model: bool = True
+    """Whether the model's name goes under the title."""
 
     def to_dict(self) -> dict[str, Any]:
         return {"kind": type(self).__name__, **asdict(self)}
@@ -42,6 +44,7 @@ class Curves(Chart):
     references: Sequence[str] = ()
     """Columns of chance levels and controls, drawn as thin broken lines."""
     limits: Sequence[float] | None = (0, 1)
+    """Of the y axis. With None, all panels are fitted to the data together."""
     log: bool = False
 
 

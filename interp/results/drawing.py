@@ -12,6 +12,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from interp.errors import check_choice
@@ -44,16 +45,14 @@ def draw(chart: Chart, table: pd.DataFrame) -> Figure:
         return _Drawing(chart, table).figure
 
 
-def caption(names: Sequence[str], values: Sequence[Any]) -> str:
+def _caption(names: Sequence[str], values: Sequence[Any]) -> str:
     """Words for a combination of values: text speaks for itself, and a number needs its column's name."""
-    words = [
-        (name if value else f"no {name}").replace("bos", "BOS")
-        if isinstance(value, bool | np.bool_)
-        else value
-        if isinstance(value, str)
-        else f"{name} {value}"
-        for name, value in zip(names, values, strict=True)
-    ]
+    words = []
+    for name, value in zip(names, values, strict=True):
+        if isinstance(value, bool | np.bool_):
+            words.append(f"{'with' if value else 'without'} {'BOS' if name == 'bos' else name}")
+        else:
+            words.append(value if isinstance(value, str) else f"{name} {value}")
     return ", ".join(words)
 
 
@@ -62,7 +61,7 @@ def _groups(table: pd.DataFrame, names: Sequence[str]) -> Iterator[tuple[str, pd
         yield "", table
         return
     for values, rows in table.groupby(list(names), sort=False, dropna=False):
-        yield caption(names, values), rows
+        yield _caption(names, values), rows
 
 
 def _interval(rows: pd.DataFrame, column: str, main: str) -> tuple[Any, Any] | None:
@@ -95,9 +94,13 @@ class _Drawing:
         elif isinstance(chart, Heatmap | Dots):
             height = max(2.4, 1.1 + 0.2 * table[chart.y].nunique())
         self.figure = Figure(figsize=(width * across, height * down + 0.7), layout="constrained")
-        grid = self.figure.subplots(down, across, squeeze=False).flatten()
+        shared = isinstance(chart, Curves | Bars)
+        grid = self.figure.subplots(down, across, squeeze=False, sharey=shared).flatten()
         for ax, (title, rows, y) in zip(grid, panels, strict=False):
             ax.set(title=_wrapped(title, int(width * 12)), xlabel=self._label(chart.x), ylabel=self._label(y))
+            if shared and len(measures) == 1 and not ax.get_subplotspec().is_first_col():
+                ax.set_ylabel("")
+            ax.tick_params(labelleft=True)
             match chart:
                 case Curves():
                     self._curves(ax, chart, rows, y)
@@ -175,7 +178,7 @@ class _Drawing:
             if hue:
                 self.legend[hue] = drawn
         self._categories(ax.xaxis, categories, most=18)
-        ax.set_ylim(bottom=min(0, rows[chart.y].min()))
+        ax.set_xlim(-0.6, len(categories) - 0.4)
         ax.grid(axis="y")
 
     def _heatmap(self, ax: Axes, chart: Heatmap, rows: pd.DataFrame) -> None:
@@ -195,14 +198,18 @@ class _Drawing:
         self._categories(ax.yaxis, ys, most=50)
 
     def _trail(self, ax: Axes, chart: Trail, rows: pd.DataFrame) -> None:
-        ax.plot(rows[chart.x], rows[chart.y], color="#888888", linewidth=0.6, linestyle="--", zorder=1)
+        ax.plot(rows[chart.x], rows[chart.y], color="#999999", linewidth=0.5, linestyle="--", zorder=1)
         for hue, points in _groups(rows.sort_values(chart.hue), [chart.hue]):
             drawn = ax.scatter(points[chart.x], points[chart.y], s=18, linewidths=0, **self._look(hue))
             if hue:
                 self.legend[hue] = drawn
-        for x, y, text in rows[[chart.x, chart.y, chart.text]].itertuples(index=False):
-            if text:
-                ax.annotate(text, (x, y), xytext=(3, 3), textcoords="offset points", fontsize=7.5)
+        xy = rows[[chart.x, chart.y]].to_numpy(dtype=float)
+        extent, labelled = np.ptp(xy, axis=0).clip(min=1e-12), (rows[chart.text] != "").to_numpy()
+        texts, halo = rows[chart.text][labelled], [withStroke(linewidth=2, foreground="white")]
+        for text, point, spot in zip(texts, xy[labelled], _apart(xy[labelled] / extent) * extent, strict=True):
+            leader = {"arrowstyle": "-", "linewidth": 0.4, "shrinkA": 0, "shrinkB": 1}
+            ax.annotate(text, point, spot, arrowprops=leader, ha="center", va="center", size=7.5, path_effects=halo)
+            ax.update_datalim([spot])
         ax.set(xticks=[], yticks=[])
 
     def _dots(self, ax: Axes, chart: Dots, rows: pd.DataFrame) -> None:
@@ -227,6 +234,17 @@ class _Drawing:
         crowded = axis.axis_name == "x" and sum(len(texts[i]) for i in shown) > 45
         tilt = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
         axis.set_ticks(shown, [texts[i] for i in shown], **tilt)
+
+
+def _apart(points: np.ndarray) -> np.ndarray:
+    """A place for each point's label, in units of the panel: the nearest on a spiral that no other label takes."""
+    turn = np.arange(200)
+    spiral = 0.04 * np.sqrt(1 + turn / 4)[:, None] * np.stack([np.cos(1 + 2.4 * turn), np.sin(1 + 2.4 * turn)], axis=1)
+    placed = np.empty((0, 2))
+    for point in points:
+        free = (np.abs((point + spiral)[:, None] - placed) > (0.06, 0.035)).any(2).all(1)
+        placed = np.vstack([placed, point + spiral[free.argmax()]])
+    return placed
 
 
 def _wrapped(text: str, width: int) -> str:

@@ -60,7 +60,7 @@ class Result:
         charts = charts or {"": Curves(y=self.table.columns[-1], limits=None)}
         chart = charts[next(iter(charts)) if name is None else check_choice("chart", name, charts)]
         table = self.tables[check_choice("table", chart.table, self.tables)] if chart.table else self.table
-        model = str(self.meta.get("model", ""))
+        model = str(self.meta.get("model", "")) if chart.of_model else ""
         return draw(replace(chart, title="\n".join(filter(None, (chart.title, model)))), table)
 
     def file_name(self, part: str, suffix: str) -> str:

@@ -53,7 +53,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     chart = interp.charts.Curves(
         y="accuracy",
         hue=["direction"],
-        panels=["group", "removed"],
+        panels=["removed", "group"],
         title="Accuracy when one layer's subspace or component is resampled, on problems that the model solves",
         labels={"accuracy": "whole-answer accuracy"},
     )

@@ -1,7 +1,7 @@
 """What the causal studies share: problems that the model solves, in three separate sets."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -104,3 +104,10 @@ class Data:
 def block_layers(settings: interp.Settings) -> list[int] | None:
     """The layers asked for, less the embedding, which has no attention or MLP."""
     return None if settings.layers is None else [layer for layer in settings.layers if layer]
+
+
+def stacked(parts: Mapping[str, Mapping[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
+    """From each place's tables to tables that hold every place, in a first column."""
+    names = next(iter(parts.values()))
+    joined = {name: pd.concat({place: parts[place][name] for place in parts}, names=["place"]) for name in names}
+    return {name: table.drop(columns="model", errors="ignore").reset_index(0) for name, table in joined.items()}

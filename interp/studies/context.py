@@ -33,6 +33,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
             references=["chance"],
             title="Orderliness in context (last token, Euclidean)",
             labels=LABELS,
+            limits=None,
         )
         for name, table in (("", "summary"), ("each", ""))
     ]

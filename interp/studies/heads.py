@@ -6,7 +6,7 @@ import pandas as pd
 
 import interp
 from interp.studies.addition import peak, places
-from interp.studies.causal import Data, TooFew, block_layers, unless_too_few
+from interp.studies.causal import Data, TooFew, block_layers, stacked, unless_too_few
 
 _PATTERNS = 4
 
@@ -16,8 +16,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     data = Data.of(model, settings)
     n = settings.pairs or settings.by_preset(24, 200)
     options: dict[str, Any] = {"at": "slot", "layers": block_layers(settings), "seed": settings.seed, **settings.format}
-    parts: dict[str, list[pd.DataFrame]] = {}
-    findings, meta = [], {}
+    parts, findings, meta = {}, [], {}
     for place in places(data.pool)[:-1][:2]:
         # One operand digit changes so as to flip this carry, and the answers first differ in the digit it goes to.
         usable = data.usable(interp.digit_pairs(data.test, place, 2 * n, flip_carry=True, seed=settings.seed))
@@ -36,8 +35,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
             "blocks": blocks,
             "patterns": patterns,
         }
-        for name, table in tables.items():
-            parts.setdefault(name, []).append(table.assign(place=place, carry=f"{place} carry"))
+        parts[place] = {name: table.assign(carry=f"{place} carry") for name, table in tables.items()}
 
         agreement = {"heads": heads.meta["agreement"], "neurons": neurons.meta["agreement"]}
         meta[place] = {
@@ -61,7 +59,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     if not parts:
         raise TooFew("One-digit answers receive no carry.")
 
-    tables = {name: pd.concat(some) for name, some in parts.items()}
+    tables = stacked(parts)
     effect = "effect (0 as the base, 1 as the source)"
     labels = {"effect": "patched exactly", "estimate": "attribution estimate", "axis": effect}
     dots: dict[str, Any] = {"x": "effect", "beside": ["estimate"], "y": "name", "panels": ["carry"], "labels": labels}

@@ -19,7 +19,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
                 {"bos": bos, "prompt": pattern, "role": role, "rise": None if start is None else rows.layer[start]}
             )
             told += [] if start is None else [f"at layer {rows.layer[start]} for '{pattern}'"]
-        found = f"A late rise in orderliness begins {' and '.join(told)}" if told else "No prompt has a late rise"
+        found = f"A late rise in orderliness begins {', '.join(told)}" if told else "No prompt has a late rise"
         findings.append(f"{found} ({with_bos(bos)}).")
     chart = interp.charts.Curves(
         y="orderliness",
@@ -28,6 +28,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         references=["chance"],
         title="Orderliness of the token in brackets",
         labels=LABELS,
+        limits=None,
     )
     reading = (
         "After '=' and 'to' the next token is the next number; after the control's '1' it is not. "

@@ -23,28 +23,23 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
                 | {"change": found.after - found.before, "faithful": found.faithful}
             )
             method = f"t-SNE at perplexity {found.perplexity}" if found.perplexity else found.method
-            flaw = (
-                ""
-                if found.faithful
-                else ", the closest found, but not within 0.02"
-                if found.perplexity
-                else ", not within 0.02"
-            )
+            flaw = "" if found.faithful else " (not within 0.02, and the closest found)"
             panel = f"Layer {layer}, {pooling} pooling, {with_bos(bos)}"
-            scores = f"orderliness {found.before:.2f} becomes {found.after:.2f} under {method}{flaw}"
-            findings.append(f"{panel}: {scores}.")
-            points.append(_trail(found.points, settings.item_texts).assign(**key, panel=f"{panel}\n{scores}"))
+            scores = f"orderliness {found.before:.2f} becomes {found.after:.2f}{flaw}"
+            findings.append(f"{panel}: under {method}, {scores}.")
+            points.append(_trail(found.points, settings.item_texts).assign(**key, panel=f"{panel}\n{method}\n{scores}"))
 
     axes = {"x": "first dimension", "y": "second dimension"}
     trail: dict[str, Any] = {"x": "x", "y": "y", "hue": "group", "text": "label", "panels": ["panel"], "labels": axes}
     charts = [
         interp.charts.Trail(table="points", title="The number line at its most orderly layer", **trail),
         interp.charts.Trail(
-            name="metric", table="examples", title="Orderliness, illustrated on made-up points", **trail
+            name="metric", table="examples", of_model=False, title="Orderliness, illustrated on made-up points", **trail
         ),
         interp.charts.Curves(
             name="chance",
             table="chance",
+            of_model=False,
             x="n",
             y="chance",
             title="Orderliness of random points: exact mean, \N{PLUS-MINUS SIGN} 1 simulated deviation",
@@ -74,7 +69,7 @@ def _examples(seed: int) -> pd.DataFrame:
     """21 points on an arc, shaken a little and then a lot."""
     rng, angle = np.random.default_rng(seed), np.linspace(0, 1.5 * np.pi, 21)
     examples = []
-    for noise in (0.07, 0.9):
+    for noise in (0.09, 0.9):
         points = np.stack([np.cos(angle), np.sin(angle)], axis=1) + noise * rng.standard_normal((21, 2))
         panel = f"orderliness {interp.orderliness(points):.2f}"
         examples.append(_trail(points, interp.sequence("0..20")).assign(panel=panel, group=""))

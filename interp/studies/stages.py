@@ -21,7 +21,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         *((2, f"{place} carry", rows, usual) for place, rows in carry.groupby("place", sort=False)),
         *([(2, "exact sum", sums, usual)] if len(sums) else []),
         *(
-            (3, f"{place} digit, at the {at}", rows, usual)
+            (3, f"{place} digit at the {at}", rows, usual)
             for (at, place), rows in digits.groupby(["at", "place"], sort=False)
         ),
         (4, "answer in the lens", lens, ["top1", "low", "high", "control"]),
@@ -37,9 +37,9 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     findings = [
         f"The paper's order of four movements: {order}. {reason}",
         "Onsets: "
-        + (", ".join(f"{row.signal} at layer {row.onset:.0f}" for row in reached.itertuples()) or "none")
+        + (", ".join(f"{row.signal} (layer {row.onset:.0f})" for row in reached.itertuples()) or "none")
         + ".",
-        *[f"Not reached: {'; '.join(table.signal[~table.reached])}."] * (not table.reached.all()),
+        *[f"Not reached: {', '.join(table.signal[~table.reached])}."] * (not table.reached.all()),
     ]
     chart = interp.charts.Dots(
         x="onset",

@@ -1,0 +1,59 @@
+"""A transformer with hand-set weights that adds two-digit numbers, so that the right answers are known.
+
+Layer 1: one head sums the operands' tens digits, and another their ones digits.
+Layer 2: the MLP computes the carry, and writes it along two directions, `real` and `decoy`.
+Layer 3: the MLP reads `real`, never `decoy`, and writes the number to say. Layer 4 does nothing.
+"""
+
+import tiny
+import torch
+from transformer_lens import HookedTransformer, HookedTransformerConfig
+
+import interp
+
+TEMPLATE = "{a}+{b}="
+PROBLEMS = interp.sample_problems(900, digits=2, where=lambda p: p.answer < 90)  # so that a spurious carry still fits
+TENS, ONES, TENS_SUM, ONES_SUM, REAL, DECOY, REMAINDER, SAY, POSITION = range(9)
+
+
+class Planted:
+    def __init__(self, kind):
+        tokenizer, grouped = tiny.tokenizer(kind), kind == "threes"
+        shape = {"n_layers": 4, "d_model": 16, "n_heads": 2, "d_head": 2, "d_mlp": 4, "n_ctx": 256}
+        cfg = HookedTransformerConfig(
+            **shape, d_vocab=len(tokenizer), act_fn="relu", normalization_type=None, device="cpu", model_name=kind
+        )
+        self.model = model = HookedTransformer(cfg).requires_grad_(False)
+        model.tokenizer = tokenizer
+        for weight in model.parameters():
+            weight.zero_()
+        e = torch.linalg.qr(torch.randn(16, 16, generator=torch.Generator().manual_seed(0))).Q  # off the axes
+        self.real, self.decoy, at = e[REAL], e[DECOY], e[POSITION:]
+        model.W_pos[:8] = at
+
+        model.b_U[:] = -1e4
+        for n in range(100 if grouped else 10):
+            token = tokenizer.convert_tokens_to_ids(str(n))
+            model.W_E[token] = (n // 10 if grouped else n) * e[TENS] + n % 10 * e[ONES]
+            model.W_U[:, token], model.b_U[token] = 2 * n * e[SAY], -(n**2)  # highest for the n nearest to SAY
+        model.W_U[:, tokenizer.eos_token_id] = 1e5 * at[4 if grouped else 7]
+
+        attention, carry, say = model.blocks[0].attn, model.blocks[1].mlp, model.blocks[2].mlp
+        sources = [(0, 2), (0, 2)] if grouped else [(0, 3), (1, 4)]
+        for head, (digit, total) in enumerate([(TENS, TENS_SUM), (ONES, ONES_SUM)]):
+            attention.b_Q[head, 0], attention.W_K[head, :, 0] = 30.0, at[list(sources[head])].sum(0)
+            attention.W_V[head, :, 0], attention.W_O[head, 0] = e[digit], 2 * e[total]
+
+        carry.W_in[:, :3], carry.b_in[:3] = e[ONES_SUM, :, None], torch.tensor([-9.0, -10.0, 0.0])
+        step = e[REAL] + e[DECOY] - 10 * e[REMAINDER]
+        carry.W_out[:3] = torch.stack([step, -step, e[REMAINDER]])
+
+        tens = e[TENS_SUM] + e[REAL]
+        if grouped:
+            say.W_in[:, 0] = 10 * tens + e[REMAINDER]
+        else:  # each neuron is shut off everywhere but at its digit's slot
+            say.W_in[:, 0], say.W_in[:, 1], say.b_in[:2] = tens + 30 * at[5], e[REMAINDER] + 30 * at[6], -30.0
+        say.W_out[:2] = e[SAY]
+
+    def direction(self, name):
+        return interp.patching.Direction(name, getattr(self, name).expand(5, 1, 16), (0, 1, 2, 3, 4))

@@ -1,0 +1,73 @@
+import ast
+import subprocess
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+import interp
+
+ROOT = Path(__file__).parent.parent
+ORDER = [
+    "errors limits names storage progress",
+    "tasks",
+    "engine",
+    "results",
+    "measures",
+    "patching",
+    "studies",
+    "report",
+    "cluster runs",
+    "cli __main__",
+]
+LEVEL = {part: level for level, parts in enumerate(ORDER) for part in parts.split()}
+
+
+def imports():
+    """The part of the package, the file and the module, for each import outside the top `__init__.py`."""
+    for path in set((ROOT / "interp").rglob("*.py")) - {ROOT / "interp/__init__.py"}:
+        part = path.relative_to(ROOT / "interp").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((part, path.name, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ((part, path.name, f"{node.module}.{alias.name}") for alias in node.names)
+            elif isinstance(node, ast.Attribute) and ast.unparse(node.value) == "interp" and node.attr in interp._HOMES:
+                yield part, path.name, f"interp.{interp._HOMES[node.attr]}"
+
+
+def test_imports_go_one_way():
+    inner = [(part, name.split(".")[1]) for part, _, name in imports() if name.startswith("interp.")]
+    assert len(inner) > 200 and not [pair for pair in inner if LEVEL[pair[1]] > LEVEL[pair[0]]]
+
+
+def test_libraries_stay_in_their_place():
+    assert {part for part, _, name in imports() if name.startswith(("transformer_lens", "transformers"))} == {"engine"}
+    assert not [name for part, _, name in imports() if part == "tasks" and name.startswith("torch")]
+    assert not [name for _, _, name in imports() if name.startswith("pickle")]
+
+
+def test_studies_use_public_names_only():
+    for path in (ROOT / "interp/studies").glob("*.py"):
+        sources = {node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)}
+        private = {name for name in sources if name.startswith("interp.") and not name.startswith("interp.studies")}
+        assert not private or path.name in ("settings.py", "catalogue.py")
+
+
+def test_everything_imported_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = " ".join(project["dependencies"] + project["optional-dependencies"]["cluster"])
+    for module in {name.split(".")[0] for _, _, name in imports()} - sys.stdlib_module_names - {"interp"}:
+        assert packages_distributions()[module][0].lower().replace("_", "-") + ">" in declared
+
+
+def test_importing_changes_no_global_state():
+    script = """
+import logging, warnings, matplotlib, pandas, scipy.stats, sklearn.manifold, torch, transformer_lens.model_bridge
+def state():
+    return dict(matplotlib.rcParams), torch.is_grad_enabled(), list(warnings.filters), list(logging.root.handlers)
+before = state()
+from interp import *
+assert state() == before
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

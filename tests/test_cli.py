@@ -1,0 +1,191 @@
+import base64
+import html
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+import submitit
+
+import interp
+from interp import InputError, Result, Settings, cli, cluster
+from interp.studies import lens
+
+SMALL = ["--n", "16", "--layers", "0,2-3"]
+OWN_STUDY = """
+import pandas as pd, interp
+
+def run(model, settings):
+    if {broken}:
+        raise ValueError("it broke")
+    table = pd.DataFrame({{"layer": [0, 1], "seed": settings.seed}})
+    charts = [interp.charts.Curves(y="seed")]
+    return interp.Result("any", table, charts=charts, findings=["<script>alert(1)</script> $5"])
+"""
+
+
+@pytest.fixture
+def interp_(capsys, tmp_path, monkeypatch):
+    """Run the command in an empty folder, and give its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*args):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            cli.main([str(arg) for arg in args])
+        return stopped.value.code, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def small(checkpoint):
+    return ["--model", checkpoint("qwen3"), *SMALL]
+
+
+def stamps(folder):
+    return {path.name: path.stat().st_mtime_ns for path in folder.glob("results/*/*")}
+
+
+def test_a_run_saves_prints_and_can_be_repeated_from_its_recorded_command(interp_, small, tmp_path):
+    status, out, _ = interp_("run", "lens", *small, "--template", "{a} + {b} = ", "--bos", "--dtype", "float64")
+    assert status == 0 and "cannot add" in out and "report.html" in out
+    assert {"lens.csv", "lens.json", "lens.png", "lens.pdf"} <= set(stamps(tmp_path))
+    first = Result.load("results/my-llama-run/lens.json")
+    assert interp_(*shlex.split(first.meta["command"])[1:], "--out", "again", "--no-cache")[0] == 0
+    assert Result.load("again/my-llama-run/lens.json").table.equals(first.table)
+    page = (tmp_path / "results/report.html").read_text()
+    (tmp_path / "results/report.html").unlink()
+    assert interp_("report", "results")[0] == 0 and (tmp_path / "results/report.html").read_text() == page
+    assert "1 entries" in interp_("cache", "info")[1] and "0 entries" in interp_("cache", "clear")[1]
+
+
+def test_an_interrupted_run_resumes(interp_, small, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(lens, "run", lambda *_: os.kill(os.getpid(), 2))
+        assert interp_("run", "accuracy", "lens", *small)[0] == 130
+    before = stamps(tmp_path)
+    assert interp_("run", "accuracy", "lens", *small)[0] == 0
+    assert "accuracy.json" in before and before.items() < stamps(tmp_path).items()
+
+
+def test_other_settings_or_weights_are_not_overwritten_or_mixed_in_silently(interp_, small, checkpoint, tmp_path):
+    interp_("run", "patching", *small)
+    before = stamps(tmp_path)
+    status, _, error = interp_("run", "patching", *small, "--seed", "1")
+    assert status == 2 and "other settings (seed)" in error
+    status, _, error = interp_("run", "patching", "--model", checkpoint("neox"), *SMALL)  # a folder of the same name
+    assert status == 2 and "other weights" in error and stamps(tmp_path) == before
+    assert interp_("run", "heads", *small, "--seed", "1")[0] == 0
+    assert "They differ in: seed" in (tmp_path / "results/report.html").read_text()
+    assert interp_("run", "patching", *small, "--seed", "1", "--overwrite")[0] == 0
+    assert "They differ" not in (tmp_path / "results/report.html").read_text()
+
+
+def test_a_failing_study_or_model_does_not_stop_the_others(interp_, small, tmp_path):
+    (tmp_path / "mine.py").write_text(OWN_STUDY.format(broken=True))
+    status, _, error = interp_("run", "mine.py", "patching", "--model", "no/such-model", *small)
+    page = (tmp_path / "results/report.html").read_text()
+    assert status == 1 and "it broke" in error and "patching.json" in stamps(tmp_path)
+    assert "Failed: mine" in page and "Failed: loading, on no/such-model" in page
+
+    (tmp_path / "mine.py").write_text(OWN_STUDY.format(broken=False))
+    assert interp_("run", "mine.py", *small)[0] == 0
+    page = (tmp_path / "results/report.html").read_text()
+    assert "Failed: mine" not in page and "&lt;script&gt;" in page and "<script" not in page
+    (link,) = re.findall(r'download="mine.csv" href="data:[^,]*,([^"]*)"', page)
+    assert base64.b64decode(html.unescape(link)) == (tmp_path / "results/my-llama-run/mine.csv").read_bytes()
+    assert Result.load("results/my-llama-run/mine.csv").table.seed.tolist() == [42, 42]
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["cary"], "did you mean 'carry'"),
+        (["--template", "{a}+1"], "has no {b}"),
+        (["--preset", "papers"], "did you mean 'paper'"),
+        (["--layers", "5-2"], "last layer"),
+        (["--n", "1000000000"], "1,000,000"),
+        (["--problems", "absent.csv"], "cannot read absent.csv"),
+        (["--items", "1..x"], "no list of items"),
+        (["--dtype", "fp32"], "unknown dtype"),
+        (["--device", "gpu"], "not available"),
+        (["--out", "/dev/null/results"], "cannot write"),
+        (["absent.py"], "cannot load the study"),
+        (["--cluster", "local", "--cluster-option", "colour=red"], "colour"),
+    ],
+)
+def test_a_mistake_is_one_line_and_status_2_before_any_model_loads(interp_, monkeypatch, args, message):
+    monkeypatch.setattr("interp.runs.load_model", lambda *_, **__: pytest.fail("a model was loaded"))
+    status, _, error = interp_("run", *args)
+    assert status == 2 and message in error and error.count("\n") == 1
+
+
+def test_a_papers_name_stands_for_its_checkpoints(tmp_path):
+    done = interp.run(["lens"], ["four-movements-paper"], out=tmp_path)  # offline, so each fails by its own name
+    assert [failure.model.partition("/")[0] for failure in done.failures] == ["meta-llama", "mistralai", "Qwen", "Qwen"]
+
+
+def test_tokens_shows_what_is_fed(interp_, checkpoint):
+    lines = interp_("tokens", "278 + 145", "--model", checkpoint("llama3"))[1].splitlines()
+    assert "<s>" in lines[1] and "a.hundreds" in next(line for line in lines if " 278 " in line)
+    assert lines[-1].split()[2:] == ["423", "answer"] and "answer.ones" in lines[-2]
+
+
+def test_help_and_list_import_nothing_heavy():
+    script = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); from interp.cli import main; main()"
+    for args, shown in ((["--help"], "report"), (["list"], "carry-swap"), (["run", "--help"], "--template")):
+        out = subprocess.run([sys.executable, "-c", script, *args], capture_output=True, text=True, check=True).stdout
+        assert shown in out and not {"torch", "pandas", "numpy", "matplotlib"} & set(out.split())
+
+
+def test_the_slurm_script(tmp_path, monkeypatch):
+    monkeypatch.setattr(submitit.SlurmExecutor, "affinity", classmethod(lambda cls: 2))
+    executor = cluster.make_executor("slurm", tmp_path, {"slurm_partition": "gpu", "timeout_min": 90})._executor
+    lines = executor._make_submission_file_text(executor._submitit_command_str, "uid").splitlines()
+    assert {
+        f"#SBATCH --{o}" for o in ("partition=gpu", "time=90", "gpus-per-node=1", "mem=64GB", "job-name=interp")
+    } <= set(lines)
+
+
+def test_one_job_per_model_gathered_in_one_report_that_a_browser_shows(interp_, checkpoint, tmp_path):
+    models = ["--model", checkpoint("qwen3"), "--model", checkpoint("llama3")]
+    assert interp_("run", "orderliness", *models, "--cluster", "local")[0] == 0
+    assert len(list(tmp_path.glob("results/.jobs/*_result.pkl"))) == 2
+    compared = Result.load("results/orderliness-compared.json").table
+    assert (
+        compared.groupby("model").depth.max().tolist() == [1, 1, 1] and compared.model.str.contains("published").any()
+    )
+
+    browser = shutil.which("chromium") or shutil.which("google-chrome")
+    if not browser and not os.environ.get("CI"):
+        pytest.skip("there is no Chromium to open the report in")
+    frames = "".join(f'<iframe src="results/report.html" width="{width}"></iframe>' for width in (1200, 360))
+    measure = """<script>onload = () => document.body.textContent = [...document.querySelectorAll("iframe")]
+        .map(frame => frame.contentDocument)
+        .map(page => `drawn=${[...page.images].filter(image => image.naturalWidth).length}/${page.images.length}
+            fits=${page.documentElement.scrollWidth <= page.documentElement.clientWidth} `).join("")</script>"""
+    (tmp_path / "frames.html").write_text(frames + measure)
+    quiet = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+    flags = [
+        *quiet.split(),
+        "headless",
+        "dump-dom",
+        "allow-file-access-from-files",
+        f"user-data-dir={tmp_path / 'profile'}",
+    ]
+    flags += ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [browser, *(f"--{flag}" for flag in flags), (tmp_path / "frames.html").as_uri()]
+    seen = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    assert re.findall(r"drawn=(\S+)\s+fits=(\w+)", seen) == [("3/3", "true")] * 2
+
+
+def test_python_has_the_same_settings_as_the_flags(tmp_path):
+    (tmp_path / "sums.txt").write_text("1 + 2\n")
+    assert Settings(problems=tmp_path / "sums.txt").record() == Settings(problems=iter([interp.Problem(1, 2)])).record()
+    assert set(Settings().record()) < set(cli.run.__annotations__)
+    with pytest.raises(InputError, match="brackets"):
+        Settings(contexts=["no target"])

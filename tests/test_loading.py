@@ -1,0 +1,168 @@
+import json
+import shutil
+from types import SimpleNamespace
+
+import pytest
+import tiny
+import torch
+from huggingface_hub import errors as hub
+from safetensors.torch import load_file, save_file
+from transformer_lens import HookedTransformer, HookedTransformerConfig
+from transformer_lens.model_bridge import TransformerBridge
+from transformers import AutoTokenizer, BertConfig, T5Config
+
+import interp
+from interp import InputError, InterpWarning, ModelError, Problem, patching
+from interp.engine import conversion
+
+PAIR = Problem(123, 456), Problem(723, 156)
+
+
+@pytest.fixture
+def folder(checkpoint, tmp_path):
+    return shutil.copytree(checkpoint("qwen3"), tmp_path / "copy")
+
+
+def test_there_is_one_copy_of_the_weights(checkpoint):
+    hf = tiny.hugging_face(checkpoint("llama3"))
+    theirs = {weight.untyped_storage().data_ptr() for weight in hf.parameters()}
+    matrices = [weight for name, weight in conversion.convert(hf).named_parameters() if "W_" in name]
+    assert {weight.untyped_storage().data_ptr() for weight in matrices} <= theirs
+
+
+def test_an_unfaithful_conversion_falls_back_to_a_bridge(checkpoint):
+    with pytest.warns(InterpWarning, match="away from Hugging Face"):
+        bridge = interp.load_model(checkpoint("biased-llama"))
+    assert isinstance(bridge, TransformerBridge)
+    ids = AutoTokenizer.from_pretrained(checkpoint("biased-llama")).encode("12+34")
+    expected = tiny.hidden_states(tiny.hugging_face(checkpoint("biased-llama")), ids)[:, -1:]
+    assert tiny.relative_error(interp.capture(bridge, ["12+34"]).values, expected) < 1e-4
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_check_would_catch_ignored_longrope(checkpoint, monkeypatch, dtype):
+    def unscaled(hf, n_ctx):
+        angles = torch.arange(n_ctx)[:, None] * 10000 ** -(torch.arange(8) % 4 / 4)
+        return angles.cos().to(hf.dtype), angles.sin().to(hf.dtype)
+
+    monkeypatch.setattr(conversion, "_rotary_tables", unscaled)
+    with pytest.warns(InterpWarning, match="away from Hugging Face"):
+        interp.load_model(checkpoint("phi3.5"), dtype=dtype)
+
+
+def test_longrope_is_not_run_past_its_short_context(load):
+    with pytest.raises(InputError, match="the context holds 200"):
+        interp.capture(load("phi3.5"), ["1" * 201])
+
+
+@pytest.mark.parametrize("family", ["llama3", "gemma2", "qwen3"])
+def test_a_users_bridge_gives_the_same_results_and_keeps_its_mode(checkpoint, load, family):
+    bridge = TransformerBridge.boot_transformers(str(checkpoint(family)), device="cpu").train()
+    for site in ("resid_post", "attn_out", "mlp_out", "z", "post"):
+        ours, theirs = (interp.capture(m, PAIR, site=site).values for m in (bridge, load(family)))
+        assert tiny.relative_error(ours, theirs) < 1e-4
+        ours, theirs = (
+            patching.sweep(m, [PAIR], site=site, at="last", min_gap=0).table for m in (bridge, load(family))
+        )
+        assert ours.effect.tolist() == pytest.approx(theirs.effect.tolist(), abs=1e-3)
+    ours, theirs = (interp.logit_lens(m, PAIR).table.probability.tolist() for m in (bridge, load(family)))
+    assert ours == pytest.approx(theirs, rel=1e-3)
+    assert interp.generate(bridge, PAIR, max_tokens=3) == interp.generate(load(family), PAIR, max_tokens=3)
+    assert bridge.training
+
+
+def test_a_model_from_scratch_works_and_is_left_as_it_was(checkpoint):
+    cfg = HookedTransformerConfig(n_layers=2, d_model=16, d_head=8, n_ctx=64, act_fn="gelu", device="cpu")
+    model = HookedTransformer(cfg, AutoTokenizer.from_pretrained(checkpoint("neox")))
+    before = {name: weight.clone() for name, weight in model.state_dict().items()}
+    assert model.tokenizer.encode("42")[0] == 0  # TransformerLens has rebuilt the tokenizer to add BOS
+    assert interp.tokens(model, "42").token.tolist() == ["4", "2"]
+    patching.attribute(model, [PAIR], min_gap=0, top=2)
+    assert model.training and all(weight.grad is None and weight.requires_grad for weight in model.parameters())
+    assert all(torch.equal(weight, before[name]) for name, weight in model.state_dict().items())
+
+
+def test_processed_weights_get_a_warning(checkpoint):
+    cfg = HookedTransformerConfig(n_layers=1, d_model=16, d_head=8, n_ctx=64, act_fn="gelu", device="cpu")
+    model = HookedTransformer(cfg, AutoTokenizer.from_pretrained(checkpoint("neox")))
+    model.process_weights_()
+    with pytest.warns(InterpWarning, match="distances"):
+        interp.capture(model, ["1"])
+
+
+def test_mps_is_not_chosen_unasked(checkpoint, monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert interp.provenance(interp.load_model(checkpoint("qwen3")))["device"] == "cpu"
+
+
+def test_remote_code_does_not_run_unasked(folder, tmp_path):
+    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    config = json.loads((folder / "config.json").read_text())
+    config["auto_map"] = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
+    (folder / "config.json").write_text(json.dumps(config))
+    assert type(interp.load_model(folder)) is HookedTransformer
+    (folder / "config.json").write_text(json.dumps(config | {"model_type": "own"}))
+    with pytest.raises(ModelError, match="trust_remote_code"):
+        interp.load_model(folder)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_pickled_weights_are_not_read(folder):
+    torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+    with pytest.raises(ModelError, match="safetensors"):
+        interp.load_model(folder)
+
+
+def test_missing_weights_are_not_made_up(folder):
+    weights = {k: v.clone() for k, v in load_file(folder / "model.safetensors").items() if k != "model.norm.weight"}
+    save_file(weights, folder / "model.safetensors")
+    with pytest.raises(ModelError, match="lacks weights"):
+        interp.load_model(folder)
+
+
+def test_a_missing_tokenizer_is_named(folder):
+    for file in folder.glob("tokenizer*"):
+        file.unlink()
+    with pytest.raises(ModelError, match="tokenizer"):
+        interp.load_model(folder)
+
+
+@pytest.mark.parametrize("config", [BertConfig(), BertConfig(architectures=["BertForMaskedLM"]), T5Config()])
+def test_a_model_that_is_not_causal_is_refused(tmp_path, config):
+    config.save_pretrained(tmp_path)
+    with pytest.raises(ModelError, match="not a causal language model"):
+        interp.load_model(tmp_path)
+
+
+def test_a_model_too_large_is_refused_before_its_weights_are_read(folder):
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"hidden_size": 2**16, "intermediate_size": 2**24}))
+    with pytest.raises(ModelError, match=r"needs \d+\.\d GB"):
+        interp.load_model(folder)
+
+
+@pytest.mark.parametrize(
+    ("error", "message"), [(hub.GatedRepoError, "gated"), (hub.RepositoryNotFoundError, "spelling")]
+)
+def test_the_hubs_refusals_are_explained(monkeypatch, error, message):
+    def refuse(*args, **kwargs):
+        raise error("no", response=SimpleNamespace(headers={}, request=None))
+
+    monkeypatch.setattr("interp.engine.checkpoints.hf_hub_download", refuse)
+    with pytest.raises(ModelError, match=message):
+        interp.load_model("some/model")
+
+
+def test_other_mistakes(tmp_path):
+    with pytest.raises(ModelError, match="not cached"):
+        interp.load_model("some/model")
+    with pytest.raises(ModelError, match=r"no config\.json"):
+        interp.load_model(tmp_path)
+    with pytest.raises(InputError, match="did you mean 'bfloat16'"):
+        interp.load_model(dtype="bf16")
+    with pytest.raises(InputError, match="not available"):
+        interp.load_model(device="cuda:99")
+    with pytest.raises(InputError, match="GPUs"):
+        interp.load_model(device="cpu", n_devices=2)

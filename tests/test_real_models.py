@@ -1,0 +1,88 @@
+"""Pretrained models, against Hugging Face and against figures measured without this package."""
+
+import functools
+import re
+import runpy
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import tiny
+from transformer_lens import HookedTransformer
+from transformers import AutoTokenizer
+
+import interp
+from interp import Feature, patching
+from interp.names import DEFAULT_MODEL
+
+pytestmark = pytest.mark.real
+
+ROOT = Path(__file__).parent.parent
+GPT2 = "openai-community/gpt2"
+pretrained = functools.cache(interp.load_model)
+
+
+@pytest.mark.parametrize("name", [GPT2, DEFAULT_MODEL])
+def test_states_equal_hugging_faces(name):
+    texts, hf = ["42", "1+2=", "Calculate: 278+145 = ", "Calculate: 278+146 = "], tiny.hugging_face(name)
+    acts, tokenizer = interp.capture(pretrained(name), texts), AutoTokenizer.from_pretrained(name)
+    assert type(pretrained(name)) is HookedTransformer and re.fullmatch("[0-9a-f]{40}", acts.meta["revision"])
+    for i, text in enumerate(texts):
+        assert tiny.relative_error(acts.values[:, i], tiny.hidden_states(hf, tokenizer.encode(text))[:, -1]) < 1e-4
+
+
+@pytest.mark.parametrize("name", [GPT2, DEFAULT_MODEL])
+def test_orderliness_matches_the_authors_metric_on_hugging_face_states(name):
+    expected = pd.read_csv(ROOT / "tests/data/orderliness.csv").query("model == @name")
+    both = expected.merge(interp.run_study("orderliness", pretrained(name)).table, on=list(expected.columns[:-1]))
+    assert len(both) == len(expected) > 90
+    assert (both.orderliness_x - both.orderliness_y).abs().max() <= 0.01 + 1e-9
+
+
+def test_gpt2_cannot_add_and_its_trailing_space_is_noted():
+    with pytest.warns(interp.InterpWarning, match="joins a space"):
+        result = interp.run_study("carry-swap", pretrained(GPT2), interp.Settings(n=200))
+    assert result.table.empty and "cannot add" in result.findings[0] and result.meta["warnings"]
+
+
+def test_the_answer_surfaces_late_and_only_with_the_norm():
+    model, problems = pretrained(DEFAULT_MODEL), interp.sample_problems(40, answer_digits=3)
+    lens, raw = (interp.logit_lens(model, problems, layers=[26, 32], norm=norm).table.top1 for norm in (True, False))
+    assert lens[0] < 0.1 and lens[1] > 0.7 and raw.max() < 0.1
+
+
+def test_the_carry_is_read_early_and_used_late():
+    model, carry = pretrained(DEFAULT_MODEL), Feature.carry("tens")
+    train, test = interp.split_problems(interp.sample_problems(400, answer_digits=3))
+    acts = interp.capture(model, train, layers=[1, 25])
+    assert interp.fit_probes(acts, carry.value).table.accuracy.min() > 0.75
+    pairs = patching.usable_pairs(model, interp.feature_pairs(test, carry, 60)).pairs
+    direction = patching.fit_direction(acts, carry.value)
+    table = patching.interchange(model, pairs, carry, directions=[direction, direction.random()]).table
+    rates = table.set_index(["direction", "layer"]).counterfactual
+    assert rates["mean-diff", 25] > 0.7 and rates.drop(("mean-diff", 25)).max() < 0.1
+    learned = patching.fit_das(model, interp.feature_pairs(train, carry, 96), carry, layers=25, steps=24)
+    das, shuffled = patching.interchange(model, pairs, carry, directions=learned).table.counterfactual
+    assert das > 0.7 and shuffled < 0.5
+
+
+@pytest.mark.parametrize(
+    "page",
+    [p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in p.read_text()],
+    ids=lambda p: p.name,
+)
+def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(interp, "load_model", lambda name=DEFAULT_MODEL: pretrained(name), raising=False)
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    assert "assert" in code, "an example checks its own result"
+    exec(compile(code, str(page), "exec"), {})
+
+
+def test_the_worked_example_runs():
+    path = ROOT / "experiments/custom_ablation.py"
+    result = interp.run_study(
+        runpy.run_path(path)["run"], pretrained(DEFAULT_MODEL), interp.Settings(n=100, layers=[4])
+    )
+    assert result.table.direction.tolist() == ["mean-diff", "random"] and result.plot().axes
+    assert len(path.read_text().splitlines()) < 60

@@ -1,0 +1,117 @@
+import json
+import os
+from pathlib import Path
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from matplotlib.text import Text
+from scipy.stats import binomtest
+
+import interp
+from interp import Result, StorageError, charts, intervals
+from interp.results.result import image
+from interp.results.tables import from_csv, to_csv
+
+VERSION_1 = Path(__file__).parent / "data" / "format-1"
+TABLE = pd.DataFrame({"token": ["$5 or $6", "=1+1", "_x"], "layer": [0, 1, 2], "score": [0.1 + 0.2, np.nan, 1e-300]})
+
+
+def test_a_result_loads_back_as_it_was_saved(tmp_path):
+    chart = charts.Curves(y="score", hue=["token"])
+    result = Result("mine", TABLE, {"model": "a/b", "seeds": [1]}, {"more": TABLE[:0]}, [chart], ["Found."], "Read.")
+    path = result.save(tmp_path)
+    assert {file.name for file in tmp_path.iterdir()} == {
+        f"mine.{end}" for end in ("json", "csv", "more.csv", "png", "pdf")
+    }
+    for source in (path, tmp_path, tmp_path / "mine.csv"):
+        loaded = Result.load(source)
+        pd.testing.assert_frame_equal(loaded.table, result.table, check_exact=True)
+        pd.testing.assert_frame_equal(loaded.tables["more"], result.tables["more"])
+        assert (loaded.meta, loaded.findings, loaded.reading) == (result.meta, ["Found."], "Read.")
+    assert image(loaded.plot(), "png") == (tmp_path / "mine.png").read_bytes()
+    assert "<img" in loaded._repr_html_() and "Found." in loaded._repr_html_()
+
+
+@given(
+    st.lists(
+        st.text() | st.sampled_from(["", "NA", "nan", "007", "=A1", "+1", "'", "TRUE", "1-2", "a\r\nb"]), min_size=1
+    )
+)
+def test_any_text_survives_csv(texts):
+    mixed = pd.Series([[1, None, True, 2.5][i % 4] if i % 2 else text for i, text in enumerate(texts)], dtype=object)
+    table = pd.DataFrame(
+        {"text": texts, "mixed": mixed, "count": pd.array([None, *range(1, len(texts))], "Int64"), "yes": True}
+    )
+    pd.testing.assert_frame_equal(from_csv(*to_csv(table)), table)
+
+
+def test_a_spreadsheet_sees_text_as_text_and_numbers_as_numbers():
+    data, _ = to_csv(pd.DataFrame({"text": ["=1+1", "+", "-3", "@x", "007", "$5", "a.tens"], "number": -1.5}))
+    assert data.decode().split()[1:] == [f"{t},-1.5" for t in ("'=1+1", "'+", "'-3", "'@x", "'007", "'$5", "a.tens")]
+
+
+@pytest.mark.parametrize("chart", [charts.Curves(y="score", hue=["token"]), charts.Heatmap(y="token", value="score")])
+def test_labels_stay_text_and_no_style_leaks(chart):
+    before = dict(mpl.rcParams)
+    figure = Result("mine", TABLE, charts=[chart]).plot()
+    image(figure, "pdf")
+    shown = {text.get_text(): text.get_parse_math() for text in figure.findobj(Text)}
+    assert shown["$5 or $6"] is False and "_x" in shown and dict(mpl.rcParams) == before
+
+
+def test_a_full_disk_leaves_the_earlier_result_intact(tmp_path, monkeypatch):
+    Result("mine", TABLE).save(tmp_path)
+    before, written = {file: file.read_bytes() for file in tmp_path.iterdir()}, []
+
+    def fill_up(file):
+        if written:
+            raise OSError(28, "No space left on device")
+        written.append(file)
+
+    monkeypatch.setattr(os, "fsync", fill_up)
+    with pytest.raises(StorageError, match="No space left"):
+        Result("mine", TABLE[:1]).save(tmp_path)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_changed_damaged_and_later_files_are_refused(tmp_path):
+    path = Result("mine", TABLE).save(tmp_path)
+    (tmp_path / "mine.csv").write_text("token,layer,score\n")
+    with pytest.raises(StorageError, match="has changed"):
+        Result.load(path)
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    with pytest.raises(StorageError, match="format version 2"):
+        Result.load(path)
+    path.write_text("{")
+    for load in (Result.load, interp.Probe.load, interp.patching.Direction.load):
+        with pytest.raises(StorageError):
+            load(path)
+
+
+def test_files_of_format_version_1_open_whole():
+    """These files stand for what users have stored. Never write them again: add a folder for a new version."""
+    result = Result.load(VERSION_1 / "example.json")
+    assert result.table.token.tolist() == ["=1+1", "007"] and result.table.score.tolist() == [0.25, 0.75]
+    assert result.tables["more"].layer.tolist() == [0, 1] and result.findings == ["Found."]
+    assert [type(chart).__name__ for chart in result.charts] == ["Curves", "Bars", "Heatmap", "Trail", "Dots"]
+    assert all(result.plot(chart.name).axes for chart in result.charts)
+    probe = interp.Probe.load(VERSION_1 / "probe.safetensors")
+    assert (probe.classes, probe.layers, probe.weight.tolist()) == (("even", "odd"), (3,), [[[1, 0], [-1, 0]]])
+    direction = interp.patching.Direction.load(VERSION_1 / "direction.safetensors")
+    assert (direction.name, direction.at(3).tolist(), direction.meta["fitted_on"]) == ("mean-diff", [[0, 1]], [[1, 2]])
+
+
+@pytest.mark.parametrize(("hits", "n"), [(0, 10), (7, 10), (200, 200)])
+def test_rates_have_wilsons_interval(hits, n):
+    found = intervals.rate("rate", [1] * hits + [0] * (n - hits))
+    assert (found["low"], found["high"]) == pytest.approx(binomtest(hits, n).proportion_ci(method="wilson"), abs=1e-6)
+
+
+def test_a_bootstrap_interval_is_as_wide_as_theory_says():
+    values = np.random.default_rng(0).standard_normal(400)
+    found = intervals.mean("x", values)
+    assert found["high"] - found["low"] == pytest.approx(2 * 1.96 * values.std() / 20, rel=0.1)

@@ -1,0 +1,112 @@
+import pandas as pd
+import pytest
+from planted import PROBLEMS, TEMPLATE
+
+import interp
+from interp import Result, Settings
+from interp.report.claims import CLAIMS
+from interp.studies import stages
+from interp.studies.catalogue import STUDIES
+
+COLUMNS = {
+    "orderliness": "model bos pooling metric layer orderliness",
+    "accuracy": "model digits n accuracy",
+    "carry": "model place layer accuracy low high control majority operands",
+    "digits": "model place at layer accuracy low high control majority operands",
+    "lens": "model layer top1 first_top1",
+    "patching": "model site layer position effect",
+    "carry-swap": "model place layer direction n counterfactual base source kept",
+}
+CAUSAL = ["patching", "carry-swap", "digit-swap", "ablation", "heads"]
+SMALL = Settings(n=64, probe_seeds=2, items="0..30", layers=[0, 1, 3], projection="pca")
+OWN = Settings(problems=PROBLEMS, template=TEMPLATE, pairs=24, probe_seeds=2)
+
+
+def verdicts(result):
+    return [claim.verdict({result.name: result})[0] for claim in CLAIMS if claim.study == result.name]
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_every_study_runs_on_a_model_that_cannot_add_and_says_so(load, study, tmp_path):
+    result = Result.load(interp.run_study(study, load("llama3"), SMALL).save(tmp_path))
+    assert set(COLUMNS.get(study, "model").split()) <= set(result.table.columns)
+    assert {"revision", "dtype", "device", "bos", "template", "seeds", "settings", "versions"} <= set(result.meta)
+    assert ("cannot add" in result.findings[0]) == (list(STUDIES).index(study) >= 4)
+    assert result.table.empty == (study in CAUSAL)
+    assert set(verdicts(result)) <= ({"cannot tell"} if study in CAUSAL else {"holds", "does not hold", "cannot tell"})
+
+
+def test_carry_swap_and_its_verdicts_on_the_planted_model(planted, tmp_path):
+    result = Result.load(interp.run_study("carry-swap", planted.model, OWN).save(tmp_path))
+    assert set(result.table.direction) == {"full", "probe", "mean-diff", "das", "random"}
+    assert result.table.query("layer == 0").counterfactual.max() == 0
+    assert set(result.tables["transfer"].test) == {"same", "2 digits"}  # it knows no other length or template
+    best = result.table[result.table.best].iloc[0]
+    assert f"{best.counterfactual:.0%} of 24 pairs" in result.findings[0]
+    for rate, random, verdict in (
+        (0.9, 0.0, "holds"),
+        (0.1, 0.0, "does not hold"),
+        (0.5, 0.0, "cannot tell"),
+        (0.9, 1.0, "does not hold"),
+    ):
+        rates = result.table.direction.map(lambda name, a=rate, b=random: b if name == "random" else a)
+        table = result.table.assign(
+            counterfactual=rates, low=rates - 0.05, high=rates + 0.05, kept_low=0.9, kept_high=1
+        )
+        assert verdicts(Result("carry-swap", table, result.meta, result.tables))[0] == verdict
+
+
+@pytest.mark.parametrize(
+    ("study", "finding"),
+    [
+        ("accuracy", "100% of 900"),
+        ("lens", "above chance at layer 3"),
+        ("patching", "last position at layer 1"),
+        ("heads", "layer 1, head 1"),
+        ("digit-swap", "b.tens digit"),
+        ("ablation", "ones carry"),
+    ],
+)
+def test_findings_on_the_planted_model(planted, study, finding, tmp_path):
+    result = Result.load(interp.run_study(study, planted.model, OWN).save(tmp_path))
+    assert finding in result.findings[0] and all(verdicts(result))
+
+
+def test_a_digit_is_read_at_its_slot_for_either_tokenizer(planted):
+    table = interp.run_study("digits", planted.model, OWN).table.set_index(["place", "at", "layer"]).sort_index()
+    assert table.accuracy["ones", "slot", 3] > 0.6 > table.accuracy["ones", "slot", 0]
+    shared_slot = table.accuracy["ones", "slot"].tolist() == table.accuracy["ones", "prompt"].tolist()
+    assert shared_slot == (planted.model.cfg.model_name == "threes")
+
+
+def test_bos_is_run_both_ways_only_where_the_tokenizer_adds_none(load):
+    found = [
+        interp.run_study("orderliness", load(family), SMALL).table.bos.unique().tolist()
+        for family in ("qwen3", "llama3")
+    ]
+    assert found == [[False, True], [True]]
+
+
+def test_the_users_own_items_and_contexts(model):
+    settings = Settings(items="months", contexts=["Born in [%s]."], bos=False)
+    table = interp.run_study("context", model, settings).table
+    acts = interp.capture(model, [f"Born in {month}" for month in interp.sequence("months")])
+    assert table[table.context == "Born in [%s]."].orderliness.tolist() == interp.orderliness(acts).tolist()
+
+
+def test_tables_do_not_depend_on_batches_order_or_cache(model, tmp_path):
+    cached = Settings(n=64, probe_seeds=2, cache=tmp_path)
+    plain = {name: interp.run_study(name, model, Settings(n=64, probe_seeds=2)).table for name in ("digits", "lens")}
+    with interp.configure(memory=1):
+        for name in ("lens", "digits", "lens", "digits"):
+            pd.testing.assert_frame_equal(interp.run_study(name, model, cached).table, plain[name], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("onsets", "verdict"),
+    [([1, 5, 9], "holds"), ([5, 1, 9], "does not hold"), ([1, 2, 9], "cannot tell"), ([1, None, 9], "cannot tell")],
+)
+def test_the_order_of_the_movements(onsets, verdict):
+    onset = pd.Series(onsets, dtype=float)
+    columns = {"onset": onset, "onset_low": onset - 1, "onset_high": onset + 1, "reached": onset.notna()}
+    assert stages._order(pd.DataFrame({"movement": [1, 2, 3], "signal": "signal", **columns}))[0] == verdict

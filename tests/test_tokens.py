@@ -1,0 +1,113 @@
+import contextlib
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import interp
+from interp import InputError, InterpWarning, Problem, Prompt
+from interp.engine.decoding import number_in
+from interp.engine.tokens import encode
+
+
+def spelt(model, prompt, at, shift=0, **format):
+    (encoded,) = encode(model, [prompt], **format)
+    return [model.tokenizer.decode([encoded.tokens[i + shift]]) for i in encoded.positions(at)]
+
+
+@pytest.mark.parametrize(
+    ("family", "a", "a_tens", "answer", "answer_tens"),
+    [
+        ("qwen3", list("1278"), "7", list("1423"), "2"),
+        ("llama2", list("1278"), "7", list("1423"), "2"),
+        ("llama3", ["127", "8"], "127", ["142", "3"], "142"),
+    ],
+)
+def test_positions_and_gold_tokens(load, family, a, a_tens, answer, answer_tens):
+    model, problem = load(family), Problem(1278, 145)
+    assert [spelt(model, problem, at) for at in ("a", "a.tens", "op", "equals")] == [a, [a_tens], ["+"], ["="]]
+    assert spelt(model, problem, "answer", shift=1) == answer
+    assert spelt(model, problem, "answer.tens", shift=1) == [answer_tens]
+    (encoded,) = encode(model, [problem])
+    assert encoded.positions("answer.thousands") == encoded.positions("last") == encoded.positions(-1)
+    assert list(encoded.tokens) == model.tokenizer.encode("Calculate: 1278+145 = 1423")
+
+
+def test_a_tokenizer_that_merges_the_trailing_space(load):
+    model, problem = load("gpt2"), Problem(278, 145)
+    with pytest.warns(InterpWarning, match="joins a space"):
+        assert (spelt(model, problem, "last"), spelt(model, problem, "answer", shift=1)) == ([" "], ["423"])
+    assert spelt(model, problem, "answer", shift=1, template="{a} + {b} =") == [" 423"]
+
+
+def test_sentencepieces_leading_space_is_not_part_of_the_number(load):
+    assert len(interp.tokens(load("llama2"), "42")) == 4
+    assert spelt(load("llama2"), "42", "target") == ["4", "2"]
+
+
+def test_a_repeated_number_is_found_by_offset(model):
+    assert encode(model, [Prompt.marked("1 + [1] + 1")])[0].positions("target") == (4,)
+    assert [encode(model, [Problem(1, 1)], template="1 {a}+{b}=")[0].positions(n) for n in "ab"] == [(2,), (4,)]
+
+
+@pytest.mark.parametrize(("family", "own"), [("qwen3", 0), ("llama3", 1)])
+def test_bos_follows_the_checkpoint_and_is_never_doubled(load, family, own):
+    model = load(family)
+    assert interp.tokens(model, "42").id.tolist() == model.to_tokens("42")[0].tolist()
+    for chat, default in ((False, own), (True, 1)):
+        for bos, count in ((None, default), (True, 1), (False, 0)):
+            assert interp.tokens(model, Problem(1, 1), bos=bos, chat=chat).id.tolist().count(0) == count
+            assert interp.capture(model, ["42"], bos=bos, chat=chat).meta["bos"] == bool(count)
+    assert interp.tokens(model, "<s>42", bos=True).id.tolist().count(0) == 1
+
+
+def test_chat_positions_are_in_the_users_turn(model):
+    (encoded,) = encode(model, [Problem(1, 1)], chat=True, template="{a}+{b} = ")
+    assert model.tokenizer.decode(encoded.tokens) == "<s>Solve 1+1 = 2.\nuser: 1+1 =\nassistant:\n2"
+    assert model.tokenizer.decode(encoded.tokens[: encoded.positions("a")[0]]).endswith("user: ")
+
+
+def test_pooling_covers_the_targets_tokens(model):
+    each = interp.capture_each(model, ["is 12"], [3, 4])
+    mean = interp.capture(model, [Prompt.marked("is [12]!")], pooling="mean").values
+    torch.testing.assert_close(mean, (each[3].values + each[4].values) / 2)
+    torch.testing.assert_close(interp.capture(model, [Prompt.marked("is [12]!")]).values, each[4].values)
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [("579", 579), (" 5790.", 5790), ("579, so", 579), ("1,234\n", 1234), ("579.0", 579), ("57.9", None), ("?", None)],
+)
+def test_answers_are_read_whole(text, number):
+    assert number_in(text) == number
+
+
+@pytest.mark.parametrize(
+    ("prompts", "options", "message"),
+    [
+        ([Problem(12, 3)], {"at": "a.ten"}, "did you mean 'a.tens'"),
+        ([Problem(12, 3)], {"at": "b.tens"}, "unknown position"),
+        (["1"], {"at": 5}, "positions 0 to 0"),
+        (["1"], {"site": "resid_pos"}, "did you mean 'resid_post'"),
+        (["1"], {"site": "result"}, "switched off"),
+        (["1"], {"layers": [9]}, "nearest is 3"),
+        (["1"], {"site": "mlp_out", "layers": 0}, "layers 1 to 3"),
+        (["1"], {"templat": "x"}, "did you mean 'template'"),
+        (["1" * 300], {}, "context holds 256"),
+        ([], {}, "empty"),
+        ([""], {}, "empty"),
+        ("12", {}, "must be a list"),
+    ],
+)
+def test_bad_input_is_named(model, prompts, options, message):
+    with pytest.raises(InputError, match=message):
+        interp.capture(model, prompts, **options)
+
+
+@given(st.text(max_size=30), st.text(max_size=12) | st.integers() | st.sampled_from(["a", "op", "target", "answer"]))
+def test_any_text_and_position_resolve_or_are_refused(model, text, at):
+    for prompt in (text, Problem(12, 345)):
+        with contextlib.suppress(interp.InterpError):
+            (encoded,) = encode(model, [prompt], template=text + "{a}" + text + "{b}")
+            assert set() < set(encoded.positions(at)) <= set(range(len(encoded.tokens)))
