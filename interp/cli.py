@@ -1,6 +1,7 @@
 """The command line. Heavy imports wait until a command needs them."""
 
 import ctypes
+import io
 import platform
 import re
 import sys
@@ -222,6 +223,8 @@ class _Printer:
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
     """Run `interp` with these arguments. A script gets all of `run`'s flags from `main(["run", ...])`."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a token may hold a character that the terminal lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     usual, shown = warnings.showwarning, set()
 
     def show(message: Warning | str, category: type[Warning], *more: Any) -> None:

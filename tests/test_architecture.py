@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 import tomllib
@@ -71,3 +72,8 @@ from interp import *
 assert state() == before
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_every_public_name_is_in_the_api_page():
+    page = (ROOT / "docs/api.md").read_text()
+    assert not [name for name in interp.__all__ + interp.patching.__all__ if not re.search(rf"`(interp\.)?{name}\b", page)]

@@ -25,6 +25,7 @@ def saved(tmp_path, content):
         *(CLEAN.replace(",", delimiter) for delimiter in (";", "\t", " , ", "|")),
         ("Sums for a café, part 1\n\n" + CLEAN).encode("cp1252"),
         "sep=;\nOp;B;A;note\n+;456,0;123.0;x\n'-;8;70;\n",
+        "a,b,op\n1.23E+02,4.560e2,+\n7.00E+01,8,-\n",
         '"a","b","op"\n"123","456",""\n"70","8","\N{MINUS SIGN}"\n',
         '{"a": 123.000, "b": "456"}\n\n{"A": 70, "B": 8, "op": "-"}',
         "My problems\n123 + 456 = 579\n# a comment\n 70-8 =\n",

@@ -185,6 +185,9 @@ def _operand(row: dict[str, str], name: str) -> int:
         raise InputError(f"{name} = {text!r} could be thousands or a decimal. Write it without the separator.")
     if re.fullmatch(r"[0-9]{1,3}([ '][0-9]{3})+", text):
         text = re.sub("[ ']", "", text)
+    # A spreadsheet's 1.23E+02 is exact only if it shows every digit.
+    if (parts := re.fullmatch(r"([0-9])[.,]?([0-9]*)[eE]\+?([0-9]{1,2})", text)) and int(parts[3]) <= len(parts[2]):
+        text = f"{parts[1]}{parts[2][: int(parts[3])]}.{parts[2][int(parts[3]) :]}"
     if not (whole := re.fullmatch(r"\+?([0-9]{1,40})([.,]0*)?", text)):
         raise InputError(f"{name} = {text!r} is not a whole number of zero or more, written out in digits.")
     return int(whole[1])
