@@ -1,5 +1,6 @@
 """`run`: studies on models, saved as they finish, resumed where they stopped, and gathered in a report."""
 
+import gc
 import json
 import shlex
 import time
@@ -9,9 +10,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from interp import cluster
 from interp.engine import options
-from interp.engine.hooks import is_hooked
 from interp.engine.loading import check_loading, load_model
 from interp.engine.model import Model, describe, identity
 from interp.engine.sites import check_layers
@@ -124,11 +126,13 @@ class Job:
         self, done: Callable[[Result | Failure], None] = lambda _: None, *, alone: bool = False
     ) -> list[Result | Failure]:
         """With `alone`, a model that does not load is an error, since nothing else is left to do."""
+        gc.collect()  # a model refers to itself, so the one before is not freed until now
+        torch.cuda.empty_cache()
         try:
             model = self.model if isinstance(self.model, Model) else load_model(self.model, **self.loading)
             check_layers(model, "resid_post", self.settings.layers)
-            altered = options.standing(model) or is_hooked(model)  # what those do cannot be compared between runs
-            signature = f"altered {time.time_ns()}" if altered else identity(model)
+            # What edits and hooks do cannot be compared between runs.
+            signature = f"altered {time.time_ns()}" if options.altered(model) else identity(model)
             for name, saved in self._saved.items():
                 if saved.meta.get("identity") != signature:
                     raise self._conflict(name, "other weights, edits or hooks, or another tokenizer")

@@ -76,4 +76,6 @@ assert state() == before
 
 def test_every_public_name_is_in_the_api_page():
     page = (ROOT / "docs/api.md").read_text()
-    assert not [name for name in interp.__all__ + interp.patching.__all__ if not re.search(rf"`(interp\.)?{name}\b", page)]
+    assert not [
+        name for name in interp.__all__ + interp.patching.__all__ if not re.search(rf"`(interp\.)?{name}\b", page)
+    ]

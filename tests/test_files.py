@@ -27,7 +27,7 @@ def saved(tmp_path, content):
         "sep=;\nOp;B;A;note\n+;456,0;123.0;x\n'-;8;70;\n",
         "a,b,op\n1.23E+02,4.560e2,+\n7.00E+01,8,-\n",
         '"a","b","op"\n"123","456",""\n"70","8","\N{MINUS SIGN}"\n',
-        '{"a": 123.000, "b": "456"}\n\n{"A": 70, "B": 8, "op": "-"}',
+        '{"a": 123.000, "b": "456"}\n\n{"A": 70, "B": 8, "operator": "-"}',
         "My problems\n123 + 456 = 579\n# a comment\n 70-8 =\n",
     ],
 )
@@ -48,6 +48,8 @@ def test_problems_as_people_save_them(tmp_path, content):
         ("1,2\na,b\n3,4\n", "line 1: .*above the header"),
         ("12,34\n", "line 1: .*no header"),
         ("1 + 2\nthree + 4\n", "line 2"),
+        ("a,b\n12E1,100e2\n", "not a whole number"),
+        ("a,b,answer\n1,234,56\n", "line 2: .*is 235, not 56"),
         ("1 + 2 = 4\n", "is 3, not 4"),
         ('{"a": 1, "b": true}', "not a whole number"),
         ('{"a": 1, "b": 2, "a": 3}', "twice"),

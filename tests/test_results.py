@@ -6,6 +6,7 @@ import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.text import Text
@@ -115,3 +116,27 @@ def test_a_bootstrap_interval_is_as_wide_as_theory_says():
     values = np.random.default_rng(0).standard_normal(400)
     found = intervals.mean("x", values)
     assert found["high"] - found["low"] == pytest.approx(2 * 1.96 * values.std() / 20, rel=0.1)
+
+
+def test_untidy_tables_are_tidied_or_refused(tmp_path):
+    table = pd.DataFrame(
+        {"layer": [1, 2], "score": [torch.tensor(0.5), torch.tensor(0.25)], "k": pd.Categorical([3, 4])}
+    )
+    loaded = Result.load(Result("mine", table.set_index("layer"), findings="One.").save(tmp_path))
+    assert loaded.table.to_dict("list") == {"layer": [1, 2], "score": [0.5, 0.25], "k": [3, 4]}
+    assert loaded.findings == ["One."]
+    with pytest.raises(interp.InputError, match="two columns named 'token'"):
+        Result("mine", pd.concat([TABLE, TABLE], axis=1))
+
+
+def test_saving_over_a_result_leaves_none_of_its_parts(tmp_path):
+    Result("mine", TABLE, {}, {"more": TABLE}, [charts.Curves(y="score")]).save(tmp_path)
+    (tmp_path / "mine.notes.csv").touch()
+    Result("mine", TABLE).save(tmp_path)
+    assert {file.name for file in tmp_path.iterdir()} == {"mine.json", "mine.csv", "mine.notes.csv"}
+
+
+def test_a_library_result_that_bears_a_studys_name_is_reported_but_not_judged(model, tmp_path):
+    interp.patching.ablate(model, interp.sample_problems(4), layers=1).save(tmp_path)
+    page = interp.write_report(tmp_path).read_text()
+    assert "ablation was not run" in page and 'download="ablation.csv"' in page

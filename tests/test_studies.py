@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 from planted import PROBLEMS, TEMPLATE
@@ -18,7 +20,7 @@ COLUMNS = {
     "carry-swap": "model place layer direction n counterfactual base source kept",
 }
 CAUSAL = ["patching", "carry-swap", "digit-swap", "ablation", "heads"]
-SMALL = Settings(n=64, probe_seeds=2, items="0..30", layers=[0, 1, 3], projection="pca")
+SMALL = Settings(n=64, probe_seeds=2, items="0..30", projection="pca")
 OWN = Settings(problems=PROBLEMS, template=TEMPLATE, pairs=24, probe_seeds=2)
 
 
@@ -110,3 +112,23 @@ def test_the_order_of_the_movements(onsets, verdict):
     onset = pd.Series(onsets, dtype=float)
     columns = {"onset": onset, "onset_low": onset - 1, "onset_high": onset + 1, "reached": onset.notna()}
     assert stages._order(pd.DataFrame({"movement": [1, 2, 3], "signal": "signal", **columns}))[0] == verdict
+
+
+def test_some_layers_are_not_enough_to_refute_a_claim(planted):
+    assert verdicts(interp.run_study("carry", planted.model, OWN))[0] == "holds"
+    few = interp.run_study("carry", planted.model, replace(OWN, layers=[0]))
+    assert set(verdicts(few)) == {"cannot tell"} and "Only layers 0 were run" in few.findings[-1]
+
+
+def test_other_operations_are_kept_apart_from_sums(planted):
+    mixed = replace(OWN, problems=[*interp.product_problems(60), *PROBLEMS[:100]], template="{a}{op}{b}=")
+    result = interp.run_study("accuracy", planted.model, mixed)
+    assert result.table.groupby("op").accuracy.max().to_dict() == {"+": 1, "x": 0}
+    assert "cannot add" not in result.findings[0]
+    with pytest.warns(interp.InterpWarning, match="only 100 of your 160"):
+        interp.run_study("digits", planted.model, mixed)
+
+
+def test_a_right_answer_in_other_tokens_is_not_called_inability(planted):
+    settings = replace(OWN, template="{a}+{b}?")  # a space is expected after this, and the model writes none
+    assert "not in the tokens that are expected" in interp.run_study("patching", planted.model, settings).findings[0]

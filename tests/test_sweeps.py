@@ -5,6 +5,7 @@ from transformer_lens import patching as reference
 
 import interp
 from interp import InputError, Problem
+from interp.engine.logits import unembed
 from interp.patching import Replace, apply, attribute, sweep
 
 PAIR = Problem(123, 456), Problem(723, 156)
@@ -98,3 +99,18 @@ def test_attribution_is_the_gradient_times_the_difference(model, site, unit, fas
         exact = sweep(model, [PAIR], site="z", **OPTIONS).table.set_index(["layer", unit]).effect
         top = result.table.set_index(["layer", unit]).effect
         assert top.tolist() == pytest.approx(exact[top.index].tolist(), abs=1e-4)
+
+
+def test_the_effect_does_not_depend_on_the_metric(planted):
+    pairs = [(Problem(23, 45), Problem(13, 41)), (Problem(23, 45), Problem(21, 45))]  # 68 against 54 and 66
+    for metric in ("logit-diff", "logprob"):
+        table = sweep(planted.model, pairs, layers=4, at="answer.ones", metric=metric, template="{a}+{b}=").table
+        assert table.effect.item() == pytest.approx(1, abs=1e-3)
+
+
+def test_a_half_precision_models_logits_are_not_rounded_to_it(checkpoint):
+    half = interp.load_model(checkpoint("qwen3"), dtype="bfloat16", device="cpu")
+    stream = interp.capture(half, ["12"]).values[-1:]
+    logits = unembed(half, stream)
+    torch.testing.assert_close(logits, half.ln_final(stream).float() @ half.W_U.float())
+    assert not torch.equal(logits, logits.bfloat16().float())

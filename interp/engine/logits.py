@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.engine.hooks import Read, Variant, evaluating, is_hooked
-from interp.engine.kernels import FastKernels
+from interp.engine.kernels import FastKernels, linear
 from interp.engine.model import Model, device_of
 from interp.engine.runner import Runner
 from interp.engine.tokens import Encoded
@@ -16,7 +16,7 @@ from interp.engine.tokens import Encoded
 Score = Callable[[Tensor, int], Tensor]
 """From one prompt's logits, shaped (layer, position, d_vocab), and its index, to what is kept of them."""
 
-_LOGITS_AT_ONCE = 2**23
+_LOGITS_AT_ONCE = {"cpu": 2**23, "cuda": 2**26}
 
 
 def unembed(
@@ -26,12 +26,18 @@ def unembed(
 
     Without `norm` it is the addition paper's formula, the bare product with `W_U`.
     """
-    weight = next(model.unembed.parameters())
-    stream = stream.to(device_of(model.unembed), weight.dtype)
-    with FastKernels():
+    dtype = next(model.unembed.parameters()).dtype
+    stream = stream.to(device_of(model.unembed), dtype)
+    if norm and hasattr(model, "ln_final"):
+        stream = model.ln_final(stream)
+    if norm and (dtype.itemsize >= 4 or is_hooked(model.unembed)):
+        with FastKernels():
+            logits = model.unembed(stream).float()
+    else:  # in float32, since bfloat16 rounds a logit of 20 to the nearest eighth
+        logits = torch.cat([linear(stream.float(), rows.float()) for rows in model.W_U.T.split(8192)], dim=-1)
         if not norm:
-            return torch.nn.functional.linear(stream, model.W_U.T).float()
-        logits = model.unembed(model.ln_final(stream) if hasattr(model, "ln_final") else stream).float()
+            return logits
+        logits = logits + model.b_U.to(logits)
     cap = getattr(model.cfg, "output_logits_soft_cap", None)
     return cap * torch.tanh(logits / cap) if cap and cap > 0 else logits
 
@@ -62,7 +68,7 @@ class Readout:
         """`score` for each variant and prompt. A prompt with no position gets an empty tensor."""
         found = [[torch.empty(0)] * len(self.positions) for _ in variants]
         waiting: list[tuple[int, int, Tensor]] = []
-        rows = 0
+        rows, room = 0, _LOGITS_AT_ONCE["cuda" if device_of(self.model).type == "cuda" else "cpu"]
 
         def flush() -> None:
             with evaluating(self.model, grad):
@@ -81,7 +87,7 @@ class Readout:
             for v, p, stream in self.runner.run(variants, grad=grad):
                 waiting.append((v, p, stream))
                 rows += stream.shape[0] * stream.shape[1]
-                if self.whole or rows * self.model.cfg.d_vocab >= _LOGITS_AT_ONCE:
+                if self.whole or rows * self.model.cfg.d_vocab >= room:
                     flush()
                     rows = 0
             if waiting:

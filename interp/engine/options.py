@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
-from interp.engine.hooks import Write
+from interp.engine.hooks import Write, is_hooked
 from interp.engine.model import Model
 from interp.engine.tokens import Encoded
 from interp.errors import check_count
@@ -58,3 +58,8 @@ def configure(*, fast: bool | None = None, onednn: bool | None = None, memory: i
 
 def standing(model: Model) -> list[Standing]:
     return [edit for edit in current().edits if edit.model is model]
+
+
+def altered(model: Model) -> bool:
+    """Whether edits or anybody's hooks are changing what the model computes, or may be."""
+    return bool(standing(model)) or is_hooked(model)

@@ -11,7 +11,6 @@ from transformer_lens import HookedTransformer
 
 from interp.engine import options
 from interp.engine.cache import Cache
-from interp.engine.hooks import is_hooked
 from interp.engine.model import Model, device_of, versions, weights_hash
 from interp.engine.packed import is_stock
 from interp.errors import InputError
@@ -36,8 +35,7 @@ def record(
     not cached, and yields a name, a prompt's index and its values. Edits, hooks and replaced modules
     cannot be hashed, so with any of them the cache is bypassed.
     """
-    altered = options.standing(model) or is_hooked(model)
-    if cache is None or altered or type(model) is not HookedTransformer or not is_stock(model):
+    if cache is None or options.altered(model) or type(model) is not HookedTransformer or not is_stock(model):
         return _in_memory(n_prompts, compute(list(recipes)))
     store = cache if isinstance(cache, Cache) else Cache(cache)
     precision = torch.backends.cuda.matmul.fp32_precision if hasattr(torch.backends, "fp32_precision") else None

@@ -50,7 +50,7 @@ def fit_das(
     check_count("batch_size", batch_size, 4096)
     rng = random.Random(seed)
     found = rng.sample(found, min(len(found), steps * batch_size))
-    true = [trial.tokens["counterfactual"] for trial in found]
+    true = [trial.target for trial in found]
     targets = true, rng.sample(true, len(true))
     # Batches stay the same between epochs, so that each one's unedited run is computed only once.
     starts = range(0, len(found), batch_size)

@@ -8,7 +8,7 @@ import pandas as pd
 from interp.engine.activations import capture
 from interp.engine.decoding import answers
 from interp.engine.logits import top_token
-from interp.engine.model import Model
+from interp.engine.model import Model, tokenizer_of
 from interp.engine.recording import CacheLike
 from interp.engine.runner import run_record
 from interp.engine.sites import Layers, check_layers, check_site, site_shape
@@ -49,7 +49,7 @@ def interchange(
 ) -> Result:
     """At each layer, swap the activation at the feature's position along each direction.
 
-    Of the pairs whose feature differs, the table gives the share whose next token becomes the
+    Of the pairs whose feature differs, the table gives the share whose digit at the slot becomes the
     `counterfactual`, stays the `base` or copies the `source`. Of those whose feature is the same, it gives the
     share `kept`. Pairs in which those outcomes coincide are left out, and counted in `meta`.
 
@@ -153,6 +153,7 @@ def _fitted(
 def _at_slot(
     model: Model, found: Sequence[Trial], feature: Feature, site: str, runs: Sequence[_Run]
 ) -> Iterator[tuple[_Run, Trial, dict[str, Any]]]:
+    tokenizer = tokenizer_of(model)
     bases = [basis_at(model, direction, site, layer) for _, layer, direction in runs]
     layers = tuple(sorted({layer for _, layer, _ in runs}))
     for start in range(0, len(found), 512):  # so that the sources' activations take bounded memory
@@ -164,11 +165,8 @@ def _at_slot(
         ]
         for run, row in zip(runs, readout.scores(top_token, variants), strict=True):
             for trial, token in zip(batch, map(int, row), strict=True):
-                yield (
-                    run,
-                    trial,
-                    {"written": token_text(model.tokenizer, token), **{k: token == trial.tokens[k] for k in _OUTCOMES}},
-                )
+                outcome = trial.outcome(tokenizer.decode([token]))
+                yield run, trial, {"written": token_text(tokenizer, token), **outcome}
 
 
 def _decoded(
@@ -187,9 +185,12 @@ def _decoded(
 
 
 def _rates(group: pd.DataFrame) -> dict[str, Any]:
+    """Pairs that share a base are not independent, so an interval counts each base once."""
     differing, same = group[group.differs], group[~group.differs]
-    row = {"n": len(differing), **intervals.rate("counterfactual", differing.counterfactual)}
+    bases = differing.base_problem.nunique()
+    row = {"n": len(differing), **intervals.rate("counterfactual", differing.counterfactual, n=bases)}
     for name in ("base", "source", "others_kept"):
         if name in group:
-            row |= intervals.rate(name, differing[name], prefix=f"{name}_")
-    return row | {"n_kept": len(same), **intervals.rate("kept", same.base, prefix="kept_")}
+            row |= intervals.rate(name, differing[name], prefix=f"{name}_", n=bases)
+    kept = intervals.rate("kept", same.base, prefix="kept_", n=same.base_problem.nunique())
+    return row | {"n_kept": len(same), **kept}

@@ -1,12 +1,13 @@
 """`sweep`: patch one place at a time, and see how far the answer moves."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any, Unpack
 
 import pandas as pd
 
 from interp.engine import options
-from interp.engine.hooks import Variant, is_hooked
+from interp.engine.hooks import Variant
 from interp.engine.model import Model
 from interp.engine.runner import run_record
 from interp.engine.sites import HEAD_SITES, Layers, check_layers, check_site, site_shape
@@ -19,8 +20,8 @@ from interp.results.charts import Heatmap
 from interp.results.result import Result
 from interp.tasks.pairs import Pair, as_pairs
 
-_Cell = tuple[dict[str, Any], Variant, list[int]]
-"""A row's key, its writes, and the cases that have its position."""
+_Cell = tuple[dict[str, Any], Variant, dict[int, int]]
+"""A row's key, its writes, and the first position written in each case that has its position."""
 
 
 def sweep(
@@ -46,7 +47,8 @@ def sweep(
 
     `metric` adds a column of that name, measured against the source: the `logprob` of its whole answer, the
     `accuracy` of that answer, or the `kl` divergence from its distribution. A function is called with the
-    logits at the slots of the source's answer, the base and the source; its column is `value`.
+    logits at the slots of the source's answer, the base and the source; its column is `value`. The metrics of
+    the whole answer also sweep the later slots, where `effect` is empty and `n`, which counts its pairs, is 0.
     """
     listed = as_pairs(pairs)
     found = cases(model, listed, format)
@@ -66,6 +68,8 @@ def sweep(
                 if p in present:
                     case = contrast.cases[p]
                     who = {"pair": case.index, "base": str(case.pair[0]), "source": str(case.pair[1])}
+                    if present[p] > case.source.slots[case.fork]:  # too late to bear on the logit difference
+                        effect = math.nan
                     rows.append({"site": site, **key, **who, "effect": effect, column: value})
     if not rows:
         raise InputError(f"{at!r} comes after the token at which the answers differ, so it cannot affect it.")
@@ -74,7 +78,7 @@ def sweep(
     keys = ["site", "layer", "position", *(["head"] if site in HEAD_SITES else [])]
     table = pd.DataFrame(
         dict(zip(keys, key, strict=True))
-        | {"n": len(group)}
+        | {"n": group.effect.count()}
         | intervals.mean("effect", group.effect, seed=seed)
         | (intervals.mean(column, group[column], prefix=f"{column}_", seed=seed) if column in group else {})
         for key, group in by_pair.groupby(keys, sort=False)
@@ -95,14 +99,14 @@ def _by_position(contrast: Contrast, site: str, spans: dict[int, list[int]], at:
     model, positions = contrast.model, contrast.positions(at)
     donors = contrast.donors(site, _all_of(spans), positions)
     # Until the two prompts part, their states are the same, unless something else is editing them.
-    untouched = not options.standing(model) and not is_hooked(model)
+    untouched = not options.altered(model)
     nths: dict[str, list[list[int]]] = {}
-    present: dict[str, list[int]] = {}
+    present: dict[str, dict[int, int]] = {}
     for p, (case, where) in enumerate(zip(contrast.cases, positions, strict=True)):
         labels = position_labels(model.tokenizer, case.source)
         for nth, i in enumerate(where):
             label = "slot" if at == "slot" else labels[i]
-            present.setdefault(label, []).append(p)
+            present.setdefault(label, {})[p] = i
             same = untouched and case.base.tokens[: i + 1] == case.source.tokens[: i + 1]
             nths.setdefault(label, [[] for _ in positions])[p] = [] if same else [nth]
     for label, picked in nths.items():
@@ -116,7 +120,7 @@ def _by_position(contrast: Contrast, site: str, spans: dict[int, list[int]], at:
 def _by_head(contrast: Contrast, site: str, spans: dict[int, list[int]], at: At) -> Iterator[_Cell]:
     positions = contrast.positions(at)
     donors = contrast.donors(site, _all_of(spans), positions)
-    present = [p for p, where in enumerate(positions) if where]
+    present = {p: where[0] for p, where in enumerate(positions) if where}
     for layer, span in spans.items():
         for head in range(site_shape(contrast.model, site)[0]):
             writes = [confined(site, k, positions, donors.at(k), units=[head]) for k in span]

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from interp.engine.logits import Readout
-from interp.engine.model import Model
+from interp.engine.model import Model, tokenizer_of
 from interp.engine.tokens import Encoded, Format, answer_tokens, encode
 from interp.errors import InputError
 from interp.patching.writes import Donors, Positions
 from interp.tasks.features import Feature
 from interp.tasks.pairs import Pair
+from interp.tasks.problem import digit_of, power
 
 
 @dataclass(frozen=True)
@@ -21,25 +22,38 @@ class Trial:
     """The base's position that predicts the feature's digit."""
     differs: bool
     """False in a control pair, whose feature is the same on both sides."""
-    tokens: dict[str, int]
-    """The token there that would mean the `counterfactual`, the `base` or the `source`."""
+    target: int
+    """The token there that spells the counterfactual."""
+    digits: dict[str, int]
+    """The digit that would mean the `counterfactual`, the `base` or the `source`."""
+    within: tuple[int, int]
+    """Where the digit is in the slot's token, and how many digits that token has."""
+
+    def outcome(self, text: str) -> dict[str, bool]:
+        """Only the feature's digit is scored, so that a rate means the same for every tokenizer."""
+        (index, length), text = self.within, text.strip()
+        return {name: len(text) == length and text[index] == str(digit) for name, digit in self.digits.items()}
 
 
 def trials(model: Model, pairs: list[Pair], feature: Feature, format: Format) -> list[Trial]:
     """The pairs whose outcomes can be told apart at the slot of the feature's digit."""
     bases, sources = (encode(model, side, **format) for side in zip(*pairs, strict=True))
-    found = []
+    decode, found = tokenizer_of(model).decode, []
     for pair, base, source in zip(pairs, bases, sources, strict=True):
-        slot, source_slot = (prompt.positions(f"answer.{feature.place}")[-1] for prompt in (base, source))
+        slot = base.positions(f"answer.{feature.place}")[-1]
         differs = feature.value(pair[0]) != feature.value(pair[1])
-        wanted = answer_tokens(model, base, feature.counterfactual(*pair)) if differs else base.answer
-        k = slot + 1 - base.n_prompt
-        if len(wanted) != len(base.answer) or wanted[:k] != base.answer[:k]:
+        numbers = {"counterfactual": feature.counterfactual(*pair) if differs else pair[0].answer}
+        numbers |= {"base": pair[0].answer, "source": pair[1].answer}
+        wanted, k = answer_tokens(model, base, numbers["counterfactual"]), slot + 1 - base.n_prompt
+        longer = len(str(numbers["counterfactual"])) != len(str(numbers["base"]))
+        if longer or len(wanted) <= k or wanted[:k] != base.answer[:k]:
             continue  # the change ripples into tokens that are already written
-        tokens = {"counterfactual": wanted[k], "base": base.answer[k], "source": source.tokens[source_slot + 1]}
-        apart = tokens["counterfactual"] != tokens["base"] if feature.is_output else len(set(tokens.values())) == 3
+        digits = {name: digit_of(number, feature.place) for name, number in numbers.items()}
+        apart = digits["counterfactual"] != digits["base"] if feature.is_output else len(set(digits.values())) == 3
+        index = len(str(numbers["base"])) - 1 - power(feature.place) - len(decode(base.answer[:k]).strip())
         if apart or not differs:
-            found.append(Trial(pair, base, source, slot, differs, tokens))
+            within = index, len(decode(base.answer[k : k + 1]).strip())
+            found.append(Trial(pair, base, source, slot, differs, wanted[k], digits, within))
     if not found:
         raise InputError(
             f"in no pair do the base, the source and the counterfactual answers all differ in the {feature.place} "

@@ -24,22 +24,30 @@ class Claim:
     text: str
     rule: str
     judge: Callable[[Result], Verdict]
+    of_shape: bool
 
     def verdict(self, results: Mapping[str, Result]) -> Verdict:
-        if self.study not in results:
+        result = results.get(self.study)
+        if result is None or "settings" not in result.meta:  # a library result may bear a study's name
             return UNSURE, f"{self.study} was not run"
-        result = results[self.study]
-        return (
-            (UNSURE, result.meta.get("skipped", "nothing was measured")) if result.table.empty else self.judge(result)
-        )
+        if result.table.empty:
+            return UNSURE, result.meta.get("skipped", "nothing was measured")
+        layers = result.meta["settings"]["layers"]
+        if not layers or len(layers) > result.meta["n_layers"] or self.study == "accuracy":
+            return self.judge(result)
+        # What holds at some layer still holds. The shape of a curve, or a failure, needs every layer.
+        verdict, numbers = (UNSURE, "") if self.of_shape else self.judge(result)
+        return HOLDS if verdict == HOLDS else UNSURE, "; ".join(filter(None, (numbers, "only some layers were run")))
 
 
 CLAIMS: list[Claim] = []
 _LINE, _ADDITION, _CAUSAL = "Number line (Liu et al.)", "Four movements (Yan)", "Causal questions"
 
 
-def _claim(topic: str, study: str, text: str, rule: str) -> Callable[[Callable[[Result], Verdict]], None]:
-    return lambda judge: CLAIMS.append(Claim(topic, study, text, rule, judge))
+def _claim(
+    topic: str, study: str, text: str, rule: str, of_shape: bool = False
+) -> Callable[[Callable[[Result], Verdict]], None]:
+    return lambda judge: CLAIMS.append(Claim(topic, study, text, rule, judge, of_shape))
 
 
 def _whether(true: object) -> str:
@@ -85,7 +93,8 @@ def _shape(result: Result) -> Any:
 )
 def _(result: Result) -> Verdict:
     top, row = _shape(result).orderliness, result.table.iloc[0]
-    return _whether(top > row.chance + 5 * (row.chance_high - row.chance)), f"{top:.2f} against {row.chance:.2f}"
+    bar = row.chance + 5 * (row.chance_high - row.chance)  # out of reach for a very short list
+    return _whether(top > bar) if bar < 1 else UNSURE, f"{top:.2f} against {row.chance:.2f}"
 
 
 @_claim(
@@ -93,6 +102,7 @@ def _(result: Result) -> Verdict:
     "orderliness",
     "A shallow layer holds a clear number line.",
     "The peak is 0.69 or more, the paper's lowest, and in the first quarter of the layers.",
+    of_shape=True,
 )
 def _(result: Result) -> Verdict:
     row, depth = _shape(result), result.meta["n_layers"]
@@ -106,6 +116,7 @@ def _(result: Result) -> Verdict:
     "orderliness",
     "Orderliness declines in two phases.",
     "After the peak it rises by 0.08 or more, then falls by as much.",
+    of_shape=True,
 )
 def _(result: Result) -> Verdict:
     row = _shape(result)
@@ -127,6 +138,7 @@ def _(result: Result) -> Verdict:
     "context",
     "Context lowers orderliness in the middle layers.",
     "Over the paper's depths, 5/32 to 20/32, every context is below none. It fails if their mean is not.",
+    of_shape=True,
 )
 def _(result: Result) -> Verdict:
     rows, depth = _own_bos(result.table), result.meta["n_layers"]
@@ -143,6 +155,7 @@ def _(result: Result) -> Verdict:
     "next-token",
     "Late layers order states by the next token.",
     "Both prompts that predict a number have a late rise, and the control has none.",
+    of_shape=True,
 )
 def _(result: Result) -> Verdict:
     rows = _own_bos(result.tables["rises"]).query("role != 'bare'")
@@ -155,7 +168,8 @@ def _(result: Result) -> Verdict:
 @_claim(_ADDITION, "accuracy", "The model can add three-digit numbers.", "Whole-answer accuracy is above 0.5.")
 def _(result: Result) -> Verdict:
     return _every(
-        (_above(r.low, r.high, 0.5), f"{r.accuracy:.2f}") for r in result.table.query("digits == 3").itertuples()
+        (_above(r.low, r.high, 0.5), f"{r.accuracy:.2f}")
+        for r in result.table.query("digits == 3 and op == '+'").itertuples()
     )
 
 
@@ -216,6 +230,7 @@ def _(result: Result) -> Verdict:
     "lens",
     "The answer surfaces only in the last layers.",
     "It is top-1 for most problems at some layer, and for most at none before the paper's depth of 23/32.",
+    of_shape=True,
 )
 def _(result: Result) -> Verdict:
     table = result.table
@@ -231,6 +246,7 @@ def _(result: Result) -> Verdict:
     "stages",
     "Structure, computation, digits and output come in that order.",
     "Every onset's interval ends before those of later movements begin. It fails if any two are clearly reversed.",
+    of_shape=True,
 )
 def _(result: Result) -> Verdict:
     return result.meta["order"], result.meta["order_reason"]
@@ -274,6 +290,7 @@ def _(result: Result) -> Verdict:
     "It uses the carry as soon as that can be read.",
     "At the first layer where the probe is halfway from the majority rate to 1, "
     "a swap along the mean difference moves most answers.",
+    of_shape=True,
 )
 def _(result: Result) -> Verdict:
     verdicts = []

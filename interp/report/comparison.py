@@ -51,4 +51,6 @@ def compare(results: Iterable[Result], *, published: bool = False) -> Result:
     if isinstance(chart, Curves) and chart.x == "layer":
         labels = {**chart.labels, "depth": "relative depth (layer / number of layers)"}
         charts = [replace(chart, x="depth", labels=labels), replace(chart, name="layers")]
-    return Result(f"{listed[0].name}-compared", table, {"models": [dict(r.meta) for r in listed]}, charts=charts)
+    return Result(
+        f"{listed[0].name}-compared", table, {"compared_results": [dict(r.meta) for r in listed]}, charts=charts
+    )

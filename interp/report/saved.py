@@ -42,4 +42,4 @@ def read_folder(root: Path) -> tuple[list[tuple[Path, Result]], list[Failure]]:
                 results.append((path.parent, Result.load(path)))
         except StorageError as error:
             failures.append(Failure(path.parent.name, path.stem, str(error)))
-    return [(folder, result) for folder, result in results if "models" not in result.meta], failures
+    return [(folder, result) for folder, result in results if "compared_results" not in result.meta], failures

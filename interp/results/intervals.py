@@ -17,20 +17,24 @@ def wilson(rate: float, n: float) -> tuple[float, float]:
     return max(0.0, min(rate, centre - half)), min(1.0, max(rate, centre + half))
 
 
-def rate(name: str, hits: ArrayLike, *, prefix: str = "") -> dict[str, float]:
-    """Table columns for the share of `hits` that are true: `name`, and `low` and `high` after `prefix`."""
+def rate(name: str, hits: ArrayLike, *, prefix: str = "", n: int | None = None) -> dict[str, float]:
+    """Table columns for the share of `hits` that are true: `name`, and `low` and `high` after `prefix`.
+
+    `n` is the number of independent trials, if that is fewer than the hits.
+    """
     values = np.asarray(hits, dtype=float)
     mean = float(values.mean()) if values.size else math.nan
-    low, high = wilson(mean, values.size)
+    low, high = wilson(mean, values.size if n is None else n)
     return {name: mean, f"{prefix}low": low, f"{prefix}high": high}
 
 
 def mean(name: str, values: ArrayLike, *, prefix: str = "", seed: int = 0) -> dict[str, float]:
-    """The same columns for a mean, by a percentile bootstrap. One value alone has no interval."""
+    """The same columns for a mean, by a percentile bootstrap. NaN is skipped, and one value has no interval."""
     sample = np.asarray(values, dtype=float)
+    sample = sample[~np.isnan(sample)]
     low = high = math.nan
     if sample.size > 1:
         rng = np.random.default_rng(seed)
         means = [rng.choice(sample, (100, sample.size)).mean(1) for _ in range(10)]
         low, high = np.quantile(means, [0.025, 0.975]).tolist()
-    return {name: float(sample.mean()), f"{prefix}low": low, f"{prefix}high": high}
+    return {name: float(sample.mean()) if sample.size else math.nan, f"{prefix}low": low, f"{prefix}high": high}

@@ -5,6 +5,7 @@ import html
 import io
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from matplotlib.figure import Figure
 from interp.errors import InputError, StorageError, check_choice
 from interp.results.charts import Chart, Curves
 from interp.results.drawing import draw
-from interp.results.tables import from_csv, to_csv
+from interp.results.tables import from_csv, tidy, to_csv
 from interp.storage import PathLike, stamp, unstamp, write_files
 
 FORMAT_VERSION = 1
@@ -44,13 +45,11 @@ class Result:
                 raise InputError(f"{name!r} cannot name a file. Use letters, digits, - and _.")
         if len({chart.name for chart in self.charts}) < len(self.charts):
             raise InputError("a result's charts each need a name of their own.")
-        if "model" in self.meta:
-            object.__setattr__(self, "table", self._with_model(self.table))
-            object.__setattr__(self, "tables", {name: self._with_model(t) for name, t in self.tables.items()})
-
-    def _with_model(self, table: pd.DataFrame) -> pd.DataFrame:
-        table = table.reset_index(drop=not any(table.index.names))  # a named index is data
-        return table if "model" in table else table.assign(model=self.meta["model"])[["model", *table.columns]]
+        model = self.meta.get("model")
+        object.__setattr__(self, "table", tidy(self.table, model))
+        object.__setattr__(self, "tables", {name: tidy(table, model) for name, table in self.tables.items()})
+        if isinstance(self.findings, str):
+            object.__setattr__(self, "findings", [self.findings])
 
     def plot(self, name: str | None = None) -> Figure:
         """The first chart, or the one with this name. With no chart, the table's last column by layer."""
@@ -80,8 +79,16 @@ class Result:
         own = {"name": self.name, "findings": list(self.findings), "reading": self.reading, "meta": dict(self.meta)}
         record = own | {"tables": tables, "charts": [chart.to_dict() for chart in self.charts]}
         files[f"{self.name}.json"] = stamp("result", FORMAT_VERSION, record).encode()
-        write_files(Path(folder), files)
-        return Path(folder) / f"{self.name}.json"
+        path, earlier = Path(folder) / f"{self.name}.json", []
+        with suppress(OSError, StorageError, KeyError, TypeError):
+            before = unstamp(path.read_bytes(), "result", FORMAT_VERSION, path)
+            earlier += [self.file_name(part, "csv") for part in before["tables"]]
+            earlier += [self.file_name(chart["name"], kind) for chart in before["charts"] for kind in ("png", "pdf")]
+        write_files(path.parent, files)
+        for file in path.parent.glob(f"{self.name}.*"):  # parts of the replaced result would pass for this one's
+            if file.name in earlier and file.name not in files:
+                file.unlink()
+        return path
 
     @classmethod
     def load(cls, path: PathLike) -> "Result":

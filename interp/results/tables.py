@@ -9,10 +9,28 @@ from typing import Any
 
 import pandas as pd
 
+from interp.errors import InputError
+
 # Text that a spreadsheet would run as a formula, trim, or turn into a number, a date or a truth value.
 _FRAGILE = re.compile(r"\A(?:[=+\-@'\s]|[0-9.,:/$%()eE\s-]*\Z|(?i:true|false)\Z)")
 _NUMBERS: dict[str, Callable[[str], Any]] = {"b": "True".__eq__, "i": int, "u": int, "f": float}
 _WORDS = {"True": True, "False": False}
+
+
+def tidy(table: pd.DataFrame, model: str | None) -> pd.DataFrame:
+    """The table in the form that loads back unchanged, with the model's name as its first column."""
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(f"a result's tables must be pandas DataFrames, not {type(table).__name__}.")
+    table = table.reset_index(drop=not any(table.index.names))  # a named index is data
+    names = ["_".join(filter(None, map(str, c))) if isinstance(c, tuple) else str(c) for c in table.columns]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"a result's table has two columns named {repeated[0]!r}. Rename one.")
+    table = table.set_axis(pd.Index(names, dtype=str), axis=1)
+    for name in names:
+        if len(table) and str(table[name].dtype) in ("object", "category"):  # such as tensors of one number
+            plain = [value.item() if getattr(value, "ndim", None) == 0 else value for value in table[name]]
+            table[name] = pd.Series(plain)
+    return table if model is None or "model" in table else table.assign(model=model)[["model", *names]]
 
 
 def to_csv(table: pd.DataFrame) -> tuple[bytes, dict[str, str]]:

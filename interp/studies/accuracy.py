@@ -13,17 +13,22 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         for problem in interp.sample_problems(settings.size(60, 4000), digits=digits, seed=settings.seed)
     ]
     trials = pd.DataFrame(
-        {"problem": str(p), "digits": p.width, "carries": p.n_carries if p.op == "+" else None}
+        {"problem": str(p), "op": p.op, "digits": p.width, "carries": p.n_carries if p.op == "+" else None}
         | {"answer": str(p.answer), "written": "" if written is None else str(written), "correct": written == p.answer}
         for p, written in zip(problems, interp.answers(model, problems, **settings.format), strict=True)
     ).astype({"carries": "Int64"})
-    table, by_carries = _rates(trials, ["digits"]), _rates(trials, ["digits", "carries"])
+    table, by_carries = _rates(trials, ["op", "digits"]), _rates(trials, ["digits", "carries"])
 
-    each = ", ".join(f"{row.accuracy:.2f} at {row.digits}" for row in table.itertuples())
+    mixed = trials.op.nunique() > 1
+    each = ", ".join(f"{row.accuracy:.2f} at {row.digits}" + f" ({row.op})" * mixed for row in table.itertuples())
     findings = [f"The model gets {trials.correct.mean():.0%} of {len(trials)} problems right. By digits: {each}."]
     charts = [
         interp.charts.Bars(
-            x="digits", y="accuracy", title="Whole-answer accuracy", labels={"digits": "digits in each operand"}
+            x="digits",
+            y="accuracy",
+            hue=["op"] * mixed,
+            title="Whole-answer accuracy",
+            labels={"digits": "digits in each operand"},
         )
     ]
     if len(by_carries):

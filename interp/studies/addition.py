@@ -1,5 +1,6 @@
 """What the addition studies share: one pool of sums, its activations, and ways to sum up a probe."""
 
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,7 +28,11 @@ def pool(settings: interp.Settings, paper: int = 1000) -> list[interp.Problem]:
     """Three-digit sums of three-digit numbers, or the user's sums that have the commonest answer length."""
     if sums := own_sums(settings):
         ((length, _),) = Counter(len(str(p.answer)) for p in sums).most_common(1)
-        return [p for p in sums if len(str(p.answer)) == length]
+        kept = [p for p in sums if len(str(p.answer)) == length]
+        if len(kept) < len(given := settings.own_problems[: settings.n]):
+            note = f"some studies use only {len(kept)} of your {len(given)} problems: the sums of {length} digits."
+            warnings.warn(note, interp.InterpWarning, stacklevel=2)
+        return kept
     return interp.sample_problems(settings.size(1000, paper), digits=3, answer_digits=3, seed=settings.seed)
 
 
@@ -75,13 +80,24 @@ def peaks(table: pd.DataFrame, by: str, column: str = "accuracy") -> str:
     return ", ".join(f"{row[column]:.2f} ({name}, layer {row.layer})" for name, row in best)
 
 
-def with_caveat(model: interp.Model, settings: interp.Settings, result: interp.Result) -> interp.Result:
-    """Say first, where it is so, that the model cannot do the sums that it is being read on."""
-    sample = (settings.own_problems or pool(settings))[:50]
-    right = len(solved(model, settings, sample))
-    caveat = (
-        f"This model cannot add: it solves {right} of {len(sample)} problems. "
-        "What can be read from its states says nothing about how addition is done."
+def inability(model: interp.Model, settings: interp.Settings, sums: Sequence[interp.Problem]) -> str | None:
+    """A sentence to say so, if the model does not write the true answers' tokens after these prompts."""
+    if len(solved(model, settings, sums)) >= CAN_ADD * len(sums):
+        return None
+    written = interp.answers(model, sums, **settings.format)
+    right = sum(p.answer == number for p, number in zip(sums, written, strict=True))
+    if right < CAN_ADD * len(sums):
+        return f"This model cannot add: it solves {right} of {len(sums)} problems."
+    return (
+        f"This model solves {right} of {len(sums)} problems, but not in the tokens that are expected after this "
+        "template. Add or remove the space at its end, and see `interp tokens`."
     )
-    findings = [caveat] * (right < CAN_ADD * len(sample)) + list(result.findings)
-    return replace(result, findings=findings, meta={**result.meta, "solved_share": right / len(sample)})
+
+
+def with_caveat(model: interp.Model, settings: interp.Settings, result: interp.Result) -> interp.Result:
+    """Say first, where it is so, that the model does not do the sums that it is being read on."""
+    sums = [p for p in settings.own_problems or pool(settings) if p.op == "+"][:50]
+    if caveat := inability(model, settings, sums):
+        caveat += " As it is, what can be read from its states says nothing about how addition is done."
+        return replace(result, findings=[caveat, *result.findings])
+    return result

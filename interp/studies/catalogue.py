@@ -4,6 +4,7 @@ import importlib
 import inspect
 import re
 import runpy
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -71,17 +72,24 @@ def find(study: StudyLike) -> Study:
         return _own(Study(name, study, f"FILE.py:{name}", None))
     if match := re.fullmatch(r"(.*\.py)(?::(\w+))?", study):
         path = Path(match[1])
+        sys.path.insert(0, str(path.parent))  # as for a script, so that it can import the files beside it
         try:
             function = runpy.run_path(str(path)).get(match[2] or "run")
         except Exception as error:
             raise InputError(f"cannot load the study in {path}: {type(error).__name__}: {first_line(error)}") from error
+        finally:
+            sys.path.remove(str(path.parent))
         if not callable(function):
             raise InputError(f"{path} must define {match[2] or 'run'}(model, settings), which returns a Result.")
         name = match[2] or re.sub(r"[^\w-]", "-", path.stem)
-        return _own(Study(name, function, study, xxhash.xxh3_64_hexdigest(path.read_bytes())))
+        return _own(Study(name, function, study, _code_hash(*path.parent.glob("*.py"))))
     module = importlib.import_module(f"interp.studies.{check_choice('study', study, STUDIES).replace('-', '_')}")
-    package = b"".join(path.read_bytes() for path in sorted(Path(interp.__file__).parent.rglob("*.py")))
-    return Study(study, module.run, study, xxhash.xxh3_64_hexdigest(package))
+    return Study(study, module.run, study, _code_hash())
+
+
+def _code_hash(*own: Path) -> str:
+    files = *sorted(Path(interp.__file__).parent.rglob("*.py")), *sorted(own)
+    return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in files))
 
 
 def _own(study: Study) -> Study:
@@ -123,5 +131,9 @@ def run_study(study: StudyLike | Study, model: Any, settings: Settings | None = 
     if not isinstance(result, interp.Result):
         raise InputError(f"the study {found.name!r} must return an interp.Result, not {type(result).__name__}.")
     notes = [text for text, warning in raised.items() if warning.category is InterpWarning]
-    meta = interp.provenance(model, **settings.format) | {"seeds": [settings.seed], **result.meta}
-    return replace(result, name=found.name, meta=meta | {"settings": settings.record(), "warnings": notes})
+    meta: dict[str, Any] = interp.provenance(model, **settings.format) | {"seeds": [settings.seed], **result.meta}
+    meta |= {"settings": settings.record(), "warnings": notes}
+    findings, layers = list(result.findings), list(settings.layers or ())
+    if layers and len(layers) <= meta["n_layers"] and "layer" in result.table and len(result.table):
+        findings.append(f"Only layers {', '.join(map(str, layers))} were run, and the findings are about those alone.")
+    return replace(result, name=found.name, meta=meta, findings=findings)

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.addition import CAN_ADD, at_slots, pool, solved
+from interp.studies.addition import at_slots, inability, pool, solved
 
 FEWEST = 8
 """A rate over fewer pairs or problems than this is not reported."""
@@ -59,12 +59,8 @@ class Data:
         fit, validation = interp.split_problems(rest, test_share=0.15, seed=settings.seed)
         test = solved(model, settings, held)
         if len(test) < FEWEST:
-            verdict = (
-                "This model cannot add: it"
-                if len(test) < CAN_ADD * len(held)
-                else "There are too few problems: the model"
-            )
-            raise TooFew(f"{verdict} solves {len(test)} of the {len(held)} held out, and {FEWEST} are needed.")
+            few = f"Of the {len(held)} problems held out the model solves {len(test)}, and {FEWEST} are needed."
+            raise TooFew(inability(model, settings, held[:50]) or few)
         counts = {"fit": len(fit), "validation": len(validation), "test": len(held), "test_solved": len(test)}
         return cls(model, settings, problems, fit, validation, test, counts)
 

@@ -12,7 +12,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     problems = pool(settings)
     acts = at_slots(model, settings, problems)
     varying = [place for place in places(problems)[::-1] if len({p.digit(place) for p in problems}) > 1]
-    labels = {place: methodcaller("digit", place) for place in varying}
+    labels = {place: methodcaller("digit", place) for place in varying or places(problems)}
     at_prompt = interp.fit_probes(acts["last"], labels, **settings.probing)
     tables = [at_prompt.table.assign(at="prompt")]
     for place, label in labels.items():

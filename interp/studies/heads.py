@@ -13,6 +13,8 @@ _PATTERNS = 4
 
 @unless_too_few("place", "layer", "head", "estimate", "effect")
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
+    if block_layers(settings) == []:
+        raise interp.InputError("heads needs a layer above 0, since the embedding has no heads.")
     data = Data.of(model, settings)
     n = settings.pairs or settings.by_preset(24, 200)
     options: dict[str, Any] = {"at": "slot", "layers": block_layers(settings), "seed": settings.seed, **settings.format}
@@ -48,7 +50,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         looks = patterns[patterns["name"] == top["name"]].nlargest(2, "attention").position
         correlation = agreement["heads"]["correlation"]
         findings.append(
-            f"The {place} carry is brought mainly by {top['name']} (effect {top.effect:.2f}), which attends most to "
+            f"For the {place} carry the strongest head is {top['name']} (effect {top.effect:.2f}), attending most to "
             f"{' and '.join(looks)}. The strongest MLP is in layer {mlp.layer} ({mlp.effect:.2f})."
             + (
                 ""
@@ -121,4 +123,5 @@ def _patterns(
             weights = acts.layer(layer)[i, head].tolist()
             rows += [(name, layer, head, label, weight) for label, weight in zip(seen, weights, strict=False)]
     table = pd.DataFrame(rows, columns=["name", "layer", "head", "position", "attention"])
-    return table.groupby(["name", "layer", "head", "position"], sort=False, as_index=False).mean()
+    totals = table.groupby(["name", "layer", "head", "position"], sort=False).sum()
+    return (totals / len(problems)).reset_index()

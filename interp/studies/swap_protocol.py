@@ -95,7 +95,8 @@ class Swap:
             fresh = interp.sample_problems(n, digits=digits, answer_digits=digits, seed=settings.seed)
             # A two-digit answer has no hundreds, so there the test falls to the other column.
             feature = self.feature if self.feature.applies_to(fresh[0]) else other or self.feature
-            yield f"{digits} digits", feature, solved(model, settings, [p for p in fresh if p.operands not in seen]), {}
+            name = f"{digits} digits" + ", other column" * (feature is not self.feature)
+            yield name, feature, solved(model, settings, [p for p in fresh if p.operands not in seen]), {}
         format = {"template": next(text for text in _TEMPLATES if text != settings.template)}
         yield "other template", self.feature, solved(model, settings, self.data.test[:n], **format), format
 

@@ -120,7 +120,6 @@ def _from_table(path: PathLike, lines: list[_Line], start: int, delimiter: str) 
         if re.fullmatch(r'[\s0-9+x*.,;|"-]+', line) and len(re.findall("[0-9]+", line)) in (2, 3):
             raise InputError(f"{path}, line {number}: {line!r} looks like a problem, but is above the header.")
     names = [cell.lower() for cell in _cells(lines[start][1], delimiter)]
-    names = ["op" if name in ("operator", "operation") else name for name in names]
     width = max(i for i, name in enumerate(names) if name) + 1
     if repeated := [name for name in ("a", "b", "op") if names.count(name) > 1]:
         raise InputError(f"{path}, line {lines[start][0]}: the column {repeated[0]!r} occurs twice.")
@@ -164,17 +163,21 @@ def _from_sums(path: PathLike, lines: list[_Line]) -> list[Problem]:
         with _at(path, number):
             text = re.sub(r"\s", " ", line).strip(' ,;"').translate(_SIGNS)
             if match := _SUM.fullmatch(text):
-                problems.append(_problem({"a": match[1], "op": match[2], "b": match[3]}))
-                if match[4] and match[4].strip() != str(problems[-1].answer):
-                    raise InputError(f"{problems[-1]} is {problems[-1].answer}, not {match[4].strip()}.")
+                problems.append(_problem({"a": match[1], "op": match[2], "b": match[3], "answer": match[4] or ""}))
             elif problems or not text[:1].isalpha() or re.search(r"[0-9]\s*[+x*]\s*[0-9]", text):
                 raise InputError(f"{line!r} is not like '123 + 456', and no header names columns a and b.")
     return problems
 
 
 def _problem(row: dict[str, str]) -> Problem:
-    op = row.get("op", "").lstrip("'").translate(_SIGNS)
-    return Problem(_operand(row, "a"), _operand(row, "b"), op or "+")
+    op = next(filter(None, (row.get(name) for name in ("op", "operator", "operation"))), "+")
+    problem = Problem(_operand(row, "a"), _operand(row, "b"), op.lstrip("'").translate(_SIGNS))
+    # A stated answer is not used, but a wrong one shows that the line was misread.
+    if (stated := row.get("answer", "").strip()) and _operand({"answer": stated.lstrip("-")}, "answer") != abs(
+        problem.answer
+    ):
+        raise InputError(f"{problem} is {problem.answer}, not {stated}.")
+    return problem
 
 
 def _operand(row: dict[str, str], name: str) -> int:
@@ -186,7 +189,7 @@ def _operand(row: dict[str, str], name: str) -> int:
     if re.fullmatch(r"[0-9]{1,3}([ '][0-9]{3})+", text):
         text = re.sub("[ ']", "", text)
     # A spreadsheet's 1.23E+02 is exact only if it shows every digit.
-    if (parts := re.fullmatch(r"([0-9])[.,]?([0-9]*)[eE]\+?([0-9]{1,2})", text)) and int(parts[3]) <= len(parts[2]):
+    if (parts := re.fullmatch(r"([0-9])[.,]([0-9]+)[eE]\+?([0-9]{1,2})", text)) and int(parts[3]) <= len(parts[2]):
         text = f"{parts[1]}{parts[2][: int(parts[3])]}.{parts[2][int(parts[3]) :]}"
     if not (whole := re.fullmatch(r"\+?([0-9]{1,40})([.,]0*)?", text)):
         raise InputError(f"{name} = {text!r} is not a whole number of zero or more, written out in digits.")
