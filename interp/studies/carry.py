@@ -34,7 +34,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         title = "The hard cases, where the column sums to 9 and the carry depends on the column before"
         charts.append(probe_chart(title, ["place"], name="hard", table="hard"))
         findings.append(
-            f"Where the column sums to 9, the best is {peaks(hard, 'place')}, on {peak(hard).n} or so cases a split."
+            f"Where a column sums to 9, carries reach {peaks(hard, 'place')}, on {peak(hard).n} or so cases a split."
         )
     reading = (
         "A carry is nearly linear in the operands' digits, so a probe can work it out even if the model has not. "

@@ -26,7 +26,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         * bool(best.orderliness > own.orderliness),
         f"It then declines in two phases, with a valley at layer {own.valley} and a rebound at layer {own.rebound}."
         if pd.notna(own.valley)
-        else "There is no second phase of decline.",
+        else "Orderliness has no second phase of decline.",
     ]
     chart = interp.charts.Curves(
         y="orderliness",
