@@ -1,5 +1,6 @@
 """Progress bars. The library is silent unless the caller opens `progress_bars`."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,7 +17,12 @@ def progress_bars() -> Iterator[None]:
     console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     with Progress(
-        *columns, TimeElapsedColumn(), console=console, transient=True, disable=not console.is_interactive
+        *columns,
+        TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_interactive,
+        redirect_stdout=sys.stdout.isatty(),  # output bound for a file must still go there
     ) as display:
         token = _display.set(display)
         try:

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import shlex
 import time
 import traceback
@@ -14,6 +15,7 @@ import torch
 
 from interp import cluster
 from interp.engine import options
+from interp.engine.checkpoints import Checkpoint
 from interp.engine.loading import check_loading, load_model
 from interp.engine.model import Model, describe, identity
 from interp.engine.sites import check_layers
@@ -98,7 +100,7 @@ class Job:
 
     @property
     def name(self) -> str:
-        return describe(self.model)["model"] if isinstance(self.model, Model) else str(self.model)
+        return describe(self.model)["model"] if isinstance(self.model, Model) else os.path.expanduser(self.model)  # noqa: PTH111
 
     @property
     def folder(self) -> Path:
@@ -129,7 +131,7 @@ class Job:
         gc.collect()  # a model refers to itself, so the one before is not freed until now
         torch.cuda.empty_cache()
         try:
-            model = self.model if isinstance(self.model, Model) else load_model(self.model, **self.loading)
+            model = self.model if isinstance(self.model, Model) else self._load()
             check_layers(model, "resid_post", self.settings.layers)
             # What edits and hooks do cannot be compared between runs.
             signature = f"altered {time.time_ns()}" if options.altered(model) else identity(model)
@@ -165,6 +167,14 @@ class Job:
             failure = Failure(self.name, study, message, "".join(traceback.format_exception(error)))
         failure.save(self.folder)
         return failure
+
+    def _load(self) -> Model:
+        if self.settings.layers:  # the config is enough to refuse these, before a long wait for the weights
+            source = {key: value for key, value in self.loading.items() if key in ("revision", "trust_remote_code")}
+            config = Checkpoint(self.name, **source).config.get_text_config()
+            if (deepest := max(self.settings.layers)) > (last := getattr(config, "num_hidden_layers", deepest)):
+                raise InputError(f"{self.name} has layers 0 to {last}, not {deepest}. The nearest is {last}.")
+        return load_model(self.name, **self.loading)
 
     def _result(self, study: Study, model: Model, signature: str) -> Result:
         if saved := self._saved.get(study.name):

@@ -124,6 +124,12 @@ def test_a_mistake_is_one_line_and_status_2_before_any_model_loads(interp_, monk
     assert status == 2 and message in error and error.count("\n") == 1
 
 
+def test_a_layer_too_deep_is_refused_from_the_config(interp_, checkpoint, monkeypatch):
+    monkeypatch.setattr("interp.runs.load_model", lambda *_, **__: pytest.fail("a model was loaded"))
+    status, _, error = interp_("run", "--model", checkpoint("qwen3"), "--layers", "2-9")
+    assert status == 2 and "The nearest is 3" in error
+
+
 def test_a_papers_name_stands_for_its_checkpoints(tmp_path):
     done = interp.run(["lens"], ["four-movements-paper"], out=tmp_path)  # offline, so each fails by its own name
     assert [failure.model.partition("/")[0] for failure in done.failures] == ["meta-llama", "mistralai", "Qwen", "Qwen"]
