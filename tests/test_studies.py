@@ -97,10 +97,13 @@ def test_the_users_own_items_and_contexts(model):
 
 
 def test_tables_do_not_depend_on_batches_order_or_cache(model, tmp_path):
-    cached = Settings(n=64, probe_seeds=2, cache=tmp_path)
-    plain = {name: interp.run_study(name, model, Settings(n=64, probe_seeds=2)).table for name in ("digits", "lens")}
+    cached = Settings(n=64, probe_seeds=2, items="0..11", bos=True, cache=tmp_path)
+    plain = {
+        name: interp.run_study(name, model, replace(cached, cache=None)).table
+        for name in ("digits", "lens", "number-line")
+    }
     with interp.configure(memory=1):
-        for name in ("lens", "digits", "lens", "digits"):
+        for name in ("lens", "digits", "number-line", "lens", "digits"):
             pd.testing.assert_frame_equal(interp.run_study(name, model, cached).table, plain[name], atol=1e-4)
 
 

@@ -168,7 +168,8 @@ class _Drawing:
             ax.set_ylim(chart.limits[0] - margin, chart.limits[1] + margin)
 
     def _bars(self, ax: Axes, chart: Bars, rows: pd.DataFrame) -> None:
-        categories = list(self.table[chart.x].unique())
+        numeric = pd.api.types.is_numeric_dtype(rows[chart.x])  # panels then share one scale
+        categories = sorted(self.table[chart.x].unique()) if numeric else list(rows[chart.x].unique())
         groups = list(_groups(rows, chart.hue))
         width = 0.8 / len(groups)
         for i, (hue, bars) in enumerate(groups):

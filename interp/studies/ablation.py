@@ -54,7 +54,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         y="accuracy",
         hue=["direction"],
         panels=["removed", "group"],
-        title="Accuracy when one layer's subspace or component is resampled, on problems that the model solves",
+        title="Resampling a subspace or a component, on solved problems with and without a carry",
         labels={"accuracy": "whole-answer accuracy"},
     )
     reading = (

@@ -1,5 +1,6 @@
 """A picture of the most orderly layer (Liu et al., Figures 3 and 6), and of the metric itself (Figure 1)."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     rows, points, findings = [], [], []
     for bos in bos_choices(model, settings):
         for pooling in ("last", "mean"):
-            acts = states(model, settings, "[%d]", bos, pooling)
+            # t-SNE blows rounding up into another picture, so neither the batch size nor the cache may bear on it.
+            with interp.configure(memory=2**28):
+                acts = states(model, replace(settings, cache=None), "[%d]", bos, pooling)
             layer = acts.layers[interp.find_decline(interp.orderliness(acts)).peak]
             found = interp.project(acts.layer(layer), method=settings.projection, seed=settings.seed)
             key = {"bos": bos, "pooling": pooling, "layer": layer, "method": found.method}
