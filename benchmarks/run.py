@@ -10,7 +10,6 @@ import time
 import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 from transformer_lens.patching import get_act_patch_resid_pre
@@ -94,34 +93,34 @@ def sweeps(model):
 
 
 def probes(acts):
-    layers = acts.layers[1 :: len(acts.layers) // 3]
-    acts = interp.Activations(acts.values[list(layers)], layers, acts.prompts, acts.meta)
+    layers = acts.layers[1:]  # the last token's embedding is the same for every sum
+    acts = interp.Activations(acts.values[1:], layers, acts.prompts, acts.meta)
     labels = {place: [p.carry(place) for p in acts.prompts] for place in ("ones", "tens", "hundreds")}
 
-    def theirs(seeds=range(5)):
+    def theirs(controls, values=acts.values):
         found = []
-        for x in acts.values.numpy():
-            for y in map(np.array, labels.values()):
-                for seed in seeds:
-                    test = np.array(held_out([p.operands for p in acts.prompts], y.tolist(), 0.2, seed))
-                    probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000))
-                    found.append(probe.fit(x[~test], y[~test]).score(x[test], y[test]))
-        return np.reshape(found, (-1, len(seeds))).mean(1)
+        for x in values.numpy():
+            for y, test in splits:
+                scaler = StandardScaler().fit(x[~test])
+                train, held = scaler.transform(x[~test]), scaler.transform(x[test])
+                targets = [y[~test], np.random.default_rng(0).permutation(y[~test])][: 1 + controls]
+                scores = [LogisticRegression(max_iter=2000).fit(train, t).score(held, y[test]) for t in targets]
+                found.append(scores[0])
+        return np.reshape(found, (-1, 5)).mean(1)
 
-    def with_threads(count, **options):
+    def with_threads(count, *args):
         with threadpool_limits(count):
-            return timed(lambda: theirs(**options))
+            return timed(lambda: theirs(*args))
 
-    best = min((1, os.cpu_count()), key=lambda count: with_threads(count, seeds=[0])[1])
-    work = f"Probes, 3 labels x 5 seeds, {len(layers)} layers (ours with its controls)"
-    row(
-        work,
-        "`LogisticRegression`",
-        10,
-        lambda: interp.fit_probes(acts, labels).table.accuracy,
-        with_threads(best),
-        lambda a, b: np.abs(a - b).max(),
-    )
+    groups = [p.operands for p in acts.prompts]
+    splits = [(np.array(y), np.array(held_out(groups, y, 0.2, seed))) for y in labels.values() for seed in range(5)]
+    best = min((1, os.cpu_count()), key=lambda count: with_threads(count, False, acts.values[:1])[1])
+    for work, controls in ((f"Probes, 3 labels x 5 seeds, {len(layers)} layers", False), ("With controls", True)):
+
+        def ours(controls=controls):
+            return interp.fit_probes(acts, labels, controls=controls).table.accuracy
+
+        row(work, "`LogisticRegression`", 10, ours, with_threads(best, controls), lambda a, b: np.abs(a - b).max())
 
 
 def share_of_peak(model, texts, seconds):

@@ -24,7 +24,7 @@ def carry(problem):
     return problem.carry("tens")
 
 
-@pytest.mark.parametrize(("k", "n", "d"), [(2, 200, 20), (5, 200, 20), (2, 60, 150), (3, 60, 150)])
+@pytest.mark.parametrize(("k", "n", "d"), [(2, 200, 20), (5, 200, 20), (2, 60, 300), (3, 60, 150)])
 def test_each_fit_is_scikit_learns_on_its_training_rows_alone(k, n, d):
     x = noise(n, d) @ noise(d, d)
     labels = torch.stack([(x[:, :k] + 3 * noise(n, k)).argmax(1), torch.arange(n) % k])
@@ -47,6 +47,8 @@ def test_scores_are_held_out_and_come_with_their_controls():
     assert abs(blank.accuracy - 0.5) < 0.08 and blank.low < 0.5 < blank.high
     assert informed.accuracy == 1 and informed.low == pytest.approx(80 / (80 + 1.96**2), abs=1e-4)
     assert abs(informed.control - 0.5) < 0.15 and informed.majority == 0.5 and 0.8 < informed.operands < 1
+    bare = interp.fit_probes(activations(values), carry, controls=False).table
+    assert bare.accuracy.tolist() == pytest.approx(result.table.accuracy.tolist()) and bare.control.isna().all()
     assert len(result.tables["seeds"]) == 10 and result.meta["seeds"] == [0, 1, 2, 3, 4]
 
 

@@ -49,11 +49,11 @@ class Features:
         # Variation at the level of rounding tells of batches, not of prompts, and must not be blown up.
         varies = std > 1e-5 * (self.mean.abs() + self.mean.abs().median())
         self.scale = torch.where(varies, 1 / std, 0)
-        self.x = F.pad(centred * self.scale, (0, 1), value=1.0)  # the last column carries the bias
+        self.x = F.pad(centred.mul_(self.scale), (0, 1), value=1.0)  # the last column carries the bias
         self.xt = self.x.T.contiguous()
-        hessian = _CURVATURE * linear(self.xt, self.xt) + torch.eye(len(self.xt), device=raw.device)
-        factor = torch.linalg.cholesky(hessian)
-        root = torch.linalg.solve_triangular(factor, torch.eye(len(factor), device=raw.device), upper=False).T
+        hessian = linear(self.xt, self.xt).mul_(_CURVATURE)
+        hessian.diagonal().add_(1)
+        root = _invert_upper(torch.linalg.cholesky(hessian, upper=True))
         self.inverse = linear(root, root)
 
     def fit(self, labels: Int[Tensor, "fit n"], train: Bool[Tensor, "fit n"], k: int) -> Fits:
@@ -81,7 +81,7 @@ class _Descent:
         self.rows = rearrange(train.float(), "fit n -> fit 1 n")
         size, xt = self.rows.sum(-1, keepdim=True), features.xt
         # Scaling by the training rows' deviation is the same as weighting the penalty by their variance.
-        variance = linear(self.rows, xt.square()) / size - (linear(self.rows, xt) / size).square()
+        variance = _times(self.rows, xt.square()) / size - (_times(self.rows, xt) / size).square()
         variance = torch.where(variance > 1e-6, variance, 1)
         self.unit = size * variance.sqrt()
         # Two softmax rows hold half of a binary logit each, so their penalty counts double.
@@ -97,18 +97,18 @@ class _Descent:
     def measure(self) -> Float[Tensor, "fit"]:
         """Compute the gradient, and return its largest entry as scikit-learn would see it."""
         self.chances = self.logits.softmax(1)
-        self.gradient = linear((self.chances - self.target) * self.rows, self.features.xt)
+        self.gradient = _times((self.chances - self.target) * self.rows, self.features.xt)
         self.gradient += self.penalty * self.weight
         return (self.gradient.abs() / self.unit).amax((1, 2))
 
     def step(self) -> None:
-        scaled = linear(self.gradient, self.features.inverse)
+        scaled = _times(self.gradient, self.features.inverse)
         momentum = (_dot(self.gradient, scaled - self.scaled) / self.norm).clamp(min=0)  # Polak and Ribiere
         direction = momentum * self.direction - scaled
         self.direction, self.scaled, self.norm = direction, scaled, _dot(self.gradient, scaled)
 
         # Newton's step along the direction. Logits are linear in it, so trying one costs no matrix product.
-        change = linear(direction, self.features.x)
+        change = _times(direction, self.features.x)
         moved = self.chances * change
         spread = (moved * change).sum(1, keepdim=True) - moved.sum(1, keepdim=True).square()
         curvature = _dot(spread, self.rows) + _dot(self.penalty * direction, direction)
@@ -139,6 +139,25 @@ def fit_by_adam(
             weight.grad = error.mT @ x[batch] / counted.sum(1, keepdim=True).clamp(min=1)
             optimiser.step()
     return Fits(weight[..., :-1].double(), weight[..., -1].double(), torch.zeros_like(train[:, 0]))
+
+
+def _times(rows: Float[Tensor, "fit k d_in"], matrix: Float[Tensor, "d_out d_in"]) -> Float[Tensor, "fit k d_out"]:
+    """A softmax's rows sum to zero all the way down the descent, so of two rows one is enough to multiply."""
+    if rows.shape[1] > 2:
+        return linear(rows, matrix)
+    first = linear(matrix, rows[:, 0].contiguous()).T  # this way round, it is the small matrix that is repacked
+    return torch.stack([first, -first][: rows.shape[1]], dim=1)
+
+
+def _invert_upper(upper: Float[Tensor, "d d"]) -> Float[Tensor, "d d"]:
+    """By blocks, so that nearly all the work is matrix products."""
+    half = len(upper) // 2
+    if half < 128:
+        return torch.linalg.solve_triangular(upper, torch.eye(len(upper), device=upper.device), upper=True)
+    first, last = _invert_upper(upper[:half, :half]), _invert_upper(upper[half:, half:])
+    inverse = torch.block_diag(first, last)
+    inverse[:half, half:] = -linear(linear(first, upper[:half, half:].T), last.T)
+    return inverse
 
 
 def _dot(a: Tensor, b: Tensor) -> Float[Tensor, "fit 1 1"]:

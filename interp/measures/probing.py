@@ -39,6 +39,7 @@ def fit_probes(
     transfer: Mapping[str, Activations] | None = None,
     groups: Iterable[Hashable] | None = None,
     recipe: str = "converged",
+    controls: bool = True,
 ) -> Result:
     """Fit a logistic probe for each label, layer and seed, and score it on examples that it has not seen.
 
@@ -46,6 +47,7 @@ def fit_probes(
     stratified split by unordered operand pair (by text for other prompts, or by `groups`). The same probes
     are also scored on named `subsets` of the held-out prompts, and on the activations in `transfer`.
     The table's `test` column says which. `recipe="paper"` trains by Adam for 10 epochs.
+    `controls=False` saves half the time, and leaves the columns `control` and `operands` empty.
 
     `low` and `high` are Wilson's interval for one split's worth of examples. The splits overlap, so more
     seeds steady the estimate without narrowing the interval.
@@ -64,15 +66,15 @@ def fit_probes(
     device = fitting_device(acts)
 
     baseline: list[Any] = [None] * len(tasks)
-    if all(isinstance(prompt, Problem) for other in sets.values() for prompt in other.prompts):
-        baseline = _predict(tasks, _operand_digits(list(sets.values())).to(device), "converged", seeds[0])
+    if controls and all(isinstance(prompt, Problem) for other in sets.values() for prompt in other.prompts):
+        baseline = _predict(tasks, _operand_digits(list(sets.values())).to(device), "converged", seeds[0], False)
     rows, by_seed = [], []
     with task("fitting probes", len(acts.layers)) as advance:
         for layer in acts.layers:
             parts = [layer_features(other, layer, device) for other in sets.values()]
             if len({part.shape[1] for part in parts}) > 1:
                 raise InputError("the activations in transfer have another width than those to fit on.")
-            outcomes = _predict(tasks, torch.cat(parts), recipe, seeds[0])
+            outcomes = _predict(tasks, torch.cat(parts) if transfer else parts[0], recipe, seeds[0], controls)
             for job, outcome, operands in zip(tasks, outcomes, baseline, strict=True):
                 for test in job.tests:
                     key = {"label": job.name, "test": test, "layer": layer}
@@ -163,7 +165,7 @@ class _Task:
             return hits.sum(1) / counts.sum(1), float(recalls.mean())
 
         accuracies, balanced = rates(fit.predicted[0])
-        control, balanced_control = rates(fit.predicted[1])
+        control, balanced_control = rates(fit.predicted[1]) if len(fit.predicted) > 1 else (np.array(np.nan), np.nan)
         digits, balanced_digits = rates(operands.predicted[0]) if operands else (np.array(np.nan), np.nan)
         n, present = float(counts.sum(1).mean()), counts.mean(0)[counts.any(0)]
         low, high = wilson(float(accuracies.mean()), n)
@@ -187,7 +189,7 @@ class _Task:
         }, dict(zip(scored.tolist(), accuracies.tolist(), strict=True))
 
 
-def _predict(tasks: Sequence[_Task], x: Float[Tensor, "n d"], recipe: str, seed: int) -> list[_Outcome]:
+def _predict(tasks: Sequence[_Task], x: Float[Tensor, "n d"], recipe: str, seed: int, shuffled: bool) -> list[_Outcome]:
     """Fit every seed and control of every label on these features, those with as many classes together."""
     n = tasks[0].train.shape[1]
     fit = solver(x[:n], recipe, seed)
@@ -200,6 +202,7 @@ def _predict(tasks: Sequence[_Task], x: Float[Tensor, "n d"], recipe: str, seed:
             [[np.broadcast_to(tasks[i].truth[:n], tasks[i].train.shape), tasks[i].shuffled] for i in members]
         )
         train = np.array([[tasks[i].train] * 2 for i in members])
+        labels, train = labels[:, : 1 + shuffled], train[:, : 1 + shuffled]
         flat = [torch.from_numpy(part.reshape(-1, n)).to(x.device) for part in (labels, train)]
         fits = fit(flat[0], flat[1], k)
         predicted = fits.predict(x).cpu().numpy().reshape(*labels.shape[:3], -1)
