@@ -19,10 +19,11 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
 
     euclidean = shapes[shapes.metric == "euclidean"]
     own, best = euclidean.iloc[0], euclidean.loc[euclidean.orderliness.idxmax()]
+    better = "With mean pooling" if best.pooling == "mean" else "At the last token"
     findings = [
         f"Orderliness peaks at {own.orderliness:.2f} in layer {own.peak} (last token, {with_bos(own.bos)}; chance is "
         f"{table.chance.iloc[0]:.2f})."
-        + f" With {best.pooling} pooling, {with_bos(best.bos)}, it reaches {best.orderliness:.2f} in layer {best.peak}."
+        + f" {better}, {with_bos(best.bos)}, it reaches {best.orderliness:.2f} in layer {best.peak}."
         * bool(best.orderliness > own.orderliness),
         f"It then declines in two phases, with a valley at layer {own.valley} and a rebound at layer {own.rebound}."
         if pd.notna(own.valley)
