@@ -64,6 +64,11 @@ def test_labels_stay_text_and_no_style_leaks(chart):
     assert shown["$5 or $6"] is False and "_x" in shown and dict(mpl.rcParams) == before
 
 
+def test_a_character_that_the_font_lacks_is_spelt_out():
+    result = Result("mine", TABLE.assign(token=["\u3010", "é", "x"]), charts=[charts.Heatmap(y="token", value="score")])
+    assert [label.get_text() for label in result.plot().axes[0].get_yticklabels()] == [r"\u3010", "é", "x"]
+
+
 def test_a_full_disk_leaves_the_earlier_result_intact(tmp_path, monkeypatch):
     Result("mine", TABLE).save(tmp_path)
     before, written = {file: file.read_bytes() for file in tmp_path.iterdir()}, []

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
@@ -194,7 +195,7 @@ class _Drawing:
         if chart.text:
             for row, column, text in zip(i, j, rows[chart.text], strict=True):
                 ink = "white" if abs(cells[row, column]) > 0.6 * reach else "black"
-                ax.text(column, row, text, color=ink, ha="center", va="center", fontsize=7)
+                ax.text(column, row, _drawable(text), color=ink, ha="center", va="center", fontsize=7)
         self._categories(ax.xaxis, xs, most=17)
         self._categories(ax.yaxis, ys, most=50)
 
@@ -209,7 +210,9 @@ class _Drawing:
         texts, halo = rows[chart.text][labelled], [withStroke(linewidth=2, foreground="white")]
         for text, point, spot in zip(texts, xy[labelled], _apart(xy[labelled] / extent) * extent, strict=True):
             leader = {"arrowstyle": "-", "linewidth": 0.4, "shrinkA": 0, "shrinkB": 1}
-            ax.annotate(text, point, spot, arrowprops=leader, ha="center", va="center", size=7.5, path_effects=halo)
+            ax.annotate(
+                _drawable(text), point, spot, arrowprops=leader, ha="center", va="center", size=7.5, path_effects=halo
+            )
             ax.update_datalim([spot])
         ax.set(xticks=[], yticks=[])
 
@@ -229,7 +232,7 @@ class _Drawing:
 
     def _categories(self, axis: Any, values: list[Any], most: int) -> None:
         """Label every category if they are words, and at most `most` of them if they are numbers."""
-        texts = [str(value) for value in values]
+        texts = [_drawable(value) for value in values]
         step = math.ceil(len(values) / most) if sum(not text.isdigit() for text in texts) <= 1 else 1
         shown = [*range(0, len(values) - step // 2 - 1, step), len(values) - 1]
         crowded = axis.axis_name == "x" and sum(len(texts[i]) for i in shown) > 45
@@ -248,5 +251,11 @@ def _apart(points: np.ndarray) -> np.ndarray:
     return placed
 
 
+def _drawable(value: object) -> str:
+    """Characters that the font lacks are written as escapes. As boxes, all such tokens would look alike."""
+    font = get_font(findfont(FontProperties()))
+    return "".join(c if font.get_char_index(ord(c)) else ascii(c)[1:-1] for c in str(value))
+
+
 def _wrapped(text: str, width: int) -> str:
-    return "\n".join(textwrap.fill(line, width) for line in text.splitlines())
+    return "\n".join(textwrap.fill(_drawable(line), width) for line in text.splitlines())
