@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -63,9 +64,17 @@ def test_a_run_saves_prints_and_can_be_repeated_from_its_recorded_command(interp
     assert "1 entries" in interp_("cache", "info")[1] and "0 entries" in interp_("cache", "clear")[1]
 
 
-def test_an_interrupted_run_resumes(interp_, small, tmp_path, monkeypatch):
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs with SIGINT ignored, and Python then leaves it so."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+def test_an_interrupted_run_resumes(interp_, small, tmp_path, monkeypatch, interruptible):
     with monkeypatch.context() as patch:
-        patch.setattr(lens, "run", lambda *_: os.kill(os.getpid(), 2))
+        patch.setattr(lens, "run", lambda *_: signal.raise_signal(signal.SIGINT))
         assert interp_("run", "accuracy", "lens", *small)[0] == 130
     before = stamps(tmp_path)
     assert interp_("run", "accuracy", "lens", *small)[0] == 0
