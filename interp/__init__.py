@@ -15,9 +15,9 @@ _EXPORTS = {
     "engine.tokens": ["Format"],
     "errors": ["InputError", "InterpError", "InterpWarning", "ModelError", "StorageError"],
     "measures.lens": ["logit_lens", "top_tokens"],
-    "measures.order": ["orderliness", "orderliness_chance"],
-    "measures.probe": ["Probe", "train_probe"],
-    "measures.probing": ["fit_probes"],
+    "measures.orderliness": ["orderliness", "orderliness_chance"],
+    "measures.probes": ["Probe", "train_probe"],
+    "measures.cross_validation": ["fit_probes"],
     "measures.projection": ["project"],
     "measures.shapes": ["find_decline", "find_late_rise", "find_onset"],
     "progress": ["progress_bars"],
@@ -27,7 +27,7 @@ _EXPORTS = {
     "runs": ["run"],
     "studies.catalogue": ["run_study"],
     "studies.settings": ["Settings"],
-    "tasks.datasets": [
+    "tasks.arithmetic.datasets": [
         "carry_problems",
         "product_problems",
         "sample_problems",
@@ -35,10 +35,10 @@ _EXPORTS = {
         "structure_problems",
         "sum_problems",
     ],
-    "tasks.features": ["Feature"],
+    "tasks.arithmetic.features": ["Feature"],
     "tasks.files": ["read_contexts", "read_items", "read_problems"],
-    "tasks.pairs": ["cascade_pairs", "digit_pairs", "feature_pairs"],
-    "tasks.problem": ["PLACES", "Problem"],
+    "tasks.arithmetic.pairs": ["cascade_pairs", "digit_pairs", "feature_pairs"],
+    "tasks.arithmetic.problem": ["PLACES", "Problem"],
     "tasks.prompts": ["Prompt"],
     "tasks.sequences": ["CONTEXTS", "sequence"],
     "tasks.splits": ["split_problems"],
@@ -57,10 +57,10 @@ if TYPE_CHECKING:
     from interp.engine.options import configure
     from interp.engine.tokens import Format
     from interp.errors import InputError, InterpError, InterpWarning, ModelError, StorageError
+    from interp.measures.cross_validation import fit_probes
     from interp.measures.lens import logit_lens, top_tokens
-    from interp.measures.order import orderliness, orderliness_chance
-    from interp.measures.probe import Probe, train_probe
-    from interp.measures.probing import fit_probes
+    from interp.measures.orderliness import orderliness, orderliness_chance
+    from interp.measures.probes import Probe, train_probe
     from interp.measures.projection import project
     from interp.measures.shapes import find_decline, find_late_rise, find_onset
     from interp.progress import progress_bars
@@ -71,7 +71,7 @@ if TYPE_CHECKING:
     from interp.runs import run
     from interp.studies.catalogue import run_study
     from interp.studies.settings import Settings
-    from interp.tasks.datasets import (
+    from interp.tasks.arithmetic.datasets import (
         carry_problems,
         product_problems,
         sample_problems,
@@ -79,10 +79,10 @@ if TYPE_CHECKING:
         structure_problems,
         sum_problems,
     )
-    from interp.tasks.features import Feature
+    from interp.tasks.arithmetic.features import Feature
+    from interp.tasks.arithmetic.pairs import cascade_pairs, digit_pairs, feature_pairs
+    from interp.tasks.arithmetic.problem import PLACES, Problem
     from interp.tasks.files import read_contexts, read_items, read_problems
-    from interp.tasks.pairs import cascade_pairs, digit_pairs, feature_pairs
-    from interp.tasks.problem import PLACES, Problem
     from interp.tasks.prompts import Prompt
     from interp.tasks.sequences import CONTEXTS, sequence
     from interp.tasks.splits import split_problems

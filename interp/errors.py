@@ -4,6 +4,9 @@ import difflib
 import warnings
 from collections.abc import Iterable
 from numbers import Integral
+from typing import Any
+
+from interp import limits
 
 
 class InterpError(Exception):
@@ -50,3 +53,19 @@ def check_count(what: str, value: object, most: int, *, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         raise InputError(f"{what} must be a whole number from {least} to {most:,}, not {value!r}.")
     return int(value)
+
+
+def as_list(what: str, values: Iterable[Any], kinds: type | tuple[type, ...] = object) -> list[Any]:
+    """`values` as a list that is neither empty nor absurdly long, and holds only `kinds`."""
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise InputError(f"{what} must be a list, not {values!r}. For one alone, write [...] around it.")
+    found = [value for value, _ in zip(values, range(limits.PROMPTS + 1), strict=False)]
+    if not found:
+        raise InputError(f"the list of {what} is empty.")
+    if len(found) > limits.PROMPTS:
+        raise InputError(f"too many {what}: the limit is {limits.PROMPTS:,}.")
+    for value in found:
+        if not isinstance(value, kinds):
+            names = " or ".join(kind.__name__ for kind in (kinds if isinstance(kinds, tuple) else (kinds,)))
+            raise InputError(f"{what} must each be a {names}, not {value!r}.")
+    return found

@@ -19,7 +19,7 @@ from interp.engine.checkpoints import Checkpoint
 from interp.engine.loading import check_loading, load_model
 from interp.engine.model import Model, describe, identity
 from interp.engine.sites import check_layers
-from interp.errors import InputError, InterpError, StorageError, first_line, warn
+from interp.errors import InputError, InterpError, StorageError, as_list, first_line, warn
 from interp.names import DEFAULT_MODEL, MODEL_SETS
 from interp.progress import task
 from interp.report.page import write_report
@@ -28,7 +28,6 @@ from interp.results.result import Result
 from interp.storage import LaterFormat, PathLike, check_writable
 from interp.studies.catalogue import Study, StudyLike, expand, find, reusing, run_study
 from interp.studies.settings import Settings
-from interp.tasks.problem import as_list
 
 
 @dataclass(frozen=True)

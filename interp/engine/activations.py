@@ -13,8 +13,7 @@ from interp.engine.recording import CacheLike, record
 from interp.engine.runner import Runner, run_record
 from interp.engine.sites import BY_KEY, Layers, check_layers, check_site
 from interp.engine.tokens import AnyPrompt, At, Format, Position, encode
-from interp.errors import InputError, check_choice
-from interp.tasks.problem import as_list
+from interp.errors import InputError, as_list, check_choice
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,8 @@ from interp.engine.logits import Readout, top_token
 from interp.engine.model import Model, tokenizer_of
 from interp.engine.recording import CacheLike, record
 from interp.engine.tokens import AnyPrompt, Encoded, Format, encode
-from interp.errors import check_count
-from interp.tasks.problem import Problem, as_list
+from interp.errors import as_list, check_count
+from interp.tasks.arithmetic.problem import Problem
 
 
 def generate(

@@ -1,4 +1,4 @@
-"""Making standing edits hold when the user calls the model itself, rather than through the runner."""
+"""Making active edits hold when the user calls the model itself, rather than through the runner."""
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +12,7 @@ from transformer_lens import HookedTransformer
 from interp.engine import options
 from interp.engine.hooks import Write, attached
 from interp.engine.model import Model, tokenizer_of
-from interp.engine.plain import write_taps
+from interp.engine.plain import write_hooks
 from interp.engine.tokens import Encoded, encode
 from interp.errors import InputError
 from interp.tasks.prompts import Template
@@ -43,7 +43,7 @@ class _Calls:
         self._generating = False
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        edits = options.standing(self.model)
+        edits = options.active_edits(self.model)
         if not edits:  # the runner is calling, and has attached them itself
             return self._forward(*args, **kwargs)
         given = self._arguments("forward", args, kwargs)
@@ -57,12 +57,12 @@ class _Calls:
         prompts = [replace(p, tokens=p.tokens + (0,) * (offset + new - len(p.tokens))) for p in self._prompts]
         writes: list[Write] = [write for edit in edits for write in edit.bind(prompts)]
         # First at each point, so that run_with_cache and the user's own hooks see the edited values.
-        taps = write_taps(self.model, writes, range(len(prompts)), offset)
-        with options.overridden(edits=()), attached(taps, first=True):
+        hooks = write_hooks(self.model, writes, range(len(prompts)), offset)
+        with options.overridden(edits=()), attached(hooks, first=True):
             return self._forward(*args, **kwargs)
 
     def generate(self, *args: Any, **kwargs: Any) -> Any:
-        if not options.standing(self.model):
+        if not options.active_edits(self.model):
             return self._generate(*args, **kwargs)
         if not isinstance(self.model, HookedTransformer):
             raise InputError(f"edits cannot follow a Bridge's own generate. {_CURE}")

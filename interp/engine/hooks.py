@@ -9,7 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 from transformer_lens.hook_points import HookPoint
 
-Spot = tuple[int, int]
+TokenIndex = tuple[int, int]
 """A prompt's index, and which of its positions is meant: 0 for the first, and so on."""
 
 
@@ -27,27 +27,27 @@ class Write:
     layer: int
     positions: Sequence[Sequence[int]]
     """For each prompt."""
-    change: Callable[[Tensor, list[Spot]], Tensor]
+    change: Callable[[Tensor, list[TokenIndex]], Tensor]
     """From the activations at some of those positions, a row each, to their new values."""
 
-    def changed(self, acts: Float[Tensor, "spot *shape"], spots: list[Spot]) -> Float[Tensor, "spot *shape"]:
+    def changed(self, acts: Float[Tensor, "token *shape"], indices: list[TokenIndex]) -> Float[Tensor, "token *shape"]:
         """Edits are computed in float32 at least, whatever the model's precision."""
-        return self.change(acts.to(torch.promote_types(acts.dtype, torch.float32)), spots).to(acts)
+        return self.change(acts.to(torch.promote_types(acts.dtype, torch.float32)), indices).to(acts)
 
 
 Variant = Sequence[Write]
 """Writes that act together in one run. Those at the same point act in order."""
 
-Tap = Callable[[Tensor], Tensor | None]
+Hook = Callable[[Tensor], Tensor | None]
 
 
 @contextmanager
-def attached(taps: Sequence[tuple[HookPoint, Tap]], *, first: bool = False) -> Iterator[None]:
+def attached(hooks: Sequence[tuple[HookPoint, Hook]], *, first: bool = False) -> Iterator[None]:
     """Attach each function to its point, after the hooks there or `first`. Then remove these and no others."""
     ours = []
     try:
-        for point, tap in reversed(taps) if first else taps:
-            point.add_hook(lambda acts, hook, tap=tap: tap(acts), prepend=first)
+        for point, function in reversed(hooks) if first else hooks:
+            point.add_hook(lambda acts, hook, function=function: function(acts), prepend=first)
             ours.append((point, point.fwd_hooks[0 if first else -1]))
         yield
     finally:

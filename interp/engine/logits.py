@@ -76,9 +76,9 @@ class Readout:
                 if self.whole:
                     logits = [unembed(self.model, streams[0], norm=self.norm)[:, list(self.positions[waiting[0][1]])]]
                 else:
-                    joined = rearrange(torch.cat(streams, dim=1), "layer spot d_model -> spot layer d_model")
+                    joined = rearrange(torch.cat(streams, dim=1), "layer token d_model -> token layer d_model")
                     parts = unembed(self.model, joined, norm=self.norm).split([s.shape[1] for s in streams])
-                    logits = [rearrange(part, "spot layer d_vocab -> layer spot d_vocab") for part in parts]
+                    logits = [rearrange(part, "token layer d_vocab -> layer token d_vocab") for part in parts]
                 for (v, p, _), own in zip(waiting, logits, strict=True):
                     found[v][p] = score(own, p).clone()  # a view would keep all the logits alive
             waiting.clear()

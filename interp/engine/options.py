@@ -13,7 +13,7 @@ from interp.errors import check_count
 
 
 @dataclass(frozen=True)
-class Standing:
+class ActiveEdit:
     """An edit that `patching.apply` has put in force on a model."""
 
     model: Model
@@ -26,7 +26,7 @@ class Options:
     fast: bool = True
     onednn: bool = True
     memory: int | None = None
-    edits: tuple[Standing, ...] = ()
+    edits: tuple[ActiveEdit, ...] = ()
 
 
 _options: ContextVar[Options] = ContextVar("options", default=Options())  # noqa: B039 (it is frozen)
@@ -56,10 +56,10 @@ def configure(*, fast: bool | None = None, onednn: bool | None = None, memory: i
         yield
 
 
-def standing(model: Model) -> list[Standing]:
+def active_edits(model: Model) -> list[ActiveEdit]:
     return [edit for edit in current().edits if edit.model is model]
 
 
 def altered(model: Model) -> bool:
     """Whether edits or anybody's hooks are changing what the model computes, or may be."""
-    return bool(standing(model)) or is_hooked(model)
+    return bool(active_edits(model)) or is_hooked(model)

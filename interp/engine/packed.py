@@ -6,7 +6,7 @@ on `hook_q`, keys and values by an object that stands in for the key-value cache
 Rotary angles, masks, windows and soft caps are thus TransformerLens's own.
 
 The unedited prompts form a prefix tree, which is run first. An edit at layer l and position p changes
-nothing below l or before p, so an edited prompt is a *fork*: it gets nodes of its own from p on, born
+nothing below l or before p, so an edited prompt is a *fork*: it gets nodes of its own from p on, which start
 at layer l as copies of the tree's, and attends to the tree's keys and values for the rest.
 """
 
@@ -21,7 +21,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from transformer_lens import HookedTransformer
 
-from interp.engine.hooks import Read, Spot, Tap, Variant, Write, attached
+from interp.engine.hooks import Hook, Read, TokenIndex, Variant, Write, attached
 from interp.engine.kernels import FastKernels
 from interp.engine.model import Model, device_of
 from interp.engine.plain import padded
@@ -50,14 +50,14 @@ def is_stock(model: Model) -> bool:
     )
 
 
-def birth(writes: Variant) -> int:
+def fork_layer(writes: Variant) -> int:
     """The first layer of the residual stream from which these writes need nodes of their own."""
     return min(write.layer - (write.site != "resid_post") for write in writes)
 
 
 @dataclass
 class _Nodes:
-    """The nodes that one pass computes, in order of birth, and the prompts that they are laid out as."""
+    """The nodes that one pass computes, earliest fork first, and the prompts that they are laid out as."""
 
     rows: list[list[int]] = field(default_factory=list)
     """Each row's node at each position. A fork counts its own nodes on from the tree's."""
@@ -93,7 +93,7 @@ class _KeyValues:
 
 
 class PackedBatch:
-    """The prefix tree of some prompts. It keeps what forks born at layer `keep_from` or later will need."""
+    """The prefix tree of some prompts. It keeps what forks at layer `keep_from` or later will need."""
 
     def __init__(
         self, model: HookedTransformer, tokens: Mapping[int, Sequence[int]], read: Read, keep_from: int
@@ -110,7 +110,7 @@ class PackedBatch:
         wanted = torch.tensor([path[i] for prompt, path in self.paths.items() for i in read.positions[prompt]])
         kept = {}
 
-        def tap(site: str, layer: int, acts: Tensor) -> Tensor:
+        def at_site(site: str, layer: int, acts: Tensor) -> Tensor:
             if site == read.site and layer in read.layers:
                 kept[layer] = _take(acts, wanted).to(self.device)
             return acts
@@ -118,44 +118,44 @@ class PackedBatch:
         for layer in range(max(read.layers) + 1):
             if layer:
                 entry = _KeyValues(layout, None)
-                stream = self._block(layer, stream, layout, entry, {read.site}, tap)
+                stream = self._block(layer, stream, layout, entry, {read.site}, at_site)
                 if layer > keep_from:
                     self.key_values[layer] = entry.new
-            tap("resid_post", layer, stream)
+            at_site("resid_post", layer, stream)
             if layer >= keep_from:
                 self.streams[layer] = stream
         self.unedited = torch.stack([kept[layer] for layer in read.layers])
 
-    def run(self, variants: Sequence[Variant]) -> list[Float[Tensor, "layer spot *shape"]]:
-        """What is read under each variant. They must come in order of `birth`."""
+    def run(self, variants: Sequence[Variant]) -> list[Float[Tensor, "layer token *shape"]]:
+        """What is read under each variant. They must come in order of `fork_layer`."""
         read, deepest = self.read, max(self.read.layers)
         forks = _Forks(self.paths, self.size, read, variants)
         if not forks.copied:
             return [self.unedited] * len(variants)
         found = self.unedited.repeat(1, len(variants), *[1] * (self.unedited.ndim - 2))
-        read_spots, read_nodes = torch.tensor(forks.reads).reshape(-1, 2).T
+        output_rows, read_nodes = torch.tensor(forks.reads).reshape(-1, 2).T
         copied = torch.tensor(forks.copied)
 
-        def tap(site: str, layer: int, acts: Tensor) -> Tensor:
+        def at_site(site: str, layer: int, acts: Tensor) -> Tensor:
             if writes := forks.writes.get((site, layer)):
                 acts = acts.clone()
-                for write, nodes, spots in writes:
-                    acts[nodes] = write.changed(acts[nodes], spots)
+                for write, nodes, indices in writes:
+                    acts[nodes] = write.changed(acts[nodes], indices)
             if site == read.site and layer in read.layers:
                 alive = read_nodes < len(acts)
-                found[read.layers.index(layer), read_spots[alive]] = _take(acts, read_nodes[alive]).to(self.device)
+                found[read.layers.index(layer), output_rows[alive]] = _take(acts, read_nodes[alive]).to(self.device)
             return acts
 
-        first = min(forks.born_by)
+        first = min(forks.count_from_layer)
         stream, layout = self.streams[first][:0], None
         for layer in range(first, deepest + 1):
             if layout:
                 sites = {read.site, *(site for site, at in forks.writes if at == layer)}
-                stream = self._block(layer, stream, layout, _KeyValues(layout, self.key_values[layer]), sites, tap)
-            if count := forks.born_by.get(layer):
+                stream = self._block(layer, stream, layout, _KeyValues(layout, self.key_values[layer]), sites, at_site)
+            if count := forks.count_from_layer.get(layer):
                 stream = torch.cat([stream, _take(self.streams[layer], copied[len(stream) : count])])
                 layout = _Layout(forks.nodes, count, before=self.size)
-            stream = tap("resid_post", layer, stream)
+            stream = at_site("resid_post", layer, stream)
         return list(found.chunk(len(variants), dim=1))
 
     def _block(
@@ -165,18 +165,18 @@ class PackedBatch:
         layout: _Layout,
         entry: Any,
         sites: set[str],
-        tap: Callable[[str, int, Tensor], Tensor],
+        at_site: Callable[[str, int, Tensor], Tensor],
     ) -> Float[Tensor, "node d_model"]:
         def on_nodes(site: str, acts: Tensor) -> Tensor:
-            return tap(site, layer, acts[0])[None]
+            return at_site(site, layer, acts[0])[None]
 
         block = self.model.blocks[layer - 1]
-        taps: list[tuple[Any, Tap]] = [
+        hooks: list[tuple[Any, Hook]] = [
             (block.attn.hook_z, lambda z: z[layout.row, layout.column][None]),
             *((hook_point(self.model, site, layer), partial(on_nodes, site)) for site in sites - {"resid_post"}),
             (block.attn.hook_q, lambda q: _take(q[0], layout.queries)),
         ]
-        with attached(taps), FastKernels():
+        with attached(hooks), FastKernels():
             return block(stream[None].to(device_of(block)), past_kv_cache_entry=entry)[0]
 
 
@@ -186,10 +186,10 @@ class _Forks:
     def __init__(self, paths: dict[int, list[int]], before: int, read: Read, variants: Sequence[Variant]) -> None:
         self.nodes = _Nodes()
         self.copied: list[int] = []  # the tree's node that each starts as
-        self.born_by: dict[int, int] = {}  # how many exist from each layer on
-        self.writes: dict[tuple[str, int], list[tuple[Write, list[int], list[Spot]]]] = defaultdict(list)
+        self.count_from_layer: dict[int, int] = {}  # how many exist from each layer on
+        self.writes: dict[tuple[str, int], list[tuple[Write, list[int], list[TokenIndex]]]] = defaultdict(list)
         self.reads: list[tuple[int, int]] = []  # a row of the output, and the node that fills it
-        spot = 0
+        output_row = 0
         for variant in variants:
             writes = [write for write in variant if write.layer <= max(read.layers)]
             node_at: dict[tuple[int, int], int] = {}
@@ -202,16 +202,16 @@ class _Forks:
                     self.nodes.position_of += range(start, len(path))
                     self.nodes.rows.append(path[:start] + [before + node for node in own])
                     self.copied += path[start:]
-                    self.born_by[birth(writes)] = len(self.copied)
+                    self.count_from_layer[fork_layer(writes)] = len(self.copied)
                 for position in read.positions[prompt]:
                     if position >= start:
-                        self.reads.append((spot, node_at[prompt, position]))
-                    spot += 1
+                        self.reads.append((output_row, node_at[prompt, position]))
+                    output_row += 1
             for write in writes:
-                spots = [(p, nth) for p in paths for nth, i in enumerate(write.positions[p]) if (p, i) in node_at]
-                if spots:
-                    nodes = [node_at[p, write.positions[p][nth]] for p, nth in spots]
-                    self.writes[write.site, write.layer].append((write, nodes, spots))
+                indices = [(p, nth) for p in paths for nth, i in enumerate(write.positions[p]) if (p, i) in node_at]
+                if indices:
+                    nodes = [node_at[p, write.positions[p][nth]] for p, nth in indices]
+                    self.writes[write.site, write.layer].append((write, nodes, indices))
 
 
 def _prefix_tree(tokens: Mapping[int, Sequence[int]]) -> tuple[dict[int, list[int]], _Nodes, list[Sequence[int]]]:

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from transformer_lens.hook_points import HookPoint
 
-from interp.engine.hooks import Read, Tap, Variant, Write, attached
+from interp.engine.hooks import Hook, Read, Variant, Write, attached
 from interp.engine.model import Model, device_of
 from interp.engine.sites import BY_KEY, hook_point
 from interp.errors import InputError
@@ -21,10 +21,10 @@ def padded(sequences: Sequence[Sequence[int]], fill: int = 0) -> Int[Tensor, "ba
     return torch.tensor([[*sequence, *[fill] * (longest - len(sequence))] for sequence in sequences])
 
 
-def write_taps(model: Model, writes: Variant, prompts: Sequence[int], offset: int = 0) -> list[tuple[HookPoint, Tap]]:
+def write_hooks(model: Model, writes: Variant, prompts: Sequence[int], offset: int = 0) -> list[tuple[HookPoint, Hook]]:
     """Taps for a batch whose rows are `prompts`, and whose first column is position `offset`."""
 
-    def tap(write: Write, acts: Tensor) -> Tensor:
+    def edit(write: Write, acts: Tensor) -> Tensor:
         acts = acts.clone()
         found = [
             (row, position - offset, (prompt, nth))
@@ -33,22 +33,22 @@ def write_taps(model: Model, writes: Variant, prompts: Sequence[int], offset: in
             if 0 <= position - offset < acts.shape[1]
         ]
         if found:
-            rows, columns, spots = map(list, zip(*found, strict=True))
-            acts[rows, columns] = write.changed(acts[rows, columns], spots)
+            rows, columns, indices = map(list, zip(*found, strict=True))
+            acts[rows, columns] = write.changed(acts[rows, columns], indices)
         return acts
 
     ordered = sorted(writes, key=lambda write: write.layer)  # layer 0 shares its point with resid_pre 1
-    return [(hook_point(model, write.site, write.layer), partial(tap, write)) for write in ordered]
+    return [(hook_point(model, write.site, write.layer), partial(edit, write)) for write in ordered]
 
 
 class PlainBatch:
     def __init__(self, model: Model, tokens: Mapping[int, Sequence[int]], read: Read, longest: int) -> None:
         self.model, self.tokens, self.read, self.longest = model, tokens, read, longest
 
-    def run(self, variants: Sequence[Variant]) -> list[Float[Tensor, "layer spot *shape"]]:
+    def run(self, variants: Sequence[Variant]) -> list[Float[Tensor, "layer token *shape"]]:
         return [self._run(variant) for variant in variants]
 
-    def _run(self, writes: Variant) -> Float[Tensor, "layer spot *shape"]:
+    def _run(self, writes: Variant) -> Float[Tensor, "layer token *shape"]:
         model, read, prompts = self.model, self.read, list(self.tokens)
         rows = [row for row, prompt in enumerate(prompts) for _ in read.positions[prompt]]
         columns = [position for prompt in prompts for position in read.positions[prompt]]
@@ -66,12 +66,12 @@ class PlainBatch:
             kept[layer] = acts[rows, columns].to(device)
 
         # At a shared point, a read sees the writes to its own layer and not those to the next.
-        taps = []
+        hooks = []
         for layer in sorted({*read.layers, *(write.layer for write in writes)}):
-            taps += write_taps(model, [write for write in writes if write.layer == layer], prompts)
+            hooks += write_hooks(model, [write for write in writes if write.layer == layer], prompts)
             if layer in read.layers:
-                taps.append((hook_point(model, read.site, layer), partial(keep, layer)))
-        with attached(taps):
+                hooks.append((hook_point(model, read.site, layer), partial(keep, layer)))
+        with attached(hooks):
             model(tokens, attention_mask=mask, return_type=None)
         if len(kept) < len(read.layers):
             raise InputError(f"the site {read.site} is switched off on this model. Turn it on in model.cfg.")

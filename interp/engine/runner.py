@@ -11,7 +11,7 @@ from transformer_lens import HookedTransformer
 from interp.engine import options
 from interp.engine.hooks import Read, Variant, evaluating, is_hooked
 from interp.engine.model import Model, describe, device_of
-from interp.engine.packed import PackedBatch, birth, can_pack
+from interp.engine.packed import PackedBatch, can_pack, fork_layer
 from interp.engine.plain import PlainBatch
 from interp.engine.sites import BY_KEY
 from interp.engine.tokens import Encoded
@@ -32,7 +32,7 @@ class Runner:
     def __init__(self, model: Model, prompts: Sequence[Encoded], read: Read, *, reuse: bool = False) -> None:
         self.model, self.prompts, self.read = model, prompts, read
         self._kept: dict[tuple[object, ...], PackedBatch] | None = {} if reuse else None
-        self._standing = [write for edit in options.standing(model) for write in edit.bind(prompts)]
+        self._active = [write for edit in options.active_edits(model) for write in edit.bind(prompts)]
         device = device_of(model)
         default = torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else CPU_MEMORY
         self._memory = options.current().memory or default
@@ -44,24 +44,24 @@ class Runner:
         copy what is to be kept. With `grad`, gradients flow to the edits and never to the weights.
         """
         read = self.read
-        variants = [[*self._standing, *variant] for variant in variants]
+        variants = [[*self._active, *variant] for variant in variants]
         sites = {read.site, *(write.site for variant in variants for write in variant)}
         fast = options.current().fast and can_pack(self.model, sites) and not is_hooked(self.model)
-        births = [birth(variant) if variant else max(read.layers) + 1 for variant in variants]
-        order = sorted(range(len(variants)), key=births.__getitem__)
+        fork_layers = [fork_layer(variant) if variant else max(read.layers) + 1 for variant in variants]
+        order = sorted(range(len(variants)), key=fork_layers.__getitem__)
         tokens = {}
         for i, prompt in enumerate(self.prompts):
             if read.positions[i]:  # nothing after the last position read can matter, but a hook may expect it
                 tokens[i] = prompt.tokens[: max(max(read.positions[i]) + 1, 0 if fast else prompt.n_prompt)]
         waiting = sorted(tokens, key=tokens.__getitem__)  # neighbours share prefixes
-        cost = _Cost(self.model, read, max(map(len, tokens.values()), default=0), fast, min(births), grad)
+        cost = _Cost(self.model, read, max(map(len, tokens.values()), default=0), fast, min(fork_layers), grad)
 
         with task("running the model", len(tokens) * len(variants)) as advance:
             done = 0
             while done < len(waiting):
                 chunk = cost.prompts_that_fit(self._memory, waiting, done, tokens)
                 try:
-                    batch = self._batch({i: tokens[i] for i in chunk}, fast, min(births), cost.longest)
+                    batch = self._batch({i: tokens[i] for i in chunk}, fast, min(fork_layers), cost.longest)
                     for group in cost.groups(self._memory, order, variants, chunk, tokens):
                         with evaluating(self.model, grad), options.overridden(edits=()):
                             found = batch.run([variants[v] for v in group])
@@ -163,6 +163,6 @@ def run_record(model: Model, prompts: Sequence[Encoded]) -> dict[str, Any]:
         "bos": first.has_bos,
         "template": first.format.get("template", DEFAULT_TEMPLATE),
         "chat": first.format.get("chat", False),
-        "edits": [edit.description for edit in options.standing(model)],
+        "edits": [edit.description for edit in options.active_edits(model)],
         "foreign_hooks": is_hooked(model),
     }

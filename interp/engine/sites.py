@@ -6,8 +6,7 @@ from numbers import Integral
 from transformer_lens.hook_points import HookPoint
 
 from interp.engine.model import Model
-from interp.errors import InputError, check_choice
-from interp.tasks.problem import as_list
+from interp.errors import InputError, as_list, check_choice
 
 Layers = int | Iterable[int] | None
 

@@ -8,8 +8,8 @@ from numbers import Integral
 from typing import Any, TypedDict, Unpack
 
 from interp.engine.model import Model, origin_of, tokenizer_of
-from interp.errors import InputError, ModelError, check_choice, warn
-from interp.tasks.problem import Problem, as_list
+from interp.errors import InputError, ModelError, as_list, check_choice, warn
+from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.prompts import DEFAULT_TEMPLATE, Prompt, Span, Template, digit_spans
 
 AnyPrompt = Problem | Prompt | str

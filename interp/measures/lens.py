@@ -15,11 +15,11 @@ from interp.engine.model import Model
 from interp.engine.runner import run_record
 from interp.engine.sites import Layers, check_layers
 from interp.engine.tokens import AnyPrompt, At, Format, encode, token_text
-from interp.errors import check_count
+from interp.errors import as_list, check_count
 from interp.results import intervals
 from interp.results.charts import Bars, Curves, Heatmap
 from interp.results.result import Result
-from interp.tasks.problem import Problem, as_list
+from interp.tasks.arithmetic.problem import Problem
 
 
 def logit_lens(

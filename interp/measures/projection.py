@@ -11,7 +11,7 @@ from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.manifold import TSNE, Isomap
 
 from interp.errors import InputError, check_choice
-from interp.measures.order import orderliness
+from interp.measures.orderliness import orderliness
 from interp.names import PROJECTIONS
 
 _PERPLEXITIES = (30, 20, 40, 10, 50, 60, 15, 80, 100, 120, 5, 25, 35, 70, 90, 110, 3, 2)

@@ -15,12 +15,13 @@ from interp.engine.model import Model, tokenizer_of
 from interp.engine.runner import run_record
 from interp.engine.sites import Layers
 from interp.engine.tokens import AnyPrompt, At, Format, encode
+from interp.errors import as_list
 from interp.patching.directions import Direction
 from interp.patching.edits import Ablate, Binding
 from interp.results import intervals
 from interp.results.charts import Curves
 from interp.results.result import Result
-from interp.tasks.problem import Problem, as_list
+from interp.tasks.arithmetic.problem import Problem
 
 
 def by_carry(problem: Problem) -> str:

@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.engine.hooks import Spot, Write
+from interp.engine.hooks import TokenIndex, Write
 from interp.engine.model import Model
 from interp.engine.runner import run_record
 from interp.engine.sites import HEAD_SITES, NEURON_SITES, Layers, check_layers, check_site, site_shape
@@ -20,7 +20,7 @@ from interp.patching.writes import Donors, Positions, confined
 from interp.results import intervals
 from interp.results.charts import Dots, Heatmap
 from interp.results.result import Result
-from interp.tasks.pairs import Pair, as_pairs
+from interp.tasks.arithmetic.pairs import Pair, as_pairs
 
 
 def attribute(
@@ -109,8 +109,8 @@ def _estimates(
 
 
 def _blend(site: str, layer: int, positions: Positions, donors: Donors, share: Float[Tensor, "unit"]) -> Write:
-    def new(acts: Tensor, spots: list[Spot]) -> Tensor:
+    def new(acts: Tensor, indices: list[TokenIndex]) -> Tensor:
         weight = share.to(acts)[:, None] if site in HEAD_SITES else share.to(acts)
-        return acts + weight * (donors.at(layer)(acts, spots) - acts.detach())
+        return acts + weight * (donors.at(layer)(acts, indices) - acts.detach())
 
     return confined(site, layer, positions, new)

@@ -15,8 +15,8 @@ from interp.engine.tokens import At, Encoded, Format, encode
 from interp.errors import InputError, check_choice
 from interp.patching.selection import aligned
 from interp.patching.writes import Donors, Positions
-from interp.tasks.pairs import Pair
-from interp.tasks.problem import Problem
+from interp.tasks.arithmetic.pairs import Pair
+from interp.tasks.arithmetic.problem import Problem
 
 Metric = str | Callable[[Tensor, Problem, Problem], Tensor | float]
 METRICS = ("logit-diff", "logprob", "kl", "accuracy")

@@ -17,8 +17,8 @@ from interp.patching.directions import Direction, gaussian, orthonormal
 from interp.patching.trials import stage, trials
 from interp.patching.writes import confined
 from interp.progress import task
-from interp.tasks.features import Feature
-from interp.tasks.pairs import Pair, as_pairs
+from interp.tasks.arithmetic.features import Feature
+from interp.tasks.arithmetic.pairs import Pair, as_pairs
 
 
 def fit_das(

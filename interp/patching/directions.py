@@ -11,10 +11,10 @@ from torch import Tensor
 
 from interp.engine.activations import Activations
 from interp.errors import InputError, check_choice, check_count
-from interp.measures.probe import Labels, Probe, classify, label_values, layer_features, operand_pairs, train_probe
+from interp.measures.probes import Labels, Probe, classify, label_values, layer_features, operand_pairs, train_probe
 from interp.results.tensors import load_tensors, save_tensors
 from interp.storage import PathLike
-from interp.tasks.problem import Problem
+from interp.tasks.arithmetic.problem import Problem
 
 
 @dataclass(frozen=True, eq=False)

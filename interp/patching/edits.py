@@ -16,11 +16,11 @@ from interp.engine.hooks import Write
 from interp.engine.model import Model, describe
 from interp.engine.sites import HEAD_SITES, NEURON_SITES, Layers, check_layers, check_site, site_shape
 from interp.engine.tokens import AnyPrompt, At, Encoded, encode
-from interp.errors import InputError, check_choice, check_count
+from interp.errors import InputError, as_list, check_choice, check_count
 from interp.patching.directions import Direction, orthonormal
 from interp.patching.writes import Donors, NewValues, Positions, confined
 from interp.results.tensors import check_same_model
-from interp.tasks.problem import Problem, as_list
+from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.prompts import DEFAULT_TEMPLATE, Prompt
 
 
@@ -205,6 +205,6 @@ def apply(model: Model, edits: Edit | Iterable[Edit], *, template: str = DEFAULT
     `model.run_with_cache(text)`, text that fits `template` has a problem's named positions.
     """
     listed = as_list("edits", [edits] if isinstance(edits, Edit) else edits, Edit)
-    standing = [options.Standing(model, str(edit), Binding(model, edit).writes) for edit in listed]
-    with options.overridden(edits=(*options.current().edits, *standing)), editing_direct_calls(model, template):
+    active = [options.ActiveEdit(model, str(edit), Binding(model, edit).writes) for edit in listed]
+    with options.overridden(edits=(*options.current().edits, *active)), editing_direct_calls(model, template):
         yield

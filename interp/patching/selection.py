@@ -8,7 +8,7 @@ from interp.engine.decoding import solves
 from interp.engine.model import Model
 from interp.engine.recording import CacheLike
 from interp.engine.tokens import Encoded, Format, encode
-from interp.tasks.pairs import Pair, as_pairs
+from interp.tasks.arithmetic.pairs import Pair, as_pairs
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from interp.engine.recording import CacheLike
 from interp.engine.runner import run_record
 from interp.engine.sites import Layers, check_layers, check_site, site_shape
 from interp.engine.tokens import Format, token_text
-from interp.errors import InputError, check_choice
+from interp.errors import InputError, as_list, check_choice
 from interp.patching.das import fit_das
 from interp.patching.directions import Direction, fit_direction
 from interp.patching.edits import Replace, apply, basis_at
@@ -23,10 +23,10 @@ from interp.results import intervals
 from interp.results.charts import Curves
 from interp.results.result import Result
 from interp.results.tensors import check_same_model
-from interp.tasks.datasets import sample_problems
-from interp.tasks.features import Feature
-from interp.tasks.pairs import Pair, as_pairs, feature_pairs
-from interp.tasks.problem import Problem, as_list, with_digit
+from interp.tasks.arithmetic.datasets import sample_problems
+from interp.tasks.arithmetic.features import Feature
+from interp.tasks.arithmetic.pairs import Pair, as_pairs, feature_pairs
+from interp.tasks.arithmetic.problem import Problem, with_digit
 
 _OUTCOMES = ("counterfactual", "base", "source")
 _Run = tuple[str, int, Direction | None]

@@ -18,7 +18,7 @@ from interp.patching.writes import confined
 from interp.results import intervals
 from interp.results.charts import Heatmap
 from interp.results.result import Result
-from interp.tasks.pairs import Pair, as_pairs
+from interp.tasks.arithmetic.pairs import Pair, as_pairs
 
 _Cell = tuple[dict[str, Any], Variant, dict[int, int]]
 """A row's key, its writes, and the first position written in each case that has its position."""

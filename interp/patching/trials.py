@@ -8,9 +8,9 @@ from interp.engine.model import Model, tokenizer_of
 from interp.engine.tokens import Encoded, Format, answer_tokens, encode
 from interp.errors import InputError
 from interp.patching.writes import Donors, Positions
-from interp.tasks.features import Feature
-from interp.tasks.pairs import Pair
-from interp.tasks.problem import digit_of, power
+from interp.tasks.arithmetic.features import Feature
+from interp.tasks.arithmetic.pairs import Pair
+from interp.tasks.arithmetic.problem import digit_of, power
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.engine.hooks import Read, Spot, Write
+from interp.engine.hooks import Read, TokenIndex, Write
 from interp.engine.model import Model
 from interp.engine.runner import Runner
 from interp.engine.tokens import Encoded
 from interp.errors import InputError
 
 Positions = Sequence[Sequence[int]]
-NewValues = Callable[[Tensor, list[Spot]], Tensor]
+NewValues = Callable[[Tensor, list[TokenIndex]], Tensor]
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Donors:
 
     def at(self, layer: int) -> NewValues:
         i = self.layers.index(layer)
-        return lambda acts, spots: torch.stack([self.values[p][i, nth] for p, nth in spots]).to(acts)
+        return lambda acts, indices: torch.stack([self.values[p][i, nth] for p, nth in indices]).to(acts)
 
     def select(self, nths: Positions) -> "Donors":
         """Only these of each prompt's positions, which must be consecutive."""
@@ -51,8 +51,8 @@ def confined(
 ) -> Write:
     """A write of `new` that changes only some heads or neurons, and only within a subspace."""
 
-    def change(acts: Tensor, spots: list[Spot]) -> Tensor:
-        values = new(acts, spots)
+    def change(acts: Tensor, indices: list[TokenIndex]) -> Tensor:
+        values = new(acts, indices)
         if not isinstance(values, Tensor) or values.shape != acts.shape:
             got = tuple(values.shape) if isinstance(values, Tensor) else values
             raise InputError(f"an edit at {site} must give a tensor shaped {tuple(acts.shape)}, not {got}.")

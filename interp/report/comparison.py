@@ -6,10 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from interp.errors import InputError
+from interp.errors import InputError, as_list
 from interp.results.charts import Bars, Chart, Curves
 from interp.results.result import Result
-from interp.tasks.problem import as_list
 
 # Published by Liu et al. with "Do Large Language Models Perceive Orderly Number Concepts as Humans?":
 # layers 0 to 32 of Llama 3.1 8B Instruct, for 0 to 200, last token, Euclidean.

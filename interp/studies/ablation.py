@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.addition import places
-from interp.studies.causal import Data, block_layers, unless_too_few
+from interp.studies.common.addition import places
+from interp.studies.common.causal import Data, block_layers, unless_too_few
 
 
 @unless_too_few("removed", "direction", "group", "layer", "n", "accuracy", "errors", "one_carry_off")

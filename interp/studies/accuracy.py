@@ -3,7 +3,7 @@
 import pandas as pd
 
 import interp
-from interp.studies.addition import with_caveat
+from interp.studies.common.addition import with_caveat
 
 
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:

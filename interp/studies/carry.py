@@ -4,7 +4,7 @@ from functools import partial
 from operator import methodcaller
 
 import interp
-from interp.studies.addition import at_prompt, own_sums, peak, peaks, probe_chart, with_caveat
+from interp.studies.common.addition import at_prompt, own_sums, peak, peaks, probe_chart, with_caveat
 
 
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:

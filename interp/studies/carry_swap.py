@@ -1,9 +1,9 @@
 """Does the model use the carry? Swap it between problems, at the slot of the digit that receives it."""
 
 import interp
-from interp.studies.addition import places
-from interp.studies.causal import Data, unless_too_few
-from interp.studies.swap_summary import COLUMNS, swap_study
+from interp.studies.common.addition import places
+from interp.studies.common.causal import Data, unless_too_few
+from interp.studies.common.swap_summary import COLUMNS, swap_study
 
 
 @unless_too_few(*COLUMNS)

@@ -5,7 +5,7 @@ from operator import methodcaller
 import pandas as pd
 
 import interp
-from interp.studies.addition import at_slots, peaks, places, pool, probe_chart, with_caveat
+from interp.studies.common.addition import at_slots, peaks, places, pool, probe_chart, with_caveat
 
 
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:

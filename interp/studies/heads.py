@@ -5,8 +5,8 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.addition import peak, places
-from interp.studies.causal import Data, TooFew, block_layers, stacked, unless_too_few
+from interp.studies.common.addition import peak, places
+from interp.studies.common.causal import Data, TooFew, block_layers, stacked, unless_too_few
 
 _PATTERNS = 4
 

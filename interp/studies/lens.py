@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import interp
-from interp.studies.addition import peak, pool, with_caveat
+from interp.studies.common.addition import peak, pool, with_caveat
 
 
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:

@@ -3,7 +3,7 @@
 import pandas as pd
 
 import interp
-from interp.studies.ordered import LABELS, bos_choices, curve, states, with_bos, with_chance
+from interp.studies.common.number_lists import LABELS, bos_choices, curve, states, with_bos, with_chance
 
 PROMPTS = {"[%d]": "bare", "%d + 1 [=]": "predicts", "%d + 1 is equal [to]": "predicts", "%d + [1]": "control"}
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import interp
-from interp.studies.ordered import bos_choices, states, with_bos
+from interp.studies.common.number_lists import bos_choices, states, with_bos
 
 
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:

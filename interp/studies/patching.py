@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 import interp
-from interp.studies.addition import places
-from interp.studies.causal import Data, unless_too_few
+from interp.studies.common.addition import places
+from interp.studies.common.causal import Data, unless_too_few
 
 
 @unless_too_few("site", "layer", "position", "effect")

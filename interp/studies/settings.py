@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from interp import limits
-from interp.errors import InputError, check_choice, check_count
+from interp.errors import InputError, as_list, check_choice, check_count
 from interp.names import PROJECTIONS, RECIPES
 from interp.storage import PathLike
+from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.files import read_contexts, read_items, read_problems
-from interp.tasks.problem import Problem, as_list
 from interp.tasks.prompts import DEFAULT_TEMPLATE, Prompt, Template
 from interp.tasks.sequences import CONTEXTS, sequence
 

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.addition import with_caveat
+from interp.studies.common.addition import with_caveat
 
 
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:

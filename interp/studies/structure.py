@@ -3,7 +3,7 @@
 from collections import Counter
 
 import interp
-from interp.studies.addition import CONTROLS, at_prompt, peaks, with_caveat
+from interp.studies.common.addition import CONTROLS, at_prompt, peaks, with_caveat
 
 
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:

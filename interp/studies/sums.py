@@ -3,7 +3,7 @@
 import pandas as pd
 
 import interp
-from interp.studies.addition import at_prompt, peaks, probe_chart, solved, with_caveat
+from interp.studies.common.addition import at_prompt, peaks, probe_chart, solved, with_caveat
 
 _FEWEST = 50
 

@@ -1,7 +1,7 @@
 """The hundreds-digit probe, trained on addition and tested on other operations (Yan, Figure 6)."""
 
 import interp
-from interp.studies.addition import at_prompt, at_slots, peaks, pool, probe_chart, solved, with_caveat
+from interp.studies.common.addition import at_prompt, at_slots, peaks, pool, probe_chart, solved, with_caveat
 
 
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:

@@ -13,9 +13,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from interp import limits
-from interp.errors import InputError
+from interp.errors import InputError, as_list
 from interp.storage import PathLike
-from interp.tasks.problem import Problem, as_list
+from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.prompts import Prompt
 from interp.tasks.sequences import sequence
 

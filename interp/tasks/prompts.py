@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from interp.errors import InputError
-from interp.tasks.problem import MAX_DIGITS, OPERATORS, PLACES, Problem
+from interp.tasks.arithmetic.problem import MAX_DIGITS, OPERATORS, PLACES, Problem
 
 DEFAULT_TEMPLATE = "Calculate: {a}+{b} = "
 

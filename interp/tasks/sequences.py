@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 
 from interp import limits
-from interp.errors import InputError, check_count
-from interp.tasks.problem import as_list
+from interp.errors import InputError, as_list, check_count
 
 CONTEXTS = {
     "Card Number": "The digit of this card number starts with [%d]",

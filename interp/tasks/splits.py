@@ -4,8 +4,8 @@ import random
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
-from interp.errors import InputError
-from interp.tasks.problem import Problem, as_list
+from interp.errors import InputError, as_list
+from interp.tasks.arithmetic.problem import Problem
 
 
 def held_out(groups: Sequence[Hashable], labels: Sequence[Hashable], share: float, seed: int) -> list[bool]:

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.addition import CONTROLS, peak, solved
-from interp.studies.causal import Data, TooFew
+from interp.studies.common.addition import CONTROLS, peak, solved
+from interp.studies.common.causal import Data, TooFew
 
 _TEMPLATES = ("What is {a}+{b}? The answer is ", "Calculate: {a}+{b} = ")
 _SIGNALS = {

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from interp.engine.activations import Activations
-from interp.errors import InputError, check_choice, warn
+from interp.errors import InputError, as_list, check_choice, warn
 from interp.measures.logistic import Features, Fits, fit_by_adam
 from interp.names import RECIPES
 from interp.results.tensors import check_same_model, load_tensors, save_tensors
 from interp.storage import PathLike
-from interp.tasks.problem import Problem, as_list
+from interp.tasks.arithmetic.problem import Problem
 
 Labels = Iterable[Any] | Callable[[Any], Any]
 """A class for each prompt, or a function from a prompt to its class."""

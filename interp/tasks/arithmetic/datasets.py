@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from interp import limits
 from interp.errors import InputError, check_choice, check_count
-from interp.tasks.problem import MAX_DIGITS, Problem
+from interp.tasks.arithmetic.problem import MAX_DIGITS, Problem
 
 STRUCTURES = ("a+b", "b+a", "a+a")
 

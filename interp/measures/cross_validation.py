@@ -16,13 +16,13 @@ from torch import Tensor
 
 from interp import limits
 from interp.engine.activations import Activations
-from interp.errors import InputError, check_count, warn
-from interp.measures.probe import Labels, classify, fitting_device, label_values, layer_features, solver
+from interp.errors import InputError, as_list, check_count, warn
+from interp.measures.probes import Labels, classify, fitting_device, label_values, layer_features, solver
 from interp.progress import task
 from interp.results.charts import Curves
 from interp.results.intervals import wilson
 from interp.results.result import Result
-from interp.tasks.problem import Problem, as_list
+from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.splits import held_out
 
 HELD_OUT = "held-out"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
 from interp.errors import check_choice
-from interp.tasks.problem import PLACES, Place, Problem, power, with_digit
+from interp.tasks.arithmetic.problem import PLACES, Place, Problem, power, with_digit
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.addition import at_slots, inability, pool, solved
+from interp.studies.common.addition import at_slots, inability, pool, solved
 
 FEWEST = 8
 """A rate over fewer pairs or problems than this is not reported."""

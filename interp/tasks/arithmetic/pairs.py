@@ -8,9 +8,9 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 
 from interp import limits
-from interp.errors import InputError, check_choice, check_count
-from interp.tasks.features import Feature, with_operand_digit
-from interp.tasks.problem import Place, Problem, as_list, digit_of, power, with_digit
+from interp.errors import InputError, as_list, check_choice, check_count
+from interp.tasks.arithmetic.features import Feature, with_operand_digit
+from interp.tasks.arithmetic.problem import Place, Problem, digit_of, power, with_digit
 
 Pair = tuple[Problem, Problem]
 

@@ -1,10 +1,7 @@
 """One arithmetic problem, with its carries and digits."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
-from interp import limits
 from interp.errors import InputError, check_choice, check_count
 
 _GROUPS = ("thousands", "millions", "billions", "trillions", "quadrillions", "quintillions")
@@ -81,19 +78,3 @@ class Problem:
             raise InputError(f"{self} has no carries: they are defined for addition only.")
         unit = 10 ** (power(place) + 1)
         return (self.a % unit + self.b % unit) // unit
-
-
-def as_list(what: str, values: Iterable[Any], kinds: type | tuple[type, ...] = object) -> list[Any]:
-    """`values` as a list that is neither empty nor absurdly long, and holds only `kinds`."""
-    if isinstance(values, str) or not isinstance(values, Iterable):
-        raise InputError(f"{what} must be a list, not {values!r}. For one alone, write [...] around it.")
-    found = [value for value, _ in zip(values, range(limits.PROMPTS + 1), strict=False)]
-    if not found:
-        raise InputError(f"the list of {what} is empty.")
-    if len(found) > limits.PROMPTS:
-        raise InputError(f"too many {what}: the limit is {limits.PROMPTS:,}.")
-    for value in found:
-        if not isinstance(value, kinds):
-            names = " or ".join(kind.__name__ for kind in (kinds if isinstance(kinds, tuple) else (kinds,)))
-            raise InputError(f"{what} must each be a {names}, not {value!r}.")
-    return found

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import pandas as pd
 
 import interp
-from interp.studies.addition import CONTROLS, peak
-from interp.studies.causal import Data, TooFew, stacked
-from interp.studies.swap_protocol import Swap
+from interp.studies.common.addition import CONTROLS, peak
+from interp.studies.common.causal import Data, TooFew, stacked
+from interp.studies.common.swap_protocol import Swap
 
 COLUMNS = ("place", "layer", "direction", "n", "counterfactual", "base", "source", "kept")
 
