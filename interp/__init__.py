@@ -5,19 +5,23 @@ from typing import TYPE_CHECKING, Any
 
 # Names load on first use, so that `interp --help` does not wait for torch.
 _EXPORTS = {
-    "engine.activations": ["Activations", "capture", "capture_each"],
+    "engine.activations": ["Activations"],
     "engine.cache": ["Cache"],
-    "engine.decoding": ["answers", "generate", "solves"],
+    "engine.capture": ["capture", "capture_each"],
+    "engine.characters": ["character_tokenizer"],
+    "engine.decoding": ["generate", "solves"],
     "engine.inspection": ["provenance", "tokens"],
     "engine.loading": ["load_model"],
+    "engine.logits": ["logits"],
     "engine.model": ["Model"],
     "engine.options": ["configure"],
-    "engine.tokens": ["Format"],
+    "engine.positions": ["Format"],
     "errors": ["InputError", "InterpError", "InterpWarning", "ModelError", "StorageError"],
+    "measures.answers": ["answers"],
+    "measures.decodability": ["fit_probes"],
     "measures.lens": ["logit_lens", "top_tokens"],
     "measures.orderliness": ["orderliness", "orderliness_chance"],
     "measures.probes": ["Probe", "train_probe"],
-    "measures.cross_validation": ["fit_probes"],
     "measures.projection": ["project"],
     "measures.shapes": ["find_decline", "find_late_rise", "find_onset"],
     "progress": ["progress_bars"],
@@ -28,6 +32,7 @@ _EXPORTS = {
     "studies.catalogue": ["run_study"],
     "studies.settings": ["Settings"],
     "tasks.arithmetic.datasets": [
+        "borrow_problems",
         "carry_problems",
         "product_problems",
         "sample_problems",
@@ -35,29 +40,34 @@ _EXPORTS = {
         "structure_problems",
         "sum_problems",
     ],
-    "tasks.arithmetic.features": ["Feature"],
+    "tasks.arithmetic.pairs": ["cascade_pairs", "digit_pairs"],
+    "tasks.arithmetic.places": ["PLACES"],
+    "tasks.arithmetic.problem": ["Problem"],
+    "tasks.features": ["Feature", "feature_pairs"],
     "tasks.files": ["read_contexts", "read_items", "read_problems"],
-    "tasks.arithmetic.pairs": ["cascade_pairs", "digit_pairs", "feature_pairs"],
-    "tasks.arithmetic.problem": ["PLACES", "Problem"],
     "tasks.prompts": ["Prompt"],
     "tasks.sequences": ["CONTEXTS", "sequence"],
-    "tasks.splits": ["split_problems"],
+    "tasks.splits": ["split_problems", "split_prompts"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 _MODULES = {"charts": "results.charts", "intervals": "results.intervals", "patching": "patching"}
 
 if TYPE_CHECKING:
     from interp import patching
-    from interp.engine.activations import Activations, capture, capture_each
+    from interp.engine.activations import Activations
     from interp.engine.cache import Cache
-    from interp.engine.decoding import answers, generate, solves
+    from interp.engine.capture import capture, capture_each
+    from interp.engine.characters import character_tokenizer
+    from interp.engine.decoding import generate, solves
     from interp.engine.inspection import provenance, tokens
     from interp.engine.loading import load_model
+    from interp.engine.logits import logits
     from interp.engine.model import Model
     from interp.engine.options import configure
-    from interp.engine.tokens import Format
+    from interp.engine.positions import Format
     from interp.errors import InputError, InterpError, InterpWarning, ModelError, StorageError
-    from interp.measures.cross_validation import fit_probes
+    from interp.measures.answers import answers
+    from interp.measures.decodability import fit_probes
     from interp.measures.lens import logit_lens, top_tokens
     from interp.measures.orderliness import orderliness, orderliness_chance
     from interp.measures.probes import Probe, train_probe
@@ -72,6 +82,7 @@ if TYPE_CHECKING:
     from interp.studies.catalogue import run_study
     from interp.studies.settings import Settings
     from interp.tasks.arithmetic.datasets import (
+        borrow_problems,
         carry_problems,
         product_problems,
         sample_problems,
@@ -79,13 +90,14 @@ if TYPE_CHECKING:
         structure_problems,
         sum_problems,
     )
-    from interp.tasks.arithmetic.features import Feature
-    from interp.tasks.arithmetic.pairs import cascade_pairs, digit_pairs, feature_pairs
-    from interp.tasks.arithmetic.problem import PLACES, Problem
+    from interp.tasks.arithmetic.pairs import cascade_pairs, digit_pairs
+    from interp.tasks.arithmetic.places import PLACES
+    from interp.tasks.arithmetic.problem import Problem
+    from interp.tasks.features import Feature, feature_pairs
     from interp.tasks.files import read_contexts, read_items, read_problems
     from interp.tasks.prompts import Prompt
     from interp.tasks.sequences import CONTEXTS, sequence
-    from interp.tasks.splits import split_problems
+    from interp.tasks.splits import split_problems, split_prompts
 else:
     __all__ = sorted([*_HOMES, *_MODULES])
 

@@ -8,17 +8,19 @@ import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn, get_args
 
 import typer
 
 import interp
 from interp import cluster as clusters
-from interp.errors import InputError, InterpError, InterpWarning, check_count
-from interp.names import DEFAULT_MODEL, DTYPES, MODEL_SETS, PROJECTIONS
+from interp.errors import InputError, InterpError, InterpWarning
+from interp.flags import SETTINGS, with_flags
+from interp.names import DEFAULT_MODEL, MODEL_SETS, DType
 from interp.studies.catalogue import HEADLINE, STUDIES, expand
-from interp.studies.settings import DEFAULT_ITEMS, Settings
-from interp.tasks.prompts import DEFAULT_TEMPLATE, Prompt, Template
+from interp.studies.settings import Settings
+from interp.tasks.arithmetic.problem import problem_in
+from interp.tasks.prompts import AnyPrompt, Prompt
 
 app = typer.Typer(
     help="Find where a language model keeps numbers and carries, and test whether it uses them.",
@@ -30,13 +32,11 @@ app = typer.Typer(
 cache_app = typer.Typer(help="Look at or empty the cache of activations.", no_args_is_help=True)
 app.add_typer(cache_app, name="cache")
 
-_Template = Annotated[str, typer.Option(help="How a problem is written, with {a} and {b}.")]
-_Chat = Annotated[bool, typer.Option("--chat", help="Send prompts through the tokenizer's chat template.")]
-_Bos = Annotated[bool | None, typer.Option("--bos/--no-bos", help="Default: what the checkpoint's tokenizer does.")]
 _Remote = Annotated[bool, typer.Option("--trust-remote-code", help="Let the checkpoint run its own code.")]
 
 
 @app.command()
+@with_flags(*SETTINGS)
 def run(
     studies: Annotated[
         list[str] | None,
@@ -47,26 +47,8 @@ def run(
         typer.Option(help=f"A hub name, a folder, {' or '.join(MODEL_SETS)}. Repeatable. Default: {DEFAULT_MODEL}."),
     ] = None,
     out: Annotated[Path, typer.Option(help="Where results and report.html go.")] = Path("results"),
-    preset: Annotated[str, typer.Option(help="quick, or paper for the papers' sizes.")] = "quick",
-    seed: Annotated[int, typer.Option(help="Seeds the data, and is the first of the probes' seeds.")] = 42,
-    probe_seeds: Annotated[int, typer.Option(help="How many splits each probe is fitted on.")] = 5,
-    n: Annotated[int | None, typer.Option(help="Problems in each data set. Default: the preset's.")] = None,
-    pairs: Annotated[int | None, typer.Option(help="Test pairs in each causal test. Default: the preset's.")] = None,
-    layers: Annotated[str | None, typer.Option(help="Such as 0,4,20-26. Default: all.")] = None,
-    template: _Template = DEFAULT_TEMPLATE,
-    chat: _Chat = False,
-    bos: _Bos = None,
-    problems: Annotated[Path | None, typer.Option(help="Your own: CSV, TSV, JSON Lines or lines like 12 + 34.")] = None,
-    items: Annotated[
-        str, typer.Option(help="The ordered list: a file, -1..1:0.1, words:0..99, months.")
-    ] = DEFAULT_ITEMS,
-    contexts: Annotated[Path | None, typer.Option(help="A file of lines like: It costs [%d]")] = None,
-    projection: Annotated[str, typer.Option(help=f"For number-line: {', '.join(PROJECTIONS)}.")] = "tsne",
-    recipe: Annotated[str, typer.Option(help="Probe training: converged, or paper (Adam, 10 epochs).")] = "converged",
-    solved_only: Annotated[bool, typer.Option("--solved-only", help="For sums: keep solved problems only.")] = False,
-    raw_lens: Annotated[bool, typer.Option("--raw-lens", help="For lens: leave out the final norm.")] = False,
     device: Annotated[str | None, typer.Option(help="Default: cuda if there is one, else cpu.")] = None,
-    dtype: Annotated[str | None, typer.Option(help=f"{', '.join(DTYPES)}. Default: float32.")] = None,
+    dtype: Annotated[str | None, typer.Option(help=f"{', '.join(get_args(DType))}. Default: float32.")] = None,
     n_devices: Annotated[int | None, typer.Option(help="Spread the model over this many GPUs.")] = None,
     revision: Annotated[str | None, typer.Option(help="A branch, tag or commit on the hub.")] = None,
     trust_remote_code: _Remote = False,
@@ -76,31 +58,15 @@ def run(
     cluster_option: Annotated[
         list[str] | None, typer.Option(help="A submitit parameter, such as slurm_partition=gpu. Repeatable.")
     ] = None,
+    **flags: Any,
 ) -> None:
     """Run studies, print the findings, and write tables, figures and report.html."""
     wanted = expand(studies or ())
-    settings = Settings(
-        preset=preset,
-        seed=seed,
-        probe_seeds=probe_seeds,
-        n=n,
-        pairs=pairs,
-        layers=None if layers is None else parse_layers(layers),
-        template=template,
-        chat=chat,
-        bos=bos,
-        problems=problems,
-        items=items,
-        contexts=contexts,
-        projection=projection,
-        recipe=recipe,
-        solved_only=solved_only,
-        raw_lens=raw_lens,
-        cache=interp.Cache() if cache else None,
-    )
+    settings = Settings(**flags, cache=interp.Cache() if cache else None)
     given = {"device": device, "dtype": dtype, "n_devices": n_devices, "revision": revision}
     loading: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    loading |= {"trust_remote_code": True} if trust_remote_code else {}
+    if trust_remote_code:
+        loading["trust_remote_code"] = True
     if cluster_option and not cluster:
         raise InputError("--cluster-option needs --cluster slurm.")
     executor = clusters.make_executor(cluster, out / ".jobs", _parameters(cluster_option or [])) if cluster else None
@@ -135,22 +101,18 @@ def report(folder: Path) -> None:
 
 
 @app.command()
+@with_flags("template", "chat", "bos")
 def tokens(
     text: Annotated[str, typer.Argument(help="A problem such as 278+145, or any text; [brackets] mark a target.")],
     model: Annotated[str, typer.Option(help="A hub name or a folder. Only its tokenizer is read.")] = DEFAULT_MODEL,
-    template: _Template = DEFAULT_TEMPLATE,
-    chat: _Chat = False,
-    bos: _Bos = None,
     trust_remote_code: _Remote = False,
+    **flags: Any,
 ) -> None:
     """Show what the model is really fed, with the names of the positions."""
-    prompt: Any = Prompt.marked(text) if re.fullmatch(r"[^\[\]]*\[[^\[\]]+\][^\[\]]*", text) else text
-    for form, written in ((Template(template), text), (Template("{a}+{b}"), text.replace(" ", ""))):
-        if (problem := form.parse(written)) and form.render(problem).text == written:
-            prompt = problem
+    format: Any = Settings(**flags).format
     from interp.engine.inspection import checkpoint_tokens
 
-    table = checkpoint_tokens(model, prompt, {"template": template, "chat": chat, "bos": bos}, trust_remote_code)
+    table = checkpoint_tokens(model, _as_prompt(text, format["template"]), format, trust_remote_code)
     width = max(5, *map(len, table.token))
     print(f"{'':>3} {'id':>6}  {'token':<{width}}  {'part':<6}  names")
     for row in table.itertuples():
@@ -172,14 +134,13 @@ def clear() -> None:
     info()
 
 
-def parse_layers(text: str) -> list[int]:
-    layers: list[int] = []
-    for part in text.split(","):
-        if not (match := re.fullmatch(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*)?", part)):
-            raise InputError(f"cannot read the layers {text!r}. Write them like 0,4,20-26.")
-        first = int(match[1])
-        layers += range(first, check_count("a range's last layer", int(match[2] or first), 10_000, least=first) + 1)
-    return layers
+def _as_prompt(text: str, template: str) -> AnyPrompt:
+    """A problem, written bare or in the template; else text, in which one pair of brackets marks a target."""
+    for form, written in (("{a}+{b}", text.replace(" ", "")), (template, text)):
+        problem = problem_in(written, form)
+        if problem and problem.prompt(form).text == written:
+            return problem
+    return Prompt.marked(text) if re.fullmatch(r"[^\[\]]*\[[^\[\]]+\][^\[\]]*", text) else text
 
 
 def _keep_freed_memory() -> None:
@@ -214,15 +175,20 @@ class _Printer:
         if outcome.meta["model"] != self.model:
             self.model, self.said = outcome.meta["model"], set()
             print(f"\n{self.model}")
-        for finding in [finding for finding in outcome.findings if finding not in self.said] or [
-            "See above." if outcome.findings else "Done."
-        ]:
+        new = [finding for finding in outcome.findings if finding not in self.said]
+        if not new:
+            new = ["See above." if outcome.findings else "Done."]
+        for finding in new:
             self.said.add(finding)
             print(f"  {outcome.name}: {finding}", flush=True)
 
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
-    """Run `interp` with these arguments. A script gets all of `run`'s flags from `main(["run", ...])`."""
+    """Run the `interp` command, and exit. A script gets all of `run`'s flags from `main(["run", ...])`.
+
+    Args:
+        args: What follows `interp`. The default is the process's own arguments.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):  # a token may hold a character that the terminal lacks
         sys.stdout.reconfigure(errors="backslashreplace")
     usual, shown = warnings.showwarning, set()

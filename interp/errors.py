@@ -4,7 +4,7 @@ import difflib
 import warnings
 from collections.abc import Iterable
 from numbers import Integral
-from typing import Any
+from typing import Any, get_args
 
 from interp import limits
 
@@ -38,9 +38,9 @@ def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0]
 
 
-def check_choice(what: str, name: object, valid: Iterable[str]) -> str:
-    """Return `name` if it is valid; otherwise refuse it with the nearest valid name."""
-    names = list(valid)
+def check_choice(what: str, name: object, valid: Any) -> str:
+    """Return `name` if it is among `valid`, a `Literal` or any names. Otherwise refuse it with the nearest."""
+    names = list(get_args(valid) or valid)
     if isinstance(name, str) and name in names:
         return name
     nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0.4)

@@ -1,9 +1,13 @@
-"""Names that the command line needs before anything heavy is imported."""
+"""Names and choices that the command line needs before anything heavy is imported."""
+
+from typing import Literal
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-DTYPES = ("float32", "bfloat16", "float16", "float64")
-PROJECTIONS = ("tsne", "pca", "svd", "isomap")
-RECIPES = ("converged", "paper")
+DEFAULT_TEMPLATE = "Calculate: {a}+{b} = "
+
+DType = Literal["float32", "bfloat16", "float16", "float64"]
+ProjectionMethod = Literal["tsne", "pca", "svd", "isomap"]
+Recipe = Literal["converged", "paper"]
 
 MODEL_SETS = {
     "number-line-paper": (

@@ -48,16 +48,23 @@ def run(
     on_done: Callable[[Result | Failure], None] = lambda _: None,
     **loading: Any,
 ) -> Run:
-    """What `interp run` does. `loading` goes to `load_model`, and a submitit `executor` gets one job per model.
+    """What `interp run` does: run studies on models, save each result as it ends, and write the report.
 
-    A result that `out` already holds for the same model and settings is kept. One for other settings stops the
-    run before it starts, unless `overwrite` is set, which computes everything afresh. A study or a model that
-    fails is recorded, and the others go on.
+    A study or a model that fails is recorded, and the others go on.
+
+    Args:
+        studies: Names, `all`, files or functions, as for `run_study`. The default is the main ones.
+        models: Hub names, folders, loaded models, or a paper's name for its checkpoints.
+        settings: The default is `Settings()`.
+        out: The folder. A result that it holds for the same model and settings is kept. One for other settings
+            stops the run before it starts.
+        overwrite: Compute everything afresh, whatever `out` holds.
+        executor: A submitit executor, which gets one job for each model.
+        on_done: Called with each result or failure as it comes.
+        **loading: For `load_model`, such as `device` and `dtype`.
     """
     wanted, root = expand(studies), Path(out)
-    given = as_list("models", [models] if isinstance(models, str | Path | Model) else models)
-    listed = [one for model in given for one in (MODEL_SETS.get(model, [model]) if isinstance(model, str) else [model])]
-    jobs = [Job(model, wanted, settings or Settings(), root, overwrite, loading) for model in dict.fromkeys(listed)]
+    jobs = [Job(model, wanted, settings or Settings(), root, overwrite, loading) for model in _each_model(models)]
     if len({job.folder for job in jobs}) < len(jobs):
         raise InputError("two of these models have the same name, so their results would share a folder. Rename one.")
     check_loading(**(loading if executor is None else {**loading, "device": "cpu", "n_devices": 1}))
@@ -83,6 +90,13 @@ def run(
                 done(outcome)
     failures = [outcome for outcome in outcomes if isinstance(outcome, Failure)]
     return Run([outcome for outcome in outcomes if isinstance(outcome, Result)], failures, write_report(root))
+
+
+def _each_model(models: Iterable[PathLike | Model]) -> list[PathLike | Model]:
+    listed: list[PathLike | Model] = []
+    for model in as_list("models", [models] if isinstance(models, str | Path | Model) else models):
+        listed += MODEL_SETS.get(model, [model])
+    return list(dict.fromkeys(listed))
 
 
 @dataclass(frozen=True)
@@ -183,13 +197,7 @@ class Job:
         start = time.monotonic()
         with task(study.name, 1):
             result = run_study(study, model, self.settings)
-        flags = [
-            f"--{key.replace('_', '-')}={str(value).removeprefix('torch.')}"
-            for key, value in self.loading.items()
-            if value is not True
-        ]
-        flags += ["--trust-remote-code"] * bool(self.loading.get("trust_remote_code"))
-        command = shlex.join(["interp", "run", study.argument, "--model", self.name, *flags, *self.settings.flags()])
+        command = self._command(study)
         seconds = round(time.monotonic() - start, 1)
         result = replace(
             result,
@@ -197,6 +205,17 @@ class Job:
         )
         result.save(self.folder)
         return result
+
+    def _command(self, study: Study) -> str:
+        """The one that would give this result again."""
+        words = ["interp", "run", study.argument, "--model", self.name]
+        for key, value in self.loading.items():
+            flag = "--" + key.replace("_", "-")
+            if value is True:
+                words.append(flag)
+            elif value is not None and value is not False:
+                words.append(f"{flag}={str(value).removeprefix('torch.')}")
+        return shlex.join([*words, *self.settings.flags()])
 
     def _conflict(self, study: str, what: str) -> InputError:
         return InputError(

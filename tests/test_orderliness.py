@@ -30,7 +30,7 @@ def by_definition(x, measure, ties):
 
 @given(clouds | grids, st.sampled_from(["miss", "hit"]))
 def test_it_equals_a_literal_loop(monkeypatch, x, ties):
-    monkeypatch.setattr("interp.measures.orderliness._ROWS", 4)
+    monkeypatch.setattr("interp.measures.neighbours._ROWS", 4)
     assert orderliness(x, ties=ties) == by_definition(x, distance.sqeuclidean, ties)
     assert orderliness(x, metric=distance.cityblock, ties=ties) == by_definition(x, distance.cityblock, ties)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import interp
 from interp import Feature, InputError, Problem, Prompt
-from interp.tasks.prompts import Template
+from interp.tasks.arithmetic.templates import Template
 from interp.tasks.splits import held_out
 
 operands = st.integers(0, 10**12)

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import interp
 from interp import InputError, InterpWarning, Problem, Prompt
-from interp.engine.decoding import number_in
 from interp.engine.tokens import encode
+from interp.tasks.arithmetic.notation import number_in
 
 
 def spelt(model, prompt, at, shift=0, **format):

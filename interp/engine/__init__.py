@@ -1,1 +1,1 @@
-"""Loading, tokenising and running models. Only this package knows TransformerLens's internals."""
+"""Loading, tokenising and running models. It knows TransformerLens's internals, and no arithmetic."""

@@ -27,9 +27,12 @@ _DRAFT = "." + "[0-9a-f]" * 32 + ".part"
 
 
 class Cache:
-    """A folder of cached activations. Past `max_gb`, the entries unused for longest are removed.
+    """A folder of cached activations.
 
-    The defaults come from `INTERP_CACHE` and `INTERP_CACHE_GB`, or else are the user's cache folder and 20.
+    Args:
+        folder: Where it is. The default is `INTERP_CACHE`, or else the user's cache folder.
+        max_gb: Past this size, the entries unused for longest are removed. The default is `INTERP_CACHE_GB`,
+            or else 20.
     """
 
     def __init__(self, folder: PathLike | None = None, *, max_gb: float | None = None) -> None:
@@ -57,6 +60,11 @@ class Cache:
             self._trim(0)
 
     def get(self, key: str) -> NDArray[np.float32] | None:
+        """An entry's values, if it is there and sound.
+
+        Args:
+            key: A hash of all that decides the values.
+        """
         for path in self.folder.glob(f"{key}.*.npy"):
             try:
                 if _checksum(path) == path.name.split(".")[1]:
@@ -71,6 +79,12 @@ class Cache:
 
     @contextmanager
     def writing(self, key: str, n_prompts: int) -> Iterator["Draft"]:
+        """Write an entry, which appears when the block ends.
+
+        Args:
+            key: A hash of all that decides the values.
+            n_prompts: How many rows will be put in it.
+        """
         with writing_to(self.folder), draft_in(self.folder) as path:
             with path.open("wb") as file:
                 draft = Draft(file, n_prompts)

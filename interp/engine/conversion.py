@@ -1,13 +1,18 @@
-"""Turning a Hugging Face model into a `HookedTransformer` that shares its weights."""
+"""Turning a Hugging Face model into a `HookedTransformer` that shares its weights, and checking it."""
 
 import tempfile
 import warnings
 from typing import Any
 
 import torch
+from jaxtyping import Float, Int
+from torch import Tensor
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 from transformer_lens import loading_from_pretrained as lens_loading
 from transformer_lens.pretrained import weight_conversions as converters
+
+from interp.engine.model import Model
+from interp.errors import ModelError
 
 MAX_ROTARY_CONTEXT = 4096
 """Every block holds a table of rotary angles, so the context is kept short of the 128k that some allow."""
@@ -49,6 +54,16 @@ def convert(hf: Any) -> HookedTransformer:
             for block in model.blocks:
                 block.attn.rotary_cos, block.attn.rotary_sin = cos, sin
     return model.eval()
+
+
+def check_faithful(model: Model, tokens: Int[Tensor, "1 pos"], expected: Float[Tensor, "1 pos d_vocab"]) -> None:
+    """Compare log-probabilities, relative to their spread so that a near-uniform model is tested too."""
+    with torch.no_grad():
+        ours, theirs = (logits.float().cpu().log_softmax(-1) for logits in (model(tokens), expected))
+    error = float((ours - theirs).norm() / (theirs - theirs.mean(-1, keepdim=True)).norm().clamp(min=1e-6))
+    # Two correct half-precision implementations differ by a few percent after 30 layers.
+    if not error <= (1e-3 if expected.dtype.itemsize >= 4 else 0.1):
+        raise ModelError(f"its log-probabilities are {error:.1%} away from Hugging Face's")
 
 
 def _settings(hf: Any) -> dict[str, Any]:
@@ -105,13 +120,13 @@ def _settings(hf: Any) -> dict[str, Any]:
     return shape
 
 
-def _rotary_tables(hf: Any, n_ctx: int) -> tuple[torch.Tensor, torch.Tensor]:
+def _rotary_tables(hf: Any, n_ctx: int) -> tuple[Tensor, Tensor]:
     """Hugging Face's own angles, so that each kind of rope scaling is right, LongRoPE included."""
     cos, sin = hf.base_model.rotary_emb(torch.empty(0, dtype=hf.dtype), torch.arange(n_ctx)[None])
     return cos[0], sin[0]
 
 
-def _by_transformer_lens(hf: Any) -> tuple[HookedTransformerConfig, dict[str, torch.Tensor]]:
+def _by_transformer_lens(hf: Any) -> tuple[HookedTransformerConfig, dict[str, Tensor]]:
     """TransformerLens guesses from a folder's name, so it is shown the config in a nameless one."""
     with tempfile.TemporaryDirectory() as folder:
         hf.config.save_pretrained(folder)

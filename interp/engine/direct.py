@@ -13,17 +13,22 @@ from interp.engine import options
 from interp.engine.hooks import Write, attached
 from interp.engine.model import Model, tokenizer_of
 from interp.engine.plain import write_hooks
-from interp.engine.tokens import Encoded, encode
+from interp.engine.positions import Encoded, Format
+from interp.engine.tokens import encode
 from interp.errors import InputError
-from interp.tasks.prompts import Template
+from interp.tasks.prompts import AnyPrompt, Prompt
 
-_CURE = "Inside patching.apply, use interp.capture, interp.generate or interp.logit_lens for that."
+_CURE = "Inside patching.apply, use interp.logits, interp.capture or interp.generate for that."
+
+
+Recognise = Callable[[str], AnyPrompt | None]
+"""From a call's text to the prompt that it starts with, if that is known."""
 
 
 @contextmanager
-def editing_direct_calls(model: Model, template: str) -> Iterator[None]:
+def editing_direct_calls(model: Model, template: str, recognise: Recognise) -> Iterator[None]:
     """Shadow `forward` and `generate` on this one model, and put back what was there afterwards."""
-    calls = _Calls(model, template)
+    calls = _Calls(model, template, recognise)
     before = {name: vars(model).get(name) for name in ("forward", "generate")}
     try:
         vars(model).update(forward=calls.forward, generate=calls.generate)
@@ -36,8 +41,8 @@ def editing_direct_calls(model: Model, template: str) -> Iterator[None]:
 
 
 class _Calls:
-    def __init__(self, model: Model, template: str) -> None:
-        self.model, self.template = model, template
+    def __init__(self, model: Model, template: str, recognise: Recognise) -> None:
+        self.model, self.template, self.recognise = model, template, recognise
         self._forward, self._generate = model.forward, model.generate
         self._prompts: list[Encoded] = []
         self._generating = False
@@ -78,24 +83,36 @@ class _Calls:
         return inspect.signature(function).bind(self.model, *args, **kwargs).arguments
 
     def _read(self, given: dict[str, Any]) -> list[Encoded]:
-        """The prompts of a call. Those that fit the template have a problem's named positions."""
-        tokens, tokenizer = given["input"], tokenizer_of(self.model)
+        """The prompts of a call. Those that are recognised have their named positions."""
+        tokens = given["input"]
         if isinstance(tokens, str | list):
             tokens = self.model.to_tokens(tokens, prepend_bos=given.get("prepend_bos"))
         if tokens.is_floating_point() or given.get("start_at_layer") is not None:
             raise InputError(f"edits need the call's tokens, to find their positions. {_CURE}")
-        rows, mask, pad = torch.atleast_2d(tokens).tolist(), given.get("attention_mask"), tokenizer.pad_token_id
-        left = tokenizer.padding_side == "left" and len({row[0] == pad for row in rows}) > 1
-        if (mask is not None and not mask.all()) or left or any(pad in row[1:2] + row[1:][-1:] for row in rows):
+        rows, mask = torch.atleast_2d(tokens).tolist(), given.get("attention_mask")
+        if (mask is not None and not mask.all()) or self._looks_padded(rows):
             raise InputError(f"edits cannot find their positions in a padded batch. {_CURE}")
-        prompts = []
-        for row in map(tuple, rows):
-            bos = row[0] == tokenizer.bos_token_id
-            text = tokenizer.decode(row[bos:])
-            target = {"target": tuple(range(bos, len(row)))}
-            prompt = Encoded(text, row, len(row), target, {"template": self.template, "bos": bos}, bos)
-            if problem := Template(self.template).parse(text):
-                (known,) = encode(self.model, [problem], **prompt.format)
-                prompt = known if known.tokens[: known.n_prompt] == row[: known.n_prompt] else prompt
-            prompts.append(prompt)
-        return prompts
+        return [self._prompt(tuple(row)) for row in rows]
+
+    def _looks_padded(self, rows: list[list[int]]) -> bool:
+        """The pad token is often BOS too, so one at the start of every row is no padding."""
+        tokenizer = tokenizer_of(self.model)
+        if tokenizer is None:
+            return False
+        pad = tokenizer.pad_token_id
+        if tokenizer.padding_side == "left" and len({row[0] == pad for row in rows}) > 1:
+            return True
+        return any(len(row) > 1 and pad in (row[1], row[-1]) for row in rows)
+
+    def _prompt(self, row: tuple[int, ...]) -> Encoded:
+        tokenizer = tokenizer_of(self.model)
+        if tokenizer is None:
+            return Encoded(Prompt.from_tokens(row), row, len(row), (), {"target": tuple(range(len(row)))}, {})
+        bos = row[0] == tokenizer.bos_token_id
+        text = tokenizer.decode(row[bos:])
+        format: Format = {"template": self.template, "bos": bos}
+        if recognised := self.recognise(text):
+            (known,) = encode(self.model, [recognised], **format)
+            if known.tokens[: known.n_prompt] == row[: known.n_prompt]:
+                return known
+        return Encoded(text, row, len(row), (), {"target": tuple(range(bos, len(row)))}, format, bos)

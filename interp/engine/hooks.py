@@ -15,6 +15,8 @@ TokenIndex = tuple[int, int]
 
 @dataclass(frozen=True)
 class Read:
+    """The activations to keep from a run."""
+
     site: str
     layers: tuple[int, ...]
     positions: Sequence[Sequence[int]]
@@ -23,6 +25,8 @@ class Read:
 
 @dataclass(frozen=True)
 class Write:
+    """A change to the activations at one site and layer."""
+
     site: str
     layer: int
     positions: Sequence[Sequence[int]]

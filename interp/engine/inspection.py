@@ -6,13 +6,22 @@ from typing import Any, Unpack
 import pandas as pd
 
 from interp.engine.checkpoints import Checkpoint
-from interp.engine.model import Model, adds_bos
+from interp.engine.model import Model, adds_bos, tokenizer_of
+from interp.engine.positions import Format, position_labels, token_text
 from interp.engine.runner import run_record
-from interp.engine.tokens import AnyPrompt, Format, Tokenising, encode, position_labels, token_text
+from interp.engine.tokens import Tokenising, encode
+from interp.names import DEFAULT_TEMPLATE
+from interp.tasks.prompts import AnyPrompt, Prompt
 
 
 def tokens(model: Model, prompt: AnyPrompt, **format: Unpack[Format]) -> pd.DataFrame:
-    """A row for each token, with its names and its label in a sweep. A problem's answer follows its prompt."""
+    """A row for each token of a prompt and then of its answer, with its names and its label in a sweep.
+
+    Args:
+        model: The model.
+        prompt: A prompt, a problem or text.
+        **format: `template`, `chat` and `bos`, as `Format` describes.
+    """
     return _table(Tokenising.of(model), prompt, format)
 
 
@@ -29,16 +38,32 @@ def _table(tokenising: Tokenising, prompt: AnyPrompt, format: Format) -> pd.Data
             "label": labels[i],
             "names": " ".join(name for name, where in named.items() if i in where),
         }
-        for i, token in enumerate(encoded.tokens)
+        for i, token in enumerate(encoded.tokens[: encoded.n_prompt] + encoded.answer)
     )
 
 
 def provenance(model: Model, **format: Unpack[Format]) -> dict[str, Any]:
-    """The `meta` for a `Result`: the model and its revision, dtype, device, BOS, template and versions."""
-    return run_record(model, encode(model, ["1"], **format))
+    """The `meta` for a `Result`: the model and its revision, dtype, device, BOS, template and versions.
+
+    Args:
+        model: The model.
+        **format: The `template`, `chat` and `bos` that it was run with.
+    """
+    tokenizer = tokenizer_of(model)
+    example = Prompt.from_tokens([0]) if tokenizer is None else _any_text(tokenizer)
+    return run_record(model, encode(model, [example], **format)) | {
+        "template": format.get("template", DEFAULT_TEMPLATE)
+    }
+
+
+def _any_text(tokenizer: Any) -> str:
+    """Some text that this tokenizer can spell, however small its vocabulary."""
+    texts = (tokenizer.decode([token], skip_special_tokens=True) for token in range(len(tokenizer)))
+    return next(text for text in texts if text.strip() and text.isascii())
 
 
 def checkpoint_tokens(name: str, prompt: AnyPrompt, format: Format, trust_remote_code: bool = False) -> pd.DataFrame:
     """`tokens` for a checkpoint, without fetching its weights."""
     tokenizer = Checkpoint(name, None, trust_remote_code).tokenizer()
-    return _table(Tokenising(tokenizer, adds_bos(tokenizer), sys.maxsize, len(tokenizer)), prompt, format)
+    tokenising = Tokenising(tokenizer, adds_bos(tokenizer), sys.maxsize, len(tokenizer), len(tokenizer))
+    return _table(tokenising, prompt, format)

@@ -4,17 +4,16 @@ import os
 from typing import Any
 
 import torch
-from jaxtyping import Float, Int
 from torch import Tensor
 from transformer_lens import HookedTransformer
 from transformer_lens.model_bridge import TransformerBridge
 from transformer_lens.utilities.multi_gpu import get_device_for_block_index
 
 from interp.engine.checkpoints import Checkpoint
-from interp.engine.conversion import convert
+from interp.engine.conversion import check_faithful, convert
 from interp.engine.model import Model, Origin, adds_bos, origins
 from interp.errors import InputError, ModelError, check_choice, check_count, first_line, warn
-from interp.names import DEFAULT_MODEL, DTYPES
+from interp.names import DEFAULT_MODEL, DType
 from interp.storage import PathLike
 
 _CHECK_PROMPT = "Calculate: 278+145 = 423, and 96+7 = 103."
@@ -24,16 +23,23 @@ def load_model(
     name: PathLike = DEFAULT_MODEL,
     *,
     device: str | torch.device | None = None,
-    dtype: str | torch.dtype = "float32",
+    dtype: DType | torch.dtype = "float32",
     revision: str | None = None,
     n_devices: int = 1,
     trust_remote_code: bool = False,
 ) -> Model:
     """Load a hub name or a folder, with unprocessed weights and the checkpoint's own tokenizer.
 
-    The device is CUDA when there is one, otherwise the CPU. `n_devices` spreads the blocks over that
-    many GPUs. A model whose conversion does not reproduce Hugging Face's log-probabilities comes back
-    as a `TransformerBridge`, with a warning.
+    A model whose conversion does not reproduce Hugging Face's log-probabilities comes back as a
+    `TransformerBridge`, with a warning.
+
+    Args:
+        name: A hub name, or a folder that `save_pretrained` wrote.
+        device: Where to run it. The default is CUDA when there is one, otherwise the CPU.
+        dtype: The precision of its weights and states.
+        revision: A branch, tag or commit on the hub.
+        n_devices: Spread the blocks over this many GPUs.
+        trust_remote_code: Let the checkpoint run its own code.
     """
     name = os.path.expanduser(name)  # noqa: PTH111 (a hub name is not a path)
     precision, devices = check_loading(device=device, dtype=dtype, n_devices=n_devices)
@@ -50,7 +56,7 @@ def load_model(
     model: Model
     try:
         model = convert(hf)
-        _check(model, tokens, expected)
+        check_faithful(model, tokens, expected)
     except Exception as error:  # an architecture that TransformerLens lacks fails in many ways
         model = _bridge(name, hf, tokenizer, devices, tokens, expected)
         warn(
@@ -71,7 +77,7 @@ def check_loading(
     """Check the arguments of `load_model` that can be checked without a model."""
     for name in rest:
         check_choice("argument", name, ("device", "dtype", "n_devices", "revision", "trust_remote_code"))
-    return getattr(torch, check_choice("dtype", str(dtype).removeprefix("torch."), DTYPES)), _devices(device, n_devices)
+    return getattr(torch, check_choice("dtype", str(dtype).removeprefix("torch."), DType)), _devices(device, n_devices)
 
 
 def _devices(device: str | torch.device | None, count: int) -> list[torch.device]:
@@ -88,16 +94,6 @@ def _devices(device: str | torch.device | None, count: int) -> list[torch.device
     return [torch.device("cuda", (first.index or 0) + i) for i in range(count)]
 
 
-def _check(model: Model, tokens: Int[Tensor, "1 pos"], expected: Float[Tensor, "1 pos d_vocab"]) -> None:
-    """Compare log-probabilities, relative to their spread so that a near-uniform model is tested too."""
-    with torch.no_grad():
-        ours, theirs = (logits.float().cpu().log_softmax(-1) for logits in (model(tokens), expected))
-    error = float((ours - theirs).norm() / (theirs - theirs.mean(-1, keepdim=True)).norm().clamp(min=1e-6))
-    # Two correct half-precision implementations differ by a few percent after 30 layers.
-    if not error <= (1e-3 if expected.dtype.itemsize >= 4 else 0.1):
-        raise ModelError(f"its log-probabilities are {error:.1%} away from Hugging Face's")
-
-
 def _bridge(
     name: str, hf: Any, tokenizer: Any, devices: list[torch.device], tokens: Tensor, expected: Tensor
 ) -> TransformerBridge:
@@ -107,7 +103,7 @@ def _bridge(
         bridge = TransformerBridge.boot_transformers(
             name, hf_model=hf.to(devices[0]), tokenizer=tokenizer, device=devices[0], dtype=hf.dtype
         )
-        _check(bridge.eval(), tokens.to(devices[0]), expected)
+        check_faithful(bridge.eval(), tokens.to(devices[0]), expected)
     except Exception as error:
         raise ModelError(f"TransformerLens cannot run {name} faithfully: {first_line(error)}") from error
     return bridge

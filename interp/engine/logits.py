@@ -1,6 +1,7 @@
 """From the residual stream to logits, for the positions that are needed and a few rows at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Unpack
 
 import torch
 from einops import rearrange
@@ -10,13 +11,33 @@ from torch import Tensor
 from interp.engine.hooks import Read, Variant, evaluating, is_hooked
 from interp.engine.kernels import FastKernels, linear
 from interp.engine.model import Model, device_of
+from interp.engine.positions import At, Encoded, Format, Positions
 from interp.engine.runner import Runner
-from interp.engine.tokens import Encoded
+from interp.engine.tokens import encode
+from interp.tasks.prompts import AnyPrompt
 
 Score = Callable[[Tensor, int], Tensor]
 """From one prompt's logits, shaped (layer, position, d_vocab), and its index, to what is kept of them."""
 
 _LOGITS_AT_ONCE = {"cpu": 2**23, "cuda": 2**26}
+
+
+def logits(
+    model: Model, prompts: Iterable[AnyPrompt], *, at: At = "last", **format: Unpack[Format]
+) -> Float[Tensor, "prompt d_vocab"]:
+    """The model's logits at one position of each prompt, in float32 on the CPU. They see any edits in force.
+
+    Args:
+        model: The model.
+        prompts: Prompts, problems or texts.
+        at: The position. Of several tokens, the last is read. At a slot of the answer, the true tokens before
+            it are fed in.
+        **format: `template`, `chat` and `bos`, as `Format` describes.
+    """
+    encoded = encode(model, prompts, **format)
+    readout = Readout(model, encoded, [prompt.positions(at)[-1:] for prompt in encoded])
+    (rows,) = readout.scores(lambda own, _: own[0, 0].cpu())
+    return torch.stack(rows)
 
 
 def unembed(
@@ -49,7 +70,7 @@ class Readout:
         self,
         model: Model,
         prompts: Sequence[Encoded],
-        positions: Sequence[Sequence[int]],
+        positions: Positions,
         *,
         layers: tuple[int, ...] | None = None,
         norm: bool = True,
@@ -72,14 +93,7 @@ class Readout:
 
         def flush() -> None:
             with evaluating(self.model, grad):
-                streams = [stream for _, _, stream in waiting]
-                if self.whole:
-                    logits = [unembed(self.model, streams[0], norm=self.norm)[:, list(self.positions[waiting[0][1]])]]
-                else:
-                    joined = rearrange(torch.cat(streams, dim=1), "layer token d_model -> token layer d_model")
-                    parts = unembed(self.model, joined, norm=self.norm).split([s.shape[1] for s in streams])
-                    logits = [rearrange(part, "token layer d_vocab -> layer token d_vocab") for part in parts]
-                for (v, p, _), own in zip(waiting, logits, strict=True):
+                for (v, p, _), own in zip(waiting, self._logits(waiting), strict=True):
                     found[v][p] = score(own, p).clone()  # a view would keep all the logits alive
             waiting.clear()
 
@@ -93,6 +107,15 @@ class Readout:
             if waiting:
                 flush()
         return found
+
+    def _logits(self, waiting: list[tuple[int, int, Tensor]]) -> list[Tensor]:
+        if self.whole:
+            ((_, prompt, stream),) = waiting
+            return [unembed(self.model, stream, norm=self.norm)[:, list(self.positions[prompt])]]
+        streams = [stream for _, _, stream in waiting]
+        joined = rearrange(torch.cat(streams, dim=1), "layer token d_model -> token layer d_model")
+        parts = unembed(self.model, joined, norm=self.norm).split([stream.shape[1] for stream in streams])
+        return [rearrange(part, "token layer d_vocab -> layer token d_vocab") for part in parts]
 
 
 def top_token(logits: Float[Tensor, "1 pos d_vocab"], prompt: int) -> Tensor:

@@ -28,14 +28,17 @@ class Origin:
 origins: WeakKeyDictionary[torch.nn.Module, Origin] = WeakKeyDictionary()
 
 
-def tokenizer_of(model: object) -> Any:
+def check_model(model: object) -> Model:
     if not isinstance(model, HookedTransformer | TransformerBridge):
         raise InputError(f"expected a model from interp.load_model or TransformerLens, not {type(model).__name__}.")
-    if model.tokenizer is None:
-        raise ModelError("this model has no tokenizer. Set model.tokenizer to a Hugging Face one.")
     if getattr(model.cfg, "attention_dir", "causal") != "causal":
         raise ModelError("this model attends in both directions. Only causal language models can be studied.")
-    return model.tokenizer
+    return model
+
+
+def tokenizer_of(model: Model) -> Any:
+    """None if the model has none."""
+    return check_model(model).tokenizer
 
 
 def adds_bos(tokenizer: Any) -> bool:
@@ -45,6 +48,8 @@ def adds_bos(tokenizer: Any) -> bool:
 def origin_of(model: Model) -> Origin:
     """As `load_model` recorded it. A model that the user made is looked into once, on first sight."""
     tokenizer = tokenizer_of(model)
+    if tokenizer is None and model not in origins:  # not remembered, since it may yet be given one
+        return Origin(model.cfg.model_name, None, adds_bos=False)
     if model not in origins:
         origins[model] = Origin(model.cfg.model_name, None, adds_bos(tokenizer) and _added_at_first(tokenizer))
         folded = str(getattr(model.cfg, "normalization_type", "")).endswith("Pre")
@@ -101,7 +106,8 @@ def weights_hash(model: Model, *, sampled: bool = False) -> str:
 def identity(model: Model) -> str:
     """A hash of all about a model that decides a result: weights, settings and tokenizer."""
     tokenizer = tokenizer_of(model)
-    parts = weights_hash(model), sorted(tokenizer.get_vocab().items()), tokenizer.chat_template
+    words = () if tokenizer is None else (sorted(tokenizer.get_vocab().items()), tokenizer.chat_template)
+    parts = weights_hash(model), *words
     return xxhash.xxh3_128_hexdigest(repr((parts, origin_of(model).adds_bos)).encode())
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from interp.engine.hooks import Write, is_hooked
 from interp.engine.model import Model
-from interp.engine.tokens import Encoded
+from interp.engine.positions import Encoded
 from interp.errors import check_count
 
 
@@ -46,8 +46,10 @@ def overridden(**changes: Any) -> Iterator[None]:
 def configure(*, fast: bool | None = None, onednn: bool | None = None, memory: int | None = None) -> Iterator[None]:
     """Change how models are run inside the block. Results change only by float rounding.
 
-    `fast=False` runs whole prompts through `model.forward`. `onednn=False` keeps torch's default
-    matrix multiply on the CPU. `memory` is the working memory of one batch, in bytes.
+    Args:
+        fast: False runs whole prompts through `model.forward`.
+        onednn: False keeps torch's default matrix multiply on the CPU.
+        memory: The working memory of one batch, in bytes.
     """
     if memory is not None:
         check_count("memory", memory, 2**50)

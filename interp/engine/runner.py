@@ -13,11 +13,12 @@ from interp.engine.hooks import Read, Variant, evaluating, is_hooked
 from interp.engine.model import Model, describe, device_of
 from interp.engine.packed import PackedBatch, can_pack, fork_layer
 from interp.engine.plain import PlainBatch
+from interp.engine.positions import Encoded
 from interp.engine.sites import BY_KEY
-from interp.engine.tokens import Encoded
 from interp.errors import ModelError
+from interp.names import DEFAULT_TEMPLATE
 from interp.progress import task
-from interp.tasks.prompts import DEFAULT_TEMPLATE
+from interp.tasks.prompts import Templated
 
 CPU_MEMORY = 256 * 2**20
 """The default budget of a batch on the CPU. Larger batches are no faster there."""
@@ -146,7 +147,8 @@ class _Cost:
             for i in chunk:
                 start = min((p for write in variants[v] for p in write.positions[i]), default=len(tokens[i]))
                 nodes = max(0, len(tokens[i]) - start)
-                needed += self.depth * (nodes * self.node + bool(nodes) * self.longest * self.slot)
+                if nodes:
+                    needed += self.depth * (nodes * self.node + self.longest * self.slot)
                 needed += len(self.read.positions[i]) * self.output
             if group and (used + needed > memory or not self.fast):
                 yield group
@@ -159,9 +161,10 @@ class _Cost:
 def run_record(model: Model, prompts: Sequence[Encoded]) -> dict[str, Any]:
     """What a result must record about the model and about how these prompts were put to it."""
     first = prompts[0]
+    templated = any(isinstance(prompt.source, Templated) for prompt in prompts)
     return describe(model) | {
         "bos": first.has_bos,
-        "template": first.format.get("template", DEFAULT_TEMPLATE),
+        "template": first.format.get("template", DEFAULT_TEMPLATE if templated else None),
         "chat": first.format.get("chat", False),
         "edits": [edit.description for edit in options.active_edits(model)],
         "foreign_hooks": is_hooked(model),

@@ -2,17 +2,22 @@
 
 from collections.abc import Iterable
 from numbers import Integral
+from typing import Literal, get_args
 
 from transformer_lens.hook_points import HookPoint
 
-from interp.engine.model import Model
+from interp.engine.model import Model, check_model
 from interp.errors import InputError, as_list, check_choice
 
 Layers = int | Iterable[int] | None
 
-STREAM_SITES = ("resid_pre", "resid_mid", "resid_post", "attn_out", "mlp_out")
-HEAD_SITES = ("q", "k", "v", "z", "result")
-NEURON_SITES = ("pre", "pre_linear", "post")
+StreamSite = Literal["resid_pre", "resid_mid", "resid_post", "attn_out", "mlp_out"]
+HeadSite = Literal["q", "k", "v", "z", "result"]
+NeuronSite = Literal["pre", "pre_linear", "post"]
+Site = StreamSite | HeadSite | NeuronSite | str
+"""A short name, or any hook's name within a block."""
+
+STREAM_SITES, HEAD_SITES, NEURON_SITES = get_args(StreamSite), get_args(HeadSite), get_args(NeuronSite)
 BY_KEY = ("attn_scores", "pattern")
 """Sites shaped (batch, head, query, key). A position there is the query's."""
 
@@ -25,7 +30,7 @@ _SHORT = {
 
 def check_site(model: Model, site: str) -> str:
     """The short name of a site, given that or its name within a block, such as `ln1.hook_scale`."""
-    inside = [name.removeprefix("blocks.0.") for name in model.hook_dict if name.startswith("blocks.0.")]
+    inside = [name.removeprefix("blocks.0.") for name in check_model(model).hook_dict if name.startswith("blocks.0.")]
     short = {long: name for name, long in _SHORT.items() if long in inside}
     site = short.get(site, site) if site in inside else check_choice("site", site, short.values())
     if site == "result" and not model.cfg.use_attn_result:

@@ -1,59 +1,68 @@
 """The logit lens: what the model would say if it stopped at each layer."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 import torch
-from jaxtyping import Float
-from numpy.typing import NDArray
-from torch import Tensor
 
 from interp.engine.logits import Readout
 from interp.engine.model import Model
+from interp.engine.positions import At, Format, require_answers, token_text
 from interp.engine.runner import run_record
 from interp.engine.sites import Layers, check_layers
-from interp.engine.tokens import AnyPrompt, At, Format, encode, token_text
-from interp.errors import as_list, check_count
-from interp.results import intervals
-from interp.results.charts import Bars, Curves, Heatmap
+from interp.engine.tokens import encode, n_logits
+from interp.errors import check_count
+from interp.measures.ranks import rank_true_tokens, summarise
+from interp.results.charts import Bars, Chart, Curves, Heatmap
 from interp.results.result import Result
-from interp.tasks.arithmetic.problem import Problem
+from interp.tasks.prompts import AnyPrompt
 
 
 def logit_lens(
-    model: Model, problems: Iterable[Problem], *, layers: Layers = None, norm: bool = True, **format: Unpack[Format]
+    model: Model, problems: Iterable[AnyPrompt], *, layers: Layers = None, norm: bool = True, **format: Unpack[Format]
 ) -> Result:
     """Where the true answer surfaces. Each layer goes through the model's final norm and unembedding.
 
-    The table is for the answer's first token: the share of problems in which it is `top1`, the share in which
-    this layer is the `first_top1`, its median `rank` and its mean `probability`. The `control` is how often
-    another problem's answer would be top-1. `tables["tokens"]` has the same for every token of the answer,
-    each with the true tokens before it fed in. `norm=False` is the addition paper's formula, with no norm.
+    The table is for the answer's first token, after any that is only a space: the share of prompts in which it is
+    `top1`, the share in which this layer is the `first_top1`, its median `rank` and its mean `probability`. The
+    `control` is how often another prompt's answer would be top-1. `tables["tokens"]` has the same for every token
+    of the answer, each with the true tokens before it fed in.
+
+    Args:
+        model: The model.
+        problems: Problems, or prompts that have answers.
+        layers: One layer, several, or by default all.
+        norm: False is the addition paper's formula, with no final norm.
+        **format: `template`, `chat` and `bos`, as `Format` describes.
     """
-    encoded = encode(model, as_list("problems", problems, Problem), **format)
+    encoded = encode(model, problems, **format)
+    require_answers(encoded, "the lens")
     chosen = tuple(sorted(check_layers(model, "resid_post", layers)))
     slots = [prompt.positions("answer") for prompt in encoded]
-    golds = [[prompt.tokens[i + 1] for i in where] for prompt, where in zip(encoded, slots, strict=True)]
+    true = [prompt.answer[-len(where) :] for prompt, where in zip(encoded, slots, strict=True)]
+    readout = Readout(model, encoded, slots, layers=chosen, norm=norm)
+    (ranked,) = readout.scores(lambda logits, p: rank_true_tokens(logits, true[p]))
 
-    def score(logits: Float[Tensor, "layer pos d_vocab"], p: int) -> Float[Tensor, "3 layer pos"]:
-        gold = logits[:, range(len(golds[p])), golds[p]]
-        token = logits.max(-1).indices
-        rank = 1 + torch.count_nonzero(logits > gold[..., None], dim=-1)
-        return torch.stack([token, rank, (gold - logits.logsumexp(-1)).exp()]).float()
-
-    (scores,) = Readout(model, encoded, slots, layers=chosen, norm=norm).scores(score)
     rows, first = [], []
-    for k in range(max(map(len, golds))):
-        have = [p for p in range(len(encoded)) if k < len(golds[p])]
-        token, rank, probability = torch.stack([scores[p][..., k] for p in have], dim=-1).cpu().numpy()
-        found, never = _by_layer(chosen, np.array([golds[p][k] for p in have]), token, rank, probability)
-        rows += [{"token": k + 1, **row} for row in found]
+    for k in range(max(map(len, true))):
+        long_enough = [p for p in range(len(encoded)) if k < len(true[p])]
+        kth = torch.stack([ranked[p][..., k] for p in long_enough], dim=-1)
+        by_layer, never = summarise(kth, np.array([true[p][k] for p in long_enough]))
+        for layer, row in zip(chosen, by_layer, strict=True):
+            rows.append({"token": k + 1, "layer": layer, **row})
+            if k == 0:
+                first.append({"first_layer": str(layer), **{column: row[column] for column in never}})
         if k == 0:
-            bins = [{"first_layer": str(row["layer"]), **{c: row[c] for c in never}} for row in found]
-            first = [*bins, {"first_layer": "never", **never}]
+            first.append({"first_layer": "never", **never})
     tokens = pd.DataFrame(rows)
+    table = tokens[tokens.token == 1].drop(columns="token")
+    meta = run_record(model, encoded) | {"norm": norm, "n": len(encoded)}
+    return Result("lens", table, meta, {"tokens": tokens, "first": pd.DataFrame(first)}, _charts())
+
+
+def _charts() -> list[Chart]:
     labels = {
         "top1": "true token is top-1",
         "control": "another problem's answer",
@@ -63,41 +72,11 @@ def logit_lens(
         "probability": "mean probability of the true token",
     }
     each: dict[str, Any] = {"table": "tokens", "hue": ["token"], "labels": labels}
-    charts = [
+    return [
         Curves(y="top1", beside=["probability"], references=["control"], title="Logit lens", **each),
         Bars(name="first", table="first", x="first_layer", y="first_top1", title="Logit lens", labels=labels),
         Curves(name="rank", y="rank", log=True, title="Logit lens, with quartiles", **each),
     ]
-    meta = run_record(model, encoded) | {"norm": norm, "n": len(encoded)}
-    table = tokens[tokens.token == 1].drop(columns="token")
-    return Result("lens", table, meta, {"tokens": tokens, "first": pd.DataFrame(first)}, charts)
-
-
-def _by_layer(
-    layers: Sequence[int], gold: NDArray[Any], token: NDArray[Any], rank: NDArray[Any], probability: NDArray[Any]
-) -> tuple[list[dict[str, Any]], dict[str, float]]:
-    """A row for each layer, and the columns for the problems whose gold token is never top-1."""
-    top1 = token == gold
-    first = np.where(top1.any(0), top1.argmax(0), -1)
-    frequency = pd.Series(gold).value_counts()
-    rows = []
-    for i, layer in enumerate(layers):
-        others = frequency.reindex(token[i].astype(int), fill_value=0).to_numpy() - top1[i]
-        rows.append(
-            {"layer": layer, "n": len(gold)}
-            | intervals.rate("top1", top1[i])
-            | {"control": others.mean() / (len(gold) - 1) if len(gold) > 1 else np.nan}
-            | intervals.rate("first_top1", first == i, prefix="first_top1_")
-            | dict(
-                zip(
-                    ("rank", "rank_low", "rank_high"),
-                    np.quantile(rank[i].astype(float), [0.5, 0.25, 0.75]),
-                    strict=True,
-                )
-            )
-            | intervals.mean("probability", probability[i], prefix="probability_")
-        )
-    return rows, intervals.rate("first_top1", first == -1, prefix="first_top1_")
 
 
 def top_tokens(
@@ -110,9 +89,19 @@ def top_tokens(
     norm: bool = True,
     **format: Unpack[Format],
 ) -> Result:
-    """The lens's `k` likeliest next tokens at each layer, for one prompt and position."""
-    check_count("k", k, model.cfg.d_vocab)
+    """The lens's likeliest next tokens at each layer, for one prompt and position.
+
+    Args:
+        model: The model.
+        prompt: A prompt, a problem or text.
+        k: How many tokens.
+        at: The position. Of several tokens, the last is read.
+        layers: One layer, several, or by default all.
+        norm: False is the addition paper's formula, with no final norm.
+        **format: `template`, `chat` and `bos`, as `Format` describes.
+    """
     encoded = encode(model, [prompt], **format)
+    check_count("k", k, n_logits(model))
     chosen = check_layers(model, "resid_post", layers)
     readout = Readout(model, encoded, [encoded[0].positions(at)[-1:]], layers=chosen, norm=norm)
     ((probabilities,),) = readout.scores(lambda logits, _: logits[:, 0].softmax(-1))

@@ -6,6 +6,7 @@ preconditioner, which amounts to working in a whitened basis. That basis is made
 only shapes the path to each optimum. The optimum depends on the fit's training rows alone.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -15,6 +16,8 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from interp.engine.kernels import linear
+from interp.errors import check_choice
+from interp.names import Recipe
 
 TOLERANCE = 1e-4
 """A fit has converged when no entry of its mean loss's gradient is larger. It is scikit-learn's rule."""
@@ -37,6 +40,15 @@ class Fits:
         # In float64, since a feature that barely varies gets a large weight that the bias must cancel.
         logits = F.linear(x.to(self.weight), self.weight.flatten(0, 1), self.bias.flatten())
         return rearrange(logits, "n (fit k) -> fit n k", fit=len(self.weight)).argmax(-1)
+
+
+def solver(
+    x: Float[Tensor, "n d"], recipe: str, seed: int
+) -> Callable[[Int[Tensor, "fit n"], Bool[Tensor, "fit n"], int], Fits]:
+    """A function that fits on `x`, given each fit's labels, its training rows and the number of classes."""
+    if check_choice("recipe", recipe, Recipe) == "converged":
+        return Features(x).fit
+    return lambda labels, train, k: fit_by_adam(x, labels, train, k, seed)
 
 
 class Features:

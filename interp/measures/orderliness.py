@@ -3,45 +3,46 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float
-from numpy.typing import NDArray
-from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from interp import limits
 from interp.engine.activations import Activations
 from interp.errors import InputError, check_choice, check_count
+from interp.measures.neighbours import share_nearest
 
-Metric = str | Callable[[Any, Any], Any]
-
-_ROWS = 512
-_ROUNDING = 1e-12
-"""A generous bound on float64 error, relative to the quantities that are combined."""
+Distance = Literal["euclidean", "cosine"]
+TieRule = Literal["miss", "hit"]
 
 
 def orderliness(
-    vectors: Any, *, metric: Metric = "euclidean", labels: Iterable[Any] | None = None, ties: str = "miss"
+    vectors: Any,
+    *,
+    metric: Distance | Callable[[Any, Any], Any] = "euclidean",
+    labels: Iterable[Any] | None = None,
+    ties: TieRule = "miss",
 ) -> Any:
     """The share of items whose neighbour in the order is the nearest of all the items on that side.
 
-    `vectors` is shaped (item, d), which gives a float, or (layer, item, d), which gives an array.
-    Items are in order, or are sorted by `labels`. `metric` is `euclidean`, `cosine`, or a distance between
-    two numpy vectors. A tie for nearest is a `miss`, as in the authors' code. `ties="hit"` is the paper's
-    equation taken literally, by which identical vectors score 1.
+    Args:
+        vectors: A tensor or an array shaped (item, d), which gives a float. `Activations`, or the shape
+            (layer, item, d), give an array with a score for each layer.
+        metric: The distance: a name, or a function of two numpy vectors.
+        labels: A value for each item to sort by. By default the items are in order.
+        ties: A tie for nearest is a `miss`, as in the authors' code. `hit` is the paper's equation taken
+            literally, by which identical vectors score 1.
     """
-    check_choice("tie rule", ties, ("miss", "hit"))
+    check_choice("tie rule", ties, TieRule)
     if not callable(metric):
-        check_choice("metric", metric, ("euclidean", "cosine"))
+        check_choice("metric", metric, Distance)
     values = _as_tensor(vectors.values if isinstance(vectors, Activations) else vectors)
     n = check_count("the number of items", values.shape[-2], limits.ITEMS, least=2)
     order = list(range(n)) if labels is None else _order(labels, n)
-    scores = np.array(
-        [_score(layer[order].cpu().double(), metric, ties) for layer in values.reshape(-1, *values.shape[-2:])]
-    )
+    layers = values if values.ndim == 3 else [values]
+    scores = np.array([share_nearest(layer[order].cpu().double(), metric, ties) for layer in layers])
     return scores if values.ndim == 3 else float(scores[0])
 
 
@@ -56,6 +57,12 @@ def orderliness_chance(n: int, *, dimensions: int = 2, trials: int = 300, seed: 
 
     With m items to one side, the neighbour is the nearest with probability 1/m. So the mean is
     H(n-1)/(n-1), where H is the harmonic number, whatever the points.
+
+    Args:
+        n: The number of items.
+        dimensions: Of the Gaussian points.
+        trials: How many sets of points to draw. Long lists get fewer.
+        seed: Chooses the points.
     """
     check_count("n", n, limits.ITEMS, least=2)
     check_count("trials", trials, 100_000, least=2)
@@ -92,58 +99,3 @@ def _order(labels: Iterable[Any], n: int) -> list[int]:
         if listed[i] == listed[j]:
             raise InputError(f"the label {listed[i]!r} is repeated: each item needs its own place in the order.")
     return order
-
-
-def _score(x: Float[Tensor, "n d"], metric: Metric, ties: str) -> float:
-    if not x.isfinite().all():
-        raise InputError(f"item {int((~x.isfinite()).any(1).int().argmax())} holds NaN or infinity.")
-    if metric == "cosine":  # on the unit sphere, Euclidean distance ranks pairs as cosine distance does
-        if not (lengths := x.norm(dim=1, keepdim=True)).all():
-            raise InputError(f"item {int(lengths.argmin())} is the zero vector, which has no cosine distance.")
-        x = x / lengths
-    if callable(metric):
-        sides = [_hits_by_function(side.numpy(), metric, ties) for side in (x, x.flip(0))]
-    else:
-        sides = [_hits(side, ties, _ROUNDING if metric == "cosine" else 0.0).tolist() for side in (x, x.flip(0))]
-    return float(np.concatenate(sides).mean())
-
-
-def _hits(x: Float[Tensor, "n d"], ties: str, floor: float) -> Bool[Tensor, "n-1"]:
-    """For each item, whether the next one is the nearest of those after it.
-
-    A matrix product settles the clear cases. Its rounding could decide the close ones, so there the
-    distances are taken again, from differences.
-    """
-    centred = x - x.mean(0)
-    squares = centred.square().sum(1)
-    first_seen: dict[bytes, int] = {}
-    same_as = torch.tensor([first_seen.setdefault(row.tobytes(), i) for i, row in enumerate(x.numpy())])
-    hits = torch.zeros(len(x) - 1, dtype=torch.bool)
-    for start in range(0, len(x) - 1, _ROWS):
-        rows, later = slice(start, min(start + _ROWS, len(x) - 1)), slice(start + 1, None)
-        scale = squares[rows, None] + squares[later]
-        distance = scale - 2 * centred[rows] @ centred[later].T  # the diagonal holds each item's successor
-        lead = distance - distance.diagonal()[:, None]
-        lead.masked_fill_(torch.ones_like(lead, dtype=torch.bool).tril(), torch.inf)
-        doubt = _ROUNDING * (scale + scale.diagonal()[:, None]) + floor**2
-        hits[rows] = (lead > doubt).all(1)
-        for row in (~hits[rows] & (lead >= -doubt).all(1)).nonzero().flatten().tolist():
-            i, rivals = start + row, same_as[later][lead[row] <= doubt[row]].unique()
-            exact = (x[[i + 1, *rivals.tolist()]] - x[i]).norm(dim=1)
-            hits[i] = _wins(float(exact[0]), float(exact[1:].min()), ties, floor)
-    return hits
-
-
-def _hits_by_function(x: NDArray[Any], metric: Callable[..., Any], ties: str) -> list[bool]:
-    hits = []
-    for i in range(len(x) - 1):
-        distance = cdist(x[i : i + 1], x[i + 1 :], metric)[0]
-        if np.isnan(distance).any():
-            raise InputError("the distance function returned NaN.")
-        hits.append(_wins(float(distance[0]), float(distance[1:].min(initial=np.inf)), ties, 0.0))
-    return hits
-
-
-def _wins(own: float, rival: float, ties: str, floor: float) -> bool:
-    tied = abs(own - rival) <= _ROUNDING * abs(own) + floor
-    return ties == "hit" if tied else own < rival

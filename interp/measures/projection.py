@@ -12,7 +12,7 @@ from sklearn.manifold import TSNE, Isomap
 
 from interp.errors import InputError, check_choice
 from interp.measures.orderliness import orderliness
-from interp.names import PROJECTIONS
+from interp.names import ProjectionMethod
 
 _PERPLEXITIES = (30, 20, 40, 10, 50, 60, 15, 80, 100, 120, 5, 25, 35, 70, 90, 110, 3, 2)
 
@@ -28,13 +28,16 @@ class Projection:
     perplexity: float | None = None
 
 
-def project(vectors: Any, *, method: str = "tsne", tolerance: float = 0.02, seed: int = 0) -> Projection:
-    """Project (item, d) vectors, given in their order, by `tsne`, `pca`, `svd` or `isomap`.
+def project(vectors: Any, *, method: ProjectionMethod = "tsne", tolerance: float = 0.02, seed: int = 0) -> Projection:
+    """Project ordered vectors onto a plane, and measure what that does to their orderliness.
 
-    For t-SNE, perplexities are tried until one changes orderliness by less than `tolerance`.
-    If none does, the closest is returned, and is not `faithful`.
+    Args:
+        vectors: A tensor or an array shaped (item, d), with the items in order.
+        method: For t-SNE, perplexities are tried until one is faithful. If none is, the closest is returned.
+        tolerance: The picture is `faithful` if orderliness changes by less than this.
+        seed: Seeds the method.
     """
-    check_choice("projection", method, PROJECTIONS)
+    check_choice("projection", method, ProjectionMethod)
     before = orderliness(vectors)
     x = np.asarray(vectors, dtype=float)
     if x.ndim != 2 or min(x.shape) < 3 or not np.ptp(x, axis=0).any():

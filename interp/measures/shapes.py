@@ -27,24 +27,31 @@ def find_decline(curve: Iterable[float], *, min_change: float = MIN_CHANGE) -> D
     """The curve's first maximum and, if it declines in two phases, its valley and rebound.
 
     The second phase is the largest rise after the peak that is followed by a fall.
-    That rise and that fall must each be at least `min_change`.
+
+    Args:
+        curve: A value for each layer.
+        min_change: The least that the rise and the fall must each be.
     """
     y = _values(curve)
     peak = int(y.argmax())
-    rises = [
-        (y[rebound] - y[valley], -rebound, valley)
-        for rebound in range(peak + 2, len(y) - 1)
-        if y[rebound] - y[rebound:].min() >= min_change and y[rebound] >= y[rebound + 1]
-        for valley in [peak + int(y[peak:rebound].argmin())]
-    ]
-    rise, rebound, valley = max(rises, default=(0.0, 0, 0))
-    return Decline(peak, valley, -rebound) if rise >= min_change else Decline(peak)
+    found, largest = Decline(peak), -np.inf
+    for rebound in range(peak + 2, len(y) - 1):
+        falls_again = y[rebound] - y[rebound:].min() >= min_change and y[rebound] >= y[rebound + 1]
+        valley = peak + int(y[peak:rebound].argmin())
+        rise = y[rebound] - y[valley]
+        if falls_again and rise >= min_change and rise > largest:
+            found, largest = Decline(peak, valley, rebound), rise
+    return found
 
 
 def find_late_rise(curve: Iterable[float], *, min_change: float = MIN_CHANGE) -> int | None:
-    """Where the largest rise in the curve's second half begins, if it is at least `min_change`.
+    """Where the largest rise in the curve's second half begins, or None if there is none.
 
     It begins at the first layer from which the curve stays a quarter of the way up or more, until its top.
+
+    Args:
+        curve: A value for each layer.
+        min_change: The least rise that counts.
     """
     y = _values(curve)
     half = (len(y) - 1) // 2
@@ -71,15 +78,27 @@ def find_onset(
     None if its interval never clears the control by `MIN_CHANGE`. The onset's interval runs from where the
     upper band first crosses halfway to where the lower band does. The peak's spans the layers whose upper
     band reaches the peak.
+
+    Args:
+        curve: The signal at each layer.
+        low: The lower end of its interval at each layer.
+        high: The upper end.
+        control: What no signal would give at each layer.
     """
     y, lower, upper, floor = map(_values, (curve, low, high, control))
     if (lower - floor).max() < MIN_CHANGE:
         return None
     peak = int(y.argmax())
     halfway = (floor + y[peak]) / 2
-    first = [int(np.append(band >= halfway, True).argmax().clip(max=peak)) for band in (y, upper, lower)]
-    near = np.flatnonzero(upper >= y[peak])
-    return Onset((first[0], first[1], first[2]), (peak, int(near[0]), int(near[-1])))
+
+    def first_past_halfway(band: NDArray[np.float64]) -> int:
+        return int(min([*np.flatnonzero(band >= halfway), peak]))
+
+    near_peak = np.flatnonzero(upper >= y[peak])
+    return Onset(
+        onset=(first_past_halfway(y), first_past_halfway(upper), first_past_halfway(lower)),
+        peak=(peak, int(near_peak[0]), int(near_peak[-1])),
+    )
 
 
 def _values(curve: Iterable[float]) -> NDArray[np.float64]:

@@ -8,109 +8,132 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from interp.engine.decoding import is_answer, number_in
-from interp.engine.hooks import Variant
-from interp.engine.logits import Readout, top_token
-from interp.engine.model import Model, tokenizer_of
+from interp.engine.decoding import is_answer, text_after
+from interp.engine.model import Model
+from interp.engine.positions import At, Encoded, Format, require_answers
 from interp.engine.runner import run_record
-from interp.engine.sites import Layers
-from interp.engine.tokens import AnyPrompt, At, Format, encode
-from interp.errors import as_list
+from interp.engine.sites import Layers, Site
+from interp.engine.tokens import encode
+from interp.measures.answers import answer_notation
+from interp.patching.applying import CheckedEdit
 from interp.patching.directions import Direction
-from interp.patching.edits import Ablate, Binding
+from interp.patching.edits import Ablate, AblationKind, Edit
+from interp.patching.measurement import greedy_tokens, measure_each
 from interp.results import intervals
 from interp.results.charts import Curves
 from interp.results.result import Result
 from interp.tasks.arithmetic.problem import Problem
+from interp.tasks.arithmetic.scoring import by_carry, is_one_carry_off
+from interp.tasks.prompts import AnyPrompt, name_of
 
 
-def by_carry(problem: Problem) -> str:
-    return "carry" if problem.op == "+" and problem.n_carries else "no carry"
+def _default_group(prompt: AnyPrompt) -> str:
+    return by_carry(prompt) if isinstance(prompt, Problem) else "all"
 
 
 def ablate(
     model: Model,
-    problems: Iterable[Problem],
+    problems: Iterable[AnyPrompt],
     *,
-    site: str = "resid_post",
+    site: Site = "resid_post",
     layers: Layers = None,
     at: At = "last",
     subspace: Direction | Tensor | None = None,
     heads: Sequence[int] | None = None,
     neurons: Sequence[int] | None = None,
-    kind: str = "resample",
+    kind: AblationKind = "resample",
     reference: Sequence[AnyPrompt] | None = None,
-    group: Callable[[Problem], object] = by_carry,
+    group: Callable[[Any], object] = _default_group,
     seed: int = 0,
     **format: Unpack[Format],
 ) -> Result:
-    """Whole-answer accuracy under an `Ablate` edit at each layer in turn, for each `group` of problems.
+    """Whole-answer accuracy under an `Ablate` edit at each layer in turn. For another metric, use `measure`.
 
-    A subspace is set beside a random one of the same rank, and `baseline` is the accuracy with no edit.
-    `one_carry_off` is the share of the errors that miss by exactly 10, 100 or a higher power of ten.
-    Each token is predicted from the true tokens before it, so that one slip is not counted on down the answer.
+    `baseline` is the accuracy with no edit. Each token is predicted from the true tokens before it, so that one
+    slip is not counted on down the answer. For problems, `one_carry_off` is the share of the errors that miss by
+    exactly 10, 100 or a higher power of ten.
+
+    Args:
+        model: The model.
+        problems: Problems, or prompts that have answers.
+        site: Where in a block to ablate.
+        layers: One layer, several, or by default all that the site, or the subspace, has.
+        at: The positions.
+        subspace: Ablate only the component within it. It is set beside a random one of the same rank.
+        heads: Ablate only these heads.
+        neurons: Ablate only these neurons.
+        kind: Write another prompt's activations (`resample`), their `mean`, or `zero`.
+        reference: The prompts to draw from or average over. The default is `problems`.
+        group: A function of the prompt, by whose value the table is divided. By default problems are divided by
+            whether they carry or borrow, and prompts are not. It has nothing to do with a prompt's split key.
+        seed: Chooses the other prompts and the random subspace.
+        **format: `template`, `chat` and `bos`, as `Format` describes.
     """
-    listed = as_list("problems", problems, Problem)
-    encoded = encode(model, listed, **format)
-    edit = Ablate(
-        site=site,
-        layers=layers,
-        at=at,
-        subspace=subspace,
-        heads=heads,
-        neurons=neurons,
-        kind=kind,
-        reference=reference,
-        seed=seed,
-    )
-    binding = Binding(model, edit)
-    name = "all" if subspace is None else getattr(subspace, "name", None) or "subspace"
-    keys = [(name, layer) for layer in binding.layers]
-    variants: list[Variant] = [[write] for write in binding.writes(encoded)]
+    encoded = encode(model, problems, **format)
+    require_answers(encoded, "ablate")
+    where: dict[str, Any] = {"site": site, "layers": layers, "at": at, "heads": heads, "neurons": neurons}
+    edit = Ablate(**where, subspace=subspace, kind=kind, reference=reference, seed=seed)
+    checked = CheckedEdit(model, edit)
     if isinstance(subspace, Direction):
-        subspace.check_unseen(listed)
-    if subspace is not None and name != "random":
-        ours = Direction(name, torch.stack([b for b in binding.bases.values() if b is not None]), binding.layers)
-        keys += [("random", layer) for layer in binding.layers]
-        variants += [
-            [write]
-            for write in Binding(model, replace(edit, layers=binding.layers, subspace=ours.random(seed))).writes(
-                encoded
-            )
-        ]
+        subspace.check_unseen(prompt.source for prompt in encoded)
 
-    unedited, *edited = Readout(model, encoded, [prompt.slots for prompt in encoded]).scores(top_token, [(), *variants])
+    edits = _by_direction_and_layer(checked, seed)
+    variants = [[], *([one] for one in edits.values())]
+    unedited, *edited = measure_each(model, encoded, variants, [prompt.slots for prompt in encoded], greedy_tokens)
     baseline = [is_answer(model, prompt, tokens.tolist()) for prompt, tokens in zip(encoded, unedited, strict=True)]
-    rows: list[dict[str, Any]] = []
-    for (direction, layer), row in zip(keys, edited, strict=True):
-        for problem, prompt, tokens, before in zip(listed, encoded, row, baseline, strict=True):
-            written = number_in(tokenizer_of(model).decode(tokens.tolist()))
-            miss = str(abs(written - problem.answer)) if written is not None else ""
-            rows.append(
-                {"direction": direction, "layer": layer, "group": str(group(problem)), "problem": str(problem)}
-                | {"written": "" if written is None else str(written), "baseline": before}
-                | {
-                    "correct": is_answer(model, prompt, tokens.tolist()),
-                    "one_carry_off": len(miss) > 1 and miss.rstrip("0") == "1",
-                }
-            )
+    rows = []
+    for (direction, layer), row in zip(edits, edited, strict=True):
+        for prompt, tokens, before in zip(encoded, row, baseline, strict=True):
+            key = {"direction": direction, "layer": layer, "group": str(group(prompt.source))}
+            rows.append(key | {"problem": name_of(prompt.source)} | _outcome(model, prompt, tokens.tolist(), before))
     by_problem = pd.DataFrame(rows)
-    table = pd.DataFrame(
-        {"site": binding.site, "direction": direction, "group": label, "layer": layer, "n": len(part)}
-        | intervals.rate("accuracy", part.correct)
-        | {"baseline": part.baseline.mean(), "errors": int((~part.correct).sum())}
-        | intervals.rate("one_carry_off", part.one_carry_off[~part.correct], prefix="one_carry_off_")
-        for (direction, label, layer), part in by_problem.sort_values("group", kind="stable").groupby(
-            ["direction", "group", "layer"], sort=False
-        )
-    )
+
     chart = Curves(
         y="accuracy",
         hue=["direction"],
         panels=["group"],
         references=["baseline"],
-        title=f"Ablating {binding.site} at {at} ({kind})",
+        title=f"Ablating {checked.site} at {at} ({kind})",
         labels={"baseline": "no ablation"},
     )
-    meta = run_record(model, encoded) | {"edit": str(edit), "seeds": [seed], "n": len(listed)}
-    return Result("ablation", table, meta, {"problems": by_problem}, [chart])
+    meta = run_record(model, encoded) | {"edit": str(edit), "seeds": [seed], "n": len(encoded)}
+    return Result("ablation", _rates(by_problem, checked.site), meta, {"problems": by_problem}, [chart])
+
+
+def _by_direction_and_layer(checked: CheckedEdit, seed: int) -> dict[tuple[str, int], Edit]:
+    """The edit at each layer alone and, for a subspace, its random control."""
+    edit, layers = checked.edit, checked.layers
+    if edit.subspace is None:
+        return {("all", layer): replace(edit, layers=layer) for layer in layers}
+    bases = torch.stack([basis for basis in checked.bases.values() if basis is not None])
+    directions = [Direction(getattr(edit.subspace, "name", None) or "subspace", bases, layers)]
+    if directions[0].name != "random":
+        directions.append(directions[0].random(seed))
+    return {
+        (direction.name, layer): replace(edit, layers=layer, subspace=direction.at(layer))
+        for direction in directions
+        for layer in layers
+    }
+
+
+def _outcome(model: Model, prompt: Encoded, tokens: list[int], baseline: bool) -> dict[str, Any]:
+    text = text_after(model, prompt, tokens)
+    outcome = {"written": text, "baseline": baseline, "correct": is_answer(model, prompt, tokens)}
+    if isinstance(prompt.source, Problem):
+        number = answer_notation(prompt.format).read(text)
+        outcome["written"] = "" if number is None else str(number)
+        outcome["one_carry_off"] = is_one_carry_off(number, prompt.source.answer)
+    return outcome
+
+
+def _rates(by_problem: pd.DataFrame, site: str) -> pd.DataFrame:
+    rows = []
+    in_order = by_problem.sort_values("group", kind="stable")
+    for (direction, group, layer), part in in_order.groupby(["direction", "group", "layer"], sort=False):
+        errors = part[~part.correct]
+        row = {"site": site, "direction": direction, "group": group, "layer": layer, "n": len(part)}
+        row |= intervals.rate("accuracy", part.correct) | {"baseline": part.baseline.mean(), "errors": len(errors)}
+        if "one_carry_off" in part:
+            row |= intervals.rate("one_carry_off", errors.one_carry_off.dropna(), prefix="one_carry_off_")
+        rows.append(row)
+    return pd.DataFrame(rows)

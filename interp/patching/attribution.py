@@ -1,7 +1,7 @@
 """`attribute`: screen every head or neuron with one backward pass, then patch the best of them exactly."""
 
-from collections.abc import Iterable
-from typing import Unpack
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -9,48 +9,69 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.engine.hooks import TokenIndex, Write
+from interp.engine.hooks import TokenIndex
+from interp.engine.logits import Readout
 from interp.engine.model import Model
+from interp.engine.positions import At, Format
 from interp.engine.runner import run_record
-from interp.engine.sites import HEAD_SITES, NEURON_SITES, Layers, check_layers, check_site, site_shape
-from interp.engine.tokens import At, Format
+from interp.engine.sites import HEAD_SITES, NEURON_SITES, Layers, Site, check_layers, check_site, site_shape
 from interp.errors import InputError, check_choice, check_count
-from interp.patching.contrast import Contrast, cases
-from interp.patching.writes import Donors, Positions, confined
+from interp.patching.applying import partial_write
+from interp.patching.edits import patch_from
+from interp.patching.effects import Scale, align_pairs, measure_effects, scaled_batches
+from interp.patching.sources import source_values
 from interp.results import intervals
-from interp.results.charts import Dots, Heatmap
+from interp.results.charts import Chart, Dots, Heatmap
 from interp.results.result import Result
-from interp.tasks.arithmetic.pairs import Pair, as_pairs
+from interp.tasks.pairs import Pair, as_pairs
+
+_PAIRS_AT_ONCE = 8
 
 
 def attribute(
     model: Model,
     pairs: Iterable[Pair],
     *,
-    site: str = "z",
+    site: Site = "z",
     layers: Layers = None,
     at: At = "all",
     top: int = 16,
+    metric: Callable[[Tensor, Any, Any], Tensor] | None = None,
     min_gap: float = 0.1,
     seed: int = 0,
     **format: Unpack[Format],
 ) -> Result:
-    """Attribution patching, for heads (`site="z"`) or neurons (`site="post"`).
+    """Attribution patching, for heads or neurons.
 
-    The `estimate` is the first-order approximation of `sweep`'s effect. It misses effects that saturate, so
-    the `top` units by its size are also patched exactly. The table holds those, `tables["screen"]` holds every
+    The `estimate` is the first-order approximation of `sweep`'s effect. It misses effects that saturate, so the
+    units with the largest are also patched exactly. The table holds those, `tables["screen"]` holds every
     estimate, and `meta["agreement"]` compares the two.
+
+    Args:
+        model: The model.
+        pairs: (base, source) pairs of problems or prompts that align token for token.
+        site: A site of heads, such as `z`, or of neurons, such as `post`.
+        layers: One layer, several, or by default all.
+        at: The positions, which are patched together. `slot` is as in `sweep`.
+        top: How many units to patch exactly.
+        metric: For prompts that have no answers, a `metric(logits, base, source)` as in `sweep`. It must keep
+            its gradient.
+        min_gap: Pairs whose two ends of the scale are within this are left out, and counted in `meta`.
+        seed: Seeds the bootstrap.
+        **format: `template`, `chat` and `bos`, as `Format` describes.
     """
     listed = as_pairs(pairs)
-    found = cases(model, listed, format)
+    aligned = align_pairs(model, listed, metric or "logit-diff", format)
+    if metric is not None and (not callable(metric) or any(pair.tokens for pair in aligned)):
+        raise InputError("a metric here is a function, for prompts with no answers. Answers give a logit difference.")
     site = check_choice("site", check_site(model, site), (*HEAD_SITES, *NEURON_SITES))
     unit, n_units = "head" if site in HEAD_SITES else "neuron", site_shape(model, site)[0]
     chosen = check_layers(model, site, layers)
-    top = min(check_count("top", top, 10_000), n_units * len(chosen))
+    check_count("top", top, 10_000)
 
-    contrasts = list(Contrast.batches(model, found, 8, "logit-diff", False, min_gap))
-    used = sum(len(contrast.kept) for contrast in contrasts)
-    estimates = torch.stack([_estimates(c, site, chosen, at, n_units) for c in contrasts]).sum(0) / used
+    batches = list(scaled_batches(model, aligned, metric or "logit-diff", min_gap, _PAIRS_AT_ONCE))
+    used = [scale.pair.index for batch in batches for scale in batch]
+    estimates = torch.stack([_slopes(model, batch, site, chosen, at) for batch in batches]).sum(0) / len(used)
     screen = pd.DataFrame(
         {
             "layer": np.repeat(chosen, n_units),
@@ -60,57 +81,68 @@ def attribute(
     )
     best = screen.loc[screen.estimate.abs().nlargest(top).index]
     units = list(zip(best.layer.tolist(), best[unit].tolist(), strict=True))
+    effects = torch.cat([_exact_effects(model, batch, site, units, at) for batch in batches], dim=1).tolist()
 
-    exact = []
-    for contrast in contrasts:
-        positions = contrast.positions(at)
-        donors = contrast.donors(site, tuple(sorted({layer for layer, _ in units})), positions)
-        variants = [[confined(site, layer, positions, donors.at(layer), units=[i])] for layer, i in units]
-        exact.append(contrast.scores(variants)[..., 0])
-    effects = torch.cat(exact, dim=1).numpy()
-    table = pd.DataFrame(
-        {"site": site, "layer": layer, unit: i, "name": f"layer {layer}, {unit} {i}", "n": used, "estimate": estimate}
-        | intervals.mean("effect", row, seed=seed)
-        for (layer, i), estimate, row in zip(units, best.estimate, effects, strict=True)
-    ).sort_values("effect", ascending=False, key=abs)
-    indices = [contrast.cases[p].index for contrast in contrasts for p in contrast.kept]
-    by_pair = pd.DataFrame(
-        {"layer": layer, unit: i, "pair": index, "effect": effect}
-        for (layer, i), row in zip(units, effects.tolist(), strict=True)
-        for index, effect in zip(indices, row, strict=True)
-    )
+    rows, by_pair = [], []
+    for (layer, i), estimate, each in zip(units, best.estimate, effects, strict=True):
+        key = {"layer": layer, unit: i}
+        row = {"site": site, **key, "name": f"layer {layer}, {unit} {i}", "n": len(used), "estimate": estimate}
+        rows.append(row | intervals.mean("effect", each, seed=seed))
+        by_pair += [key | {"pair": index, "effect": effect} for index, effect in zip(used, each, strict=True)]
+    table = pd.DataFrame(rows).sort_values("effect", ascending=False, key=abs)
+    meta = run_record(model, [aligned[0].source]) | {"n": len(used), "left_out": len(listed) - len(used), "at": at}
+    meta |= {"min_gap": min_gap, "seeds": [seed], "agreement": _agreement(table)}
+    return Result("attribution", table, meta, {"screen": screen, "pairs": pd.DataFrame(by_pair)}, _charts(unit))
+
+
+def _slopes(
+    model: Model, batch: Sequence[Scale], site: str, layers: tuple[int, ...], at: At
+) -> Float[Tensor, "layer unit"]:
+    """The slope of the summed effect in how much of each unit is patched, where none is."""
+    pairs = [scale.pair for scale in batch]
+    positions = [pair.positions(at) for pair in pairs]
+    if not any(positions):
+        raise InputError(f"{at!r} comes after the token at which the answers differ, so it cannot affect it.")
+    from_source = source_values(model, [pair.source for pair in pairs], site, layers, positions)
+    shares = torch.zeros(len(layers), site_shape(model, site)[0], requires_grad=True)
+
+    def blend(acts: Tensor, layer: int, indices: list[TokenIndex]) -> Tensor:
+        share = shares[layers.index(layer)].to(acts)
+        weight = share[:, None] if site in HEAD_SITES else share
+        return acts + weight * (from_source(acts, layer, indices) - acts.detach())
+
+    writes = [partial_write(site, layer, positions, blend) for layer in layers]
+    readout = Readout(model, [pair.base for pair in pairs], [pair.reads for pair in pairs])
+    with torch.enable_grad():
+        (effects,) = readout.scores(lambda logits, p: batch[p].score(logits[0])[0], [writes], grad=True)
+        total = torch.stack(effects).sum()
+        if not total.requires_grad:
+            raise InputError("this metric has no gradient. Return a tensor that is computed from the logits.")
+        return torch.autograd.grad(total, shares)[0]
+
+
+def _exact_effects(
+    model: Model, batch: Sequence[Scale], site: str, units: Sequence[tuple[int, int]], at: At
+) -> Float[Tensor, "unit pair"]:
+    pairs = [scale.pair for scale in batch]
+    sources, positions = [pair.source for pair in pairs], [pair.positions(at) for pair in pairs]
+    variants = [[patch_from(sources, positions, site, layer, [unit])] for layer, unit in units]
+    return measure_effects(model, batch, [pair.base for pair in pairs], variants)[..., 0]
+
+
+def _agreement(table: pd.DataFrame) -> dict[str, float | None]:
     varied = table.estimate.nunique() > 1 and table.effect.nunique() > 1
-    agreement = {
+    return {
         "correlation": float(table.estimate.corr(table.effect)) if varied else None,
         "largest_error": float((table.estimate - table.effect).abs().max()),
     }
-    counts = {"n": used, "left_out": len(listed) - used, "at": at, "min_gap": min_gap, "seeds": [seed]}
+
+
+def _charts(unit: str) -> list[Chart]:
     labels = {"effect": "patched exactly", "estimate": "attribution estimate", "axis": "effect (1 as the source)"}
-    charts = [
-        Dots(x="effect", beside=["estimate"], y="name", title=f"The {unit}s with the largest estimates", labels=labels),
-        *([Heatmap(name="screen", table="screen", y=unit, value="estimate", labels=labels)] * (unit == "head")),
+    charts: list[Chart] = [
+        Dots(x="effect", beside=["estimate"], y="name", title=f"The {unit}s with the largest estimates", labels=labels)
     ]
-    meta = run_record(model, [found[0].source]) | counts | {"agreement": agreement}
-    return Result("attribution", table, meta, {"screen": screen, "pairs": by_pair}, charts)
-
-
-def _estimates(
-    contrast: Contrast, site: str, layers: tuple[int, ...], at: At, n_units: int
-) -> Float[Tensor, "layer unit"]:
-    """The slope of the summed effect in how much of each unit is patched, where none is."""
-    positions = contrast.positions(at)
-    if not any(positions):
-        raise InputError(f"{at!r} comes after the token at which the answers differ, so it cannot affect it.")
-    donors = contrast.donors(site, layers, positions)
-    with torch.enable_grad():
-        shares = torch.zeros(len(layers), n_units, requires_grad=True)
-        writes = [_blend(site, layer, positions, donors, shares[i]) for i, layer in enumerate(layers)]
-        return torch.autograd.grad(contrast.scores([writes], grad=True)[..., 0].sum(), shares)[0]
-
-
-def _blend(site: str, layer: int, positions: Positions, donors: Donors, share: Float[Tensor, "unit"]) -> Write:
-    def new(acts: Tensor, indices: list[TokenIndex]) -> Tensor:
-        weight = share.to(acts)[:, None] if site in HEAD_SITES else share.to(acts)
-        return acts + weight * (donors.at(layer)(acts, indices) - acts.detach())
-
-    return confined(site, layer, positions, new)
+    if unit == "head":
+        charts.append(Heatmap(name="screen", table="screen", y=unit, value="estimate", labels=labels))
+    return charts

@@ -2,23 +2,27 @@
 
 import itertools
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Unpack
 
 import torch
 from torch import Tensor
 
+from interp.engine.logits import Readout
 from interp.engine.model import Model
+from interp.engine.positions import Format, Positions
 from interp.engine.runner import run_record
-from interp.engine.sites import Layers, check_layers, check_site, site_shape
-from interp.engine.tokens import Format
+from interp.engine.sites import Layers, Site, check_layers, check_site, site_shape
 from interp.errors import InputError, check_count
+from interp.patching.applying import partial_write
 from interp.patching.directions import Direction, gaussian, orthonormal
-from interp.patching.trials import stage, trials
-from interp.patching.writes import confined
+from interp.patching.outcomes import SwapPair, swap_pairs
+from interp.patching.sources import NewValues, source_values
 from interp.progress import task
-from interp.tasks.arithmetic.features import Feature
-from interp.tasks.arithmetic.pairs import Pair, as_pairs
+from interp.tasks.features import Feature
+from interp.tasks.pairs import Pair, as_pairs
+from interp.tasks.prompts import split_key
 
 
 def fit_das(
@@ -27,7 +31,7 @@ def fit_das(
     feature: Feature,
     *,
     layers: Layers,
-    site: str = "resid_post",
+    site: Site = "resid_post",
     rank: int = 1,
     steps: int = 60,
     batch_size: int = 32,
@@ -38,9 +42,22 @@ def fit_das(
     """A learned subspace at each layer, and its control, learned alike with the targets shuffled among pairs.
 
     Each starts at random and is trained by Adam so that the swap yields the counterfactual token. The map is
-    an orthogonal projection and nothing more. Pairs whose feature is the same teach it to leave the answer be.
+    an orthogonal projection and nothing more.
+
+    Args:
+        model: The model.
+        pairs: The (base, source) pairs to learn from. Those whose feature is the same teach it to leave the answer be.
+        feature: What is swapped, where, and what should come of it.
+        layers: One layer, several, or None for all. Each gets a subspace of its own.
+        site: Where in a block to swap. It cannot be a site of heads.
+        rank: The subspace's rank.
+        steps: How many steps of Adam.
+        batch_size: The pairs in a step.
+        learning_rate: At the first step. It falls linearly to a twentieth of that.
+        seed: Chooses the start, the batches and the shuffle.
+        **format: `template`, `chat` and `bos`, as `Format` describes.
     """
-    found = trials(model, as_pairs(pairs), feature, format)
+    found = swap_pairs(model, as_pairs(pairs), feature, format)
     site = check_site(model, site)
     chosen, shape = check_layers(model, site, layers), site_shape(model, site)
     if len(shape) > 1:
@@ -48,46 +65,71 @@ def fit_das(
     check_count("rank", rank, shape[0])
     check_count("steps", steps, 100_000)
     check_count("batch_size", batch_size, 4096)
+
     rng = random.Random(seed)
     found = rng.sample(found, min(len(found), steps * batch_size))
-    true = [trial.target for trial in found]
-    targets = true, rng.sample(true, len(true))
+    shuffled = rng.sample([pair.target for pair in found], len(found))
     # Batches stay the same between epochs, so that each one's unedited run is computed only once.
-    starts = range(0, len(found), batch_size)
-    batches = [stage(model, found[i : i + batch_size], feature, site, chosen, reuse=True) for i in starts]
+    batches = [
+        _Batch.of(model, found[i : i + batch_size], shuffled[i : i + batch_size], feature.at, site, chosen)
+        for i in range(0, len(found), batch_size)
+    ]
 
-    keys = [(control, layer) for control in (0, 1) for layer in chosen]
-    vectors = torch.stack([gaussian((rank, *shape), seed, layer) for _, layer in keys]).requires_grad_()
+    start = torch.stack([gaussian((rank, *shape), seed, layer) for layer in chosen])
+    vectors = torch.stack([start, start]).requires_grad_()  # for the true targets, and for the shuffled ones
     optimiser = torch.optim.Adam([vectors], lr=learning_rate)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.05, total_iters=steps)
     with task("learning directions", steps) as advance, torch.enable_grad():
-        for start, (readout, positions, donors) in itertools.islice(
-            itertools.cycle(zip(starts, batches, strict=True)), steps
-        ):
-
-            def surprise(logits: Tensor, p: int, start: int = start) -> Tensor:
-                return -logits[0, 0].log_softmax(-1)[[target[start + p] for target in targets]]
-
-            bases = torch.linalg.qr(vectors.mT).Q.mT
-            variants = [
-                [confined(site, layer, positions, donors.at(layer), basis=basis)]
-                for (_, layer), basis in zip(keys, bases, strict=True)
-            ]
-            rows = readout.scores(surprise, variants, grad=True)
-            loss = torch.stack(
-                [torch.stack(row)[:, control].mean() for (control, _), row in zip(keys, rows, strict=True)]
-            )
+        for batch in itertools.islice(itertools.cycle(batches), steps):
+            loss = batch.loss(site, chosen, torch.linalg.qr(vectors.mT).Q.mT)
             if not loss.requires_grad:
                 raise InputError(
-                    f"{feature.at} comes after the slot of the {feature.place} digit, so it has no effect."
+                    f"{feature.at} comes after the slot that the {feature.name} decides, so it has no effect."
                 )
-            (vectors.grad,) = torch.autograd.grad(loss.sum(), vectors)
+            (vectors.grad,) = torch.autograd.grad(loss, vectors)
             optimiser.step()
             schedule.step()
             advance()
 
-    seen = sorted({problem.operands for trial in found for problem in trial.pair})
-    settings = {"site": site, "at": feature.at, "steps": steps, "batch_size": batch_size, "seed": seed}
-    meta = run_record(model, [found[0].base]) | settings | {"learning_rate": learning_rate, "fitted_on": seen}
-    learned, control = orthonormal(vectors).chunk(2)
-    return Direction("das", learned, chosen, meta), Direction("das-shuffled", control, chosen, meta)
+    seen = frozenset(split_key(prompt.source) for pair in found for prompt in (pair.base, pair.source))
+    meta = run_record(model, [found[0].base]) | {"site": site, "at": feature.at, "steps": steps}
+    meta |= {"batch_size": batch_size, "seed": seed, "learning_rate": learning_rate}
+    learned, control = orthonormal(vectors)
+    return (
+        Direction("das", learned, chosen, meta, fitted_on=seen),
+        Direction("das-shuffled", control, chosen, meta, fitted_on=seen),
+    )
+
+
+@dataclass(frozen=True)
+class _Batch:
+    readout: Readout
+    positions: Positions
+    from_source: NewValues
+    targets: list[list[int]]
+    """For each pair, its own target and a shuffled one."""
+
+    @classmethod
+    def of(
+        cls, model: Model, pairs: Sequence[SwapPair], shuffled: list[int], at: str, site: str, layers: tuple[int, ...]
+    ) -> "_Batch":
+        bases, sources = [pair.base for pair in pairs], [pair.source for pair in pairs]
+        return cls(
+            Readout(model, bases, [[pair.slot] for pair in pairs], reuse=True),
+            [base.positions(at)[-1:] for base in bases],
+            source_values(model, sources, site, layers, [source.positions(at)[-1:] for source in sources]),
+            [[pair.target, other] for pair, other in zip(pairs, shuffled, strict=True)],
+        )
+
+    def loss(self, site: str, layers: tuple[int, ...], bases: Tensor) -> Tensor:
+        """The cross-entropy of each subspace's swap, summed. `bases` is shaped (true or shuffled, layer, rank, d)."""
+        variants = [
+            [partial_write(site, layer, self.positions, self.from_source, basis=basis)]
+            for by_layer in bases
+            for layer, basis in zip(layers, by_layer, strict=True)
+        ]
+        rows = self.readout.scores(
+            lambda logits, p: -logits[0, 0].log_softmax(-1)[self.targets[p]], variants, grad=True
+        )
+        true, shuffled = torch.stack([torch.stack(row).mean(0) for row in rows]).chunk(2)
+        return true[:, 0].sum() + shuffled[:, 1].sum()

@@ -1,91 +1,144 @@
 """Subspaces to patch along, one for each layer."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.engine.activations import Activations
+from interp.engine.activations import ActivationsLike
 from interp.errors import InputError, check_choice, check_count
-from interp.measures.probes import Labels, Probe, classify, label_values, layer_features, operand_pairs, train_probe
-from interp.results.tensors import load_tensors, save_tensors
+from interp.measures.cross_validation import classify
+from interp.measures.inputs import Labels, as_activations, groups_in, label_values, layer_features
+from interp.measures.probes import Probe, train_probe
+from interp.results.tensors import load_tensors, record_groups, save_tensors
 from interp.storage import PathLike
 from interp.tasks.arithmetic.problem import Problem
+from interp.tasks.prompts import AnyPrompt, name_of, split_key
+
+DirectionKind = Literal["mean-diff", "probe", "random"]
 
 
 @dataclass(frozen=True, eq=False)
 class Direction:
-    """A subspace of rank k at each of some layers. It is a direction proper when k is 1."""
+    """A subspace of rank k at each of some layers. It is a direction proper when k is 1.
+
+    Args:
+        name: What tables call it.
+        basis: Orthonormal rows. A row is zero where the data span fewer dimensions than the rank.
+        layers: The layer of each subspace.
+        meta: Provenance: that of the activations, and how it was fitted.
+        fitted_on: The groups of the prompts that it was fitted on. It refuses to be tested on them.
+    """
 
     name: str
     basis: Float[Tensor, "layer rank d"] = field(repr=False)
-    """Orthonormal rows. A row is zero where the data span fewer dimensions than the rank."""
     layers: tuple[int, ...]
     meta: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    fitted_on: frozenset[Hashable] = field(default=frozenset(), repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        vars(self).update(record_groups(self.fitted_on, self.meta))
 
     @property
     def rank(self) -> int:
         return self.basis.shape[1]
 
     def at(self, layer: int) -> Float[Tensor, "rank d"]:
+        """The basis at one layer.
+
+        Args:
+            layer: The layer's number.
+        """
         if layer not in self.layers:
             raise InputError(f"the direction {self.name!r} has the layers {list(self.layers)}, not {layer}.")
         return self.basis[self.layers.index(layer)]
 
     @classmethod
     def from_probe(cls, probe: Probe, *, rank: int | None = None) -> "Direction":
-        """The span of the differences between a probe's class weights."""
-        basis = _leading(probe.weight - probe.weight.mean(1, keepdim=True), rank)
-        return cls("probe", basis, probe.layers, probe.meta)
+        """The span of the differences between a probe's class weights.
+
+        Args:
+            probe: The probe.
+            rank: Keep only the leading part. The default is one less than the number of classes.
+        """
+        return cls("probe", _differences(probe.weight, rank), probe.layers, probe.meta, fitted_on=probe.fitted_on)
 
     def random(self, seed: int = 0) -> "Direction":
-        """The control: a uniformly random subspace of the same rank at each layer."""
+        """The control: a uniformly random subspace of the same rank at each layer.
+
+        Args:
+            seed: Chooses it.
+        """
         vectors = [gaussian(self.basis.shape[1:], seed, layer) for layer in self.layers]
         return Direction("random", orthonormal(torch.stack(vectors)), self.layers, {"seed": seed})
 
-    def check_unseen(self, problems: Iterable[Problem]) -> None:
-        """Refuse to be tested on an operand pair that it was fitted on."""
-        seen = {tuple(pair) for pair in self.meta.get("fitted_on", ())}
-        for problem in problems:
-            if problem.operands in seen:
+    def check_unseen(self, problems: Iterable[AnyPrompt]) -> None:
+        """Refuse to be tested on a group that it was fitted on.
+
+        Args:
+            problems: The problems or prompts to be tested on.
+        """
+        for prompt in problems:
+            if split_key(prompt) in self.fitted_on:
+                seen = (
+                    f"the operands of {prompt}" if isinstance(prompt, Problem) else f"the group of {name_of(prompt)!r}"
+                )
                 raise InputError(
-                    f"the direction {self.name!r} was fitted on the operands of {problem}, so it cannot be tested "
-                    "there. interp.split_problems makes separate sets."
+                    f"the direction {self.name!r} was fitted on {seen}, so it cannot be tested there. "
+                    "interp.split_prompts makes separate sets."
                 )
 
     def save(self, path: PathLike) -> Path:
+        """Write it as safetensors.
+
+        Args:
+            path: The file.
+        """
         record = {"name": self.name, "layers": self.layers, "meta": dict(self.meta)}
         return save_tensors(path, "direction", {"basis": self.basis}, record)
 
     @classmethod
     def load(cls, path: PathLike) -> "Direction":
+        """Read what `save` wrote.
+
+        Args:
+            path: The file.
+        """
         tensors, record = load_tensors(path, "direction")
         return cls(record["name"], tensors["basis"], tuple(record["layers"]), record["meta"])
 
 
 def fit_direction(
-    acts: Activations, labels: Labels, kind: str = "mean-diff", *, rank: int | None = None, seed: int = 0
+    acts: ActivationsLike, labels: Labels, kind: DirectionKind = "mean-diff", *, rank: int | None = None, seed: int = 0
 ) -> Direction:
-    """The subspace that tells the classes apart: by their means, by a `probe`'s weights, or a `random` one.
+    """The subspace that tells some classes apart, at each layer.
 
-    The rank is one less than the number of classes, unless a lower `rank` keeps the leading part only.
+    Args:
+        acts: `Activations`, or a bare tensor shaped (layer, example, d) or (example, d), whose layers count from 0.
+        labels: A class for each prompt, or a function from a prompt to its class.
+        kind: By the classes' means, by a `probe`'s weights, or a `random` subspace of the same rank.
+        rank: Keep only the leading part. The default is one less than the number of classes.
+        seed: Chooses the random one.
     """
-    check_choice("direction", kind, ("mean-diff", "probe", "random"))
+    check_choice("direction", kind, DirectionKind)
+    given, acts = acts, as_activations(acts)
     if acts.values.ndim != 3:
         raise InputError(f"directions are fitted on vectors, and {acts.meta.get('site')} has one for each head.")
     if kind == "probe":
-        return Direction.from_probe(train_probe(acts, labels), rank=rank)
-    classes, y = classify("labels", label_values(acts, labels))
-    members = torch.nn.functional.one_hot(y, len(classes)).T.double()
-    shares = members / members.sum(1, keepdim=True)
-    means = torch.stack([shares @ layer_features(acts, layer, y.device).double() for layer in acts.layers])
-    meta = {**acts.meta, "fitted_on": operand_pairs(acts)}
-    found = Direction("mean-diff", _leading(means - means.mean(1, keepdim=True), rank), acts.layers, meta)
+        return Direction.from_probe(train_probe(given, labels), rank=rank)
+    _, classes = classify("labels", label_values(acts, labels))
+    means = torch.stack([class_means(layer_features(acts, layer, classes.device), classes) for layer in acts.layers])
+    found = Direction("mean-diff", _differences(means, rank), acts.layers, acts.meta, fitted_on=groups_in(given))
     return found.random(seed) if kind == "random" else found
+
+
+def class_means(x: Float[Tensor, "n d"], classes: Int[Tensor, "n"]) -> Float[Tensor, "k d"]:
+    members = torch.nn.functional.one_hot(classes).T.double()
+    return (members / members.sum(1, keepdim=True)) @ x.double()
 
 
 def orthonormal(vectors: Float[Tensor, "*layer k d"]) -> Float[Tensor, "*layer rank d"]:
@@ -99,6 +152,8 @@ def gaussian(shape: tuple[int, ...], seed: int, layer: int) -> Tensor:
     return torch.randn(shape, generator=torch.Generator().manual_seed(1_000_003 * layer + seed + 1))
 
 
-def _leading(centred: Float[Tensor, "layer k d"], rank: int | None) -> Float[Tensor, "layer rank d"]:
-    most = centred.shape[1] - 1
-    return orthonormal(centred)[:, : most if rank is None else check_count("rank", rank, most)]
+def _differences(by_class: Float[Tensor, "layer k d"], rank: int | None) -> Float[Tensor, "layer rank d"]:
+    """The leading directions in which the classes' vectors differ."""
+    most = by_class.shape[1] - 1
+    rank = most if rank is None else check_count("rank", rank, most)
+    return orthonormal(by_class - by_class.mean(1, keepdim=True))[:, :rank]

@@ -1,48 +1,82 @@
-"""The vocabulary of edits, and `apply`, which puts them in force."""
+"""The vocabulary of edits: where each acts, and what it writes there."""
 
+import functools
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from interp.engine import options
-from interp.engine.direct import editing_direct_calls
-from interp.engine.hooks import Write
-from interp.engine.model import Model, describe
-from interp.engine.sites import HEAD_SITES, NEURON_SITES, Layers, check_layers, check_site, site_shape
-from interp.engine.tokens import AnyPrompt, At, Encoded, encode
-from interp.errors import InputError, as_list, check_choice, check_count
-from interp.patching.directions import Direction, orthonormal
-from interp.patching.writes import Donors, NewValues, Positions, confined
-from interp.results.tensors import check_same_model
-from interp.tasks.arithmetic.problem import Problem
-from interp.tasks.prompts import DEFAULT_TEMPLATE, Prompt
+from interp.docstrings import inherit_arguments
+from interp.engine.activations import Activations
+from interp.engine.positions import At, Encoded, Positions, as_positions
+from interp.engine.sites import HEAD_SITES, Layers, Site
+from interp.errors import InputError, as_list, check_choice
+from interp.patching.directions import Direction
+from interp.patching.sources import NewValues, SourceCache, row_by_row
+from interp.tasks.prompts import AnyPrompt, as_prompts
+
+AblationKind = Literal["resample", "mean", "zero"]
+
+
+@dataclass(frozen=True)
+class PerPrompt:
+    """In place of `at`: token positions that are already worked out for each prompt of a call."""
+
+    positions: Positions
+    source_positions: Positions | None = None
+    """Those to read in each prompt's source, if they are others."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """What an edit needs to know of the run that it is to act in."""
+
+    prompts: Sequence[Encoded]
+    site: str
+    layers: tuple[int, ...]
+    shape: tuple[int, ...]
+    """Of one token's activation."""
+    sources: SourceCache
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Edit(ABC):
-    """Where an edit acts. Its subclasses say what it writes there."""
+    """Where an edit acts. Its subclasses say what it writes there.
+
+    Args:
+        layers: One layer or several. None is every layer that the site, or the subspace, has.
+        site: Where in a block, such as `resid_post`, `mlp_out`, `z` or `post`.
+        at: The positions. `all` takes in generated tokens too, unless the values come from elsewhere.
+        heads: Change only these heads, at `z` or `q`. At `k` or `v` they are key-value heads.
+        neurons: Change only these neurons, at `pre` or `post`.
+        subspace: Change only the component within it. A tensor is one vector or several, of any length.
+    """
 
     layers: Layers
-    """None is every layer that the site, or the subspace, has."""
-    site: str = "resid_post"
-    at: At = "last"
-    """`all` takes in generated tokens too, unless the values come from another prompt, which has none."""
+    site: Site = "resid_post"
+    at: At | PerPrompt = "last"
     heads: Sequence[int] | None = None
-    """At `z` or `q`; at `k` or `v` these are key-value heads."""
     neurons: Sequence[int] | None = None
-    """At `pre` or `post`."""
     subspace: Direction | Tensor | None = field(default=None, repr=False)
-    """Change only the component within it. A tensor is one vector or several, of any length."""
+
+    def __init_subclass__(cls) -> None:
+        inherit_arguments(cls, Edit)
 
     @abstractmethod
-    def _values(self, run: "Binding", prompts: Sequence[Encoded]) -> tuple[Positions, Callable[[int], NewValues]]:
-        """The positions to write in each prompt, and for a layer the function that gives the new values."""
+    def _values(self, call: Call) -> tuple[Positions, NewValues]:
+        """The positions to write in each prompt, and what to write there."""
+
+    def _positions(self, prompts: Sequence[Encoded], *, generated: bool = True) -> Positions:
+        """Another prompt has no counterpart to a `generated` token, so without those `all` is the prompt."""
+        if isinstance(self.at, PerPrompt):
+            return self.at.positions
+        at = ["prompt" if one == "all" and not generated else one for one in as_positions(self.at)]
+        return [prompt.positions(at) for prompt in prompts]
 
     def __str__(self) -> str:
         shown = {f.name: getattr(self, f.name) for f in fields(self) if f.repr}
@@ -53,158 +87,169 @@ class Edit(ABC):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Replace(Edit):
-    """Write the activations that a source prompt has at the same named positions."""
+    """Write what a source prompt has at the same named positions, or values of your own.
 
-    source: AnyPrompt | Sequence[AnyPrompt] | Mapping[Any, AnyPrompt] = field(repr=False)
-    """One for every prompt, a list with one for each prompt of a call, or a dict from prompt to source."""
+    Args:
+        source: One prompt for all, a list with one for each prompt of a call, or a dict from prompt to source.
+        values: In place of a source, a row for each prompt of a call, in its order. A row is shaped like one
+            token's activation, with every head or neuron, and is written at each of the layers and positions.
+            Or it has a first axis more, with an entry for each position. `Activations` give each layer its own.
+    """
 
-    def _values(self, run: "Binding", prompts: Sequence[Encoded]) -> tuple[Positions, Callable[[int], NewValues]]:
-        if isinstance(self.source, Mapping):
-            if absent := [prompt for prompt in prompts if prompt.source not in self.source]:
-                raise InputError(f"Replace has no source for {absent[0]}.")
-            sources = [self.source[prompt.source] for prompt in prompts]
-        elif isinstance(self.source, Problem | Prompt | str):
-            sources = [self.source] * len(prompts)
-        elif len(sources := list(self.source)) != len(prompts):
-            raise InputError(f"Replace has {len(sources)} sources, and {len(prompts)} prompts are being run.")
-        donors, encoded, given = run.donors(sources, prompts[0])
-        positions = run.shared_positions(prompts)
-        for prompt, source, ours, theirs in zip(prompts, encoded, positions, given, strict=True):
+    source: AnyPrompt | Sequence[Any] | Mapping[Any, AnyPrompt] | None = field(default=None, repr=False)
+    values: Tensor | Sequence[Tensor] | Activations | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if (self.source is None) == (self.values is None):
+            raise InputError("Replace needs either a source or values, and not both.")
+
+    def _values(self, call: Call) -> tuple[Positions, NewValues]:
+        positions = self._positions(call.prompts, generated=False)
+        if self.values is not None:
+            return positions, self._given_values(call, positions)
+        sources = call.sources.of(self._source_of_each(call.prompts), call.prompts[0].format)
+        source_positions = self._positions(sources.prompts, generated=False)
+        if isinstance(self.at, PerPrompt):
+            source_positions = self.at.source_positions or source_positions
+        for prompt, source, ours, theirs in zip(
+            call.prompts, sources.prompts, positions, source_positions, strict=True
+        ):
             if len(ours) != len(theirs):
                 raise InputError(
                     f"{prompt} and its source {source} do not align: {self.at!r} is {len(ours)} and "
                     f"{len(theirs)} tokens long."
                 )
-        return positions, donors.at
+        return positions, row_by_row(sources.request(call.site, call.layers, source_positions))
+
+    def _source_of_each(self, prompts: Sequence[Encoded]) -> list[Any]:
+        if isinstance(self.source, AnyPrompt):
+            return [self.source] * len(prompts)
+        if isinstance(self.source, Mapping):
+            if absent := [prompt for prompt in prompts if prompt.source not in self.source]:
+                raise InputError(f"Replace has no source for {absent[0]}.")
+            return [self.source[prompt.source] for prompt in prompts]
+        sources = as_list("sources", self.source)  # type: ignore[arg-type]
+        if len(sources) != len(prompts):
+            raise InputError(f"Replace has {len(sources)} sources, and {len(prompts)} prompts are being run.")
+        return sources
+
+    def _given_values(self, call: Call, positions: Positions) -> NewValues:
+        if not isinstance(self.values, Activations):
+            rows = self._fit_rows(self.values, call, positions)
+            return row_by_row(lambda layer, p, nth: rows[p][nth])
+        if self.values.meta.get("pooling") == "last" and max(map(len, positions)) > 1:
+            raise InputError(
+                f"{self.at!r} is several tokens, and these activations are of the last alone. Name one token, or "
+                "use source= to write them all."
+            )
+        by_layer = {layer: self._fit_rows(self.values.layer(layer), call, positions) for layer in call.layers}
+        return row_by_row(lambda layer, p, nth: by_layer[layer][p][nth])
+
+    def _fit_rows(self, values: Any, call: Call, positions: Positions) -> list[Tensor]:
+        """For each prompt, a tensor shaped (position, ...)."""
+        given = as_list("values", values)
+        if len(given) != len(call.prompts):
+            raise InputError(f"Replace has {len(given)} rows of values, and {len(call.prompts)} prompts are being run.")
+        rows = []
+        for prompt, row, where in zip(call.prompts, map(torch.as_tensor, given), positions, strict=True):
+            by_position = len(where), *call.shape
+            if row.shape not in (call.shape, by_position):
+                raise InputError(
+                    f"the row of values for {prompt} is shaped {tuple(row.shape)}. At {call.site} and {self.at!r} "
+                    f"it must be {call.shape} or {by_position}."
+                )
+            rows.append(row.expand(by_position))
+        return rows
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Ablate(Edit):
     """Remove what is particular to the prompt.
 
-    `resample` writes a random other prompt's activations, which keeps the model among states that it knows.
-    `mean` writes their mean. `zero` writes zeros, which can do damage of its own.
+    Args:
+        kind: `resample` writes a random other prompt's activations, which keeps the model among states that it
+            knows. `mean` writes their mean. `zero` writes zeros, which can do damage of its own.
+        reference: The prompts to draw from or average over. The default is the prompts of the same call.
+        seed: With the prompt itself, it chooses the other prompt.
     """
 
-    kind: str = "resample"
+    kind: AblationKind = "resample"
     reference: Sequence[AnyPrompt] | None = field(default=None, repr=False)
-    """The prompts to draw from or average over. The default is the prompts of the same call."""
     seed: int = 0
 
     def __post_init__(self) -> None:
-        check_choice("ablation", self.kind, ("resample", "mean", "zero"))
+        check_choice("ablation", self.kind, AblationKind)
+        if self.reference is not None:
+            object.__setattr__(self, "reference", as_prompts("reference", self.reference))
 
-    def _values(self, run: "Binding", prompts: Sequence[Encoded]) -> tuple[Positions, Callable[[int], NewValues]]:
+    def _values(self, call: Call) -> tuple[Positions, NewValues]:
         if self.kind == "zero":
-            return [p.positions(self.at) for p in prompts], lambda layer: lambda acts, _: torch.zeros_like(acts)
-        reference = [p.source for p in prompts] if self.reference is None else as_list("reference", self.reference)
-        donors, encoded, given = run.donors(sorted(set(reference), key=repr), prompts[0])
-        positions = run.shared_positions(prompts)
-        by_length: dict[int, list[int]] = {}
-        for i, where in enumerate(given):
-            by_length.setdefault(len(where), []).append(i)
-        pools = [by_length.get(len(where), []) for where in positions]
-        for prompt, pool in zip(prompts, pools, strict=True):
-            if all(encoded[i].source == prompt.source for i in pool[:2]):
-                raise InputError(f"no other prompt aligns with {prompt} at {self.at!r}. Give Ablate a reference.")
-        if self.kind == "mean":
-            means = {n: torch.stack([donors.values[i] for i in pool]).mean(0) for n, pool in by_length.items()}
-            return positions, Donors(run.layers, {p: means[len(at)] for p, at in enumerate(positions)}).at
-        drawn = {}
-        for p, (prompt, pool) in enumerate(zip(prompts, pools, strict=True)):
-            two = random.Random(f"{self.seed} {prompt}").sample(pool, min(2, len(pool)))  # not by batch order
-            drawn[p] = donors.values[next(i for i in two if encoded[i].source != prompt.source)]
-        return positions, Donors(run.layers, drawn).at
+            return self._positions(call.prompts), lambda acts, layer, indices: torch.zeros_like(acts)
+        reference = [prompt.source for prompt in call.prompts] if self.reference is None else self.reference
+        sources = call.sources.of(sorted(set(reference), key=repr), call.prompts[0].format)
+        positions = self._positions(call.prompts, generated=False)
+        source_positions = self._positions(sources.prompts, generated=False)
+        activation = sources.request(call.site, call.layers, source_positions)
+
+        by_length = defaultdict(list)
+        for i, where in enumerate(source_positions):
+            by_length[len(where)].append(i)
+        drawn = [
+            self._draw_other(prompt, by_length[len(where)], sources.prompts)
+            for prompt, where in zip(call.prompts, positions, strict=True)
+        ]
+        if self.kind == "resample":
+            return positions, row_by_row(lambda layer, p, nth: activation(layer, drawn[p], nth))
+
+        @functools.cache
+        def mean(layer: int, length: int, nth: int) -> Tensor:
+            return torch.stack([activation(layer, source, nth) for source in by_length[length]]).mean(0)
+
+        return positions, row_by_row(lambda layer, p, nth: mean(layer, len(positions[p]), nth))
+
+    def _draw_other(self, prompt: Encoded, candidates: list[int], sources: Sequence[Encoded]) -> int:
+        """Seeded by the prompt, so that the draw does not depend on its place in a batch."""
+        for i in random.Random(f"{self.seed} {prompt}").sample(candidates, min(2, len(candidates))):
+            if sources[i].source != prompt.source:
+                return i
+        raise InputError(f"no other prompt aligns with {prompt} at {self.at!r}. Give Ablate a reference.")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Steer(Edit):
-    """Add `scale` times a vector."""
+    """Add a vector.
+
+    Args:
+        vector: Shaped like one token's activation. At a head site, one vector may serve every head.
+        scale: What to multiply it by.
+    """
 
     vector: Tensor = field(repr=False)
     scale: float = 1.0
 
-    def _values(self, run: "Binding", prompts: Sequence[Encoded]) -> tuple[Positions, Callable[[int], NewValues]]:
-        if self.vector.shape not in (run.shape, run.shape[-1:]):
-            raise InputError(f"a vector at {run.site} must be shaped {run.shape}, not {tuple(self.vector.shape)}.")
-        positions = [prompt.positions(self.at) for prompt in prompts]
-        return positions, lambda layer: lambda acts, _: acts + self.scale * self.vector.to(acts)
+    def _values(self, call: Call) -> tuple[Positions, NewValues]:
+        if self.vector.shape not in (call.shape, call.shape[-1:]):
+            raise InputError(f"a vector at {call.site} must be shaped {call.shape}, not {tuple(self.vector.shape)}.")
+        return self._positions(call.prompts), lambda acts, layer, indices: acts + self.scale * self.vector.to(acts)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Custom(Edit):
-    """Write `function(acts, layer)`. `acts` has a row for each edited position, from any mix of prompts."""
+    """Write what a function of yours returns.
+
+    Args:
+        function: Called as `function(acts, layer)`. `acts` has a row for each edited token, from any mix of prompts.
+    """
 
     function: Callable[[Tensor, int], Tensor]
 
-    def _values(self, run: "Binding", prompts: Sequence[Encoded]) -> tuple[Positions, Callable[[int], NewValues]]:
-        positions = [prompt.positions(self.at) for prompt in prompts]
-        return positions, lambda layer: lambda acts, _: self.function(acts.clone(), layer)
+    def _values(self, call: Call) -> tuple[Positions, NewValues]:
+        return self._positions(call.prompts), lambda acts, layer, indices: self.function(acts.clone(), layer)
 
 
-class Binding:
-    """An edit, checked against a model."""
-
-    def __init__(self, model: Model, edit: Edit) -> None:
-        self.model, self.edit = model, edit
-        self.site = check_site(model, edit.site)
-        self.shape = site_shape(model, self.site)
-        fitted = edit.subspace.layers if isinstance(edit.subspace, Direction) else None
-        self.layers = check_layers(model, self.site, fitted if edit.layers is None else edit.layers)
-        self.units: list[int] | None = None
-        for name, units, sites in (("heads", edit.heads, HEAD_SITES), ("neurons", edit.neurons, NEURON_SITES)):
-            if units is not None:
-                if self.site not in sites:
-                    raise InputError(f"{self.site} has no {name}. They are at {', '.join(sites)}.")
-                last = self.shape[0] - 1
-                self.units = sorted({check_count(f"each of {name}", u, last, least=0) for u in as_list(name, units)})
-        self.bases = {layer: basis_at(model, edit.subspace, self.site, layer) for layer in self.layers}
-        if isinstance(edit.subspace, Direction):
-            check_same_model("direction", edit.subspace.meta, describe(model))
-        self._last: tuple[object, Any] = None, None
-
-    def writes(self, prompts: Sequence[Encoded]) -> list[Write]:
-        """One for each layer."""
-        positions, new = self.edit._values(self, prompts)
-        return [
-            confined(self.site, layer, positions, new(layer), units=self.units, basis=self.bases[layer])
-            for layer in self.layers
-        ]
-
-    def shared_positions(self, prompts: Sequence[Encoded]) -> Positions:
-        at = [self.edit.at] if isinstance(self.edit.at, str | int) else self.edit.at
-        return [prompt.positions(["prompt" if one == "all" else one for one in at]) for prompt in prompts]
-
-    def donors(self, sources: Sequence[AnyPrompt], like: Encoded) -> tuple[Donors, list[Encoded], Positions]:
-        """The sources' unedited activations. Decoding asks for the same ones on every pass."""
-        key = list(sources), like.format
-        if self._last[0] != key:
-            encoded = encode(self.model, sources, **like.format)
-            positions = self.shared_positions(encoded)
-            with options.overridden(edits=()):
-                donors = Donors.run(self.model, encoded, self.site, self.layers, positions)
-            self._last = key, (donors, encoded, positions)
-        return self._last[1]
-
-
-def basis_at(model: Model, subspace: Direction | Tensor | None, site: str, layer: int) -> Tensor | None:
-    if subspace is None:
-        return None
-    vectors = subspace.at(layer) if isinstance(subspace, Direction) else torch.atleast_2d(subspace)
-    width = site_shape(model, site)[-1]
-    if vectors.ndim != 2 or vectors.shape[1] != width or not vectors.isfinite().all():
-        raise InputError(f"a subspace at {site} needs finite vectors of length {width}, not {tuple(vectors.shape)}.")
-    return orthonormal(vectors)
-
-
-@contextmanager
-def apply(model: Model, edits: Edit | Iterable[Edit], *, template: str = DEFAULT_TEMPLATE) -> Iterator[None]:
-    """Put edits in force: whatever runs the model inside the block sees them. Blocks may nest.
-
-    Edits at the same site and layer act in the order given. In a direct call, such as
-    `model.run_with_cache(text)`, text that fits `template` has a problem's named positions.
-    """
-    listed = as_list("edits", [edits] if isinstance(edits, Edit) else edits, Edit)
-    active = [options.ActiveEdit(model, str(edit), Binding(model, edit).writes) for edit in listed]
-    with options.overridden(edits=(*options.current().edits, *active)), editing_direct_calls(model, template):
-        yield
+def patch_from(
+    sources: Sequence[Encoded], positions: Positions, site: str, layers: Layers, units: Sequence[int] | None = None
+) -> Replace:
+    """The edit of a sweep: each prompt takes its source's activations, of some heads or neurons, token for token."""
+    heads, neurons = (units, None) if site in HEAD_SITES else (None, units)
+    return Replace(site=site, layers=layers, at=PerPrompt(positions), heads=heads, neurons=neurons, source=sources)

@@ -1,35 +1,56 @@
 """`interchange`: give the base one feature of the source, and see whose answer comes out."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Unpack
+from dataclasses import dataclass
+from typing import Any, Literal, Unpack
 
 import pandas as pd
+from torch import Tensor
 
-from interp.engine.activations import capture
-from interp.engine.decoding import answers
-from interp.engine.logits import top_token
+from interp.engine.capture import capture
+from interp.engine.decoding import greedy, is_answer, text_after
 from interp.engine.model import Model, tokenizer_of
+from interp.engine.positions import Format, token_text
 from interp.engine.recording import CacheLike
 from interp.engine.runner import run_record
-from interp.engine.sites import Layers, check_layers, check_site, site_shape
-from interp.engine.tokens import Format, token_text
-from interp.errors import InputError, as_list, check_choice
+from interp.engine.sites import Layers, Site, check_layers, check_site, site_shape
+from interp.engine.tokens import with_answer
+from interp.errors import InputError, as_list, check_choice, warn
+from interp.measures.answers import answers
+from interp.patching.applying import apply
 from interp.patching.das import fit_das
 from interp.patching.directions import Direction, fit_direction
-from interp.patching.edits import Replace, apply, basis_at
-from interp.patching.trials import Trial, stage, trials
-from interp.patching.writes import confined
+from interp.patching.edits import PerPrompt, Replace
+from interp.patching.measurement import greedy_tokens, measure_each
+from interp.patching.outcomes import SwapPair, scores_a_digit, swap_pairs
 from interp.results import intervals
 from interp.results.charts import Curves
 from interp.results.result import Result
 from interp.results.tensors import check_same_model
-from interp.tasks.arithmetic.datasets import sample_problems
-from interp.tasks.arithmetic.features import Feature
-from interp.tasks.arithmetic.pairs import Pair, as_pairs, feature_pairs
-from interp.tasks.arithmetic.problem import Problem, with_digit
+from interp.tasks.arithmetic.datasets import others_like
+from interp.tasks.arithmetic.problem import Problem
+from interp.tasks.arithmetic.scoring import other_digits_kept
+from interp.tasks.features import Feature, feature_pairs
+from interp.tasks.pairs import Pair, as_pairs
+from interp.tasks.prompts import AnyPrompt, as_prompts, name_of
 
-_OUTCOMES = ("counterfactual", "base", "source")
-_Run = tuple[str, int, Direction | None]
+DirectionName = Literal["full", "probe", "mean-diff", "random", "das"]
+
+_PAIRS_AT_ONCE = 512
+"""So that the sources' activations take bounded memory."""
+
+
+@dataclass(frozen=True)
+class _Swap:
+    """One row of the table."""
+
+    direction: str
+    layer: int
+    basis: Tensor | None
+    """None is the whole vector."""
+
+
+_Scored = Iterator[tuple[_Swap, SwapPair, dict[str, Any]]]
 
 
 def interchange(
@@ -37,9 +58,9 @@ def interchange(
     pairs: Iterable[Pair],
     feature: Feature,
     *,
-    directions: Iterable[str | Direction] = ("full", "probe", "mean-diff", "random"),
-    train: Iterable[Problem] | None = None,
-    site: str = "resid_post",
+    directions: Iterable[DirectionName | Direction] = ("full", "probe", "mean-diff", "random"),
+    train: Iterable[AnyPrompt] | None = None,
+    site: Site = "resid_post",
     layers: Layers = None,
     rank: int | None = None,
     whole_answer: bool = False,
@@ -49,139 +70,134 @@ def interchange(
 ) -> Result:
     """At each layer, swap the activation at the feature's position along each direction.
 
-    Of the pairs whose feature differs, the table gives the share whose digit at the slot becomes the
-    `counterfactual`, stays the `base` or copies the `source`. Of those whose feature is the same, it gives the
-    share `kept`. Pairs in which those outcomes coincide are left out, and counted in `meta`.
+    Of the pairs whose feature differs, the table gives the share whose answer becomes the `counterfactual`, stays
+    the `base` or copies the `source`. Of those whose feature is the same, it gives the share `kept`. Pairs in
+    which those outcomes coincide are left out, and counted in `meta`.
 
-    A direction is `full` (the whole vector), a fitted `Direction`, or `probe`, `mean-diff`, `random` or `das`,
-    to be fitted on `train`. The default for that is 800 other sums of the pairs' length. With `whole_answer`
-    the answer is decoded and scored whole, and `others_kept` is the share whose other digits survive.
+    Args:
+        model: The model.
+        pairs: (base, source) pairs of problems, or of prompts that have answers. `feature_pairs` makes them.
+        feature: What is swapped, where, and what should come of it.
+        directions: `full` is the whole vector, and a `Direction` is used as it is. The others are fitted on `train`.
+        train: Prompts that share no group with the pairs. For problems the default is 800 others like them.
+        site: Where in a block to swap.
+        layers: One layer, several, or by default all.
+        rank: Of the fitted directions. The default is one less than the number of the feature's values.
+        whole_answer: By default the position's last token is swapped, and one digit or token of the answer is
+            scored. With this, all its tokens are, and the answer is decoded and scored whole. For a feature of one
+            digit, `others_kept` is then the share whose other digits survive.
+        seed: Seeds the default `train`, the random direction and DAS.
+        cache: A `Cache` or a folder for the activations of `train`.
+        **format: `template`, `chat` and `bos`, as `Format` describes.
     """
-    if not isinstance(feature, Feature):
-        raise InputError(f"expected a Feature, such as interp.Feature.carry('tens'), not {feature!r}.")
     listed = as_pairs(pairs)
-    found = trials(model, listed, feature, format)
+    found = swap_pairs(model, listed, feature, format)
     site = check_site(model, site)
     site_shape(model, site)
     chosen = check_layers(model, site, layers)
     meta = run_record(model, [found[0].base])
-    tested = [problem for pair in listed for problem in pair]
+    tested = [prompt for pair in listed for prompt in pair]
 
-    runs: list[_Run] = []
+    def fit(name: Any) -> Sequence[Direction]:
+        if name != "das":
+            return [fit_direction(acts, feature.value, name, rank=rank, seed=seed)]
+        teaching = feature_pairs(acts.prompts, feature, 256, seed=seed)
+        teaching += feature_pairs(acts.prompts, feature, 64, same=True, seed=seed)
+        size = fit_direction(acts, feature.value, rank=rank).rank
+        return fit_das(model, teaching, feature, layers=chosen, site=site, rank=size, seed=seed, **format)
+
     wanted = as_list("directions", directions, (str, Direction))
-    for direction in _fitted(model, wanted, feature, train, tested, site, chosen, rank, seed, cache, format):
-        if direction is None:
-            runs += [("full", layer, None) for layer in chosen]
+    names = {check_choice("direction", name, DirectionName) for name in wanted if isinstance(name, str)}
+    if names - {"full"}:
+        train = _default_train(tested, seed) if train is None else as_prompts("training prompts", train)
+        acts = capture(model, train, at=feature.at, site=site, layers=chosen, cache=cache, **format)
+
+    swaps = []
+    for one in wanted:
+        if one == "full":
+            swaps += [_Swap("full", layer, None) for layer in chosen]
             continue
-        direction.check_unseen(tested)
-        check_same_model("direction", direction.meta, meta)
-        if not (shared := [layer for layer in chosen if layer in direction.layers]):
-            direction.at(chosen[0])
-        runs += [(direction.name, layer, direction) for layer in shared]
-    if len({run[:2] for run in runs}) < len(runs):
+        for direction in [one] if isinstance(one, Direction) else fit(one):
+            direction.check_unseen(tested)
+            check_same_model("direction", direction.meta, meta)
+            shared = [layer for layer in chosen if layer in direction.layers]
+            if not shared:
+                raise InputError(
+                    f"the direction {direction.name!r} has the layers {list(direction.layers)}, not {chosen[0]}."
+                )
+            swaps += [_Swap(direction.name, layer, direction.at(layer)) for layer in shared]
+    if len({(swap.direction, swap.layer) for swap in swaps}) < len(swaps):
         raise InputError("two directions have the same name at the same layer, so their rows would be mixed.")
 
-    outcomes = (
-        _decoded(model, found, feature, site, runs, format)
-        if whole_answer
-        else _at_slot(model, found, feature, site, runs)
-    )
-    by_pair = pd.DataFrame(
-        {"direction": name, "layer": layer, "base_problem": str(trial.pair[0]), "source_problem": str(trial.pair[1])}
-        | {"differs": trial.differs, **outcome}
-        for (name, layer, _), trial, outcome in outcomes
-    )
+    rows = []
+    for swap, pair, outcome in (_decoded if whole_answer else _at_slot)(model, found, feature, site, swaps):
+        who = {"base_problem": name_of(pair.base.source), "source_problem": name_of(pair.source.source)}
+        rows.append({"direction": swap.direction, "layer": swap.layer, **who, "differs": pair.differs, **outcome})
+    by_pair = pd.DataFrame(rows)
     table = pd.DataFrame(
         {"feature": feature.name, "layer": layer, "direction": name, **_rates(group)}
         for (name, layer), group in by_pair.groupby(["direction", "layer"], sort=False)
     )
     meta |= {"feature": feature.name, "site": site, "at": feature.at, "whole_answer": whole_answer, "seeds": [seed]}
     meta |= {"n": len(found), "left_out": len(listed) - len(found)}
-    chart = Curves(
-        y="counterfactual",
-        beside=["source", "kept"],
-        hue=["direction"],
-        title=f"Swapping the {feature.name} at {feature.at}",
-        labels={
-            "counterfactual": "becomes the counterfactual",
-            "source": "copies the source",
-            "kept": "control pairs kept",
-        },
-    )
-    return Result("interchange", table, meta, {"pairs": by_pair}, [chart])
+    return Result("interchange", table, meta, {"pairs": by_pair}, [_chart(feature)])
 
 
-def _fitted(
-    model: Model,
-    wanted: list[str | Direction],
-    feature: Feature,
-    train: Iterable[Problem] | None,
-    tested: list[Problem],
-    site: str,
-    layers: tuple[int, ...],
-    rank: int | None,
-    seed: int,
-    cache: CacheLike,
-    format: Format,
-) -> Iterator[Direction | None]:
-    """Each direction, fitted if it was only named. None is the whole vector."""
-    kinds = ("full", "probe", "mean-diff", "random", "das")
-    if {check_choice("direction", name, kinds) for name in wanted if isinstance(name, str)} - {"full"}:
-        taken, like = {problem.operands for problem in tested}, tested[0]
-        if train is None:
-            size = len(str(like.answer))
-            train = sample_problems(
-                800, digits=like.width, answer_digits=size, where=lambda p: p.operands not in taken, seed=seed
-            )
-        train = as_list("training problems", train, Problem)
-        acts = capture(model, train, at=feature.at, site=site, layers=layers, cache=cache, **format)
-    for name in wanted:
-        if isinstance(name, Direction) or name == "full":
-            yield name if isinstance(name, Direction) else None
-        elif name == "das":
-            pairs = [
-                pair
-                for n, same in ((256, False), (64, True))
-                for pair in feature_pairs(train or (), feature, n, same=same, seed=seed)
-            ]
-            size = fit_direction(acts, feature.value, rank=rank).rank
-            yield from fit_das(model, pairs, feature, layers=layers, site=site, rank=size, seed=seed, **format)
-        else:
-            yield fit_direction(acts, feature.value, name, rank=rank, seed=seed)
+def _default_train(tested: list[Any], seed: int) -> list[Any]:
+    if not all(isinstance(prompt, Problem) for prompt in tested):
+        raise InputError("to fit directions for prompts, pass train=. Or pass directions=['full'], which needs none.")
+    return others_like(tested, 800, seed)
 
 
-def _at_slot(
-    model: Model, found: Sequence[Trial], feature: Feature, site: str, runs: Sequence[_Run]
-) -> Iterator[tuple[_Run, Trial, dict[str, Any]]]:
-    tokenizer = tokenizer_of(model)
-    bases = [basis_at(model, direction, site, layer) for _, layer, direction in runs]
-    layers = tuple(sorted({layer for _, layer, _ in runs}))
-    for start in range(0, len(found), 512):  # so that the sources' activations take bounded memory
-        batch = found[start : start + 512]
-        readout, positions, donors = stage(model, batch, feature, site, layers)
+def _at_slot(model: Model, pairs: Sequence[SwapPair], feature: Feature, site: str, swaps: Sequence[_Swap]) -> _Scored:
+    for start in range(0, len(pairs), _PAIRS_AT_ONCE):
+        batch = pairs[start : start + _PAIRS_AT_ONCE]
+        bases, sources = [pair.base for pair in batch], [pair.source for pair in batch]
+        at = PerPrompt(*([prompt.positions(feature.at)[-1:] for prompt in side] for side in (bases, sources)))
         variants = [
-            [confined(site, layer, positions, donors.at(layer), basis=basis)]
-            for (_, layer, _), basis in zip(runs, bases, strict=True)
+            [Replace(site=site, layers=swap.layer, at=at, subspace=swap.basis, source=sources)] for swap in swaps
         ]
-        for run, row in zip(runs, readout.scores(top_token, variants), strict=True):
-            for trial, token in zip(batch, map(int, row), strict=True):
-                outcome = trial.outcome(tokenizer.decode([token]))
-                yield run, trial, {"written": token_text(tokenizer, token), **outcome}
+        written = measure_each(
+            model, bases, variants, [[pair.slot] for pair in batch], greedy_tokens, edited_sources=True
+        )
+        for swap, row in zip(swaps, written, strict=True):
+            for pair, token in zip(batch, map(int, row), strict=True):
+                yield swap, pair, {"written": token_text(tokenizer_of(model), token), **pair.outcomes(token)}
 
 
-def _decoded(
-    model: Model, found: Sequence[Trial], feature: Feature, site: str, runs: Sequence[_Run], format: Format
-) -> Iterator[tuple[_Run, Trial, dict[str, Any]]]:
-    bases, sources = ([trial.pair[side] for trial in found] for side in (0, 1))
-    for run in runs:
-        with apply(model, Replace(site=site, layers=run[1], at=feature.at, source=sources, subspace=run[2])):
-            written = answers(model, bases, **format)
-        for trial, number in zip(found, written, strict=True):
-            base, source = trial.pair
-            wanted = feature.counterfactual(base, source) if trial.differs else base.answer
-            others = number is not None and with_digit(number, feature.place, base.digit(feature.place)) == base.answer
-            hits = dict(zip(_OUTCOMES, (number == n for n in (wanted, base.answer, source.answer)), strict=True))
-            yield run, trial, {"written": "" if number is None else str(number), **hits, "others_kept": others}
+def _decoded(model: Model, pairs: Sequence[SwapPair], feature: Feature, site: str, swaps: Sequence[_Swap]) -> _Scored:
+    if any(len(pair.base.positions(feature.at)) > 1 for pair in pairs):
+        warn(f"{feature.at!r} is several tokens. With whole_answer all are swapped, and without it only the last.")
+    sources = [pair.source for pair in pairs]
+    score = _whole_numbers if scores_a_digit(feature, pairs[0].base) else _whole_answers
+    for swap in swaps:
+        with apply(model, Replace(site=site, layers=swap.layer, at=feature.at, subspace=swap.basis, source=sources)):
+            outcomes = score(model, pairs, feature)
+        yield from ((swap, pair, outcome) for pair, outcome in zip(pairs, outcomes, strict=True))
+
+
+def _whole_numbers(model: Model, pairs: Sequence[SwapPair], feature: Feature) -> list[dict[str, Any]]:
+    problems: list[Any] = [pair.base.source for pair in pairs]
+    found = []
+    for pair, number in zip(pairs, answers(model, problems, **pairs[0].base.format), strict=True):
+        outcomes = {name: number == answer for name, answer in pair.answers.items()}
+        others_kept = other_digits_kept(str(feature.place), number, pair.answers["base"])
+        found.append({"written": "" if number is None else str(number), **outcomes, "others_kept": others_kept})
+    return found
+
+
+def _whole_answers(model: Model, pairs: Sequence[SwapPair], feature: Feature) -> list[dict[str, Any]]:
+    expected = [
+        {name: with_answer(model, pair.base, answer) for name, answer in pair.answers.items()} for pair in pairs
+    ]
+    budgets = [max(len(prompt.slots) for prompt in by_outcome.values()) for by_outcome in expected]
+    found = []
+    for pair, by_outcome, tokens in zip(
+        pairs, expected, greedy(model, [pair.base for pair in pairs], budgets), strict=True
+    ):
+        outcomes = {name: is_answer(model, prompt, tokens) for name, prompt in by_outcome.items()}
+        found.append({"written": text_after(model, pair.base, tokens), **outcomes})
+    return found
 
 
 def _rates(group: pd.DataFrame) -> dict[str, Any]:
@@ -194,3 +210,17 @@ def _rates(group: pd.DataFrame) -> dict[str, Any]:
             row |= intervals.rate(name, differing[name], prefix=f"{name}_", n=bases)
     kept = intervals.rate("kept", same.base, prefix="kept_", n=same.base_problem.nunique())
     return row | {"n_kept": len(same), **kept}
+
+
+def _chart(feature: Feature) -> Curves:
+    return Curves(
+        y="counterfactual",
+        beside=["source", "kept"],
+        hue=["direction"],
+        title=f"Swapping the {feature.name} at {feature.at}",
+        labels={
+            "counterfactual": "becomes the counterfactual",
+            "source": "copies the source",
+            "kept": "control pairs kept",
+        },
+    )

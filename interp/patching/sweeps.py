@@ -1,131 +1,200 @@
 """`sweep`: patch one place at a time, and see how far the answer moves."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import pandas as pd
 
 from interp.engine import options
-from interp.engine.hooks import Variant
 from interp.engine.model import Model
+from interp.engine.positions import At, Format, Positions, index_label, position_labels, position_name
 from interp.engine.runner import run_record
-from interp.engine.sites import HEAD_SITES, Layers, check_layers, check_site, site_shape
-from interp.engine.tokens import At, Format, position_labels
-from interp.errors import InputError, check_count
-from interp.patching.contrast import Contrast, Metric, cases
-from interp.patching.writes import confined
+from interp.engine.sites import HEAD_SITES, Layers, Site, check_layers, check_site, site_shape
+from interp.errors import InputError, check_choice, check_count
+from interp.patching.edits import patch_from
+from interp.patching.effects import AlignedPair, PairMetric, align_pairs, measure_effects, scaled_batches
+from interp.patching.measurement import MetricName
+from interp.patching.metrics import first_difference
 from interp.results import intervals
 from interp.results.charts import Heatmap
 from interp.results.result import Result
-from interp.tasks.arithmetic.pairs import Pair, as_pairs
+from interp.tasks.pairs import Pair, as_pairs
+from interp.tasks.prompts import name_of
 
-_Cell = tuple[dict[str, Any], Variant, dict[int, int]]
-"""A row's key, its writes, and the first position written in each case that has its position."""
+_PAIRS_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """One square of the heatmap."""
+
+    key: dict[str, Any]
+    positions: Positions
+    """For each pair of a batch. One that lacks the cell's position has none."""
+    heads: list[int] | None = None
 
 
 def sweep(
     model: Model,
     pairs: Iterable[Pair],
     *,
-    site: str = "resid_post",
+    site: Site = "resid_post",
     layers: Layers = None,
     at: At = "all",
-    metric: Metric = "logit-diff",
+    metric: PairMetric = "logit-diff",
     noising: bool = False,
     window: int = 1,
     min_gap: float = 0.1,
     seed: int = 0,
     **format: Unpack[Format],
 ) -> Result:
-    """Patch each layer and position of `at` in turn. At a head site, patch each head, at all of `at` together.
+    """Patch each layer and position in turn. At a head site, patch each head, at all the positions together.
 
-    The base runs and takes the source's activation; with `noising`, the source runs and takes the base's.
-    Either way `effect` is the logit difference between the two answers, at the first token where they
-    differ, scaled to be 0 as the base and 1 as the source. Pairs whose two differences are within `min_gap`
-    are left out, and counted in `meta`. `window` patches that many layers together, centred on each.
+    The `effect` is the logit difference between the two answers, at the first token where they differ, scaled to
+    be 0 as the base and 1 as the source. If the prompts have no answers, it is the metric, scaled likewise.
 
-    `metric` adds a column of that name, measured against the source: the `logprob` of its whole answer, the
-    `accuracy` of that answer, or the `kl` divergence from its distribution. A function is called with the
-    logits at the slots of the source's answer, the base and the source; its column is `value`. The metrics of
-    the whole answer also sweep the later slots, where `effect` is empty and `n`, which counts its pairs, is 0.
+    A position is labelled by its name. One that has none is labelled by its text if every prompt has that token there,
+    and otherwise by its index. So name the parts that move between pairs.
+
+    Args:
+        model: The model.
+        pairs: (base, source) pairs of problems or prompts that align token for token.
+        site: Where in a block to patch.
+        layers: One layer, several, or by default all.
+        at: The positions. `slot` is the one that predicts the first token in which the answers differ.
+        metric: Adds a column of that name, measured against the source: the `logprob` of its whole answer, the
+            `accuracy` of that answer, or the `kl` divergence from its distribution. Your own
+            `metric(logits, base, source)` gets the logits at the slots of the source's answer, or else at `last`,
+            shaped (position, d_vocab). Its column is `value`. The metrics of the whole answer also sweep the
+            later slots, where `effect` is empty and `n`, which counts its pairs, is 0.
+        noising: By default the base runs and takes the source's activation. With this, the source runs and takes
+            the base's, so a cell that matters falls from 1.
+        window: Patch this many layers together, centred on each.
+        min_gap: Pairs whose two ends of the scale are within this are left out, and counted in `meta`.
+        seed: Seeds the bootstrap.
+        **format: `template`, `chat` and `bos`, as `Format` describes.
     """
     listed = as_pairs(pairs)
-    found = cases(model, listed, format)
+    column = "value" if callable(metric) else check_choice("metric", metric, MetricName)
+    aligned = align_pairs(model, listed, metric, format)
     site = check_site(model, site)
-    site_shape(model, site)
-    valid, chosen = check_layers(model, site, None), check_layers(model, site, layers)
-    check_count("window", window, len(valid))
-    spans = {k: [j for j in valid if k - (window - 1) // 2 <= j <= k + window // 2] for k in chosen}
-    column = "value" if callable(metric) else metric
+    n_units = site_shape(model, site)[0]
+    windows = _windows(model, site, layers, window)
+    labels = _labels(model, aligned)
+    unedited = not options.altered(model)
 
     rows = []
-    for contrast in Contrast.batches(model, found, 32, metric, noising, min_gap):
-        cells = list((_by_head if site in HEAD_SITES else _by_position)(contrast, site, spans, at))
-        scores = contrast.scores([writes for _, writes, _ in cells]).tolist() if cells else []
-        for (key, _, present), row in zip(cells, scores, strict=True):
-            for p, (effect, value) in zip(contrast.kept, row, strict=True):
-                if p in present:
-                    case = contrast.cases[p]
-                    who = {"pair": case.index, "base": str(case.pair[0]), "source": str(case.pair[1])}
-                    if present[p] > case.source.slots[case.fork]:  # too late to bear on the logit difference
-                        effect = math.nan
-                    rows.append({"site": site, **key, **who, "effect": effect, column: value})
+    for scales in scaled_batches(model, aligned, metric, min_gap, _PAIRS_AT_ONCE):
+        batch = [scale.pair for scale in scales]
+        running, giving = [pair.base for pair in batch], [pair.source for pair in batch]
+        if noising:
+            running, giving = giving, running
+        if site in HEAD_SITES:
+            cells = list(_by_head(batch, at, windows, n_units))
+        else:
+            cells = list(_by_position(batch, at, windows, labels))
+        if not cells:
+            continue
+        variants = []
+        for cell in cells:
+            patched = _worth_patching(batch, cell) if unedited else cell.positions
+            variants.append([patch_from(giving, patched, site, windows[cell.key["layer"]], cell.heads)])
+        for cell, scores in zip(cells, measure_effects(model, scales, running, variants).tolist(), strict=True):
+            for pair, positions, (effect, value) in zip(batch, cell.positions, scores, strict=True):
+                if positions:
+                    too_late = positions[0] > pair.slot  # to bear on the logit difference
+                    who = {"pair": pair.index, "base": name_of(pair.base.source), "source": name_of(pair.source.source)}
+                    rows.append(
+                        {"site": site, **cell.key, **who, "effect": math.nan if too_late else effect, column: value}
+                    )
     if not rows:
         raise InputError(f"{at!r} comes after the token at which the answers differ, so it cannot affect it.")
-    by_pair = pd.DataFrame(rows).drop(columns="logit-diff", errors="ignore")
 
-    keys = ["site", "layer", "position", *(["head"] if site in HEAD_SITES else [])]
-    table = pd.DataFrame(
-        dict(zip(keys, key, strict=True))
-        | {"n": group.effect.count()}
-        | intervals.mean("effect", group.effect, seed=seed)
-        | (intervals.mean(column, group[column], prefix=f"{column}_", seed=seed) if column in group else {})
-        for key, group in by_pair.groupby(keys, sort=False)
-    )
+    by_pair = pd.DataFrame(rows).drop(columns="logit-diff", errors="ignore")
+    keys = ["site", "layer", "position", "head"] if site in HEAD_SITES else ["site", "layer", "position"]
+    table = _means(by_pair, keys, column, seed)
     used = by_pair.pair.nunique()
-    settings = {"metric": column, "noising": noising, "window": window, "min_gap": min_gap, "seeds": [seed]}
-    meta = run_record(model, [found[0].source]) | settings | {"n": used, "left_out": len(listed) - used}
+    meta = run_record(model, [aligned[0].source]) | {"metric": column, "noising": noising, "window": window}
+    meta |= {"min_gap": min_gap, "seeds": [seed], "n": used, "left_out": len(listed) - used}
+    meta |= {"effect_of": "logit-diff" if aligned[0].tokens else column}
     chart = Heatmap(
         y=keys[-1],
-        value=column if column in table else "effect",
+        value=column if column in table and aligned[0].tokens else "effect",
         title=f"{'Noising' if noising else 'Patching'} {site}, mean of {used} pairs",
         labels={"effect": "effect (0 as the base, 1 as the source)"},
     )
     return Result("patching", table, meta, {"pairs": by_pair}, [chart])
 
 
-def _by_position(contrast: Contrast, site: str, spans: dict[int, list[int]], at: At) -> Iterator[_Cell]:
-    model, positions = contrast.model, contrast.positions(at)
-    donors = contrast.donors(site, _all_of(spans), positions)
-    # Until the two prompts part, their states are the same, unless something else is editing them.
-    untouched = not options.altered(model)
-    nths: dict[str, list[list[int]]] = {}
-    present: dict[str, dict[int, int]] = {}
-    for p, (case, where) in enumerate(zip(contrast.cases, positions, strict=True)):
-        labels = position_labels(model.tokenizer, case.source)
-        for nth, i in enumerate(where):
-            label = "slot" if at == "slot" else labels[i]
-            present.setdefault(label, {})[p] = i
-            same = untouched and case.base.tokens[: i + 1] == case.source.tokens[: i + 1]
-            nths.setdefault(label, [[] for _ in positions])[p] = [] if same else [nth]
-    for label, picked in nths.items():
-        written = [[where[nth] for nth in some] for where, some in zip(positions, picked, strict=True)]
-        values = donors.select(picked)
-        for layer, span in spans.items():
-            writes = [confined(site, k, written, values.at(k)) for k in span]
-            yield {"layer": layer, "position": label}, writes, present[label]
+def _windows(model: Model, site: str, layers: Layers, window: int) -> dict[int, list[int]]:
+    """The layers that are patched for each layer of the sweep."""
+    valid = check_layers(model, site, None)
+    check_count("window", window, len(valid))
+    below, above = (window - 1) // 2, window // 2
+    return {k: [j for j in valid if k - below <= j <= k + above] for k in check_layers(model, site, layers)}
 
 
-def _by_head(contrast: Contrast, site: str, spans: dict[int, list[int]], at: At) -> Iterator[_Cell]:
-    positions = contrast.positions(at)
-    donors = contrast.donors(site, _all_of(spans), positions)
-    present = {p: where[0] for p, where in enumerate(positions) if where}
-    for layer, span in spans.items():
-        for head in range(site_shape(contrast.model, site)[0]):
-            writes = [confined(site, k, positions, donors.at(k), units=[head]) for k in span]
-            yield {"layer": layer, "position": str(at), "head": head}, writes, present
+def _labels(model: Model, pairs: Sequence[AlignedPair]) -> dict[int, list[str]]:
+    """A label for each position of each pair. Pairs are averaged by it, so it must mean the same in all.
+
+    A token's text will do only if every prompt has that token as far after a named one, or after the start.
+    """
+    labels, unnamed = {}, defaultdict(list)
+    for pair in pairs:
+        prompt = replace(pair.source, names=pair.shared_names)
+        labels[pair.index] = position_labels(model.tokenizer, prompt)
+        last_named = -1
+        for i, (in_base, in_source) in enumerate(zip(pair.base.tokens, pair.source.tokens, strict=True)):
+            if position_name(prompt, i):
+                last_named = i
+            elif in_base != in_source:
+                labels[pair.index][i] = index_label(i)
+            else:
+                unnamed[labels[pair.index][i], i - last_named].append((pair.index, i))
+    for occurrences in unnamed.values():
+        if len(occurrences) < len(pairs):
+            for index, i in occurrences:
+                labels[index][i] = index_label(i)
+    return labels
 
 
-def _all_of(spans: dict[int, list[int]]) -> tuple[int, ...]:
-    return tuple(sorted({layer for span in spans.values() for layer in span}))
+def _by_position(
+    batch: Sequence[AlignedPair], at: At, layers: Iterable[int], labels: dict[int, list[str]]
+) -> Iterator[_Cell]:
+    by_label: dict[str, list[list[int]]] = defaultdict(lambda: [[] for _ in batch])
+    for p, pair in enumerate(batch):
+        for position in pair.positions(at):
+            by_label["slot" if at == "slot" else labels[pair.index][position]][p].append(position)
+    for label, positions in by_label.items():
+        for layer in layers:
+            yield _Cell({"layer": layer, "position": label}, positions)
+
+
+def _by_head(batch: Sequence[AlignedPair], at: At, layers: Iterable[int], n_heads: int) -> Iterator[_Cell]:
+    positions = [pair.positions(at) for pair in batch]
+    for layer in layers:
+        for head in range(n_heads):
+            yield _Cell({"layer": layer, "position": str(at), "head": head}, positions, [head])
+
+
+def _worth_patching(batch: Sequence[AlignedPair], cell: _Cell) -> Positions:
+    """Until two unedited prompts part, their states are the same, and a patch would change nothing."""
+    found = []
+    for pair, positions in zip(batch, cell.positions, strict=True):
+        parting = first_difference(pair.base.tokens, pair.source.tokens)
+        found.append([] if parting is None else [position for position in positions if position >= parting])
+    return found
+
+
+def _means(by_pair: pd.DataFrame, keys: list[str], column: str, seed: int) -> pd.DataFrame:
+    rows = []
+    for key, cell in by_pair.groupby(keys, sort=False):
+        row = dict(zip(keys, key, strict=True)) | {"n": cell.effect.count()}
+        row |= intervals.mean("effect", cell.effect, seed=seed)
+        if column in cell:
+            row |= intervals.mean(column, cell[column], prefix=f"{column}_", seed=seed)
+        rows.append(row)
+    return pd.DataFrame(rows)

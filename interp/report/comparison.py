@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from interp.errors import InputError, as_list
-from interp.results.charts import Bars, Chart, Curves
+from interp.results.charts import MAIN_TABLE, Bars, Chart, Curves
 from interp.results.result import Result
 
 # Published by Liu et al. with "Do Large Language Models Perceive Orderly Number Concepts as Humans?":
@@ -27,13 +27,15 @@ def can_compare(result: Result) -> bool:
 def compare(results: Iterable[Result], *, published: bool = False) -> Result:
     """One study's first chart, for several models: by relative depth and, as the chart `layers`, by layer.
 
-    With `published`, the paper's Llama 3.1 curve stands beside an `orderliness` result, marked as such.
+    Args:
+        results: That study's result for each model.
+        published: Draw the paper's Llama 3.1 curve beside an `orderliness` result, marked as such.
     """
     listed = as_list("results", results, Result)
     if len({result.name for result in listed}) > 1 or not all(map(can_compare, listed)):
         raise InputError("only results of one study, whose first chart is of curves or bars, can be compared.")
     chart: Any = listed[0].charts[0]
-    tables = [result.tables[chart.table] if chart.table else result.table for result in listed]
+    tables = [result.all_tables[chart.table] for result in listed]
     if "layer" in tables[0]:
         tables = [t.assign(depth=t.layer / result.meta["n_layers"]) for t, result in zip(tables, listed, strict=True)]
     if published and listed[0].name == "orderliness":
@@ -45,7 +47,7 @@ def compare(results: Iterable[Result], *, published: bool = False) -> Result:
     table = pd.concat(tables, ignore_index=True)
     crowded = len(table.drop_duplicates(["model", *chart.hue])) > 8
     layout = {"hue": ["model"], "panels": [*chart.panels, *chart.hue]} if crowded else {"hue": ["model", *chart.hue]}
-    chart = replace(chart, name="", table="", **layout)
+    chart = replace(chart, name="", table=MAIN_TABLE, **layout)
     charts: list[Chart] = [chart]
     if isinstance(chart, Curves) and chart.x == "layer":
         labels = {**chart.labels, "depth": "relative depth (layer / number of layers)"}

@@ -13,18 +13,23 @@ from interp.errors import InputError
 from interp.report.claims import CLAIMS
 from interp.report.comparison import can_compare, compare
 from interp.report.saved import read_folder
+from interp.results.charts import MAIN_TABLE
 from interp.results.result import Result, data_url, image
 from interp.results.tables import to_csv
 from interp.storage import PathLike, write_files
 from interp.studies.catalogue import HEADLINE, STUDIES
 
-_LEAD = "readable-versus-used"
+_LEAD = "carry-swap", "readable-versus-used"
 _LARGEST_DOWNLOAD = 500_000
 """Further tables above this many bytes are named, not embedded."""
 
 
 def write_report(folder: PathLike) -> Path:
-    """Write `report.html`, and for several models the figures that compare them, into `folder`."""
+    """Write `report.html`, and for several models the figures that compare them.
+
+    Args:
+        folder: Where the results were saved. The report goes there too.
+    """
     root = Path(folder)
     saved, failures = read_folder(root)
     if not saved and not failures:
@@ -58,7 +63,7 @@ def write_report(folder: PathLike) -> Path:
 
 def _model(folder: Path, name: str, results: dict[str, Result]) -> dict[str, Any]:
     studies = [_study(folder, result) for result in results.values()]
-    leads = [f for study in studies if study["name"] == "carry-swap" for f in study["figures"] if f["name"] == _LEAD]
+    figures = {(study["name"], figure["name"]): figure for study in studies for figure in study["figures"]}
     first = [r for r in results.values() if r.name in HEADLINE] or list(results.values())
     meta = next(iter(results.values())).meta
     return {
@@ -67,7 +72,7 @@ def _model(folder: Path, name: str, results: dict[str, Result]) -> dict[str, Any
         "warnings": list(
             dict.fromkeys(text for result in results.values() for text in result.meta.get("warnings", ()))
         ),
-        "lead": leads[0] if leads else None,
+        "lead": figures.get(_LEAD),
         "facts": {
             key: meta[key] for key in ("revision", "class", "dtype", "device", "template", "chat", "bos") if key in meta
         },
@@ -82,9 +87,9 @@ def _study(folder: Path, result: Result) -> dict[str, Any]:
         png = file.read_bytes() if file.is_file() else image(result.plot(chart.name), "png")
         figures.append({"name": chart.name, "title": chart.title or result.name, "url": data_url(png, "image/png")})
     downloads = {}
-    for part, table in {"": result.table, **result.tables}.items():
+    for part, table in result.all_tables.items():
         data, _ = to_csv(table)
-        small = not part or len(data) <= _LARGEST_DOWNLOAD
+        small = part == MAIN_TABLE or len(data) <= _LARGEST_DOWNLOAD
         downloads[result.file_name(part, "csv")] = data_url(data, "text/csv;charset=utf-8") if small else None
     return {
         "name": result.name,

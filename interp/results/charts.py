@@ -4,69 +4,106 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from interp.docstrings import inherit_arguments
+
+MAIN_TABLE = ""
+"""The key of `Result.table` among a result's tables."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Chart:
-    """Fields such as `x`, `y` and `hue` name columns of one of the result's tables."""
+    """What every kind of chart has.
+
+    Args:
+        x: The column along the x axis.
+        y: The column along the y axis.
+        title: The figure's title.
+        name: Tells a result's charts apart, in `Result.plot` and in file names. The first may go without.
+        table: The key in `Result.tables` of the table to draw. The default is the main table.
+        where: Draw only the rows that have one of these values in each of these columns.
+        panels: A panel for each combination of these columns' values. The last column runs across.
+        labels: What to call a column on an axis or in the legend.
+        of_model: Whether the model's name goes under the title.
+    """
 
     x: str = "layer"
     y: str
     title: str = ""
     name: str = ""
-    """Tells a result's charts apart, in `Result.plot` and in file names. The first may go without."""
-    table: str = ""
-    """A key of `Result.tables`. The default is the main table."""
+    table: str = MAIN_TABLE
     where: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    """Draw only the rows that have one of these values in each of these columns."""
     panels: Sequence[str] = ()
-    """A panel for each combination of these columns' values. The last column runs across."""
     labels: Mapping[str, str] = field(default_factory=dict)
-    """What to call a column on an axis or in the legend."""
     of_model: bool = True
-    """Whether the model's name goes under the title."""
+
+    def __init_subclass__(cls) -> None:
+        inherit_arguments(cls, Chart)
 
     def to_dict(self) -> dict[str, Any]:
         return {"kind": type(self).__name__, **asdict(self)}
 
     @staticmethod
     def from_dict(fields: Mapping[str, Any]) -> "Chart":
+        """A chart again.
+
+        Args:
+            fields: What `to_dict` gave.
+        """
         kinds = {kind.__name__: kind for kind in Chart.__subclasses__()}
         return kinds[fields["kind"]](**{name: value for name, value in fields.items() if name != "kind"})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Curves(Chart):
-    """Lines. A line's band comes from the columns `<y>_low` and `<y>_high`, or else `low` and `high`."""
+    """Lines. A line's band comes from the columns `<y>_low` and `<y>_high`, or else `low` and `high`.
+
+    Args:
+        hue: A line for each combination of these columns' values.
+        beside: Further columns like `y`, each in a panel to its right.
+        references: Columns of chance levels and controls, drawn as thin broken lines.
+        limits: Of the y axis. With None, all panels are fitted to the data together.
+        log: Whether the y axis is logarithmic.
+    """
 
     hue: Sequence[str] = ()
     beside: Sequence[str] = ()
-    """Further columns like `y`, each in a panel to its right."""
     references: Sequence[str] = ()
-    """Columns of chance levels and controls, drawn as thin broken lines."""
     limits: Sequence[float] | None = (0, 1)
-    """Of the y axis. With None, all panels are fitted to the data together."""
     log: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Bars(Chart):
-    """Bars over the categories of `x`, with intervals as for `Curves`."""
+    """Bars over the categories of `x`, with intervals as for `Curves`.
+
+    Args:
+        hue: In each category, a bar for each combination of these columns' values.
+    """
 
     hue: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Heatmap(Chart):
-    """`value` over `x` and `y`, on a scale that is white at zero."""
+    """A cell for each `x` and `y`, on a scale that is white at zero.
+
+    Args:
+        value: The column that colours the cells.
+        text: A column to write in them.
+    """
 
     value: str
     text: str = ""
-    """A column to write in the cells."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trail(Chart):
-    """Points joined in the table's order, coloured by `hue` and labelled where `text` is not empty."""
+    """Points joined in the table's order.
+
+    Args:
+        hue: The column that colours them.
+        text: The column that labels them, where it is not empty.
+    """
 
     hue: str
     text: str
@@ -74,8 +111,12 @@ class Trail(Chart):
 
 @dataclass(frozen=True, kw_only=True)
 class Dots(Chart):
-    """A dot at `x` for each category of `y`, with its interval. A missing `x` is written as `absent`."""
+    """A dot at `x` for each category of `y`, with its interval.
+
+    Args:
+        beside: Further columns like `x`, drawn in the same panel.
+        absent: What to write where `x` is missing.
+    """
 
     beside: Sequence[str] = ()
-    """Further columns like `x`, drawn in the same panel."""
     absent: str = ""

@@ -9,7 +9,12 @@ _Z = 1.959964
 
 
 def wilson(rate: float, n: float) -> tuple[float, float]:
-    """Wilson's interval for a rate seen in `n` trials. Unlike a bootstrap, it has width at 0 and at 1."""
+    """Wilson's interval for a rate. Unlike a bootstrap, it has width at 0 and at 1.
+
+    Args:
+        rate: The share of successes.
+        n: The number of independent trials.
+    """
     if n <= 0:
         return math.nan, math.nan
     centre = (rate + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
@@ -18,9 +23,13 @@ def wilson(rate: float, n: float) -> tuple[float, float]:
 
 
 def rate(name: str, hits: ArrayLike, *, prefix: str = "", n: int | None = None) -> dict[str, float]:
-    """Table columns for the share of `hits` that are true: `name`, and `low` and `high` after `prefix`.
+    """Table columns for a share, with Wilson's interval as `low` and `high`.
 
-    `n` is the number of independent trials, if that is fewer than the hits.
+    Args:
+        name: The share's column.
+        hits: Whether each trial succeeded.
+        prefix: Goes before `low` and `high`, to tell two intervals in one table apart.
+        n: The number of independent trials, if that is fewer than the hits.
     """
     values = np.asarray(hits, dtype=float)
     mean = float(values.mean()) if values.size else math.nan
@@ -29,7 +38,14 @@ def rate(name: str, hits: ArrayLike, *, prefix: str = "", n: int | None = None) 
 
 
 def mean(name: str, values: ArrayLike, *, prefix: str = "", seed: int = 0) -> dict[str, float]:
-    """The same columns for a mean, by a percentile bootstrap. NaN is skipped, and one value has no interval."""
+    """Table columns for a mean, with a percentile bootstrap as `low` and `high`.
+
+    Args:
+        name: The mean's column.
+        values: Independent values. NaN is skipped, and one value alone has no interval.
+        prefix: Goes before `low` and `high`, to tell two intervals in one table apart.
+        seed: Seeds the bootstrap.
+    """
     sample = np.asarray(values, dtype=float)
     sample = sample[~np.isnan(sample)]
     low = high = math.nan

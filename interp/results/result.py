@@ -16,7 +16,7 @@ import xxhash
 from matplotlib.figure import Figure
 
 from interp.errors import InputError, StorageError, check_choice
-from interp.results.charts import Chart, Curves
+from interp.results.charts import MAIN_TABLE, Chart, Curves
 from interp.results.drawing import draw
 from interp.results.tables import from_csv, tidy, to_csv
 from interp.storage import PathLike, stamp, unstamp, write_files
@@ -26,18 +26,25 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True, eq=False)
 class Result:
+    """What a measurement or a study returns.
+
+    Args:
+        name: Names its files: letters, digits, `-` and `_`.
+        table: The main table, with a row for each measurement.
+        meta: Provenance: the model and its revision, dtype, device, BOS, template, seeds, settings and versions.
+        tables: Further tables, such as the value for each pair.
+        charts: Its figures, described by `interp.charts`.
+        findings: What was found, in plain sentences.
+        reading: How to read the charts.
+    """
+
     name: str
-    """Names its files: letters, digits, `-` and `_`."""
     table: pd.DataFrame = field(repr=False)
     meta: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    """Provenance: the model and its revision, dtype, device, BOS, template, seeds, settings and versions."""
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict, repr=False)
-    """Further tables, such as the value for each pair."""
     charts: Sequence[Chart] = field(default=(), repr=False)
     findings: Sequence[str] = ()
-    """What was found, in plain sentences."""
     reading: str = field(default="", repr=False)
-    """How to read the charts."""
 
     def __post_init__(self) -> None:
         for name in (self.name, *self.tables, *(chart.name for chart in self.charts if chart.name)):
@@ -51,8 +58,17 @@ class Result:
         if isinstance(self.findings, str):
             object.__setattr__(self, "findings", [self.findings])
 
+    @property
+    def all_tables(self) -> dict[str, pd.DataFrame]:
+        """The main table and the further ones, by the keys that charts and file names use."""
+        return {MAIN_TABLE: self.table, **self.tables}
+
     def plot(self, name: str | None = None) -> Figure:
-        """The first chart, or the one with this name. With no chart, the table's last column by layer."""
+        """Draw a chart. A result that has none gets its table's last column by layer.
+
+        Args:
+            name: The chart's name. The default is the first chart.
+        """
         charts = {chart.name: chart for chart in self.charts}
         if not charts and (self.table.empty or "layer" not in self.table):
             raise InputError(f"the result {self.name!r} has no chart.")
@@ -63,13 +79,22 @@ class Result:
         return draw(replace(chart, title="\n".join(filter(None, (chart.title, model)))), table)
 
     def file_name(self, part: str, suffix: str) -> str:
-        """What `save` calls a table or a chart."""
+        """What `save` calls a table or a chart.
+
+        Args:
+            part: The table's key or the chart's name. The main table and an unnamed chart have an empty one.
+            suffix: The kind of file, such as `csv`.
+        """
         return ".".join(filter(None, (self.name, part, suffix)))
 
     def save(self, folder: PathLike) -> Path:
-        """Write `<name>.csv`, the figures as PNG and PDF, and last `<name>.json`, whose path is returned."""
+        """Write `<name>.csv`, the figures as PNG and PDF, and last `<name>.json`, whose path is returned.
+
+        Args:
+            folder: Where to write them. A result of the same name there is replaced.
+        """
         files, tables = {}, {}
-        for part, table in {"": self.table, **self.tables}.items():
+        for part, table in self.all_tables.items():
             data, dtypes = to_csv(table)
             files[self.file_name(part, "csv")] = data
             tables[part] = {"dtypes": dtypes, "checksum": _checksum(data)}
@@ -92,7 +117,11 @@ class Result:
 
     @classmethod
     def load(cls, path: PathLike) -> "Result":
-        """Load from a result's `.json` or `.csv`, or from a folder that holds just one result."""
+        """Read what `save` wrote.
+
+        Args:
+            path: A result's `.json` or `.csv`, or a folder that holds just one result.
+        """
         path = Path(path)
         if path.is_dir():
             found = sorted(path.glob("*.json"))
@@ -110,7 +139,7 @@ class Result:
                 if _checksum(data := file.read_bytes()) != entry["checksum"]:
                     raise StorageError(f"{file} has changed since it was saved, so its provenance no longer holds.")
                 tables[part] = from_csv(data, entry["dtypes"])
-            return replace(bare, table=tables.pop(""), tables=tables, meta=record["meta"])
+            return replace(bare, table=tables.pop(MAIN_TABLE), tables=tables, meta=record["meta"])
         except OSError as error:
             raise StorageError(f"cannot read {error.filename}: {error.strerror}.") from error
         except (KeyError, TypeError, ValueError, AttributeError) as error:

@@ -1,6 +1,7 @@
 """The file that holds saved probes and directions: safetensors, with a versioned JSON record inside."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from interp.errors import StorageError, first_line, warn
 from interp.storage import PathLike, stamp, unstamp, write_files
+from interp.tasks.prompts import as_group
 
 FORMAT_VERSION = 1
 
@@ -28,6 +30,13 @@ def load_tensors(path: PathLike, kind: str) -> tuple[dict[str, Tensor], dict[str
             return {name: file.get_tensor(name).clone() for name in file.keys()}, record  # noqa: SIM118
     except (OSError, SafetensorError) as error:
         raise StorageError(f"cannot read a {kind} from {path}: {first_line(error)}.") from error
+
+
+def record_groups(fitted_on: frozenset[Hashable], meta: Mapping[str, Any]) -> dict[str, Any]:
+    """The `fitted_on` and `meta` of a probe or a direction, made to agree. A file holds the groups in its meta."""
+    groups = fitted_on or frozenset(map(as_group, meta.get("fitted_on", ())))
+    as_json = json.loads(json.dumps(sorted(groups, key=repr)))
+    return {"fitted_on": groups, "meta": {**meta, "fitted_on": as_json} if groups else meta}
 
 
 def check_same_model(what: str, fitted: Mapping[str, Any], used: Mapping[str, Any]) -> None:

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import xxhash
@@ -38,6 +39,8 @@ STUDIES = {
     "ablation": "What breaks when a feature or a component is removed",
     "heads": "The heads and MLPs that bring the carry to its slot",
 }
+"""A study is one line here, and a file of the same name beside this one."""
+
 HEADLINE = ("orderliness", "carry", "lens", "patching", "carry-swap")
 
 StudyLike = str | Callable[..., Any]
@@ -83,8 +86,11 @@ def find(study: StudyLike) -> Study:
             raise InputError(f"{path} must define {match[2] or 'run'}(model, settings), which returns a Result.")
         name = match[2] or re.sub(r"[^\w-]", "-", path.stem)
         return _own(Study(name, function, study, _code_hash(*path.parent.glob("*.py"))))
-    module = importlib.import_module(f"interp.studies.{check_choice('study', study, STUDIES).replace('-', '_')}")
-    return Study(study, module.run, study, _code_hash())
+    return Study(study, module_of(study).run, study, _code_hash())
+
+
+def module_of(study: str) -> ModuleType:
+    return importlib.import_module(f"interp.studies.{check_choice('study', study, STUDIES).replace('-', '_')}")
 
 
 def _code_hash(*own: Path) -> str:
@@ -117,7 +123,13 @@ def reusing(results: Mapping[tuple[str, int, int], Any]) -> Iterator[None]:
 
 
 def run_study(study: StudyLike | Study, model: Any, settings: Settings | None = None) -> "interp.Result":
-    """Run one study, and record in its result the settings and any warnings. Nothing is saved."""
+    """Run one study, and record in its result the settings and any warnings. Nothing is saved.
+
+    Args:
+        study: A name from `interp list`, a `FILE.py` or `FILE.py:function`, or a function of (model, settings).
+        model: The model.
+        settings: The default is `Settings()`.
+    """
     settings = settings or Settings()
     found = study if isinstance(study, Study) else find(study)
     if (done := _finished.get().get((found.name, id(model), id(settings)))) is not None:

@@ -1,59 +1,77 @@
-"""The settings that every study takes. Each is also a flag of `interp run`."""
+"""The settings that every study takes. The command line makes its flags from these fields and their docstring."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Literal, get_origin
 
 from interp import limits
 from interp.errors import InputError, as_list, check_choice, check_count
-from interp.names import PROJECTIONS, RECIPES
+from interp.names import DEFAULT_TEMPLATE, ProjectionMethod, Recipe
 from interp.storage import PathLike
 from interp.tasks.arithmetic.problem import Problem
+from interp.tasks.arithmetic.templates import Template
 from interp.tasks.files import read_contexts, read_items, read_problems
-from interp.tasks.prompts import DEFAULT_TEMPLATE, Prompt, Template
+from interp.tasks.prompts import Prompt
 from interp.tasks.sequences import CONTEXTS, sequence
 
 DEFAULT_ITEMS = "0..200"
+_DEEPEST_LAYER = 10_000
+
+Preset = Literal["quick", "paper"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """All is checked, and all files are read, when the settings are made."""
+    """What a study is run with. All is checked, and all files are read, when the settings are made.
 
-    preset: str = "quick"
-    """`quick` fits a laptop. `paper` has the papers' sizes, and more pairs in the causal studies."""
+    Each but `cache` is a flag of `interp run`. In Python, a list may stand wherever a file does.
+
+    Args:
+        preset: `quick` fits a laptop. `paper` has the papers' sizes, and more pairs in the causal studies.
+        seed: Seeds the data, and is the first of the probes' seeds.
+        probe_seeds: How many splits each probe is fitted on.
+        n: Problems in each data set, in place of the preset's number.
+        pairs: Test pairs in each causal test, in place of the preset's number.
+        layers: Only these layers, such as 0,4,20-26. By default all.
+        template: How a problem is written, with {a} and {b}. A format such as {a:03}+{b:03}={answer:04:reversed}
+            pads and reverses numbers.
+        chat: Send prompts through the tokenizer's chat template.
+        bos: Whether BOS comes first. By default it does what the checkpoint's tokenizer does.
+        problems: A file of your own, in place of the sampled sums: CSV, TSV, JSON Lines or lines like 12 + 34.
+            `structure` and `sums` need their own, and ignore it.
+        items: The ordered list of the number-line studies: a file, or one such as -1..1:0.1, words:0..99 or months.
+        contexts: A file of patterns such as `It costs [%d]`, in place of the paper's eight.
+        projection: How `number-line` draws the items on a plane.
+        recipe: How probes are trained: until they have `converged`, or by the `paper`'s 10 epochs of Adam.
+        solved_only: In `sums`, keep only the problems that the model solves, as the paper's code does.
+        raw_lens: In `lens`, leave out the final norm, as the paper's formula does.
+        cache: An `interp.Cache` or a folder. It changes no result.
+    """
+
+    preset: Preset = "quick"
     seed: int = 42
-    """Seeds the data. Probes use the `probe_seeds` seeds that start here, so the default is the paper's 42 to 46."""
     probe_seeds: int = 5
     n: int | None = None
-    """Problems in each data set, in place of the preset's number."""
     pairs: int | None = None
-    """Test pairs in each causal test, in place of the preset's number."""
     layers: Iterable[int] | None = None
     template: str = DEFAULT_TEMPLATE
     chat: bool = False
     bos: bool | None = None
     problems: PathLike | Iterable[Problem] | None = None
-    """A file or a list, in place of the sampled sums. `structure` and `sums` need their own, and ignore it."""
     items: PathLike | Iterable[object] = DEFAULT_ITEMS
-    """The ordered list of the number-line studies: a file, or whatever `interp.sequence` takes."""
     contexts: PathLike | Mapping[str, str] | Iterable[str] | None = None
-    """A file, or patterns such as `It costs [%d]`, in place of the paper's eight."""
-    projection: str = "tsne"
-    recipe: str = "converged"
-    """How probes are trained: until they converge, or by the `paper`'s 10 epochs of Adam."""
+    projection: ProjectionMethod = "tsne"
+    recipe: Recipe = "converged"
     solved_only: bool = False
-    """In `sums`, keep only the problems that the model solves, as the paper's code does."""
     raw_lens: bool = False
-    """In `lens`, leave out the final norm, as the paper's formula does."""
     cache: Any = field(default=None, compare=False)
-    """An `interp.Cache` or a folder. It changes no result."""
 
     def __post_init__(self) -> None:
-        check_choice("preset", self.preset, ("quick", "paper"))
-        check_choice("projection", self.projection, PROJECTIONS)
-        check_choice("recipe", self.recipe, RECIPES)
+        for setting in fields(self):
+            if get_origin(setting.type) is Literal:
+                check_choice(setting.name, getattr(self, setting.name), setting.type)
         check_count("seed", self.seed, limits.SEED - limits.PROBE_SEEDS, least=0)
         check_count("probe_seeds", self.probe_seeds, limits.PROBE_SEEDS)
         for name in ("n", "pairs"):
@@ -63,12 +81,13 @@ class Settings:
         if self.bos not in (None, True, False):
             raise InputError(f"bos must be True, False or None, not {self.bos!r}.")
         if self.layers is not None:
-            layers = {check_count("a layer", layer, 10_000, least=0) for layer in as_list("layers", self.layers)}
+            given = _parse_layers(self.layers) if isinstance(self.layers, str) else as_list("layers", self.layers)
+            layers = {check_count("a layer", layer, _DEEPEST_LAYER, least=0) for layer in given}
             object.__setattr__(self, "layers", tuple(sorted(layers)))
         for name in ("problems", "items", "contexts"):  # an iterator could be read only once
             if not isinstance(value := getattr(self, name), str | os.PathLike | Mapping | None):
                 object.__setattr__(self, name, tuple(as_list(name, value)))
-        vars(self)["_read"] = self._read_problems(), self._read_items(), self._read_contexts()
+        vars(self).update(_problems=self._read_problems(), _items=self._read_items(), _contexts=self._read_contexts())
 
     @property
     def format(self) -> dict[str, Any]:
@@ -83,21 +102,32 @@ class Settings:
     @property
     def own_problems(self) -> list[Problem]:
         """The user's problems, which is none unless `problems` was given."""
-        return list(vars(self)["_read"][0])
+        return list(vars(self)["_problems"])
 
     @property
     def item_texts(self) -> tuple[str, ...]:
-        return vars(self)["_read"][1]
+        return vars(self)["_items"]
 
     @property
     def context_patterns(self) -> dict[str, str]:
-        return dict(vars(self)["_read"][2])
+        return dict(vars(self)["_contexts"])
 
     def size(self, quick: int, paper: int) -> int:
-        """How many problems to use: `n`, or else the preset's number."""
+        """How many problems to use: `n`, or else the preset's number.
+
+        Args:
+            quick: The number for the `quick` preset.
+            paper: That for the `paper` preset.
+        """
         return self.n or self.by_preset(quick, paper)
 
     def by_preset(self, quick: int, paper: int) -> int:
+        """One of two numbers, whatever `n` is.
+
+        Args:
+            quick: The number for the `quick` preset.
+            paper: That for the `paper` preset.
+        """
         return quick if self.preset == "quick" else paper
 
     def record(self) -> dict[str, Any]:
@@ -144,3 +174,14 @@ class Settings:
         for pattern in as_list("contexts", patterns.values(), str):
             Prompt.marked(pattern, 0)
         return patterns
+
+
+def _parse_layers(text: str) -> list[int]:
+    layers: list[int] = []
+    for part in text.split(","):
+        if not (match := re.fullmatch(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*)?", part)):
+            raise InputError(f"cannot read the layers {text!r}. Write them like 0,4,20-26.")
+        first = int(match[1])
+        last = check_count("a range's last layer", int(match[2] or first), _DEEPEST_LAYER, least=first)
+        layers += range(first, last + 1)
+    return layers

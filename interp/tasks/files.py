@@ -11,6 +11,7 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from interp import limits
 from interp.errors import InputError, as_list
@@ -26,7 +27,11 @@ _SUM = re.compile(r"([0-9][0-9.,' ]*)([-+x*])\s*([0-9][0-9.,' ]*)(?:=\s*(-?[0-9]
 
 
 def read_problems(path: PathLike) -> list[Problem]:
-    """Read a table or JSON Lines with the columns `a`, `b` and optionally `op`, or lines like `123 + 456`."""
+    """Read a table or JSON Lines with the columns `a`, `b` and optionally `op`, or lines like `123 + 456`.
+
+    Args:
+        path: The file.
+    """
     lines = [(n, unicodedata.normalize("NFKC", line)) for n, line in _lines(path)]
     if lines[0][1].lstrip().startswith("{"):
         problems = [_from_json(path, line) for line in lines]
@@ -38,14 +43,22 @@ def read_problems(path: PathLike) -> list[Problem]:
 
 
 def read_items(path: PathLike) -> tuple[str, ...]:
-    """Read an ordered list: one item a line, with an optional header `item`."""
+    """Read an ordered list: one item a line, with an optional header `item`.
+
+    Args:
+        path: The file.
+    """
     items = [text for _, text in _one_column(path, "item")]
     with _at(path):
         return sequence(items)
 
 
 def read_contexts(path: PathLike) -> dict[str, str]:
-    """Read contexts such as `It costs [%d]`: one a line, with an optional header `context`."""
+    """Read contexts such as `It costs [%d]`: one a line, with an optional header `context`.
+
+    Args:
+        path: The file.
+    """
     lines = _one_column(path, "context")
     for number, text in lines:
         with _at(path, number):
@@ -170,12 +183,11 @@ def _from_sums(path: PathLike, lines: list[_Line]) -> list[Problem]:
 
 
 def _problem(row: dict[str, str]) -> Problem:
-    op = next(filter(None, (row.get(name) for name in ("op", "operator", "operation"))), "+")
+    op: Any = next(filter(None, (row.get(name) for name in ("op", "operator", "operation"))), "+")
     problem = Problem(_operand(row, "a"), _operand(row, "b"), op.lstrip("'").translate(_SIGNS))
     # A stated answer is not used, but a wrong one shows that the line was misread.
-    if (stated := row.get("answer", "").strip()) and _operand({"answer": stated.lstrip("-")}, "answer") != abs(
-        problem.answer
-    ):
+    stated = row.get("answer", "").strip()
+    if stated and _operand({"answer": stated.lstrip("-")}, "answer") != abs(problem.answer):
         raise InputError(f"{problem} is {problem.answer}, not {stated}.")
     return problem
 

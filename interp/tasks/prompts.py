@@ -1,31 +1,137 @@
-"""Text with named character spans, and the templates that turn a problem into it."""
+"""`Prompt`: text or tokens, with named positions, an answer and a split key."""
 
 import re
 import string
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields
+from numbers import Integral
+from typing import Any
 
-from interp.errors import InputError
-from interp.tasks.arithmetic.problem import MAX_DIGITS, OPERATORS, PLACES, Problem
-
-DEFAULT_TEMPLATE = "Calculate: {a}+{b} = "
+from interp.errors import InputError, as_list, check_choice
 
 Span = tuple[int, int]
+"""The first character of a part of some text, and the one after its last."""
+
+Answer = str | Sequence[int]
+"""Text, or token ids."""
+
+_BUILT_IN_POSITIONS = ("last", "prompt", "all")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Prompt:
-    """Text whose parts have names. The `target` is the whole text unless a span says otherwise."""
+    """What a model is fed, with names for its parts and, optionally, the answer that should follow.
+
+        Prompt("When Mary and John left, John gave a book to", answer=" Mary", spans={"io": "Mary"})
+
+    `from_template`, `from_tokens`, `marked` and `Problem.prompt` are other ways to make one.
+
+    Args:
+        text: The text, exactly as it is fed. It is empty in a prompt of tokens.
+        spans: A name for each part, to use as a position. A part is (start, end) in characters, or text that
+            occurs just once. The span `target` is where `capture` reads by default.
+        answer: The true continuation, as text with any leading space, or as token ids.
+        group: The split key: text, a number, or a tuple or set of those. A group is never divided between
+            training and testing. By default only identical prompts share one.
+        answer_spans: Parts of the answer, counted within it. The part `x` gives the position `answer.x`: the
+            slots that predict it.
+        open_ended: Whether an answer that ends in a digit is wrong if another digit follows, so that 579 does
+            not pass for 57. Turn it off for answers of a fixed width.
+        tokens: Token ids in place of text, as `from_tokens` sets them.
+        positions: Names for indices into `tokens`, as `from_tokens` sets them.
+    """
 
     text: str
-    spans: Mapping[str, Span] = field(default_factory=dict, hash=False)
+    spans: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    _: KW_ONLY
+    answer: Answer | None = None
+    group: Any = None
+    answer_spans: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    open_ended: bool = True
+    tokens: tuple[int, ...] = ()
+    positions: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str):
+            raise InputError(f"a Prompt holds text, not {self.text!r}. For token ids, use Prompt.from_tokens.")
+        tokens = _token_ids("tokens", self.tokens) if len(self.tokens) else ()
+        if (self.text and tokens) or (self.positions and not tokens):
+            raise InputError("a Prompt has text with spans, or tokens with positions, and not a mix of the two.")
+        answer = None if self.answer is None else as_answer(self.answer)
+        if tokens and isinstance(answer, str):
+            raise InputError(f"a prompt of tokens needs its answer as token ids, not as the text {answer!r}.")
+        if self.answer_spans and not isinstance(answer, str):
+            raise InputError("answer_spans needs an answer that is text.")
+        for name in (*self.spans, *self.positions):
+            if not isinstance(name, str) or name in _BUILT_IN_POSITIONS or (name == "answer" and answer):
+                raise InputError(f"{name!r} cannot name a part of a prompt: it is taken, or is not text.")
+        n_fed = len(tokens) + len(answer[:-1] if answer else ())
+        vars(self).update(
+            spans={name: _span(name, part, self.text) for name, part in self.spans.items()},
+            answer=answer,
+            group=None if self.group is None else as_group(self.group),
+            answer_spans={name: _span(name, part, str(answer)) for name, part in self.answer_spans.items()},
+            tokens=tokens,
+            positions={name: _indices(name, where, len(tokens), n_fed) for name, where in self.positions.items()},
+        )
+
+    @classmethod
+    def from_template(
+        cls, template: str, values: Mapping[str, object], *, answer: Answer | None = None, group: Any = None
+    ) -> "Prompt":
+        """Fill in a format string. Each field's name becomes the position of what is written there.
+
+            Prompt.from_template("The capital of {country} is", {"country": "Peru"}, answer=" Lima")
+
+        Args:
+            template: Text with named fields in braces. The name of a repeated field is that of its last use.
+            values: What to write in each field.
+            answer: The true continuation, with any leading space.
+            group: The split key.
+        """
+        text, spans = "", {}
+        for literal, name, spec, conversion in parse_fields(template):
+            text += literal
+            if name is not None:
+                value = values[check_choice("field", name, values)]
+                written = format(string.Formatter().convert_field(value, conversion), spec or "")
+                spans[name] = len(text), len(text) + len(written)
+                text += written
+        return cls(text, spans, answer=answer, group=group)
+
+    @classmethod
+    def from_tokens(
+        cls,
+        tokens: Iterable[int],
+        *,
+        answer: Iterable[int] | int | None = None,
+        positions: Mapping[str, int | Iterable[int]] | None = None,
+        group: Any = None,
+    ) -> "Prompt":
+        """A prompt that needs no tokenizer. It is fed as it is, with no BOS added.
+
+            Prompt.from_tokens([9, 3, 13], answer=[12], positions={"b": 1})
+
+        Args:
+            tokens: The token ids, as a list, an array or a tensor.
+            answer: The ids that should follow.
+            positions: A name for an index, or for several. Negative ones count from the prompt's end. Those
+                past its end are slots of the answer, which predict its second and later tokens.
+            group: The split key.
+        """
+        if isinstance(answer, Integral | int) or getattr(answer, "ndim", None) == 0:
+            answer = [answer]  # type: ignore[list-item]
+        ids = None if answer is None else _token_ids("answer tokens", answer)
+        return cls("", tokens=_token_ids("tokens", tokens), answer=ids, positions=positions or {}, group=group)
 
     @classmethod
     def marked(cls, pattern: str, item: object = None) -> "Prompt":
-        """Read the paper's notation: brackets mark the target, and `%d` or `%s` stands for `item`.
+        """Read the number-line paper's notation: `Prompt.marked("%d + 1 [=]", 7)` is `7 + 1 =` with the target `=`.
 
-        `Prompt.marked("%d + 1 [=]", 7)` is the text `7 + 1 =` with the target `=`.
-        Write `\\[` and `\\]` for brackets that belong to the text.
+        Args:
+            pattern: Text in which brackets mark the target. Write `\\[` and `\\]` for brackets of its own.
+            item: What `%d` or `%s` stands for.
         """
         pieces = re.split(r"(?<!\\)([\[\]])", pattern)
         if pieces[1::2] != ["[", "]"] or not pieces[2].strip():
@@ -38,72 +144,121 @@ class Prompt:
         before, target, after = parts
         return cls(before + target + after, {"target": (len(before), len(before) + len(target))})
 
+    def part(self, name: str) -> Any:
+        """The text of a named span or, in a prompt of tokens, a tuple of the ids at a named position.
 
-def digit_spans(name: str, number: int, end: int) -> dict[str, Span]:
-    """The spans of a number that ends at character `end`, and of each of its digits."""
-    places = PLACES[: len(str(abs(number)))]
-    digits = {f"{name}.{place}": (end - i - 1, end - i) for i, place in enumerate(places)}
-    return {name: (end - len(str(number)), end), **digits}
+        Args:
+            name: A key of `spans` or of `positions`.
+        """
+        check_choice("part", name, [*self.spans, *self.positions])
+        if name in self.spans:
+            return self.text[slice(*self.spans[name])]
+        fed = (*self.tokens, *(self.answer or ()))
+        return tuple(fed[i] for i in self.positions[name])
+
+    def __repr__(self) -> str:
+        blank = Prompt("")
+        shown = [f.name for f in fields(self) if getattr(self, f.name) != getattr(blank, f.name)]
+        names = dict.fromkeys(["tokens", *shown] if self.tokens else ["text", "spans", *shown])
+        return f"Prompt({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
 
-class Template:
-    """A format string with `{a}` and `{b}`, and optionally `{op}`.
+class Templated(ABC):
+    """An example that a template turns into a `Prompt`, such as an arithmetic problem."""
 
-    Without `{op}`, a `+` between the operands stands for the operator. If an operand occurs twice,
-    as in a question that is then restated, its name refers to the later one.
-    """
-
-    def __init__(self, text: str) -> None:
-        self.text = text
-        try:
-            parsed = list(string.Formatter().parse(text))
-        except ValueError as error:
-            raise InputError(f"template {text!r}: {error}. Write {{{{ and }}}} for literal braces.") from error
-        self._parts: list[tuple[str, str | None]] = []  # literal text, then the field after it
-        for literal, name, spec, conversion in parsed:
-            if name not in (None, "a", "b", "op") or spec or conversion:
-                raise InputError(f"template {text!r} may hold only the fields {{a}}, {{b}} and {{op}}.")
-            between = self._parts and {self._parts[-1][1], name} == {"a", "b"}
-            if between and literal.count("+") == 1:
-                before, literal = literal.split("+")
-                self._parts.append((before, "op"))
-            self._parts.append((literal, name))
-        self._fields = {name for _, name in self._parts}
-        for name in ("a", "b"):
-            if name not in self._fields:
-                raise InputError(f"template {text!r} has no {{{name}}}. An example: {DEFAULT_TEMPLATE!r}.")
+    @abstractmethod
+    def prompt(self, template: str, *, answer: Any = None) -> Prompt:
+        """Written by `template`, with the true answer or with another."""
 
     @property
-    def gap(self) -> str:
-        """What stands between the prompt and its answer: a space, unless it ends like `= ` or `2=`."""
-        return "" if re.search(r"(\s|\S=)\Z", self.text) else " "
+    @abstractmethod
+    def group(self) -> Hashable:
+        """The split key."""
 
-    def render(self, problem: Problem) -> Prompt:
-        if problem.op != "+" and "op" not in self._fields:
-            raise InputError(f"template {self.text!r} cannot show {problem}: put {{op}} in it.")
-        text = ""
-        spans: dict[str, Span] = {}
-        for literal, name in self._parts:
-            text += literal + (str(getattr(problem, name)) if name else "")
-            if name == "op":
-                spans["op"] = (len(text) - 1, len(text))
-            elif name:
-                spans |= digit_spans(name, getattr(problem, name), len(text))
-        first, second = sorted((spans["a"], spans["b"]))
-        if "op" not in spans and (word := re.compile(r"\S(.*\S)?").search(text, first[1], second[0])):
-            spans["op"] = word.span()
-        if (equals := text.rfind("=", second[1])) >= 0:
-            spans["equals"] = (equals, equals + 1)
-        return Prompt(text, spans)
 
-    def parse(self, text: str) -> Problem | None:
-        """The problem whose prompt `text` starts with, if there is one."""
-        operators = re.escape("".join(OPERATORS))
-        groups = {"op": f"([{operators}])", None: ""}
-        number = f"([0-9]{{1,{MAX_DIGITS}}})"
-        match = re.match("".join(re.escape(lit) + groups.get(name, number) for lit, name in self._parts), text)
-        if not match:
-            return None
-        found = dict(zip((name for _, name in self._parts if name), match.groups(), strict=True))
-        problem = Problem(int(found["a"]), int(found["b"]), found.get("op", "+"))
-        return problem if text.startswith(self.render(problem).text) else None
+AnyPrompt = Prompt | Templated | str
+
+
+def as_prompts(what: str, prompts: Iterable[AnyPrompt]) -> list[Any]:
+    listed = as_list(what, prompts)
+    for prompt in listed:
+        if not isinstance(prompt, AnyPrompt):
+            hint = " Prompt.from_tokens makes one of token ids." if isinstance(prompt, Iterable) else ""
+            raise InputError(f"{what} must each be a Problem or Prompt or str, not {prompt!r}.{hint}")
+    return listed
+
+
+def name_of(prompt: AnyPrompt) -> str:
+    """What a table or a message calls a prompt."""
+    if isinstance(prompt, Prompt):
+        return prompt.text or str(list(prompt.tokens))
+    return str(prompt)
+
+
+def split_key(prompt: AnyPrompt) -> Hashable:
+    """What a prompt shares with those that must stay on its side of a split."""
+    if isinstance(prompt, Prompt) and prompt.group is None:
+        content = prompt.tokens or prompt.text
+        parts = tuple(sorted({**prompt.spans, **prompt.positions}.items()))
+        return (content, parts) if parts else content
+    return prompt.group if isinstance(prompt, Prompt | Templated) else prompt
+
+
+def as_answer(answer: Any) -> Answer:
+    if not isinstance(answer, str):
+        if not isinstance(answer, Iterable):
+            raise InputError(f"an answer is text such as ' 42', or a list of token ids such as [42], not {answer!r}.")
+        return _token_ids("answer tokens", answer)
+    if not answer:
+        raise InputError("an answer is empty. Leave it out if the prompt has none.")
+    return answer
+
+
+def as_group(group: Any) -> Hashable:
+    """A split key in the one form that sorts the same in every process, and that a saved file gives back."""
+    group = group.tolist() if hasattr(group, "tolist") else group
+    if isinstance(group, set | frozenset):
+        return tuple(sorted(map(as_group, group), key=repr))
+    if isinstance(group, tuple | list):
+        return tuple(map(as_group, group))
+    if not isinstance(group, str | int | float) or group != group:
+        raise InputError(f"a group must be text, a number, or a tuple or set of those, not {group!r}.")
+    return group
+
+
+def parse_fields(template: str) -> list[tuple[str, str | None, str | None, str | None]]:
+    """Each stretch of literal text, with the name, format and conversion of the field after it."""
+    try:
+        return list(string.Formatter().parse(template))
+    except ValueError as error:
+        raise InputError(f"template {template!r}: {error}. Write {{{{ and }}}} for literal braces.") from error
+
+
+def _span(name: str, part: Any, text: str) -> Span:
+    if isinstance(part, str):
+        start = text.find(part)
+        if start < 0 or start != text.rfind(part):
+            found = "is not in" if start < 0 else "occurs more than once in"
+            raise InputError(f"the span {name}={part!r} {found} {text!r}. Give its (start, end) in characters.")
+        return start, start + len(part)
+    if not (isinstance(part, Sequence) and len(part) == 2 and all(isinstance(end, Integral) for end in part)):
+        raise InputError(f"the span {name!r} must be (start, end) in characters, or a piece of the text, not {part!r}.")
+    return int(part[0]), int(part[1])
+
+
+def _token_ids(what: str, tokens: Any) -> tuple[int, ...]:
+    ids = as_list(what, tokens.tolist() if hasattr(tokens, "tolist") else tokens)
+    ids = [token.tolist() if hasattr(token, "tolist") else token for token in ids]
+    for token in ids:
+        if not isinstance(token, int) or token < 0:
+            raise InputError(f"{what} must be one list of token ids, each 0 or more, and {token!r} is none.")
+    return tuple(ids)
+
+
+def _indices(name: str, where: Any, n_prompt: int, n_fed: int) -> tuple[int, ...]:
+    where = where.tolist() if hasattr(where, "tolist") else where
+    indices = as_list(f"indices of {name!r}", [where] if isinstance(where, int) else where, Integral)
+    for index in indices:
+        if not -n_prompt <= index < n_fed:
+            raise InputError(f"the position {name}={index} is outside the prompt, which has 0 to {n_fed - 1}.")
+    return tuple(sorted({int(index + n_prompt if index < 0 else index) for index in indices}))

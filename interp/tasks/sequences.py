@@ -40,8 +40,9 @@ _NUMBER = r"\s*(-?[0-9]{1,18}(?:\.[0-9]{1,9})?)\s*"
 def sequence(spec: str | Iterable[object]) -> tuple[str, ...]:
     """An ordered list of distinct items, as text.
 
-    `spec` is a list, or one of: `0..200`, `-1..1:0.25` (both ends included, with a step),
-    `words:0..100`, `months`, `weekdays`, `letters`, `low,middle,high`.
+    Args:
+        spec: A list, or one of: `0..200`, `-1..1:0.25` (both ends included, with a step), `words:0..100`,
+            `months`, `weekdays`, `letters`, `low,middle,high`.
     """
     items = _parse(spec) if isinstance(spec, str) else [str(item) for item in as_list("items", spec)]
     check_count("the number of items", len(items), limits.ITEMS, least=2)

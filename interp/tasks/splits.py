@@ -3,9 +3,12 @@
 import random
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from typing import TypeVar
 
-from interp.errors import InputError, as_list
-from interp.tasks.arithmetic.problem import Problem
+from interp.errors import InputError
+from interp.tasks.prompts import AnyPrompt, as_prompts, split_key
+
+P = TypeVar("P", bound=AnyPrompt)
 
 
 def held_out(groups: Sequence[Hashable], labels: Sequence[Hashable], share: float, seed: int) -> list[bool]:
@@ -28,13 +31,27 @@ def held_out(groups: Sequence[Hashable], labels: Sequence[Hashable], share: floa
     return [group in chosen for group in groups]
 
 
-def split_problems(
-    problems: Iterable[Problem], *, test_share: float = 0.2, seed: int = 0
-) -> tuple[list[Problem], list[Problem]]:
-    """Training and test problems that share no operand pair, in either order."""
-    listed = as_list("problems", problems, Problem)
-    tested = held_out([p.operands for p in listed], [0] * len(listed), test_share, seed)
-    sides: tuple[list[Problem], list[Problem]] = [], []
-    for problem, side in zip(listed, tested, strict=True):
-        sides[side].append(problem)
-    return sides
+def split_prompts(prompts: Iterable[P], *, test_share: float = 0.2, seed: int = 0) -> tuple[list[P], list[P]]:
+    """Training and test prompts that share no `group`. A problem's group is its operand pair, in either order.
+
+    Args:
+        prompts: Prompts, problems or texts. Each side keeps their order.
+        test_share: The share of the groups to test on.
+        seed: Chooses those groups.
+    """
+    listed = as_prompts("prompts", prompts)
+    tested = held_out([split_key(prompt) for prompt in listed], [0] * len(listed), test_share, seed)
+    train = [prompt for prompt, is_tested in zip(listed, tested, strict=True) if not is_tested]
+    test = [prompt for prompt, is_tested in zip(listed, tested, strict=True) if is_tested]
+    return train, test
+
+
+def split_problems(problems: Iterable[P], *, test_share: float = 0.2, seed: int = 0) -> tuple[list[P], list[P]]:
+    """Training and test problems that share no operand pair, in either order.
+
+    Args:
+        problems: The problems, or anything else that `split_prompts` takes.
+        test_share: The share of the operand pairs to test on.
+        seed: Chooses those pairs.
+    """
+    return split_prompts(as_prompts("problems", problems), test_share=test_share, seed=seed)

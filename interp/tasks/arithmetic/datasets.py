@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 from interp import limits
 from interp.errors import InputError, check_choice, check_count
-from interp.tasks.arithmetic.problem import MAX_DIGITS, Problem
-
-STRUCTURES = ("a+b", "b+a", "a+a")
+from interp.tasks.arithmetic.places import MAX_DIGITS, n_digits, sign
+from interp.tasks.arithmetic.problem import Operator, Problem, carry_or_borrow
 
 # Spaces up to this size are searched to the end; larger ones are searched this far past the last find.
 _PATIENCE = 1_000_000
@@ -24,15 +23,20 @@ def sample_problems(
     n: int,
     *,
     digits: int = 3,
-    op: str = "+",
+    op: Operator = "+",
     answer_digits: int | None = None,
     where: Callable[[Problem], object] | None = None,
     seed: int = 0,
 ) -> list[Problem]:
     """Draw uniformly from the problems whose operands both have `digits` digits.
 
-    `answer_digits` keeps positive answers of that length, and `where` is any further condition.
-    With the same seed, a smaller sample is the start of a larger one.
+    Args:
+        n: How many to draw. With the same seed, a smaller sample is the start of a larger one.
+        digits: The length of each operand.
+        op: The operator. About half of all subtractions have a negative answer.
+        answer_digits: Keep only answers of this length that are not negative.
+        where: Any further condition on a problem.
+        seed: Chooses the problems.
     """
     check_count("n", n, limits.PROMPTS)
     answers = numbers(answer_digits) if answer_digits else None
@@ -47,55 +51,96 @@ def carry_problems(n: int, *, digits: int = 3, seed: int = 0) -> list[Problem]:
     """Sums in which every pattern of carries is equally common.
 
     So each place is balanced, and no place's carry tells anything about another's.
-    `n` is rounded down to a multiple of the 2**digits patterns.
+
+    Args:
+        n: How many. It is rounded down to a multiple of the 2**digits patterns.
+        digits: The length of each operand.
+        seed: Chooses the problems.
     """
     check_count("digits", digits, 8)
-    patterns = 2**digits
-    each = check_count("n", n, limits.PROMPTS, least=patterns) // patterns
-    bins: dict[tuple[int, ...], list[Problem]] = {key: [] for key in itertools.product((0, 1), repeat=digits)}
-    unfilled = patterns
-    for problem in _shuffled(numbers(digits), "+", seed):
-        found = bins[tuple(problem.carry(place) for place in range(digits))]
-        found.append(problem)
-        unfilled -= len(found) == each
-        if not unfilled:
-            break
-    return [problem for row in zip(*bins.values(), strict=False) for problem in row]
+    return _balanced(n, _shuffled(numbers(digits), "+", seed), columns=digits)
+
+
+def borrow_problems(n: int, *, digits: int = 3, seed: int = 0) -> list[Problem]:
+    """Subtractions with no negative answer, in which every pattern of borrows is equally common.
+
+    Args:
+        n: How many. The leading column cannot borrow, so it is rounded down to a multiple of 2**(digits-1).
+        digits: The length of each operand.
+        seed: Chooses the problems.
+    """
+    check_count("digits", digits, 8, least=2)
+    subtractions = (problem for problem in _shuffled(numbers(digits), "-", seed) if problem.answer >= 0)
+    return _balanced(n, subtractions, columns=digits - 1)
 
 
 def sum_problems(totals: Iterable[int], each: int, *, seed: int = 0) -> list[Problem]:
-    """`each` problems for every total, with positive addends of any length."""
+    """Sums with given answers, and positive addends of any length.
+
+    Args:
+        totals: The answers.
+        each: How many problems for each.
+        seed: Chooses the addends.
+    """
     check_count("each", each, limits.PROMPTS)
     rng = random.Random(seed)
-    return [
-        Problem(a, total - a)
-        for total in totals
-        for a in rng.sample(range(1, total), min(each, check_count("a total", total, 10**MAX_DIGITS, least=2) - 1))
-    ]
+    problems = []
+    for total in totals:
+        addends = range(1, check_count("a total", total, 10**MAX_DIGITS, least=2))
+        problems += [Problem(a, total - a) for a in rng.sample(addends, min(each, len(addends)))]
+    return problems
 
 
 def product_problems(n: int, *, seed: int = 0) -> list[Problem]:
-    """The addition paper's multiplications: `axb` with factors from 2 to 99 and a three-digit product."""
+    """The addition paper's multiplications: `axb` with factors from 2 to 99 and a three-digit product.
+
+    Args:
+        n: How many to draw.
+        seed: Chooses the problems.
+    """
     check_count("n", n, limits.PROMPTS)
     return _take(n, _shuffled(range(2, 100), "x", seed), lambda p: p.answer in numbers(3))
 
 
 def structure(problem: Problem) -> str:
-    """The paper's three forms, in which `a` is the larger operand."""
-    return "a+a" if problem.a == problem.b else "a+b" if problem.a > problem.b else "b+a"
+    """One of the addition paper's three forms: `a+b`, `b+a` or `a+a`, where `a` is the larger operand.
+
+    Args:
+        problem: The problem.
+    """
+    if problem.a == problem.b:
+        return "a+a"
+    return "a+b" if problem.a > problem.b else "b+a"
 
 
 def structure_problems(each: int, *, digits: int = 2, seed: int = 0) -> list[Problem]:
-    """Up to `each` problems of every form. Only 90 of the form `a+a` have two digits."""
+    """Sums of each of the three forms that `structure` names.
+
+    Args:
+        each: The most of each form. Only 90 of the form `a+a` have two digits.
+        digits: The length of each operand.
+        seed: Chooses the problems.
+    """
     unequal = sample_problems(each, digits=digits, where=lambda p: p.a > p.b > 0, seed=seed)
     span = range(max(1, numbers(digits).start), numbers(digits).stop)
     doubles = random.Random(seed).sample(span, min(each, len(span)))
     return [*unequal, *(Problem(p.b, p.a) for p in unequal), *(Problem(a, a) for a in doubles)]
 
 
-def _shuffled(span: range, op: str, seed: int) -> Iterator[Problem]:
+def others_like(problems: list[Problem], n: int, seed: int) -> list[Problem]:
+    """Problems with the first one's operator, width and kind of answer, that share no operand pair with any."""
+    like, taken = problems[0], {problem.operands for problem in problems}
+
+    def fits(problem: Problem) -> bool:
+        alike = (sign(problem.answer), n_digits(problem.answer)) == (sign(like.answer), n_digits(like.answer))
+        return alike and problem.operands not in taken
+
+    return sample_problems(n, digits=like.width, op=like.op, where=fits, seed=seed)
+
+
+def _shuffled(span: range, op: Operator, seed: int) -> Iterator[Problem]:
     """Every problem over `span` once, in random order: a Fisher-Yates shuffle that stores only its swaps."""
-    check_choice("operator", op, "+-x*")
+    check_choice("operator", op, Operator)
     rng, size = random.Random(seed), len(span) ** 2
     moved: dict[int, int] = {}
     for i in range(size):
@@ -103,6 +148,22 @@ def _shuffled(span: range, op: str, seed: int) -> Iterator[Problem]:
         a, b = divmod(moved.get(j, j), len(span))
         moved[j] = moved.pop(i, i)
         yield Problem(span[a], span[b], op)
+
+
+def _balanced(n: int, stream: Iterator[Problem], columns: int) -> list[Problem]:
+    """As many problems for each pattern of carries, or of borrows, in the first columns."""
+    patterns = list(itertools.product((0, 1), repeat=columns))
+    each = check_count("n", n, limits.PROMPTS, least=len(patterns)) // len(patterns)
+    bins: dict[tuple[int, ...], list[Problem]] = {pattern: [] for pattern in patterns}
+    unfilled = len(patterns)
+    for problem in stream:
+        found = bins[tuple(carry_or_borrow(problem, place) for place in range(columns))]
+        found.append(problem)
+        if len(found) == each:
+            unfilled -= 1
+        if not unfilled:
+            break
+    return [problem for row in zip(*bins.values(), strict=False) for problem in row]
 
 
 def _take(n: int, stream: Iterator[Problem], wanted: Callable[[Problem], object]) -> list[Problem]:

@@ -1,47 +1,38 @@
-"""One arithmetic problem, with its carries and digits."""
+"""One arithmetic problem, with its digits, carries and borrows."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Literal
 
 from interp.errors import InputError, check_choice, check_count
+from interp.names import DEFAULT_TEMPLATE
+from interp.tasks.arithmetic.places import MAX_DIGITS, Place, digit_of, n_digits, power
+from interp.tasks.arithmetic.templates import as_template
+from interp.tasks.prompts import Prompt, Templated
 
-_GROUPS = ("thousands", "millions", "billions", "trillions", "quadrillions", "quintillions")
-PLACES = ("ones", "tens", "hundreds", *(p + g for g in _GROUPS for p in ("", "ten-", "hundred-")))
-MAX_DIGITS = 18
-OPERATORS = ("+", "-", "x", "*")
-
-Place = str | int
-"""A place's name, or its power of ten."""
-
-
-def power(place: Place) -> int:
-    """0 for the ones, 1 for the tens, and so on."""
-    if isinstance(place, str):
-        return PLACES.index(check_choice("place", place.replace("_", "-"), PLACES))
-    return check_count("a place", place, len(PLACES) - 1, least=0)
-
-
-def digit_of(number: int, place: Place) -> int:
-    return abs(number) // 10 ** power(place) % 10
-
-
-def with_digit(number: int, place: Place, digit: int) -> int:
-    """A non-negative `number` with one digit replaced."""
-    return number + (digit - digit_of(number, place)) * 10 ** power(place)
+Operator = Literal["+", "-", "x", "*"]
+Operand = Literal["a", "b"]
 
 
 @dataclass(frozen=True, order=True)
-class Problem:
-    """`a op b`, on non-negative whole numbers. `x` and `*` both multiply, and are shown as given."""
+class Problem(Templated):
+    """`a op b`. It stands wherever a `Prompt` does, and is written by that call's `template`.
+
+    Args:
+        a: The first operand: a whole number, zero or more.
+        b: The second, likewise.
+        op: The operator. `x` and `*` both multiply, and are shown as given.
+    """
 
     a: int
     b: int
-    op: str = "+"
+    op: Operator = "+"
 
     def __post_init__(self) -> None:
         for name in ("a", "b"):
             operand = check_count(f"operand {name}", getattr(self, name), 10**MAX_DIGITS - 1, least=0)
             object.__setattr__(self, name, operand)  # a numpy integer would overflow
-        check_choice("operator", self.op, OPERATORS)
+        check_choice("operator", self.op, Operator)
 
     def __str__(self) -> str:
         return f"{self.a}{self.op}{self.b}"
@@ -52,29 +43,92 @@ class Problem:
 
     @property
     def operands(self) -> tuple[int, int]:
-        """The unordered operand pair, by which every split is made."""
+        """The unordered operand pair, the smaller first."""
         return min(self.a, self.b), max(self.a, self.b)
+
+    @property
+    def group(self) -> tuple[int, int]:
+        """The split key, so that neither a repeat nor `b+a` of a training problem is tested."""
+        return self.operands
 
     @property
     def width(self) -> int:
         """The number of digits in the longer operand."""
-        return len(str(max(self.a, self.b)))
+        return n_digits(max(self.a, self.b))
 
     @property
     def n_carries(self) -> int:
         return sum(self.carry(place) for place in range(self.width))
 
-    def digit(self, place: Place, of: str = "answer") -> int:
-        """A digit of the answer, or of `a` or `b`. It is 0 beyond the number's length."""
+    @property
+    def n_borrows(self) -> int:
+        return sum(self.borrow(place) for place in range(self.width))
+
+    def digit(self, place: Place, of: Literal["answer", "a", "b"] = "answer") -> int:
+        """One digit of a number. It is 0 beyond the number's length.
+
+        Args:
+            place: A name in `PLACES`, or a power of ten.
+            of: The number that it is taken from.
+        """
         return digit_of(getattr(self, check_choice("number", of, ("answer", "a", "b"))), place)
 
     def column(self, place: Place) -> int:
-        """The sum of the two operand digits at `place`, without the incoming carry."""
+        """The sum of the two operand digits in a column, without the incoming carry.
+
+        Args:
+            place: The column's name in `PLACES`, or its power of ten.
+        """
         return digit_of(self.a, place) + digit_of(self.b, place)
 
     def carry(self, place: Place) -> int:
-        """The carry out of the column at `place`, incoming carry included."""
+        """1 if a column of a sum carries into the next, incoming carry included, and otherwise 0.
+
+        Args:
+            place: The column's name in `PLACES`, or its power of ten.
+        """
         if self.op != "+":
             raise InputError(f"{self} has no carries: they are defined for addition only.")
         unit = 10 ** (power(place) + 1)
         return (self.a % unit + self.b % unit) // unit
+
+    def borrow(self, place: Place) -> int:
+        """1 if a column of a subtraction borrows from the next, incoming borrow included, and otherwise 0.
+
+        A negative answer is worked as at school, by taking the smaller operand from the larger. So 27-52 has
+        the borrows of 52-27, as it has its digits.
+
+        Args:
+            place: The column's name in `PLACES`, or its power of ten.
+        """
+        if self.op != "-":
+            raise InputError(f"{self} has no borrows: they are defined for subtraction only.")
+        unit = 10 ** (power(place) + 1)
+        smaller, larger = self.operands
+        return int(larger % unit < smaller % unit)
+
+    def prompt(self, template: str = DEFAULT_TEMPLATE, *, answer: int | None = None) -> Prompt:
+        """The `Prompt` that a model is given, with its answer and a name for every operand, digit and slot.
+
+        Args:
+            template: Text with `{a}` and `{b}`, and optionally `{op}` and `{answer}`. A number may be padded,
+                signed or reversed, as in `{a:03}+{b:03}={answer:+05:reversed}`.
+            answer: A number to write in place of the true answer.
+        """
+        if answer is not None:
+            answer = check_count("a problem's answer", answer, 10**40, least=-(10**40))
+        return as_template(template).render(self, answer)
+
+
+def problem_in(text: str, template: str) -> Problem | None:
+    """The problem whose prompt `text` starts with, if there is one."""
+    if found := as_template(template).match(text):
+        with suppress(InputError):  # its numbers are too long, or the template cannot show it
+            problem = Problem(*found)  # type: ignore[arg-type]
+            if text.startswith(problem.prompt(template).text):
+                return problem
+    return None
+
+
+def carry_or_borrow(problem: Problem, place: Place) -> int:
+    return problem.borrow(place) if problem.op == "-" else problem.carry(place)

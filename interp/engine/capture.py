@@ -1,0 +1,108 @@
+"""`capture`: one vector per prompt and layer, at a named position."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, Unpack
+
+from torch import Tensor
+
+from interp.engine.activations import Activations
+from interp.engine.hooks import Read
+from interp.engine.model import Model
+from interp.engine.positions import At, Format, Position
+from interp.engine.recording import CacheLike, record
+from interp.engine.runner import Runner, run_record
+from interp.engine.sites import BY_KEY, Layers, Site, check_layers, check_site
+from interp.engine.tokens import encode
+from interp.errors import as_list, check_choice
+from interp.tasks.prompts import AnyPrompt
+
+Pooling = Literal["last", "mean"]
+
+
+def capture(
+    model: Model,
+    prompts: Iterable[AnyPrompt],
+    *,
+    at: At = "target",
+    site: Site = "resid_post",
+    layers: Layers = None,
+    pooling: Pooling = "last",
+    cache: CacheLike = None,
+    **format: Unpack[Format],
+) -> Activations:
+    """One vector for each prompt and layer, at a named position.
+
+    Args:
+        model: The model.
+        prompts: Prompts, problems or texts.
+        at: The position. The `target` is the whole prompt, less any BOS, unless a span of that name says
+            otherwise. So the default is the last prompt token.
+        site: Where in a block to read, such as `resid_post`, `mlp_out`, `z` or `pattern`.
+        layers: One layer, several, or by default all. Layer 0 is the embedding, and k is block k-1.
+        pooling: Of a position's tokens, take the `last` or their `mean`.
+        cache: A `Cache` or a folder. The values stream there, and come back memory-mapped.
+        **format: `template`, `chat` and `bos`, as `Format` describes.
+    """
+    return _capture(model, prompts, [at], site, layers, pooling, cache, format)[0]
+
+
+def capture_each(
+    model: Model,
+    prompts: Iterable[AnyPrompt],
+    positions: Iterable[Position],
+    *,
+    site: Site = "resid_post",
+    layers: Layers = None,
+    pooling: Pooling = "last",
+    cache: CacheLike = None,
+    **format: Unpack[Format],
+) -> dict[Position, Activations]:
+    """`capture` at each of several positions, from one pass of the model.
+
+    Args:
+        model: The model.
+        prompts: Prompts, problems or texts.
+        positions: Names or indices, which are the keys of the result.
+        site: Where in a block to read, such as `resid_post`, `mlp_out`, `z` or `pattern`.
+        layers: One layer, several, or by default all. Layer 0 is the embedding, and k is block k-1.
+        pooling: Of a position's tokens, take the `last` or their `mean`.
+        cache: A `Cache` or a folder. The values stream there, and come back memory-mapped.
+        **format: `template`, `chat` and `bos`, as `Format` describes.
+    """
+    listed = as_list("positions", positions, (str, int))
+    return dict(zip(listed, _capture(model, prompts, listed, site, layers, pooling, cache, format), strict=True))
+
+
+def _capture(
+    model: Model,
+    prompts: Iterable[AnyPrompt],
+    ats: Sequence[At],
+    site: str,
+    layers: Layers,
+    pooling: str,
+    cache: CacheLike,
+    format: Format,
+) -> list[Activations]:
+    check_choice("pooling", pooling, Pooling)
+    encoded = encode(model, prompts, **format)
+    site = check_site(model, site)
+    chosen = check_layers(model, site, layers)
+    kept = slice(-1, None) if pooling == "last" else slice(None)
+    pooled = {repr(at): [prompt.positions(at)[kept] for prompt in encoded] for at in ats}
+
+    def compute(names: Sequence[str]) -> Iterator[tuple[str, int, Tensor]]:
+        positions = [[i for name in names for i in pooled[name][p]] for p in range(len(encoded))]
+        for _, p, values in Runner(model, encoded, Read(site, chosen, positions)).run():
+            for name, part in zip(names, values.split([len(pooled[name][p]) for name in names], dim=1), strict=True):
+                # In float64 the mean does not depend on the order, so "12" and "21" tie exactly at layer 0.
+                yield name, p, part[:, 0] if part.shape[1] == 1 else part.cpu().double().mean(1)
+
+    recipes = {
+        name: (site, chosen, [(prompt.tokens[: at[-1] + 1], at) for prompt, at in zip(encoded, where, strict=True)])
+        for name, where in pooled.items()
+    }
+    # The key axis is as long as the longest prompt run, which the recipe does not hold.
+    found = record(model, len(encoded), recipes, compute, None if site in BY_KEY else cache)
+    meta = run_record(model, encoded) | {"site": site, "pooling": pooling}
+    sources = tuple(prompt.source for prompt in encoded)
+    return [Activations(found[repr(at)], chosen, sources, meta | {"at": at}) for at in ats]

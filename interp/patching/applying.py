@@ -1,0 +1,124 @@
+"""From edits to the runner's writes, and `apply`, which puts them in force for a block of code."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.engine import options
+from interp.engine.activations import Activations
+from interp.engine.direct import editing_direct_calls
+from interp.engine.hooks import TokenIndex, Write
+from interp.engine.model import Model, describe
+from interp.engine.positions import Encoded, Positions
+from interp.engine.sites import HEAD_SITES, NEURON_SITES, check_layers, check_site, site_shape
+from interp.errors import InputError, as_list, check_count
+from interp.names import DEFAULT_TEMPLATE
+from interp.patching.directions import Direction, orthonormal
+from interp.patching.edits import Call, Edit, Replace
+from interp.patching.sources import NewValues, SourceCache
+from interp.results.tensors import check_same_model
+from interp.tasks.arithmetic.problem import problem_in
+
+
+@contextmanager
+def apply(model: Model, edits: Edit | Iterable[Edit], *, template: str = DEFAULT_TEMPLATE) -> Iterator[None]:
+    """Put edits in force: whatever runs the model inside the block sees them. Blocks may nest.
+
+    Args:
+        model: The model.
+        edits: One edit or several. Those at the same site and layer act in the order given.
+        template: In a direct call, such as `model.run_with_cache(text)`, text that fits this has a problem's
+            named positions. Any other input there has only `last`, `prompt`, `all` and indices.
+    """
+    active = []
+    for edit in as_list("edits", [edits] if isinstance(edits, Edit) else edits, Edit):
+        bind = partial(_writes_of, CheckedEdit(model, edit), SourceCache(model))
+        active.append(options.ActiveEdit(model, str(edit), bind))
+    recognise = partial(problem_in, template=template)
+    with (
+        options.overridden(edits=(*options.current().edits, *active)),
+        editing_direct_calls(model, template, recognise),
+    ):
+        yield
+
+
+class CheckedEdit:
+    """An edit whose site, layers, units and subspace are known to fit a model."""
+
+    def __init__(self, model: Model, edit: Edit) -> None:
+        self.edit = edit
+        self.site = check_site(model, edit.site)
+        self.shape = site_shape(model, self.site)
+        self.layers = check_layers(model, self.site, _own_layers(edit) if edit.layers is None else edit.layers)
+        self.units: list[int] | None = None
+        for name, units, sites in (("heads", edit.heads, HEAD_SITES), ("neurons", edit.neurons, NEURON_SITES)):
+            if units is not None:
+                if self.site not in sites:
+                    raise InputError(f"{self.site} has no {name}. They are at {', '.join(sites)}.")
+                last = self.shape[0] - 1
+                self.units = sorted({check_count(f"each of {name}", u, last, least=0) for u in as_list(name, units)})
+        self.bases = {layer: self._basis_at(layer) for layer in self.layers}
+        if isinstance(edit.subspace, Direction):
+            check_same_model("direction", edit.subspace.meta, describe(model))
+
+    def writes(self, prompts: Sequence[Encoded], sources: SourceCache) -> list[Write]:
+        """One for each layer. They can be used once `sources` has run."""
+        positions, new = self.edit._values(Call(prompts, self.site, self.layers, self.shape, sources))
+        return [
+            partial_write(self.site, layer, positions, new, units=self.units, basis=self.bases[layer])
+            for layer in self.layers
+        ]
+
+    def _basis_at(self, layer: int) -> Tensor | None:
+        subspace, width = self.edit.subspace, self.shape[-1]
+        if subspace is None:
+            return None
+        vectors = subspace.at(layer) if isinstance(subspace, Direction) else torch.atleast_2d(subspace)
+        if vectors.ndim != 2 or vectors.shape[1] != width or not vectors.isfinite().all():
+            raise InputError(
+                f"a subspace at {self.site} needs finite vectors of length {width}, not {tuple(vectors.shape)}."
+            )
+        return orthonormal(vectors)
+
+
+def partial_write(
+    site: str,
+    layer: int,
+    positions: Positions,
+    new: NewValues,
+    *,
+    units: Sequence[int] | None = None,
+    basis: Float[Tensor, "rank d"] | None = None,
+) -> Write:
+    """A write of `new` that changes only some heads or neurons, and only within a subspace."""
+
+    def change(acts: Tensor, indices: list[TokenIndex]) -> Tensor:
+        values = new(acts, layer, indices)
+        if not isinstance(values, Tensor) or values.shape != acts.shape:
+            got = tuple(values.shape) if isinstance(values, Tensor) else values
+            raise InputError(f"an edit at {site} must give a tensor shaped {tuple(acts.shape)}, not {got}.")
+        if basis is not None:
+            rows = basis.to(acts)
+            values = acts + (values - acts) @ rows.T @ rows
+        if units is None:
+            return values
+        index = torch.tensor(units, device=acts.device)
+        return acts.index_copy(1, index, values.to(acts).index_select(1, index))
+
+    return Write(site, layer, positions, change)
+
+
+def _own_layers(edit: Edit) -> tuple[int, ...] | None:
+    if isinstance(edit.subspace, Direction):
+        return edit.subspace.layers
+    return edit.values.layers if isinstance(edit, Replace) and isinstance(edit.values, Activations) else None
+
+
+def _writes_of(edit: CheckedEdit, sources: SourceCache, prompts: Sequence[Encoded]) -> list[Write]:
+    writes = edit.writes(prompts, sources)
+    sources.run()
+    return writes

@@ -1,0 +1,210 @@
+"""`measure`: every prompt under every variant of edits, scored by one metric.
+
+Sweeps, attribution, interchange and ablation are built on `measure_each`, which is `measure` without its table.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, Unpack
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from interp.engine.decoding import is_answer
+from interp.engine.hooks import Write
+from interp.engine.logits import Readout
+from interp.engine.model import Model
+from interp.engine.positions import At, Encoded, Format, Positions, require_answers
+from interp.engine.runner import run_record
+from interp.engine.tokens import encode, with_answer
+from interp.errors import InputError, as_list, check_choice
+from interp.patching import metrics
+from interp.patching.applying import CheckedEdit
+from interp.patching.directions import Direction
+from interp.patching.edits import Edit
+from interp.patching.sources import SourceCache
+from interp.results import intervals
+from interp.results.charts import Dots
+from interp.results.result import Result
+from interp.tasks.prompts import AnyPrompt, name_of
+
+MetricName = Literal["logit-diff", "logprob", "kl", "accuracy"]
+
+Score = Callable[[Tensor, int], Tensor]
+"""From one prompt's logits, shaped (position, d_vocab), and its index, to what is kept of them."""
+
+_KL_PROMPTS = 256
+"""The divergence holds each prompt's unedited logits, so it takes this many at a time."""
+
+
+def measure(
+    model: Model,
+    prompts: Iterable[AnyPrompt],
+    variants: Mapping[Any, Edit | Iterable[Edit]],
+    *,
+    metric: MetricName | Callable[[Tensor, Any], Tensor | float] = "logprob",
+    at: At | None = None,
+    against: Iterable[Any] | Callable[[Any], Any] | None = None,
+    columns: Sequence[str] = (),
+    seed: int = 0,
+    **format: Unpack[Format],
+) -> Result:
+    """Run every prompt under every variant, and score it.
+
+        measure(model, prompts, {"none": [], "knockout": [Ablate(site="z", layers=10, heads=[9])]})
+
+    The table has each `variant`'s mean `value`, with `low` and `high`. Its `change` from the first variant is
+    paired by prompt, so that interval is the one to judge a difference by. Intervals take the prompts to be
+    independent. `tables["prompts"]` has every value. What the variants share is computed once.
+
+    Args:
+        model: The model.
+        prompts: Prompts, problems or texts.
+        variants: A name for each list of edits that act together. An empty list is the model as it is.
+        metric: The `logprob` of the whole answer, its `accuracy` under greedy decoding, the `logit-diff` between
+            the answer and the one in `against`, or the `kl` divergence from the run with no variant. Or your own
+            `metric(logits, prompt)`, which gets logits shaped (position, d_vocab) and returns a number.
+        at: The positions that `kl` or your own metric reads. The default is the slot of each token of the answer,
+            with the true tokens before it fed in, or `last` in a prompt that has no answer.
+        against: For `logit-diff`, a wrong answer for each prompt, or a function from a prompt to one. The two are
+            compared at the first token where they differ.
+        columns: If the variants' names are tuples, a column for each part, such as `("layer", "head")`.
+        seed: Seeds the bootstrap.
+        **format: `template`, `chat` and `bos`, as `Format` describes.
+    """
+    encoded = encode(model, prompts, **format)
+    edits = _edits_by_name(variants)
+    keys = [_key(name, columns) for name in edits]
+    name = "metric" if callable(metric) else check_choice("metric", metric, MetricName)
+    if at is not None and name not in ("metric", "kl"):
+        raise InputError(f"{name} is read at the answer's slots, so it takes no at=. An edit has an at= of its own.")
+    if (against is None) == (name == "logit-diff"):
+        raise InputError("metric='logit-diff' and against=, a wrong answer for each prompt, go together.")
+    for edit in (edit for variant in edits.values() for edit in variant):
+        if isinstance(edit.subspace, Direction):
+            edit.subspace.check_unseen(prompt.source for prompt in encoded)
+
+    positions: Positions = [prompt.answer_slots if at is None else prompt.positions(at) for prompt in encoded]
+    if name == "kl":
+        values = _divergences(model, encoded, list(edits.values()), positions)
+    else:
+        if callable(metric):
+            score = _own_score(metric, encoded)
+        else:
+            require_answers(encoded, f"the metric {name}")
+            positions, score = _answer_score(model, encoded, name, against)
+        values = _as_array(measure_each(model, encoded, list(edits.values()), positions, score))
+
+    rows, by_prompt = [], []
+    for key, row in zip(keys, values, strict=True):
+        mean = intervals.rate("value", row) if name == "accuracy" else intervals.mean("value", row, seed=seed)
+        change = intervals.mean("change", row - values[0], prefix="change_", seed=seed)
+        rows.append(key | {"n": len(row)} | mean | change)
+        for i, (prompt, value) in enumerate(zip(encoded, row, strict=True)):
+            by_prompt.append(key | {"prompt": i, "text": name_of(prompt.source), "value": value})
+    label = getattr(metric, "__name__", name).strip("<>")
+    described = {str(variant): [str(edit) for edit in edits[variant]] for variant in edits}
+    meta = run_record(model, encoded) | {"metric": label, "at": at, "variants": described}
+    meta |= {"n": len(encoded), "seeds": [seed]}
+    chart = Dots(x="value", y="variant", title=f"Mean of {len(encoded)} prompts", labels={"value": label})
+    return Result("measure", pd.DataFrame(rows), meta, {"prompts": pd.DataFrame(by_prompt)}, [chart])
+
+
+def measure_each(
+    model: Model,
+    prompts: Sequence[Encoded],
+    variants: Sequence[Sequence[Edit]],
+    positions: Positions,
+    score: Score,
+    *,
+    edited_sources: bool = False,
+) -> list[list[Tensor]]:
+    """`score` of the logits at `positions`, for each variant and prompt.
+
+    Source prompts run once for all the variants: unedited or, with `edited_sources`, under the edits in force.
+    """
+    writes = _writes(model, prompts, variants, edited_sources)
+    return Readout(model, prompts, positions).scores(lambda logits, p: score(logits[0], p), writes)
+
+
+def greedy_tokens(logits: Tensor, prompt: int) -> Tensor:
+    """A `Score`: the greedy choice at each position."""
+    return logits.max(-1).indices
+
+
+def _writes(
+    model: Model, prompts: Sequence[Encoded], variants: Sequence[Sequence[Edit]], edited_sources: bool = False
+) -> list[list[Write]]:
+    sources = SourceCache(model, edited=edited_sources)
+    writes = []
+    for variant in variants:
+        writes.append([write for edit in variant for write in CheckedEdit(model, edit).writes(prompts, sources)])
+    sources.run()
+    return writes
+
+
+def _own_score(metric: Callable[[Tensor, Any], Any], prompts: Sequence[Encoded]) -> Score:
+    return lambda logits, p: metrics.one_number(metric(logits, prompts[p].source))
+
+
+def _answer_score(model: Model, prompts: Sequence[Encoded], metric: str, against: Any) -> tuple[Positions, Score]:
+    """Where a metric of the answer reads, and how it scores."""
+    if metric == "logprob":
+        return [prompt.answer_slots for prompt in prompts], lambda logits, p: metrics.logprob(logits, prompts[p].answer)
+    if metric == "accuracy":
+
+        def is_right(logits: Tensor, p: int) -> Tensor:
+            return torch.tensor(is_answer(model, prompts[p], greedy_tokens(logits, p).tolist()))
+
+        return [prompt.slots for prompt in prompts], is_right
+
+    wrong = [against(prompt.source) for prompt in prompts] if callable(against) else as_list("against", against)
+    if len(wrong) != len(prompts):
+        raise InputError(f"against has {len(wrong)} answers, for {len(prompts)} prompts.")
+    slots, tokens = [], []
+    for prompt, answer in zip(prompts, wrong, strict=True):
+        other = with_answer(model, prompt, answer).answer
+        if (k := metrics.first_difference(prompt.answer, other)) is None:
+            raise InputError(f"the answer of {prompt} and {answer!r} differ in no token, so they have no logit-diff.")
+        slots.append([prompt.slots[k]])
+        tokens.append((prompt.answer[k], other[k]))
+    return slots, lambda logits, p: metrics.logit_difference(logits[0], *tokens[p])
+
+
+def _divergences(
+    model: Model, prompts: Sequence[Encoded], variants: Sequence[Sequence[Edit]], positions: Positions
+) -> np.ndarray:
+    writes = _writes(model, prompts, variants)
+
+    def of_batch(batch: range) -> np.ndarray:
+        readout = Readout(model, prompts, [where if p in batch else () for p, where in enumerate(positions)])
+        (unedited,) = readout.scores(lambda logits, _: logits[0])
+        rows = readout.scores(lambda logits, p: metrics.kl_divergence(logits[0], unedited[p]), writes)
+        return _as_array([row[batch.start : batch.stop] for row in rows])
+
+    return np.hstack([of_batch(range(start, start + _KL_PROMPTS)) for start in range(0, len(prompts), _KL_PROMPTS)])
+
+
+def _as_array(values: list[list[Tensor]]) -> np.ndarray:
+    return np.array([torch.stack(row).double().tolist() for row in values])
+
+
+def _edits_by_name(variants: Mapping[Any, Edit | Iterable[Edit]]) -> dict[Any, list[Edit]]:
+    if not isinstance(variants, Mapping) or not variants:
+        raise InputError("variants must be a dict from a name to a list of edits, such as {'none': [], 'cut': [edit]}.")
+    edits = {}
+    for name, variant in variants.items():
+        edits[name] = list(variant) if isinstance(variant, Iterable) else [variant]
+        if not all(isinstance(edit, Edit) for edit in edits[name]):
+            raise InputError(f"the variant {name!r} must be a list of edits, which is empty for none, not {variant!r}.")
+    return edits
+
+
+def _key(name: Any, columns: Sequence[str]) -> dict[str, Any]:
+    """A variant's cells in a table. A name that is no tuple, such as `none`, leaves `columns` empty."""
+    if not isinstance(name, tuple):
+        return {"variant": name} | dict.fromkeys(columns)
+    if columns and len(name) != len(columns):
+        raise InputError(f"the variant {name!r} does not have one part for each of the columns {list(columns)}.")
+    return {"variant": ", ".join(map(str, name))} | dict(zip(columns, name, strict=False))

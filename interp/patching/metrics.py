@@ -1,0 +1,43 @@
+"""The built-in metrics, as functions of one prompt's logits."""
+
+from collections.abc import Sequence
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.errors import InputError
+
+
+def logprob(logits: Float[Tensor, "slot d_vocab"], answer: Sequence[int]) -> Float[Tensor, ""]:
+    """Of the whole answer, whose tokens the first slots predict."""
+    return logits[: len(answer)].log_softmax(-1)[range(len(answer)), list(answer)].sum()
+
+
+def logit_difference(logits: Float[Tensor, "d_vocab"], token: int, other: int) -> Float[Tensor, ""]:
+    return logits[token] - logits[other]
+
+
+def kl_divergence(
+    logits: Float[Tensor, "*slot d_vocab"], reference: Float[Tensor, "*slot d_vocab"]
+) -> Float[Tensor, ""]:
+    """KL(reference || logits), in nats, summed over the slots."""
+    expected = reference.log_softmax(-1)
+    return (expected.exp() * (expected - logits.log_softmax(-1))).sum()
+
+
+def first_difference(answer: Sequence[int], other: Sequence[int]) -> int | None:
+    """The index of the first token in which two answers differ. None if one is the start of the other."""
+    return next((k for k, (ours, theirs) in enumerate(zip(answer, other, strict=False)) if ours != theirs), None)
+
+
+def one_number(value: object) -> Float[Tensor, ""]:
+    """What a user's metric returned, checked."""
+    try:
+        number = torch.as_tensor(value).double()
+    except (TypeError, ValueError, RuntimeError):
+        number = torch.empty(0)
+    if number.numel() != 1 or not number.isfinite():
+        shown = f"a tensor shaped {tuple(number.shape)}" if number.numel() > 1 else repr(value)
+        raise InputError(f"a metric must give one number, which is finite, not {shown}.")
+    return number.reshape(())

@@ -1,0 +1,117 @@
+"""What the swap of a feature can come to: the counterfactual, the base's answer or the source's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from interp.engine.model import Model, tokenizer_of
+from interp.engine.positions import Encoded, Format, require_answers
+from interp.engine.tokens import encode, with_answer
+from interp.errors import InputError
+from interp.measures.answers import answer_notation
+from interp.patching.metrics import first_difference
+from interp.tasks.arithmetic.places import digit_of, sign
+from interp.tasks.arithmetic.problem import Problem
+from interp.tasks.features import Feature
+from interp.tasks.pairs import Pair
+
+
+@dataclass(frozen=True)
+class SwapPair:
+    """A pair that is ready for a swap: where to write, where to look, and what each outcome would be."""
+
+    base: Encoded
+    source: Encoded
+    differs: bool
+    """False in a control pair, whose feature is the same on both sides."""
+    answers: dict[str, Any]
+    """The whole answer of each outcome."""
+    slot: int
+    """The base's position that is scored."""
+    target: int
+    """The token there that spells the counterfactual."""
+    outcomes: Callable[[int], dict[str, bool]]
+    """From the token that is written there to whether it is each outcome's."""
+
+
+def swap_pairs(model: Model, pairs: list[Pair], feature: Feature, format: Format) -> list[SwapPair]:
+    """The pairs whose outcomes can be told apart at one slot."""
+    if not isinstance(feature, Feature):
+        raise InputError(f"expected a Feature, such as interp.Feature.carry('tens'), not {feature!r}.")
+    bases, sources = (encode(model, side, **format) for side in zip(*pairs, strict=True))
+    require_answers([*bases, *sources], "a swap")
+    found = []
+    for (base, source), encoded_base, encoded_source in zip(pairs, bases, sources, strict=True):
+        differs = bool(feature.value(base) != feature.value(source))
+        counterfactual = feature.counterfactual(base, source) if differs else base.answer
+        answers = {"counterfactual": counterfactual, "base": base.answer, "source": source.answer}
+        prepare = _by_digit if scores_a_digit(feature, encoded_base) else _by_token
+        if ready := prepare(model, feature, encoded_base, encoded_source, differs, answers):
+            found.append(ready)
+    if not found:
+        where = f"the {feature.place} digit" if feature.place else "one token"
+        raise InputError(
+            f"in no pair do the base, the source and the counterfactual answers all differ in {where}. "
+            "interp.feature_pairs makes pairs in which they do. If the counterfactual is the source's, set is_output."
+        )
+    return found
+
+
+def scores_a_digit(feature: Feature, prompt: Encoded) -> bool:
+    return bool(feature.place) and isinstance(prompt.source, Problem)
+
+
+def _by_token(
+    model: Model, feature: Feature, base: Encoded, source: Encoded, differs: bool, answers: dict[str, Any]
+) -> SwapPair | None:
+    spelt = {name: with_answer(model, base, answer).answer for name, answer in answers.items()}
+    k = first_difference(base.answer, spelt["counterfactual" if differs else "source"])
+    if feature.place:
+        named = base.slots.index(base.positions(f"answer.{feature.place}")[-1])
+        k = named if spelt["counterfactual"][:named] == base.answer[:named] else None
+    elif k is None and not differs:
+        k = base.slots.index(base.positions("answer")[0])
+    if k is None or k >= len(spelt["counterfactual"]):
+        return None
+    tokens = {name: answer[k] if k < len(answer) else None for name, answer in spelt.items()}
+    if differs and not _are_apart(feature, tokens):
+        return None
+
+    def outcomes(written: int) -> dict[str, bool]:
+        return {name: written == token for name, token in tokens.items()}
+
+    return SwapPair(base, source, differs, answers, base.slots[k], spelt["counterfactual"][k], outcomes)
+
+
+def _by_digit(
+    model: Model, feature: Feature, base: Encoded, source: Encoded, differs: bool, answers: dict[str, Any]
+) -> SwapPair | None:
+    """Only the feature's digit is scored, even if its token holds others, so that tokenizers compare."""
+    place, notation, decode = str(feature.place), answer_notation(base.format), tokenizer_of(model).decode
+    slot = base.positions(f"answer.{place}")[-1]
+    k = base.slots.index(slot)
+    counterfactual, own = answers["counterfactual"], answers["base"]
+    if sign(counterfactual) != sign(own) or len(notation.write(counterfactual)) != len(notation.write(own)):
+        return None
+    spelt = with_answer(model, base, counterfactual).answer
+    if len(spelt) <= k or spelt[:k] != base.answer[:k]:
+        return None  # the change ripples into tokens that are already written
+    digits = {name: str(digit_of(number, place)) for name, number in answers.items()}
+    if differs and not _are_apart(feature, digits):
+        return None
+
+    already_written = len(decode(base.answer[:k]).strip())
+    index_in_token = notation.spans(own, 0)[place][0] - already_written
+    token_length = len(decode(base.answer[k : k + 1]).strip())
+
+    def outcomes(written: int) -> dict[str, bool]:
+        text = decode([written]).strip()
+        return {name: len(text) == token_length and text[index_in_token] == digit for name, digit in digits.items()}
+
+    return SwapPair(base, source, differs, answers, slot, spelt[k], outcomes)
+
+
+def _are_apart(feature: Feature, by_outcome: dict[str, Any]) -> bool:
+    if feature.is_output:
+        return by_outcome["counterfactual"] != by_outcome["base"]
+    return len(set(by_outcome.values())) == 3
