@@ -57,3 +57,27 @@ class Planted:
 
     def direction(self, name):
         return interp.patching.Direction(name, getattr(self, name).expand(5, 1, 16), (0, 1, 2, 3, 4))
+
+
+SCRATCH_TEMPLATE = "{a:02}+{b:02}={answer:+03:reversed}"
+
+
+def scratch_adder():
+    """The same adder in a format of those trained from scratch: 23+05=+82, in 13 tokens and with no room to spare."""
+    digits = Planted("digits").model
+    cfg = HookedTransformerConfig(**{**vars(digits.cfg), "d_vocab": 13, "d_vocab_out": 13, "n_ctx": 8})
+    model = HookedTransformer(cfg).requires_grad_(False)
+    model.tokenizer = interp.character_tokenizer("0123456789+-=")
+    ids = digits.tokenizer.convert_tokens_to_ids(list("0123456789+-="))
+    model.W_E[:], model.W_U[:], model.b_U[:], model.W_pos[:] = (
+        digits.W_E[ids],
+        digits.W_U[:, ids],
+        digits.b_U[ids],
+        digits.W_pos[:8],
+    )
+    for ours, theirs in zip(model.blocks.parameters(), digits.blocks.parameters(), strict=True):
+        ours.copy_(theirs)
+    at = model.W_pos
+    model.W_U[:, 10] = 1e5 * at[5]  # the sign comes first, and the tens move to after the ones
+    model.blocks[2].mlp.W_in[:, 0] += 30 * (at[7] - at[5])
+    return model

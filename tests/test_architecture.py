@@ -7,10 +7,12 @@ from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import interp
+from interp.report.claims import CLAIMS
+from interp.studies.catalogue import STUDIES
 
 ROOT = Path(__file__).parent.parent
 ORDER = [
-    "errors limits names storage progress",
+    "docstrings errors limits names storage progress",
     "tasks",
     "engine",
     "results",
@@ -19,7 +21,7 @@ ORDER = [
     "studies",
     "report",
     "cluster runs",
-    "cli __main__",
+    "cli flags __main__",
 ]
 LEVEL = {part: level for level, parts in enumerate(ORDER) for part in parts.split()}
 
@@ -48,8 +50,21 @@ def test_libraries_stay_in_their_place():
     assert not [name for _, _, name in imports() if name.startswith("pickle")]
 
 
+def test_the_engine_knows_no_arithmetic():
+    from_tasks = {
+        name.split(".")[2] for part, _, name in imports() if part == "engine" and name.startswith("interp.tasks")
+    }
+    assert from_tasks == {"prompts"}
+    assert "interp.tasks" not in (ROOT / "interp/tasks/prompts.py").read_text()
+
+
+def test_a_study_is_one_file_and_one_line_of_the_catalogue():
+    files = {path.stem.replace("_", "-") for path in (ROOT / "interp/studies").glob("[!_]*.py")}
+    assert files - {"catalogue", "settings"} == set(STUDIES) >= {claim.study for claim in CLAIMS}
+
+
 def test_studies_use_public_names_only():
-    for path in (ROOT / "interp/studies").glob("*.py"):
+    for path in (ROOT / "interp/studies").rglob("*.py"):
         sources = {node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)}
         private = {name for name in sources if name.startswith("interp.") and not name.startswith("interp.studies")}
         assert not private or path.name in ("settings.py", "catalogue.py")

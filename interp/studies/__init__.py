@@ -1,1 +1,4 @@
-"""One experiment a file: `run(model, settings) -> Result`, written with public names only."""
+"""One experiment a file, written with public names only.
+
+`run(model, settings)` is the method. Its findings, charts and claims stand below it, as functions of its tables.
+"""

@@ -6,63 +6,99 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.common.addition import places
-from interp.studies.common.causal import Data, block_layers, unless_too_few
+from interp.studies.common.addition import carrying_places, middle_place
+from interp.studies.common.causal import block_layers, split_sums, unless_too_few
+from interp.studies.common.claims import CAUSAL, FAILS, HOLDS, UNSURE, Verdict, all_of, claim
+
+READING = (
+    "Resampling gives a problem another's value, so a carry that is used breaks about half of the answers, each "
+    "by exactly one carry. With no edit the accuracy is 1."
+)
 
 
 @unless_too_few("removed", "direction", "group", "layer", "n", "accuracy", "errors", "one_carry_off")
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
-    data = Data.of(model, settings)
-    problems, columns = data.test[: settings.pairs or settings.by_preset(80, 400)], places(data.pool)
-    shared: dict[str, Any] = {
-        "reference": data.fit[: settings.by_preset(80, 400)],
-        "seed": settings.seed,
-        **settings.format,
-    }
+    """On solved sums, resample each carry's and one digit's mean-difference subspace, then attention and the MLP."""
+    sums = split_sums(model, settings)
+    problems = sums.test[: settings.pairs or settings.by_preset(80, 400)]
+    reference = sums.fit[: settings.by_preset(80, 400)]
 
-    edits: dict[str, dict[str, Any]] = {}
-    for feature in [*map(interp.Feature.carry, columns[:-1][:2]), interp.Feature.answer_digit(columns[:2][-1])]:
-        if len({feature.value(p) for p in data.fit}) > 1:
-            edits[feature.name] = {"at": feature.at, "subspace": data.direction(feature, "mean-diff")}
-            edits[feature.name] |= {} if feature.is_output else {"group": partial(_by_own_carry, feature)}
-    if (layers := block_layers(settings)) != []:
-        edits |= {
-            name: {"site": site, "at": "answer", "layers": layers}
-            for name, site in (("attention", "attn_out"), ("MLP", "mlp_out"))
-        }
-    table = pd.concat(
-        interp.patching.ablate(model, problems, **edit, **shared).table.assign(removed=name)
-        for name, edit in edits.items()
-    )
-    table.insert(1, "removed", table.pop("removed"))
+    def ablate(removed: str, **where: Any) -> pd.DataFrame:
+        table = interp.patching.ablate(
+            model, problems, reference=reference, seed=settings.seed, **where, **settings.format
+        ).table
+        table.insert(1, "removed", removed)
+        return table
 
-    findings = []
+    def varies(feature: interp.Feature) -> bool:
+        return len(set(map(feature.value, sums.fit))) > 1
+
+    tables = []
+    for carry in filter(varies, map(interp.Feature.carry, carrying_places(sums.pool))):
+        direction = sums.direction(carry, "mean-diff")
+        tables.append(ablate(carry.name, at=carry.at, subspace=direction, group=partial(by_this_carry, carry)))
+    digit = interp.Feature.answer_digit(middle_place(sums.pool))
+    if varies(digit):
+        tables.append(ablate(digit.name, at=digit.at, subspace=sums.direction(digit, "mean-diff")))
+    if block_layers(settings) != []:
+        tables.append(ablate("attention", site="attn_out", at="answer", layers=block_layers(settings)))
+        tables.append(ablate("MLP", site="mlp_out", at="answer", layers=block_layers(settings)))
+
+    table = pd.concat(tables)
+    return interp.Result("ablation", table, {"counts": sums.counts}, {}, charts(), findings(table), READING)
+
+
+def by_this_carry(carry: interp.Feature, problem: interp.Problem) -> str:
+    return "carry" if carry.value(problem) else "no carry"
+
+
+def findings(table: pd.DataFrame) -> list[str]:
+    table = table.assign(n_carry_off=(table.one_carry_off * table.errors).fillna(0))
+    sentences = []
+    for removed, rows in table.groupby("removed", sort=False):
+        totals = rows.groupby(["direction", "layer"], as_index=False)[["n", "errors", "n_carry_off"]].sum()
+        totals["accuracy"] = 1 - totals.errors / totals.n
+        worst = totals[totals.direction != "random"].nlargest(1, "errors").iloc[0]
+        sentence = f"Resampling the {removed} hurts most at layer {worst.layer}, where accuracy is {worst.accuracy:.2f}"
+        random = totals[(totals.direction == "random") & (totals.layer == worst.layer)]
+        if len(random):
+            sentence += f", against {random.accuracy.item():.2f} for a random subspace"
+        sentences.append(
+            f"{sentence}. Of the {worst.errors} errors, {worst.n_carry_off:.0f} are exactly one carry off."
+        )
+    return sentences
+
+
+def charts() -> list[interp.charts.Chart]:
+    return [
+        interp.charts.Curves(
+            y="accuracy",
+            hue=["direction"],
+            panels=["removed", "group"],
+            title="Resampling a subspace or a component, on solved problems with and without a carry",
+            labels={"accuracy": "whole-answer accuracy"},
+        )
+    ]
+
+
+@claim(
+    CAUSAL,
+    "It needs the carry direction.",
+    rule="At its worst layer, accuracy on carry problems is below that for a random direction.",
+)
+def carry_direction_is_needed(result: interp.Result) -> Verdict:
+    table = result.table[result.table.removed.str.endswith("carry") & (result.table.group == "carry")]
+    verdicts = []
     for name, rows in table.groupby("removed", sort=False):
-        totals = (
-            rows.assign(off=(rows.one_carry_off * rows.errors).fillna(0))
-            .groupby(["direction", "layer"])[["n", "errors", "off"]]
-            .sum()
+        worst = rows[rows.direction != "random"].nsmallest(1, "accuracy").iloc[0]
+        random = rows[(rows.direction == "random") & (rows.layer == worst.layer)].iloc[0]
+        if worst.high < random.low:
+            outcome = HOLDS
+        elif worst.accuracy >= random.accuracy:
+            outcome = FAILS
+        else:
+            outcome = UNSURE
+        verdicts.append(
+            Verdict(outcome, f"{name}: {worst.accuracy:.2f} against {random.accuracy:.2f} at layer {worst.layer}")
         )
-        (_, layer), worst = max(totals.drop("random", errors="ignore").iterrows(), key=lambda item: item[1].errors)
-        control = totals.loc["random", layer] if "random" in totals.index else None
-        findings.append(
-            f"Resampling the {name} hurts most at layer {layer}, where accuracy is {1 - worst.errors / worst.n:.2f}"
-            + ("" if control is None else f", against {1 - control.errors / control.n:.2f} for a random subspace")
-            + f". Of the {worst.errors:.0f} errors, {worst.off:.0f} are exactly one carry off."
-        )
-    chart = interp.charts.Curves(
-        y="accuracy",
-        hue=["direction"],
-        panels=["removed", "group"],
-        title="Resampling a subspace or a component, on solved problems with and without a carry",
-        labels={"accuracy": "whole-answer accuracy"},
-    )
-    reading = (
-        "Resampling gives a problem another's value, so a carry that is used breaks about half of the answers, each "
-        "by exactly one carry. With no edit the accuracy is 1."
-    )
-    return interp.Result("ablation", table, {"counts": data.counts}, {}, [chart], findings, reading)
-
-
-def _by_own_carry(feature: interp.Feature, problem: interp.Problem) -> str:
-    return "carry" if feature.value(problem) else "no carry"
+    return all_of(verdicts)

@@ -5,67 +5,103 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.common.addition import peak, places
-from interp.studies.common.causal import Data, TooFew, block_layers, stacked, unless_too_few
+from interp.studies.common.addition import carrying_places, first_written_place, peak
+from interp.studies.common.causal import TooFew, block_layers, by_place, slot_of, split_sums, unless_too_few
+from interp.studies.common.claims import CAUSAL, Verdict, claim, every_peak_reaches
 
-_PATTERNS = 4
+N_EXACT, N_PATTERNS = 12, 4
+READING = (
+    "The source differs from the base in one column of the operands, which flips the carry. A component with a large "
+    "effect passes that change on, whether as the carry itself or as the digits that it is made from."
+)
 
 
 @unless_too_few("place", "layer", "head", "estimate", "effect")
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
+    """Flip a carry by the least change, screen every head and neuron at its slot, and patch the best exactly.
+
+    Patch each layer's attention and MLP whole as well, and record where the top heads attend.
+    """
     if block_layers(settings) == []:
         raise interp.InputError("heads needs a layer above 0, since the embedding has no heads.")
-    data = Data.of(model, settings)
+    sums = split_sums(model, settings)
+    if not carrying_places(sums.pool):
+        raise TooFew("One-digit answers receive no carry.")
     n = settings.pairs or settings.by_preset(24, 200)
+    # The answers must first differ in the digit that receives the carry, so one written before it has to stay.
+    is_reversed = first_written_place(settings, sums.pool) == "ones"
     options: dict[str, Any] = {"at": "slot", "layers": block_layers(settings), "seed": settings.seed, **settings.format}
-    parts, findings, meta = {}, [], {}
-    for place in places(data.pool)[:-1][:2]:
-        # One operand digit changes so as to flip this carry, and the answers first differ in the digit it goes to.
-        usable = data.usable(interp.digit_pairs(data.test, place, 2 * n, flip_carry=True, seed=settings.seed))
-        pairs = usable.pairs[:n]
-        heads, neurons = (
-            interp.patching.attribute(model, pairs, site=site, top=12, **options) for site in ("z", "post")
-        )
-        blocks = pd.concat(
-            interp.patching.sweep(model, pairs, site=site, **options).table for site in ("attn_out", "mlp_out")
-        )
-        patterns = _patterns(model, settings, [base for base, _ in pairs], interp.Feature.carry(place).at, heads.table)
-        tables = {
-            "": heads.table,
-            "screen": heads.tables["screen"],
-            "neurons": neurons.table,
-            "blocks": blocks,
-            "patterns": patterns,
-        }
-        parts[place] = {name: table.assign(carry=f"{place} carry") for name, table in tables.items()}
 
-        agreement = {"heads": heads.meta["agreement"], "neurons": neurons.meta["agreement"]}
+    found: dict[str, dict[str, pd.DataFrame]] = {
+        name: {} for name in ("heads", "screen", "neurons", "blocks", "patterns")
+    }
+    meta = {}
+    for place in carrying_places(sums.pool):
+        flips = interp.digit_pairs(sums.test, place, 2 * n, flip_carry=True, keep_digit=is_reversed, seed=settings.seed)
+        usable = sums.usable(flips)
+        pairs = usable.pairs[:n]
+        heads = interp.patching.attribute(model, pairs, site="z", top=N_EXACT, **options)
+        neurons = interp.patching.attribute(model, pairs, site="post", top=N_EXACT, **options)
+        blocks = [interp.patching.sweep(model, pairs, site=site, **options).table for site in ("attn_out", "mlp_out")]
+        bases, slot = [base for base, _ in pairs], interp.Feature.carry(place).at
+
+        found["heads"][place], found["screen"][place] = heads.table, heads.tables["screen"]
+        found["neurons"][place], found["blocks"][place] = neurons.table, pd.concat(blocks)
+        found["patterns"][place] = attention(model, settings, bases, slot, heads.table.head(N_PATTERNS))
         meta[place] = {
             "n": heads.meta["n"],
             "misaligned": usable.misaligned,
             "unsolved": usable.unsolved,
-            "agreement": agreement,
+            "agreement": {"heads": heads.meta["agreement"], "neurons": neurons.meta["agreement"]},
         }
-        top, mlp = peak(heads.table, "effect"), peak(blocks[blocks.site == "mlp_out"], "effect")
-        looks = patterns[patterns["name"] == top["name"]].nlargest(2, "attention").position
-        correlation = agreement["heads"]["correlation"]
-        findings.append(
-            f"For the {place} carry the strongest head is {top['name']} (effect {top.effect:.2f}), attending most to "
-            f"{' and '.join(looks)}. The strongest MLP is in layer {mlp.layer} ({mlp.effect:.2f})."
-            + (
-                ""
-                if correlation is None
-                else f" On the top heads, the screen correlates {correlation:.2f} with exact patching."
-            )
-        )
-    if not parts:
-        raise TooFew("One-digit answers receive no carry.")
 
-    tables = stacked(parts)
+    tables = {name: by_place(each).assign(carry=lambda rows: rows.place + " carry") for name, each in found.items()}
+    table = tables.pop("heads")
+    sentences = findings(table, tables["blocks"], tables["patterns"])
+    return interp.Result("heads", table, {"counts": sums.counts, "places": meta}, tables, charts(), sentences, READING)
+
+
+def attention(
+    model: interp.Model, settings: interp.Settings, problems: list[interp.Problem], at: str, heads: pd.DataFrame
+) -> pd.DataFrame:
+    """These heads' attention from the slot to each position, as the mean over the problems."""
+    acts = interp.capture(model, problems, site="pattern", at=at, layers=heads.layer.tolist(), **settings.format)
+    rows = []
+    for i, problem in enumerate(problems):
+        tokens = interp.tokens(model, problem, **settings.format)
+        visible = tokens.label[: slot_of(tokens, at).position + 1]
+        for layer, head, name in heads[["layer", "head", "name"]].itertuples(index=False):
+            weights = acts.layer(layer)[i, head].tolist()
+            rows += [(name, layer, head, label, weight) for label, weight in zip(visible, weights, strict=False)]
+    table = pd.DataFrame(rows, columns=["name", "layer", "head", "position", "attention"])
+    totals = table.groupby(["name", "layer", "head", "position"], sort=False).sum()
+    return (totals / len(problems)).reset_index()
+
+
+def findings(table: pd.DataFrame, blocks: pd.DataFrame, patterns: pd.DataFrame) -> list[str]:
+    sentences = []
+    for place, heads in table.groupby("place", sort=False):
+        top = peak(heads, "effect")
+        mlp = peak(blocks[(blocks.place == place) & (blocks.site == "mlp_out")], "effect")
+        pattern = patterns[(patterns.place == place) & (patterns["name"] == top["name"])]
+        sentence = (
+            f"For the {place} carry the strongest head is {top['name']} ({top.layer - 1}.{top['head']} with blocks "
+            f"counted from 0; effect {top.effect:.2f}), attending most to "
+            f"{' and '.join(pattern.nlargest(2, 'attention').position)}. "
+            f"The strongest MLP is in layer {mlp.layer} ({mlp.effect:.2f})."
+        )
+        if heads.estimate.nunique() > 1 and heads.effect.nunique() > 1:
+            correlation = heads.estimate.corr(heads.effect)
+            sentence += f" On the top heads, the screen correlates {correlation:.2f} with exact patching."
+        sentences.append(sentence)
+    return sentences
+
+
+def charts() -> list[interp.charts.Chart]:
     effect = "effect (0 as the base, 1 as the source)"
     labels = {"effect": "patched exactly", "estimate": "attribution estimate", "axis": effect}
     dots: dict[str, Any] = {"x": "effect", "beside": ["estimate"], "y": "name", "panels": ["carry"], "labels": labels}
-    charts = [
+    return [
         interp.charts.Dots(title="The heads with the largest estimates, at the slot", **dots),
         interp.charts.Heatmap(
             name="screen",
@@ -100,28 +136,8 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
             name="neurons", table="neurons", title="The neurons with the largest estimates, at the slot", **dots
         ),
     ]
-    reading = (
-        "The source differs from the base in one operand digit, which flips the carry. A component with a large "
-        "effect passes that change on, whether as the carry itself or as the digits that it is made from."
-    )
-    return interp.Result(
-        "heads", tables.pop(""), {"counts": data.counts, "places": meta}, tables, charts, findings, reading
-    )
 
 
-def _patterns(
-    model: interp.Model, settings: interp.Settings, problems: list[interp.Problem], at: str, heads: pd.DataFrame
-) -> pd.DataFrame:
-    """The top heads' attention from the slot to each position, as the mean over the problems."""
-    top = heads.head(_PATTERNS)
-    acts = interp.capture(model, problems, site="pattern", at=at, layers=top.layer.tolist(), **settings.format)
-    rows = []
-    for i, problem in enumerate(problems):
-        tokens = interp.tokens(model, problem, **settings.format)
-        seen = tokens.label[: tokens.position[[at in names.split() for names in tokens.names]].max() + 1]
-        for layer, head, name in top[["layer", "head", "name"]].itertuples(index=False):
-            weights = acts.layer(layer)[i, head].tolist()
-            rows += [(name, layer, head, label, weight) for label, weight in zip(seen, weights, strict=False)]
-    table = pd.DataFrame(rows, columns=["name", "layer", "head", "position", "attention"])
-    totals = table.groupby(["name", "layer", "head", "position"], sort=False).sum()
-    return (totals / len(problems)).reset_index()
+@claim(CAUSAL, "One head brings most of each carry.", rule="Patching it alone has an effect above 0.5.")
+def one_head_brings_the_carry(result: interp.Result) -> Verdict:
+    return every_peak_reaches(0.5, result.table, by="place", column="effect")

@@ -1,33 +1,41 @@
 """Which layers and positions decide the answer's first digit."""
 
-from dataclasses import replace
+import pandas as pd
 
 import interp
-from interp.studies.common.addition import places
-from interp.studies.common.causal import Data, unless_too_few
+from interp.studies.common.addition import first_written_place
+from interp.studies.common.causal import slot_of, split_sums, unless_too_few
+
+READING = (
+    "Each cell replaces one state of the base problem with the source's. Dark cells hold what decides the answer, "
+    "so the picture shows where that moves from the operands to the last position. The table has the intervals."
+)
 
 
 @unless_too_few("site", "layer", "position", "effect")
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
-    data = Data.of(model, settings)
-    leading = interp.Feature.answer_digit(places(data.pool)[-1])
+    """Pair solved sums whose answers differ in the first digit, and patch the stream at each layer and position."""
+    sums = split_sums(model, settings)
+    first_digit = interp.Feature.answer_digit(first_written_place(settings, sums.pool))
     n = settings.pairs or settings.by_preset(12, 100)
-    usable = data.usable(interp.feature_pairs(data.test, leading, 4 * n, seed=settings.seed))
-    result = interp.patching.sweep(
-        model, usable.pairs[:n], layers=settings.layers, seed=settings.seed, **settings.format
+    usable = sums.usable(interp.feature_pairs(sums.test, first_digit, 4 * n, seed=settings.seed))
+    pairs = usable.pairs[:n]
+    sweep = interp.patching.sweep(model, pairs, layers=settings.layers, seed=settings.seed, **settings.format)
+
+    slot = slot_of(interp.tokens(model, pairs[0][1], **settings.format), first_digit.at).label
+    meta = {**sweep.meta, "counts": sums.counts | {"misaligned": usable.misaligned, "unsolved": usable.unsolved}}
+    return interp.Result(
+        "patching", sweep.table, meta, sweep.tables, sweep.charts, findings(sweep.table, slot), READING
     )
 
-    last = result.table[result.table.position == "last"]
-    moved = last[last.effect >= 0.5]
-    finding = (
-        f"What decides the answer's first digit reaches the last position at layer {moved.layer.min()}: patching "
+
+def findings(table: pd.DataFrame, slot: str) -> list[str]:
+    """`slot` is the position that predicts the first digit. A sign or padding puts it after the last one."""
+    where = "the last position" if slot == "last" else "that digit's slot"
+    moved = table[(table.position == slot) & (table.effect >= 0.5)]
+    if moved.empty:
+        return [f"In none of these layers does patching {where} move the answer halfway to the source's."]
+    return [
+        f"What decides the answer's first digit reaches {where} at layer {moved.layer.min()}: patching "
         f"that one state there moves the answer {moved.effect.iloc[0]:.0%} of the way to the source's."
-        if len(moved)
-        else "In none of these layers does patching the last position move the answer halfway to the source's."
-    )
-    reading = (
-        "Each cell replaces one state of the base problem with the source's. Dark cells hold what decides the answer, "
-        "so the picture shows where that moves from the operands to the last position. The table has the intervals."
-    )
-    counts = data.counts | {"misaligned": usable.misaligned, "unsolved": usable.unsolved}
-    return replace(result, meta={**result.meta, "counts": counts}, findings=[finding], reading=reading)
+    ]

@@ -2,38 +2,59 @@
 
 from collections import Counter
 
+import pandas as pd
+
 import interp
 from interp.studies.common.addition import CONTROLS, at_prompt, peaks, with_caveat
+from interp.studies.common.claims import FOUR_MOVEMENTS, Verdict, claim, every_peak_reaches
+
+READING = (
+    "Only 90 two-digit problems have the form a+a, so each class is given equal weight and chance is a third. "
+    "The panels for other lengths use the two-digit probe unchanged."
+)
 
 
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
-    each = settings.size(400, 5000)
-    train = interp.structure_problems(each, digits=2, seed=settings.seed)
-    others = {
-        f"{digits}-digit": interp.structure_problems(
-            min(each, settings.by_preset(80, 1000)), digits=digits, seed=settings.seed
-        )
-        for digits in (1, 3, 4)
-    }
+    """Probe two-digit sums for their form at the last prompt token, and test those probes on other lengths."""
+    n_train = settings.size(400, 5000)
+    n_test = min(n_train, settings.by_preset(80, 1000))
+    train = interp.structure_problems(n_train, digits=2, seed=settings.seed)
+    others = {f"{n}-digit": interp.structure_problems(n_test, digits=n, seed=settings.seed) for n in (1, 3, 4)}
+
     transfer = {name: at_prompt(model, settings, problems) for name, problems in others.items()}
     probes = interp.fit_probes(
         at_prompt(model, settings, train), interp.structure, transfer=transfer, **settings.probing
     )
-    table = probes.table.drop(columns="label").replace({"test": {"held-out": "2-digit, held out"}})
 
-    references = {f"balanced_{name}": label for name, label in CONTROLS.items()}
-    chart = interp.charts.Curves(
-        y="balanced",
-        panels=["test"],
-        references=list(references),
-        title="Reading a+b, b+a or a+a, with a probe trained on two digits",
-        labels={"balanced": "balanced accuracy", **references},
+    table = probes.table.drop(columns="label").replace({"test": {"held-out": "2-digit, held out"}})
+    counts = {name: Counter(map(interp.structure, some)) for name, some in {"2-digit": train, **others}.items()}
+    result = interp.Result(
+        "structure", table, {**probes.meta, "counts": counts}, {}, charts(), findings(table), READING
     )
-    findings = [f"The form of the sum is read with a balanced accuracy of up to {peaks(table, 'test', 'balanced')}."]
-    reading = (
-        "Only 90 two-digit problems have the form a+a, so each class is given equal weight and chance is a third. "
-        "The panels for other lengths use the two-digit probe unchanged."
-    )
-    counts = {name: Counter(map(interp.structure, ps)) for name, ps in {"2-digit": train, **others}.items()}
-    result = interp.Result("structure", table, {**probes.meta, "counts": counts}, {}, [chart], findings, reading)
     return with_caveat(model, settings, result)
+
+
+def findings(table: pd.DataFrame) -> list[str]:
+    return [f"The form of the sum is read with a balanced accuracy of up to {peaks(table, 'test', 'balanced')}."]
+
+
+def charts() -> list[interp.charts.Chart]:
+    references = {f"balanced_{name}": label for name, label in CONTROLS.items()}
+    return [
+        interp.charts.Curves(
+            y="balanced",
+            panels=["test"],
+            references=list(references),
+            title="Reading a+b, b+a or a+a, with a probe trained on two digits",
+            labels={"balanced": "balanced accuracy", **references},
+        )
+    ]
+
+
+@claim(
+    FOUR_MOVEMENTS,
+    "The form of a sum can be read, at any length.",
+    rule="Balanced accuracy reaches 0.8 on every test set.",
+)
+def form_is_readable(result: interp.Result) -> Verdict:
+    return every_peak_reaches(0.8, result.table, by="test", column="balanced", prefix="balanced_")

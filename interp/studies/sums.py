@@ -4,33 +4,54 @@ import pandas as pd
 
 import interp
 from interp.studies.common.addition import at_prompt, peaks, probe_chart, solved, with_caveat
+from interp.studies.common.claims import FOUR_MOVEMENTS, Verdict, claim, every_peak_reaches
 
-_FEWEST = 50
+FEWEST = 50
+READING = (
+    "Each probe picks one of ten sums that differ only in their last digit, so chance is 0.1. "
+    "A model that writes one digit at a time need not know that digit yet at this position."
+)
 
 
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
-    tables, counts, findings = [], {}, []
+    """For 500 to 509, 600 to 609 and so on, probe the last prompt token for which of the ten the sum is."""
+    each = max(5, settings.size(400, 4000) // 10)
+    tables, counts = [], {}
     for start in range(500, 1000, 100):
         name = f"{start} to {start + 9}"
-        problems = interp.sum_problems(
-            range(start, start + 10), max(5, settings.size(400, 4000) // 10), seed=settings.seed
-        )
-        problems = solved(model, settings, problems) if settings.solved_only else problems
+        problems = interp.sum_problems(range(start, start + 10), each, seed=settings.seed)
+        if settings.solved_only:
+            problems = solved(model, settings, problems)
         counts[name] = len(problems)
-        if len(problems) < _FEWEST:
-            findings.append(f"Sums from {name} are left out: the model solves only {len(problems)}.")
-            continue
-        probes = interp.fit_probes(at_prompt(model, settings, problems), {name: lambda p: p.answer}, **settings.probing)
-        tables.append(probes.table.drop(columns="test").rename(columns={"label": "sums"}))
+        if len(problems) >= FEWEST:
+            acts = at_prompt(model, settings, problems)
+            probes = interp.fit_probes(acts, {name: lambda problem: problem.answer}, **settings.probing)
+            tables.append(probes.table.drop(columns="test").rename(columns={"label": "sums"}))
 
     table = (
         pd.concat(tables) if tables else pd.DataFrame(columns=["sums", "layer", "accuracy", "low", "high", "control"])
     )
-    charts = [probe_chart("Reading the exact sum at the last prompt token", ["sums"])] if tables else []
-    findings = [f"The exact sum is read with an accuracy of up to {peaks(table, 'sums')}."] * bool(tables) + findings
-    reading = (
-        "Each probe picks one of ten sums that differ only in their last digit, so chance is 0.1. "
-        "A model that writes one digit at a time need not know that digit yet at this position."
-    )
     meta = {"counts": counts, "seeds": list(settings.probing["seeds"])}
-    return with_caveat(model, settings, interp.Result("sums", table, meta, {}, charts, findings, reading))
+    result = interp.Result("sums", table, meta, {}, charts(table), findings(table, counts), READING)
+    return with_caveat(model, settings, result)
+
+
+def findings(table: pd.DataFrame, counts: dict[str, int]) -> list[str]:
+    sentences = []
+    if len(table):
+        sentences.append(f"The exact sum is read with an accuracy of up to {peaks(table, 'sums')}.")
+    for name, count in counts.items():
+        if count < FEWEST:
+            sentences.append(f"Sums from {name} are left out: the model solves only {count}.")
+    return sentences
+
+
+def charts(table: pd.DataFrame) -> list[interp.charts.Chart]:
+    return [probe_chart("Reading the exact sum at the last prompt token", ["sums"])] if len(table) else []
+
+
+@claim(
+    FOUR_MOVEMENTS, "The exact sum can be read before the answer starts.", rule="Accuracy reaches 0.9 in every range."
+)
+def sum_is_readable(result: interp.Result) -> Verdict:
+    return every_peak_reaches(0.9, result.table, by="sums")

@@ -41,6 +41,23 @@ def places(problems: Sequence[interp.Problem]) -> tuple[str, ...]:
     return interp.PLACES[: len(str(problems[0].answer))]
 
 
+def carrying_places(problems: Sequence[interp.Problem]) -> list[str]:
+    """Of the ones and the tens, those that have a digit above them to carry into."""
+    below_the_top = places(problems)[:-1]
+    return [place for place in ("ones", "tens") if place in below_the_top]
+
+
+def middle_place(problems: Sequence[interp.Problem]) -> str:
+    """The tens, if the answers have any."""
+    return "tens" if "tens" in places(problems) else "ones"
+
+
+def first_written_place(settings: interp.Settings, problems: Sequence[interp.Problem]) -> str:
+    """The highest place, unless the template reverses the answer."""
+    spans = problems[0].prompt(settings.template).answer_spans
+    return min(places(problems), key=spans.__getitem__)
+
+
 def at_slots(
     model: interp.Model, settings: interp.Settings, problems: Sequence[interp.Problem]
 ) -> dict[Any, interp.Activations]:
@@ -76,8 +93,11 @@ def peak(rows: pd.DataFrame, column: str = "accuracy") -> Any:
 
 def peaks(table: pd.DataFrame, by: str, column: str = "accuracy") -> str:
     """`0.94 (ones, layer 8), 0.91 (tens, layer 25)`."""
-    best = [(name, peak(rows, column)) for name, rows in table.groupby(by, sort=False)]
-    return ", ".join(f"{row[column]:.2f} ({name}, layer {row.layer})" for name, row in best)
+    texts = []
+    for name, rows in table.groupby(by, sort=False):
+        best = peak(rows, column)
+        texts.append(f"{best[column]:.2f} ({name}, layer {best.layer})")
+    return ", ".join(texts)
 
 
 def inability(model: interp.Model, settings: interp.Settings, sums: Sequence[interp.Problem]) -> str | None:

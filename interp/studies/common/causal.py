@@ -40,7 +40,7 @@ def unless_too_few(*columns: str) -> Callable[[Study], Study]:
 
 
 @dataclass(frozen=True)
-class Data:
+class SplitSums:
     """Directions are fitted on `fit`, layers are chosen on `validation`, and rates are reported on `test`."""
 
     model: interp.Model
@@ -51,18 +51,6 @@ class Data:
     test: list[interp.Problem]
     """Only those that the model solves."""
     counts: dict[str, int]
-
-    @classmethod
-    def of(cls, model: interp.Model, settings: interp.Settings) -> "Data":
-        problems = pool(settings, paper=2500)
-        rest, held = interp.split_problems(problems, test_share=0.2, seed=settings.seed)
-        fit, validation = interp.split_problems(rest, test_share=0.15, seed=settings.seed)
-        test = solved(model, settings, held)
-        if len(test) < FEWEST:
-            few = f"Of the {len(held)} problems held out the model solves {len(test)}, and {FEWEST} are needed."
-            raise TooFew(inability(model, settings, held[:50]) or few)
-        counts = {"fit": len(fit), "validation": len(validation), "test": len(held), "test_solved": len(test)}
-        return cls(model, settings, problems, fit, validation, test, counts)
 
     @functools.cached_property
     def _slots(self) -> dict[Any, interp.Activations]:
@@ -77,7 +65,7 @@ class Data:
             self.model, problems, at=feature.at, layers=settings.layers, cache=settings.cache, **settings.format
         )
 
-    def direction(self, feature: interp.Feature, kind: str) -> interp.patching.Direction:
+    def direction(self, feature: interp.Feature, kind: Any) -> interp.patching.Direction:
         acts = self.acts(feature).select([p for p in self.fit if feature.applies_to(p)])
         return interp.patching.fit_direction(acts, feature.value, kind, seed=self.settings.seed)
 
@@ -90,11 +78,24 @@ class Data:
         return differing + interp.feature_pairs(problems, feature, max(1, n // 2), same=True, seed=seed)
 
     def usable(self, pairs: Sequence[Any]) -> interp.patching.Usable:
-        settings = self.settings
-        found = pairs and interp.patching.usable_pairs(self.model, pairs, cache=settings.cache, **settings.format)
-        if not found or len(found.pairs) < min(len(pairs), FEWEST):
-            raise TooFew(f"Too few of {len(pairs)} pairs align token for token and are solved by the model.")
-        return found
+        if pairs:
+            found = interp.patching.usable_pairs(self.model, pairs, cache=self.settings.cache, **self.settings.format)
+            if len(found.pairs) >= min(len(pairs), FEWEST):
+                return found
+        raise TooFew(f"Too few of {len(pairs)} pairs align token for token and are solved by the model.")
+
+
+def split_sums(model: interp.Model, settings: interp.Settings) -> SplitSums:
+    """68% of the pool to fit on, 12% to choose by, and those of the last 20% that the model solves to test on."""
+    problems = pool(settings, paper=2500)
+    rest, held = interp.split_problems(problems, test_share=0.2, seed=settings.seed)
+    fit, validation = interp.split_problems(rest, test_share=0.15, seed=settings.seed)
+    test = solved(model, settings, held)
+    if len(test) < FEWEST:
+        few = f"Of the {len(held)} problems held out the model solves {len(test)}, and {FEWEST} are needed."
+        raise TooFew(inability(model, settings, held[:50]) or few)
+    counts = {"fit": len(fit), "validation": len(validation), "test": len(held), "test_solved": len(test)}
+    return SplitSums(model, settings, problems, fit, validation, test, counts)
 
 
 def block_layers(settings: interp.Settings) -> list[int] | None:
@@ -102,8 +103,11 @@ def block_layers(settings: interp.Settings) -> list[int] | None:
     return None if settings.layers is None else [layer for layer in settings.layers if layer]
 
 
-def stacked(parts: Mapping[str, Mapping[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
-    """From each place's tables to tables that hold every place, in a first column."""
-    names = next(iter(parts.values()))
-    joined = {name: pd.concat({place: parts[place][name] for place in parts}, names=["place"]) for name in names}
-    return {name: table.drop(columns="model", errors="ignore").reset_index(0) for name, table in joined.items()}
+def by_place(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """Each place's table, one below the other, with the place in a first column."""
+    return pd.concat(tables, names=["place"]).drop(columns="model", errors="ignore").reset_index("place")
+
+
+def slot_of(tokens: pd.DataFrame, name: str) -> Any:
+    """The row of an `interp.tokens` table at a named position: the last, if it has several."""
+    return tokens[[name in names.split() for names in tokens.names]].iloc[-1]

@@ -13,13 +13,19 @@ def bos_choices(model: interp.Model, settings: interp.Settings) -> list[bool]:
     """The checkpoint's own choice first. With no BOS a number sits at the first position, whose states are
     unlike any other's, so such a model is run both ways."""
     own = interp.provenance(model, **settings.format)["bos"]
-    tokenizer: Any = model.tokenizer
-    can_add = tokenizer.bos_token is not None or tokenizer.eos_token is not None
-    return [own] if own or settings.bos is not None or not can_add else [False, True]
+    can_add = any(getattr(model.tokenizer, mark, None) for mark in ("bos_token", "eos_token"))
+    if own or settings.bos is not None or not can_add:
+        return [own]
+    return [False, True]
+
+
+def with_own_bos(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows that the papers would have: they fed what each checkpoint's tokenizer gives."""
+    return table[table.bos == table.bos.iloc[0]]
 
 
 def states(
-    model: interp.Model, settings: interp.Settings, pattern: str, bos: bool, pooling: str = "last"
+    model: interp.Model, settings: interp.Settings, pattern: str, bos: bool, pooling: Any = "last"
 ) -> interp.Activations:
     prompts = [interp.Prompt.marked(pattern, item) for item in settings.item_texts]
     format: Any = settings.format | {"bos": bos}
