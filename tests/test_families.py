@@ -66,10 +66,13 @@ def test_patching(load, family, hf, ids):
     with blocks_of(hf)[0].register_forward_hook(lambda _, __, out: with_stream(out, mixed[None])):
         patched = gap(base)
     expected = (patched - gap(base)) / (gap(source) - gap(base))
+    rounding = 2e-5 / abs(gap(source) - gap(base))  # a random model's gap can be small enough to magnify float32's
     for fast in (True, False):
         with interp.configure(fast=fast):
             table = patching.sweep(model, [(base, source)], template=TEMPLATE, min_gap=0).table
-        assert table.query("layer == 1 and position == 'op'").effect.item() == pytest.approx(expected, abs=2e-4)
+        assert table.query("layer == 1 and position == 'op'").effect.item() == pytest.approx(
+            expected, abs=max(2e-4, rounding)
+        )
 
 
 def test_decoding(load, family, hf, ids):
