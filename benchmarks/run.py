@@ -5,13 +5,13 @@ python benchmarks/run.py [--model NAME] [--device DEVICE]
 
 import argparse
 import os
-import time
 
 import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
+from timing import HEADER, row, timed
 from transformer_lens.patching import get_act_patch_resid_pre
 from transformers import AutoModelForCausalLM
 
@@ -19,25 +19,6 @@ import interp
 from interp.engine.kernels import linear
 from interp.names import DEFAULT_MODEL
 from interp.tasks.splits import held_out
-
-
-def timed(work):
-    """Every piece of work ends by bringing its result to the CPU, so a GPU is waited for."""
-    start = time.perf_counter()
-    return work(), time.perf_counter() - start
-
-
-def row(work, peer, target, ours, theirs, difference):
-    expected, their_seconds = theirs
-    found, seconds = timed(ours)
-    with interp.configure(onednn=False):
-        _, stock_seconds = timed(ours)
-    ratios = f"{their_seconds / seconds:.1f}x | {their_seconds / stock_seconds:.1f}x | {target}x"
-    print(
-        f"| {work} | {peer} | {their_seconds:.2f} | {seconds:.2f} | {ratios} | {difference(found, expected):.0e} |",
-        flush=True,
-    )
-    return found, seconds
 
 
 def last_states(model, texts, states_of):
@@ -159,8 +140,7 @@ def main():
     interp.capture(model, sums[:50])  # warm up
 
     print(f"{options.model}, float32, {model.cfg.device}, {torch.get_num_threads()} threads\n")
-    print("| Work | Against | Theirs (s) | Ours (s) | Ratio | Without oneDNN | Target | Largest difference |")
-    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    print(HEADER)
     for work, texts, peer, states_of, target in (
         ("201 numbers after a long context", numbers, "Hugging Face", hugging_face, 5),
         ("Last-token states, 1,000 sums", sums, "Hugging Face", hugging_face, 1.4),

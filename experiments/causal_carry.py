@@ -2,14 +2,60 @@
 
     python experiments/causal_carry.py --preset paper
 
-It takes every flag of `interp run`; see --help.
+`swap_the_carry` is the central test from start to finish: copy this file and change it. After it, the built-in
+studies add DAS, transfer, ablation and heads. The script takes every flag of `interp run`; see --help.
 """
 
 import sys
 
+import pandas as pd
+
+import interp
+from interp import patching
 from interp.cli import main
 
 STUDIES = ["patching", "carry-swap", "ablation", "heads"]
 
+
+def swap_the_carry(model, settings):
+    # The hypothesis: at the slot of the tens digit, the model holds the carry out of the ones, and adds it.
+    carry = interp.Feature.carry("ones")
+
+    # The direction is fitted on some operand pairs, and tested on others that the model solves.
+    problems = settings.own_problems[: settings.n]
+    problems = problems or interp.sample_problems(settings.size(400, 2000), answer_digits=3, seed=settings.seed)
+    train, test = interp.split_problems(problems, seed=settings.seed)
+    is_solved = interp.solves(model, test, cache=settings.cache, **settings.format)
+    solved = [problem for problem, right in zip(test, is_solved, strict=True) if right]
+
+    # The base 23+45=68 with the carry of the source 17+19=36 should give 78, which is neither one's answer.
+    n = settings.pairs or settings.by_preset(quick=32, paper=200)
+    pairs = interp.feature_pairs(solved, carry, n, seed=settings.seed) if solved else []
+    if len(pairs) < min(n, 8):
+        finding = f"Not measured: the model solves {len(solved)} of {len(test)} problems, which give too few pairs."
+        return interp.Result("swap_the_carry", pd.DataFrame(), findings=[finding])
+
+    # A source with the same carry should change nothing.
+    controls = interp.feature_pairs(solved, carry, max(1, n // 2), same=True, seed=settings.seed)
+
+    # The direction: the mean state of the sums that carry, less that of the sums that do not.
+    train = [problem for problem in train if carry.applies_to(problem)]
+    acts = interp.capture(model, train, at=carry.at, layers=settings.layers, cache=settings.cache, **settings.format)
+    direction = patching.fit_direction(acts, carry.value, "mean-diff")
+
+    # At each layer, give the base the source's component along it, and along a random direction.
+    directions = [direction, direction.random(settings.seed)]
+    swaps = patching.interchange(
+        model, pairs + controls, carry, directions=directions, layers=settings.layers, **settings.format
+    )
+
+    best = swaps.table.query("direction == 'mean-diff'").nlargest(1, "counterfactual").iloc[0]
+    finding = (
+        f"Along the mean difference, {best.counterfactual:.0%} of {best.n} answers take the source's ones carry at "
+        f"layer {best.layer}. That is the best layer on these same pairs, which flatters it."
+    )
+    return interp.Result("swap_the_carry", swaps.table, swaps.meta, swaps.tables, swaps.charts, [finding])
+
+
 if __name__ == "__main__":
-    main(["run", *STUDIES, *sys.argv[1:]])
+    main(["run", f"{__file__}:swap_the_carry", *STUDIES, *sys.argv[1:]])

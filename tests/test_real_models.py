@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import tiny
+import torch
 from transformer_lens import HookedTransformer
 from transformers import AutoTokenizer
 
@@ -86,3 +87,38 @@ def test_the_worked_example_runs():
     )
     assert result.table.direction.tolist() == ["mean-diff", "random"] and result.plot().axes
     assert len(path.read_text().splitlines()) < 60
+
+
+@pytest.mark.parametrize("at", ["last", "all"])
+@torch.no_grad()
+def test_gpt2s_head_sweep_on_indirect_objects_equals_plain_hooks(at):
+    model, text = pretrained(GPT2), "When {} and {} left, {} gave a book to"
+    pairs = [
+        (interp.Prompt(text.format(x, y, y), answer=f" {x}"), interp.Prompt(text.format(x, y, x), answer=f" {y}"))
+        for x, y in (("Mary", "John"), ("Tom", "Anna"))
+    ]
+    bases, sources = (model.to_tokens([prompt.text for prompt in side]) for side in zip(*pairs, strict=True))
+    answers = torch.tensor([[model.to_single_token(prompt.answer) for prompt in pair] for pair in pairs])
+    given = model.run_with_cache(sources)[1]
+
+    def gaps(tokens, hooks=()):
+        return model.run_with_hooks(tokens, fwd_hooks=list(hooks))[:, -1].gather(1, answers).diff()
+
+    start, end = gaps(bases), gaps(sources)
+    table = patching.sweep(model, pairs, site="z", at=at, layers=None if at == "last" else [6, 10]).table
+    assert len(table) == (144 if at == "last" else 24) and table.effect.max() > 0.15
+    for row in table.itertuples():
+
+        def patch(z, hook, head=row.head, positions=-1 if at == "last" else slice(None)):
+            z[:, positions, head] = given[hook.name][:, positions, head]
+
+        patched = gaps(bases, [(f"blocks.{row.layer - 1}.attn.hook_z", patch)])
+        assert row.effect == pytest.approx(float(((patched - start) / (end - start)).mean()), abs=1e-3)
+
+
+def test_the_borrow_is_swapped_like_the_carry():
+    model, borrow = pretrained(DEFAULT_MODEL), Feature.borrow("ones")
+    train, test = interp.split_problems(interp.sample_problems(200, op="-", answer_digits=3))
+    pairs = patching.usable_pairs(model, interp.feature_pairs(test, borrow, 40)).pairs
+    table = patching.interchange(model, pairs, borrow, train=train, layers=25, directions=["mean-diff", "random"]).table
+    assert table.counterfactual[0] > 0.5 and table.counterfactual[1] < 0.1

@@ -1,0 +1,82 @@
+"""Every script in `experiments/`, run as a user runs it, at a small size."""
+
+import ast
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+from planted import PROBLEMS, TEMPLATE, Planted
+
+import interp
+
+FOLDER = Path(__file__).parent.parent / "experiments"
+WITH_STUDIES = {
+    "number_line": "order_by_layer orderliness number-line context next-token",
+    "four_movements": "read_the_sum accuracy structure sums carry digits transfer lens stages",
+    "causal_carry": "swap_the_carry patching carry-swap ablation heads",
+    "causal_digits": "swap_a_digit digits digit-swap ablation",
+    "custom_ablation": "custom_ablation",
+}
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch):
+    """Run one in an empty folder, and give its variables."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(name, *args):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, args)])
+        return runpy.run_path(str(FOLDER / f"{name}.py"), run_name="__main__")
+
+    return run
+
+
+def test_every_script_is_run_here_and_uses_public_names_only():
+    assert {path.stem for path in FOLDER.glob("*.py")} == {*WITH_STUDIES, "ioi", "greater_than", "toy_model"}
+    for path in FOLDER.glob("*.py"):
+        modules = {node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)}
+        assert {module for module in modules if module.startswith("interp.")} <= {"interp.cli"}
+
+
+@pytest.mark.parametrize("name", WITH_STUDIES)
+def test_a_script_takes_the_commands_flags_and_writes_its_studies(script, checkpoint, name, tmp_path):
+    small = ["--n", 64, "--layers", "1,3", "--probe-seeds", 1, "--items", "0..11", "--projection", "pca"]
+    with pytest.raises(SystemExit) as stopped:
+        script(name, "--model", checkpoint("llama3"), *small, "--out", "here")
+    assert stopped.value.code == 0 and (tmp_path / "here/report.html").exists()
+    assert {path.stem for path in tmp_path.glob("here/*/*.json")} == set(WITH_STUDIES[name].split())
+
+
+def test_the_causal_scripts_measure_on_a_model_that_adds():
+    model, settings = Planted("digits").model, interp.Settings(problems=PROBLEMS, template=TEMPLATE)
+    digit = interp.run_study(f"{FOLDER}/causal_digits.py:swap_a_digit", model, settings).table
+    assert digit.groupby("position").value.apply(list).to_dict()["b.ones"] == [1, 0, 0, 0, 0]
+    assert set(digit.query("position == 'op'").value) == {0}
+    carry = interp.run_study(f"{FOLDER}/causal_carry.py:swap_the_carry", model, settings).table
+    assert set(zip(carry.direction, carry.n, carry.n_kept, strict=True)) == {("mean-diff", 32, 16), ("random", 32, 16)}
+    assert set(carry.query("layer == 0").base) == {1} and carry.query("layer == 2").base.min() < 1
+
+
+def test_the_toy_model_learns_and_its_last_state_decides(script, tmp_path):
+    found = script("toy_model", "--steps", 300, "--n", 160)
+    assert found["probes"].table.query("label == 'answer'").accuracy.iloc[-1] > 0.9
+    assert found["swaps"].table.query("direction == 'full'").source.iloc[-1] > 0.9
+    assert len(list(tmp_path.glob("results/toy-model/*.png"))) == 3
+
+
+@pytest.mark.real
+def test_ioi_finds_the_published_name_movers(script):
+    found = script("ioi", "--pairs", 12)
+    ranked = [f"{row.layer - 1}.{row.head}" for row in found["ranked"].itertuples()]
+    assert "9.9" in ranked[:4] and set(ranked[-2:]) == {"10.7", "11.10"}
+    unedited, top, others = found["knockouts"].table.value
+    assert top < unedited / 2 < others
+
+
+@pytest.mark.real
+def test_greater_than_finds_the_published_mlps(script):
+    found = script("greater_than", "--pairs", 16)
+    able, blind = found["behaviour"].table.value
+    mlps = found["table"].query("site == 'mlp_out'").nlargest(3, "effect")
+    assert able > 0.6 and blind < 0.2 and set(mlps.layer - 1) <= {8, 9, 10, 11}
