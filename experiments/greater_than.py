@@ -53,7 +53,7 @@ cases = random.Random(args.seed).sample(cases, min(args.pairs, len(cases)))
 prompts = [sentence(noun, year) for noun, year in cases]
 from_1701 = [sentence(noun, 1) for noun, _ in cases]
 
-# Can the model do it? The control hides the year, and so shows what a liking for some years scores alone.
+# Can the model do it? The control shows it another year, and is still scored by the real one.
 variants = {"no edit": [], "year replaced by 01": patching.Replace(layers=0, at="year", source=from_1701)}
 behaviour = patching.measure(model, prompts, variants, metric=later_minus_earlier, seed=args.seed)
 print(behaviour.table[["variant", "n", "value", "low", "high"]].round(2).to_string(index=False))
