@@ -110,6 +110,7 @@ def test_errors_are_measured_on_the_number_and_not_on_its_spelling(adder, plante
     [
         ("accuracy", "100% of 900"),
         ("patching", "reaches that digit's slot at layer 1"),
+        ("lens", "starts with the same token"),
         ("heads", "layer 1, head 1"),
         ("carry-swap", "Swapping the ones carry"),
     ],
@@ -128,3 +129,16 @@ def test_text_outside_a_small_vocabulary_is_refused(adder):
         interp.capture(adder, [Problem(1, 2)])
     with pytest.raises(InputError, match="each once"):
         interp.character_tokenizer("0120")
+
+
+def test_padding_is_a_digit_that_pairs_can_change(adder):
+    tens, problems = Feature.operand_digit("b", "tens"), [Problem(23, 5), Problem(41, 36), Problem(12, 14)]
+    assert not [pair for pair in interp.feature_pairs(problems, tens, 6) if Problem(23, 5) in pair]
+    pairs = interp.feature_pairs(problems, tens, 6, **FORMAT)
+    table = patching.interchange(adder, pairs, tens, directions=["full"], layers=0, **FORMAT).table
+    assert (
+        (Problem(23, 5), Problem(41, 36)) in pairs and table.counterfactual.item() == 1 and table.n.item() == len(pairs)
+    )
+    assert (
+        len(interp.digit_pairs([Problem(5, 46)], "tens", 9, **FORMAT)) == 4
+    )  # 15 to 45; past that the sum is too wide

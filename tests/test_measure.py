@@ -102,7 +102,6 @@ def test_a_result_saves_with_its_edits_and_its_figure(model, tmp_path):
     loaded = interp.Result.load(measure(model, PROMPTS, VARIANTS).save(tmp_path))
     assert loaded.table.variant.tolist() == ["none", "replaced"] and (tmp_path / "measure.png").exists()
     assert loaded.meta["variants"] == {"none": [], "replaced": ["Replace(layers=1, site='resid_post', at='x')"]}
-    assert loaded.meta["template"] is None
 
 
 def test_sources_run_once_for_all_the_variants(model, monkeypatch):
@@ -139,7 +138,8 @@ def test_a_direction_is_not_measured_on_what_it_was_fitted_on(model):
         (VARIANTS, {"at": "x"}, "takes no at="),
         (VARIANTS, {"metric": lambda logits, prompt: logits[0]}, "one number"),
         (VARIANTS, {"metric": lambda logits, prompt: None}, "one number"),
-        (VARIANTS, {"metric": lambda logits, prompt: float("nan")}, "finite"),
+        (VARIANTS, {"metric": lambda logits, prompt: float("nan")}, "not nan"),
+        ({1: []}, {"columns": ["value"]}, "another name"),
         ({(1, 2): []}, {"columns": ["layer"]}, "one part for each"),
         ({"few": Replace(layers=1, values=ROWS[:2])}, {}, "2 rows of values, and 3 prompts"),
         ({"narrow": Replace(layers=1, values=ROWS[:, :5])}, {}, r"must be \(32,\)"),
@@ -157,3 +157,22 @@ def test_one_tokens_state_is_not_spread_over_a_whole_number_unasked(model):
         measure(model, problems, {"same": edit})
     with pytest.raises(InputError, match="either a source or values"):
         Replace(layers=1)
+
+
+def test_several_positions_are_matched_name_by_name_and_in_the_order_given(model):
+    base = Prompt.from_tokens([5, 6, 7, 8], positions={"x": 1, "y": 2})
+    source = Prompt.from_tokens([5, 20, 21, 8], positions={"y": 1, "x": 2})
+    expected = interp.logits(model, [Prompt.from_tokens([5, 21, 20, 8])])
+    for given in ({"source": source}, {"values": model.W_E[[20, 21]].detach()[None]}):
+        with apply(model, Replace(layers=0, at=["y", "x"], **given)):
+            torch.testing.assert_close(interp.logits(model, [base]), expected, atol=1e-4, rtol=1e-4)
+    table = measure(
+        model, [base], {3: []}, metric=lambda logits, _: logits[0, 9], at=["last", "x"], columns=["layer"]
+    ).table
+    assert table.value.item() == pytest.approx(interp.logits(model, [base])[0, 9].item(), abs=1e-4)
+    assert table.layer.item() == 3
+
+
+def test_activations_of_another_site_are_not_written_unasked(model):
+    with pytest.raises(InputError, match="are of mlp_out"):
+        measure(model, PROMPTS, {"same": Replace(layers=1, values=interp.capture(model, PROMPTS, site="mlp_out"))})

@@ -44,7 +44,9 @@ def test_the_ways_to_name_parts_agree():
         (lambda: Prompt("aaa", {"x": "aa"}), "more than once"),
         (lambda: Prompt("a", {"x": "b"}), "is not in"),
         (lambda: Prompt("a", {"x": 0}), "start, end"),
-        (lambda: Prompt("a b", {"last": (0, 1)}), "is taken"),
+        (lambda: Prompt("a b", {"answer": (0, 1)}, answer="c"), "is taken"),
+        (lambda: Prompt("a b", {"x": (-1, 3)}), "from the start"),
+        (lambda: Prompt("When", " Mary"), "goes in answer="),
         (lambda: Prompt("2+2=", answer=4), "text such as"),
         (lambda: Prompt("a", answer=""), "empty"),
         (lambda: Prompt("a", group=object()), "a group must be"),
@@ -52,7 +54,7 @@ def test_the_ways_to_name_parts_agree():
         (lambda: Prompt.from_tokens([]), "empty"),
         (lambda: Prompt.from_tokens([[1, 2]]), "one list"),
         (lambda: Prompt.from_tokens([1.5]), "one list"),
-        (lambda: Prompt.from_tokens([1], answer="2"), "must be a list"),
+        (lambda: Prompt.from_tokens([1], answer="2"), "as token ids"),
         (lambda: Prompt.from_tokens([1, 2], positions={"x": 2}), "0 to 1"),
         (lambda: Prompt.from_template("{nam}", {"name": 1}), "did you mean 'name'"),
     ],
@@ -239,11 +241,12 @@ def test_a_sweep_never_averages_one_position_with_another(model):
     }
 
 
-def test_a_part_that_moves_within_a_pair_cannot_be_swept_by_name(model):
-    pair = Prompt("ab?", {"io": "a"}, answer="a"), Prompt("cb?", {"io": "b"}, answer="b")
+@pytest.mark.parametrize("name", ["io", "io.last"])
+def test_a_part_that_moves_within_a_pair_cannot_be_swept_by_name(model, name):
+    pair = Prompt("ab?", {name: "a"}, answer="a"), Prompt("cb?", {name: "b"}, answer="b")
     assert patching.sweep(model, [pair], layers=0, min_gap=0).table.position.tolist() == ["position 0", "b", "last"]
     with pytest.raises(InputError, match="at other tokens"):
-        patching.sweep(model, [pair], at="io", min_gap=0)
+        patching.sweep(model, [pair], at=name, min_gap=0)
 
 
 @torch.no_grad()
@@ -271,3 +274,24 @@ def test_probes_and_directions_take_bare_tensors():
     assert interp.train_probe(x, labels).predict(x).tolist() == [labels.tolist()]
     direction = patching.fit_direction(x[None], labels)
     assert abs(direction.at(0)[0, 0]) > 0.99 and not direction.fitted_on
+
+
+def test_naming_a_part_does_not_make_a_prompt_unseen(model):
+    direction = patching.fit_direction(interp.capture(model, TOKENS[:20], layers=1), [0, 1] * 10)
+    with pytest.raises(InputError, match="was fitted on"):
+        direction.check_unseen([Prompt.from_tokens(TOKENS[0].tokens, positions={"a": 0})])
+
+
+def test_a_part_with_a_built_in_name_is_noted_and_the_built_in_stays(model):
+    with pytest.warns(InterpWarning, match="built-in position"):
+        prompt = Prompt("ab.", {"first": "a", "last": "b"})
+    assert interp.tokens(model, prompt).label.tolist() == ["first", "b", "last"]
+
+
+def test_an_answer_may_end_with_the_end_of_text_token(planted):
+    base, source = Prompt("23+45=", answer="68</s>"), Prompt("17+19=", answer="36</s>")
+    feature = Feature("sum", value=lambda prompt: prompt.answer, at="last")
+    table = patching.interchange(
+        planted.model, [(base, source)], feature, directions=["full"], layers=0, whole_answer=True
+    ).table
+    assert interp.solves(planted.model, [base]) == [True] and table.base.item() == 1

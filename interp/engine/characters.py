@@ -9,7 +9,7 @@ from interp.errors import InputError, as_list
 
 
 def character_tokenizer(characters: str | Iterable[str]) -> PreTrainedTokenizerFast:
-    """A token for each character, and no special ones. With it, a toy model takes text and `Problem`s.
+    """A token for each character, and no special ones. With it, `interp` can give a toy model text.
 
         model.tokenizer = interp.character_tokenizer("0123456789+-=")
 

@@ -76,12 +76,18 @@ def text_after(model: Model, prompt: Encoded, tokens: Sequence[int]) -> str:
 
 
 def greedy(
-    model: Model, prompts: Sequence[Encoded], budgets: Sequence[int], has_ended: Callable[[str], bool] | None = None
+    model: Model,
+    prompts: Sequence[Encoded],
+    budgets: Sequence[int],
+    has_ended: Callable[[str], bool] | None = None,
+    *,
+    keep_end: bool = False,
 ) -> list[list[int]]:
     """Feed a guess at the continuation, and keep the model's choices up to the first that departs from it.
 
     That is exactly greedy decoding. The first guess is the true answer, so a solved prompt takes one pass.
     Every pass runs from the prompt's start, so an edit acts at its own position and nowhere else.
+    The end-of-text token is left off, unless `keep_end`.
     """
     end_of_text = getattr(tokenizer_of(model), "eos_token_id", None)
     budgets = [min(budget, model.cfg.n_ctx - p.n_prompt + 1) for budget, p in zip(budgets, prompts, strict=True)]
@@ -104,7 +110,7 @@ def greedy(
         for i in sorted(unfinished):
             choices = chosen[i].tolist()
             for k, token in enumerate(choices):
-                if token != end_of_text:
+                if keep_end or token != end_of_text:
                     written[i].append(token)
                 if token == end_of_text or is_complete(i):
                     unfinished.remove(i)

@@ -10,7 +10,6 @@ from interp.engine.model import Model, adds_bos, tokenizer_of
 from interp.engine.positions import Format, position_labels, token_text
 from interp.engine.runner import run_record
 from interp.engine.tokens import Tokenising, encode
-from interp.names import DEFAULT_TEMPLATE
 from interp.tasks.prompts import AnyPrompt, Prompt
 
 
@@ -51,9 +50,7 @@ def provenance(model: Model, **format: Unpack[Format]) -> dict[str, Any]:
     """
     tokenizer = tokenizer_of(model)
     example = Prompt.from_tokens([0]) if tokenizer is None else _any_text(tokenizer)
-    return run_record(model, encode(model, [example], **format)) | {
-        "template": format.get("template", DEFAULT_TEMPLATE)
-    }
+    return run_record(model, encode(model, [example], **format))
 
 
 def _any_text(tokenizer: Any) -> str:

@@ -84,6 +84,10 @@ class Encoded:
             check_choice(f"position in {self}:", at, [*self.names, *ranges])
         return self.names[at]
 
+    def positions_as_listed(self, at: At) -> tuple[int, ...]:
+        """The same in the order of `at`, so that two prompts match name by name wherever their parts stand."""
+        return tuple(dict.fromkeys(i for one in as_positions(at) for i in self.positions(one)))
+
 
 def as_positions(at: At) -> list[Position]:
     return [at] if isinstance(at, str | int | Integral) else as_list("positions", at)

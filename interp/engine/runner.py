@@ -18,7 +18,6 @@ from interp.engine.sites import BY_KEY
 from interp.errors import ModelError
 from interp.names import DEFAULT_TEMPLATE
 from interp.progress import task
-from interp.tasks.prompts import Templated
 
 CPU_MEMORY = 256 * 2**20
 """The default budget of a batch on the CPU. Larger batches are no faster there."""
@@ -161,10 +160,9 @@ class _Cost:
 def run_record(model: Model, prompts: Sequence[Encoded]) -> dict[str, Any]:
     """What a result must record about the model and about how these prompts were put to it."""
     first = prompts[0]
-    templated = any(isinstance(prompt.source, Templated) for prompt in prompts)
     return describe(model) | {
         "bos": first.has_bos,
-        "template": first.format.get("template", DEFAULT_TEMPLATE if templated else None),
+        "template": first.format.get("template", DEFAULT_TEMPLATE),
         "chat": first.format.get("chat", False),
         "edits": [edit.description for edit in options.active_edits(model)],
         "foreign_hooks": is_hooked(model),

@@ -1,7 +1,7 @@
 """Tokenising prompts and their answers, and finding their named parts by character offsets."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Unpack
 
@@ -9,7 +9,16 @@ from interp.engine.model import Model, check_model, origin_of
 from interp.engine.positions import Encoded, Format
 from interp.errors import InputError, ModelError, check_choice, first_line, warn
 from interp.names import DEFAULT_TEMPLATE
-from interp.tasks.prompts import AnyPrompt, Prompt, Span, Templated, as_prompts, name_of
+from interp.tasks.prompts import (
+    BUILT_IN_POSITIONS,
+    AnyPrompt,
+    Prompt,
+    Span,
+    Templated,
+    as_prompts,
+    followed_by,
+    name_of,
+)
 
 _Names = dict[str, tuple[int, ...]]
 
@@ -73,8 +82,9 @@ class _Encoder:
         else:
             prompt = Prompt(source) if isinstance(source, str) else source
             if answer is not None:
-                prompt = replace(prompt, answer=answer, answer_spans={}, positions={})
+                prompt = followed_by(prompt, answer)
         ids, names, text = self._given_tokens(prompt) if prompt.tokens else self._text(prompt)
+        names = {name: where for name, where in names.items() if name not in BUILT_IN_POSITIONS}
 
         if isinstance(prompt.answer, str):
             answer_ids, parts = self._answer(text, prompt, prompt.answer)

@@ -9,6 +9,7 @@ from interp.engine.model import Model
 from interp.engine.positions import Encoded, Format, is_in_answer
 from interp.engine.recording import CacheLike
 from interp.engine.tokens import encode
+from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.pairs import Pair, as_pairs
 
 
@@ -53,5 +54,8 @@ def aligned(base: Encoded, source: Encoded) -> bool:
 
 
 def whole_parts(prompt: Encoded) -> dict[str, tuple[int, ...]]:
-    """The named parts of a prompt, such as `a`, but not their pieces, such as `a.tens`, nor the answer."""
-    return {name: where for name, where in prompt.names.items() if "." not in name and not is_in_answer(name)}
+    """The named parts of a prompt, less its answer. In a problem they are the operands, and not their digits."""
+    is_problem = isinstance(prompt.source, Problem)
+    return {
+        name: where for name, where in prompt.names.items() if not (is_in_answer(name) or (is_problem and "." in name))
+    }

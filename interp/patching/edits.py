@@ -76,7 +76,7 @@ class Edit(ABC):
         if isinstance(self.at, PerPrompt):
             return self.at.positions
         at = ["prompt" if one == "all" and not generated else one for one in as_positions(self.at)]
-        return [prompt.positions(at) for prompt in prompts]
+        return [prompt.positions_as_listed(at) for prompt in prompts]
 
     def __str__(self) -> str:
         shown = {f.name: getattr(self, f.name) for f in fields(self) if f.repr}
@@ -93,7 +93,8 @@ class Replace(Edit):
         source: One prompt for all, a list with one for each prompt of a call, or a dict from prompt to source.
         values: In place of a source, a row for each prompt of a call, in its order. A row is shaped like one
             token's activation, with every head or neuron, and is written at each of the layers and positions.
-            Or it has a first axis more, with an entry for each position. `Activations` give each layer its own.
+            Or it has a first axis more, with an entry for each position in the order of `at`. `Activations`
+            of the same site give each layer its own.
     """
 
     source: AnyPrompt | Sequence[Any] | Mapping[Any, AnyPrompt] | None = field(default=None, repr=False)
@@ -137,6 +138,11 @@ class Replace(Edit):
         if not isinstance(self.values, Activations):
             rows = self._fit_rows(self.values, call, positions)
             return row_by_row(lambda layer, p, nth: rows[p][nth])
+        if (captured := self.values.meta.get("site", call.site)) != call.site:
+            raise InputError(
+                f"these activations are of {captured}, and the edit's site is {call.site}. Set site=, or pass "
+                "a layer's tensor if that is meant."
+            )
         if self.values.meta.get("pooling") == "last" and max(map(len, positions)) > 1:
             raise InputError(
                 f"{self.at!r} is several tokens, and these activations are of the last alone. Name one token, or "

@@ -34,6 +34,7 @@ MetricName = Literal["logit-diff", "logprob", "kl", "accuracy"]
 Score = Callable[[Tensor, int], Tensor]
 """From one prompt's logits, shaped (position, d_vocab), and its index, to what is kept of them."""
 
+_COLUMNS = ("model", "variant", "n", "value", "low", "high", "change", "change_low", "change_high", "prompt", "text")
 _KL_PROMPTS = 256
 """The divergence holds each prompt's unedited logits, so it takes this many at a time."""
 
@@ -65,11 +66,11 @@ def measure(
         metric: The `logprob` of the whole answer, its `accuracy` under greedy decoding, the `logit-diff` between
             the answer and the one in `against`, or the `kl` divergence from the run with no variant. Or your own
             `metric(logits, prompt)`, which gets logits shaped (position, d_vocab) and returns a number.
-        at: The positions that `kl` or your own metric reads. The default is the slot of each token of the answer,
+        at: The positions that `kl` or your own metric reads, in that order. The default is each slot of the answer,
             with the true tokens before it fed in, or `last` in a prompt that has no answer.
         against: For `logit-diff`, a wrong answer for each prompt, or a function from a prompt to one. The two are
             compared at the first token where they differ.
-        columns: If the variants' names are tuples, a column for each part, such as `("layer", "head")`.
+        columns: A column for each part of the variants' names, which are then tuples, such as `("layer", "head")`.
         seed: Seeds the bootstrap.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
@@ -85,7 +86,7 @@ def measure(
         if isinstance(edit.subspace, Direction):
             edit.subspace.check_unseen(prompt.source for prompt in encoded)
 
-    positions: Positions = [prompt.answer_slots if at is None else prompt.positions(at) for prompt in encoded]
+    positions: Positions = [prompt.answer_slots if at is None else prompt.positions_as_listed(at) for prompt in encoded]
     if name == "kl":
         values = _divergences(model, encoded, list(edits.values()), positions)
     else:
@@ -202,9 +203,12 @@ def _edits_by_name(variants: Mapping[Any, Edit | Iterable[Edit]]) -> dict[Any, l
 
 
 def _key(name: Any, columns: Sequence[str]) -> dict[str, Any]:
-    """A variant's cells in a table. A name that is no tuple, such as `none`, leaves `columns` empty."""
+    """A variant's cells in a table. Among tuples, a plain name such as `none` leaves the columns empty."""
+    columns = [columns] if isinstance(columns, str) else list(columns)
+    if taken := [column for column in columns if column in _COLUMNS]:
+        raise InputError(f"the table has a column {taken[0]!r} already. Give yours another name.")
     if not isinstance(name, tuple):
-        return {"variant": name} | dict.fromkeys(columns)
+        return {"variant": name} | dict.fromkeys(columns, name if len(columns) == 1 else None)
     if columns and len(name) != len(columns):
-        raise InputError(f"the variant {name!r} does not have one part for each of the columns {list(columns)}.")
+        raise InputError(f"the variant {name!r} does not have one part for each of the columns {columns}.")
     return {"variant": ", ".join(map(str, name))} | dict(zip(columns, name, strict=False))

@@ -37,7 +37,7 @@ def one_number(value: object) -> Float[Tensor, ""]:
         number = torch.as_tensor(value).double()
     except (TypeError, ValueError, RuntimeError):
         number = torch.empty(0)
-    if number.numel() != 1 or not number.isfinite():
+    if number.numel() != 1 or number.isnan():
         shown = f"a tensor shaped {tuple(number.shape)}" if number.numel() > 1 else repr(value)
-        raise InputError(f"a metric must give one number, which is finite, not {shown}.")
+        raise InputError(f"a metric must give one number, not {shown}.")
     return number.reshape(())

@@ -193,7 +193,7 @@ def _whole_answers(model: Model, pairs: Sequence[SwapPair], feature: Feature) ->
     budgets = [max(len(prompt.slots) for prompt in by_outcome.values()) for by_outcome in expected]
     found = []
     for pair, by_outcome, tokens in zip(
-        pairs, expected, greedy(model, [pair.base for pair in pairs], budgets), strict=True
+        pairs, expected, greedy(model, [pair.base for pair in pairs], budgets, keep_end=True), strict=True
     ):
         outcomes = {name: is_answer(model, prompt, tokens) for name, prompt in by_outcome.items()}
         found.append({"written": text_after(model, pair.base, tokens), **outcomes})

@@ -7,7 +7,7 @@ import pandas as pd
 
 import interp
 from interp.studies.common.addition import peak, pool, with_caveat
-from interp.studies.common.claims import FOUR_MOVEMENTS, Verdict, above, all_of, claim
+from interp.studies.common.claims import FOUR_MOVEMENTS, UNSURE, Verdict, above, all_of, claim
 
 READING = (
     "Each layer's state is put through the model's output layer, as if the model stopped there. "
@@ -30,8 +30,15 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     return with_caveat(model, settings, result)
 
 
+def first_token_is_constant(table: pd.DataFrame) -> bool:
+    """As a sign or padding is. Any other problem's answer is then as right as a problem's own."""
+    return table.control.max() == 1
+
+
 def findings(table: pd.DataFrame, first: pd.DataFrame) -> list[str]:
     last, above_chance = table.iloc[-1], table[table.low > table.control + 0.02]
+    if first_token_is_constant(table):
+        return ["Every answer starts with the same token, so the lens on it shows nothing. See the later tokens."]
     if above_chance.empty:
         return [f"In the lens the answer's first token is never clearly above chance: {last.top1:.0%} at the end."]
     never = first.set_index("first_layer").first_top1["never"]
@@ -50,6 +57,8 @@ def findings(table: pd.DataFrame, first: pd.DataFrame) -> list[str]:
 )
 def answer_surfaces_late(result: interp.Result) -> Verdict:
     table = result.table
+    if first_token_is_constant(table):
+        return Verdict(UNSURE, "every answer starts with the same token")
     early = table[table.layer < result.meta["n_layers"] * 23 / 32]
     surfaces = Verdict(above(table.low.max(), table.high.max(), 0.5), f"best {table.top1.max():.2f}")
     not_early = Verdict(

@@ -7,12 +7,14 @@ from functools import partial
 from typing import Any
 
 from interp.errors import InputError, check_choice, warn
+from interp.names import DEFAULT_TEMPLATE
 from interp.tasks.arithmetic import counterfactuals
-from interp.tasks.arithmetic.places import PLACES, Place, digit_of, n_digits, power
+from interp.tasks.arithmetic.places import PLACES, Place, digit_of, power
 from interp.tasks.arithmetic.problem import Operand, Operator, Problem
 from interp.tasks.arithmetic.scoring import differs_only_at, same_shape
+from interp.tasks.arithmetic.templates import as_template
 from interp.tasks.pairs import Pair, draw_pairs
-from interp.tasks.prompts import Prompt, as_answer, as_prompts, name_of
+from interp.tasks.prompts import Prompt, as_prompts, followed_by, name_of
 
 _SOURCES_TRIED = 200
 
@@ -118,23 +120,31 @@ class Feature:
             operators=("+", "-"),
         )
 
-    def applies_to(self, problem: Problem | Prompt) -> bool:
+    def applies_to(self, problem: Problem | Prompt, *, template: str = DEFAULT_TEMPLATE) -> bool:
         """Whether a problem has this feature's operator, digit and position, or a prompt has an answer.
 
         Args:
             problem: The problem or the prompt.
+            template: How a problem will be written. The zeros that pad a number are digits of it.
         """
         if not isinstance(problem, Problem):
             return getattr(problem, "answer", None) is not None
         number, _, part = self.at.partition(".")
+        digits_written = as_template(template).digits_written
         needed = [("answer", self.place), (number, part)]
         return problem.op in self.operators and all(
-            power(place) < n_digits(getattr(problem, of)) for of, place in needed if place and place != "sign"
+            power(place) < digits_written(of, getattr(problem, of)) for of, place in needed if place and place != "sign"
         )
 
 
 def feature_pairs(
-    problems: Iterable[Any], feature: Feature, n: int, *, same: bool = False, seed: int = 0
+    problems: Iterable[Any],
+    feature: Feature,
+    n: int,
+    *,
+    same: bool = False,
+    template: str = DEFAULT_TEMPLATE,
+    seed: int = 0,
 ) -> list[Pair]:
     """(base, source) pairs in which a feature differs or, as a control, is the same.
 
@@ -149,10 +159,11 @@ def feature_pairs(
         n: The most pairs to return.
         same: Draw control pairs, which have the same value of the feature and, unless it is the answer, other
             answers.
+        template: How the problems will be written. If it pads numbers, shorter ones pair with longer ones.
         seed: Chooses the pairs.
     """
     listed = as_prompts("problems", problems)
-    usable = [prompt for prompt in listed if feature.applies_to(prompt)]
+    usable = [prompt for prompt in listed if feature.applies_to(prompt, template=template)]
     if not any(getattr(prompt, "answer", None) is not None for prompt in listed):
         raise InputError("pairs are chosen by their answers, and these prompts have none. Give each an answer.")
     if all(isinstance(prompt, Problem) and prompt.op not in feature.operators for prompt in listed):
@@ -162,9 +173,9 @@ def feature_pairs(
         return (rng.choice(usable) for _ in range(_SOURCES_TRIED))
 
     def fits(base: Any, source: Any) -> bool:
-        if isinstance(base, Problem) and not same_shape(base, source):
+        if isinstance(base, Problem) and not same_shape(base, source, template):
             return False
-        return (_is_control if same else _tells_apart)(feature, base, source)
+        return _is_control(feature, base, source) if same else _tells_apart(feature, base, source, template)
 
     return draw_pairs(usable, n, seed, candidates, fits)
 
@@ -178,15 +189,15 @@ def _is_control(feature: Feature, base: Any, source: Any) -> bool:
     return base.answer != source.answer or (feature.is_output and not feature.place)
 
 
-def _tells_apart(feature: Feature, base: Any, source: Any) -> bool:
+def _tells_apart(feature: Feature, base: Any, source: Any, template: str) -> bool:
     if feature.value(base) == feature.value(source):
         return False
     counterfactual = feature.counterfactual(base, source)
     if not isinstance(base, Problem):
-        counterfactual = as_answer(counterfactual)
+        counterfactual = followed_by(base, counterfactual).answer
     outcomes = [base.answer, source.answer, counterfactual]
     if feature.place and isinstance(base, Problem):
-        if not differs_only_at(feature.place, counterfactual, base.answer):
+        if not differs_only_at(feature.place, counterfactual, base.answer, template):
             return False
         if feature.is_output and counterfactual == source.answer:
             return False  # a swap of the one digit would look like a swap of them all

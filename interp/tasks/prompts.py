@@ -4,11 +4,11 @@ import re
 import string
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from numbers import Integral
 from typing import Any
 
-from interp.errors import InputError, as_list, check_choice
+from interp.errors import InputError, as_list, check_choice, warn
 
 Span = tuple[int, int]
 """The first character of a part of some text, and the one after its last."""
@@ -16,7 +16,7 @@ Span = tuple[int, int]
 Answer = str | Sequence[int]
 """Text, or token ids."""
 
-_BUILT_IN_POSITIONS = ("last", "prompt", "all")
+BUILT_IN_POSITIONS = ("last", "prompt", "all")
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +33,7 @@ class Prompt:
             occurs just once. The span `target` is where `capture` reads by default.
         answer: The true continuation, as text with any leading space, or as token ids.
         group: The split key: text, a number, or a tuple or set of those. A group is never divided between
-            training and testing. By default only identical prompts share one.
+            training and testing. By default it is the text or the tokens, with any `target`.
         answer_spans: Parts of the answer, counted within it. The part `x` gives the position `answer.x`: the
             slots that predict it.
         open_ended: Whether an answer that ends in a digit is wrong if another digit follows, so that 579 does
@@ -55,17 +55,22 @@ class Prompt:
     def __post_init__(self) -> None:
         if not isinstance(self.text, str):
             raise InputError(f"a Prompt holds text, not {self.text!r}. For token ids, use Prompt.from_tokens.")
+        for parts in (self.spans, self.answer_spans, self.positions):
+            if not (isinstance(parts, Mapping) and all(isinstance(name, str) for name in parts)):
+                raise InputError(f"a prompt's parts are a dict by name, not {parts!r}. An answer goes in answer=.")
         tokens = _token_ids("tokens", self.tokens) if len(self.tokens) else ()
         if (self.text and tokens) or (self.positions and not tokens):
             raise InputError("a Prompt has text with spans, or tokens with positions, and not a mix of the two.")
-        answer = None if self.answer is None else as_answer(self.answer)
+        answer = None if self.answer is None else _answer(self.answer, of_tokens=bool(tokens))
         if tokens and isinstance(answer, str):
             raise InputError(f"a prompt of tokens needs its answer as token ids, not as the text {answer!r}.")
         if self.answer_spans and not isinstance(answer, str):
             raise InputError("answer_spans needs an answer that is text.")
         for name in (*self.spans, *self.positions):
-            if not isinstance(name, str) or name in _BUILT_IN_POSITIONS or (name == "answer" and answer):
-                raise InputError(f"{name!r} cannot name a part of a prompt: it is taken, or is not text.")
+            if name == "answer" and answer:
+                raise InputError("'answer' cannot name a part of a prompt that has one: it is taken.")
+            if name in BUILT_IN_POSITIONS:
+                warn(f"at={name!r} is a built-in position, and will not mean your part of that name. Rename it.")
         n_fed = len(tokens) + len(answer[:-1] if answer else ())
         vars(self).update(
             spans={name: _span(name, part, self.text) for name, part in self.spans.items()},
@@ -120,9 +125,7 @@ class Prompt:
                 past its end are slots of the answer, which predict its second and later tokens.
             group: The split key.
         """
-        if isinstance(answer, Integral | int) or getattr(answer, "ndim", None) == 0:
-            answer = [answer]  # type: ignore[list-item]
-        ids = None if answer is None else _token_ids("answer tokens", answer)
+        ids = None if answer is None else _answer(answer, of_tokens=True)
         return cls("", tokens=_token_ids("tokens", tokens), answer=ids, positions=positions or {}, group=group)
 
     @classmethod
@@ -199,12 +202,21 @@ def split_key(prompt: AnyPrompt) -> Hashable:
     """What a prompt shares with those that must stay on its side of a split."""
     if isinstance(prompt, Prompt) and prompt.group is None:
         content = prompt.tokens or prompt.text
-        parts = tuple(sorted({**prompt.spans, **prompt.positions}.items()))
-        return (content, parts) if parts else content
+        target = prompt.spans.get("target") or prompt.positions.get("target")
+        return (content, target) if target else content
     return prompt.group if isinstance(prompt, Prompt | Templated) else prompt
 
 
-def as_answer(answer: Any) -> Answer:
+def followed_by(prompt: Prompt, answer: Any) -> Prompt:
+    """The same text or tokens with another answer, and without the names that pointed into the old one."""
+    return replace(prompt, answer=answer, answer_spans={}, positions={})
+
+
+def _answer(answer: Any, *, of_tokens: bool) -> Answer:
+    """After text, a bare number could be a token or a numeral. After tokens it is a token."""
+    answer = answer.tolist() if hasattr(answer, "tolist") else answer
+    if of_tokens and isinstance(answer, int):
+        answer = [answer]
     if not isinstance(answer, str):
         if not isinstance(answer, Iterable):
             raise InputError(f"an answer is text such as ' 42', or a list of token ids such as [42], not {answer!r}.")
@@ -243,6 +255,8 @@ def _span(name: str, part: Any, text: str) -> Span:
         return start, start + len(part)
     if not (isinstance(part, Sequence) and len(part) == 2 and all(isinstance(end, Integral) for end in part)):
         raise InputError(f"the span {name!r} must be (start, end) in characters, or a piece of the text, not {part!r}.")
+    if min(part) < 0:
+        raise InputError(f"the span {name}={part!r} must count its characters from the start of the text.")
     return int(part[0]), int(part[1])
 
 

@@ -1,12 +1,13 @@
 """Minimal pairs of sums or of subtractions: the source is the base with one column changed.
 
-Both problems of a pair have operands and answers of the same lengths.
+Both problems of a pair have operands and answers that are written equally long.
 """
 
 import random
 from collections.abc import Iterable, Iterator
 
 from interp.errors import InputError, as_list, check_choice
+from interp.names import DEFAULT_TEMPLATE
 from interp.tasks.arithmetic.counterfactuals import change_operand_digit
 from interp.tasks.arithmetic.places import Place, power
 from interp.tasks.arithmetic.problem import Operand, Problem, carry_or_borrow
@@ -22,6 +23,7 @@ def digit_pairs(
     operand: Operand = "a",
     flip_carry: bool | None = None,
     keep_digit: bool = False,
+    template: str = DEFAULT_TEMPLATE,
     seed: int = 0,
 ) -> list[tuple[Problem, Problem]]:
     """Pairs whose source is the base with one operand digit changed.
@@ -35,12 +37,13 @@ def digit_pairs(
             False those in which no carry changes. In a subtraction it is the borrow.
         keep_digit: Change the other operand's digit too, so that the answer keeps its digit in this column. Then
             a flipped carry is the first difference even in an answer that is written from the ones up.
+        template: How the problems will be written. If it pads numbers, shorter ones pair with longer ones.
         seed: Chooses the bases and the new digits.
     """
     k = power(place)
 
     def fits(base: Problem, source: Problem) -> bool:
-        if not same_shape(base, source):
+        if not same_shape(base, source, template):
             return False
         if flip_carry is None:
             return True
@@ -50,13 +53,16 @@ def digit_pairs(
     return draw_pairs(as_list("problems", problems, Problem), n, seed, _column_changed(operand, k, keep_digit), fits)
 
 
-def cascade_pairs(problems: Iterable[Problem], place: Place, n: int, *, seed: int = 0) -> list[tuple[Problem, Problem]]:
+def cascade_pairs(
+    problems: Iterable[Problem], place: Place, n: int, *, template: str = DEFAULT_TEMPLATE, seed: int = 0
+) -> list[tuple[Problem, Problem]]:
     """Pairs in which a change one column down flips the carry, or the borrow, that a column passes on.
 
     Args:
         problems: The bases are those whose column sums to 9 or, in a subtraction, has two equal digits.
         place: That column.
         n: The most pairs to return.
+        template: How the problems will be written. If it pads numbers, shorter ones pair with longer ones.
         seed: Chooses the bases and the new digits.
     """
     k = power(place)
@@ -69,7 +75,7 @@ def cascade_pairs(problems: Iterable[Problem], place: Place, n: int, *, seed: in
         return problem.column(k) == 9
 
     def fits(base: Problem, source: Problem) -> bool:
-        return same_shape(base, source) and carry_or_borrow(base, k) != carry_or_borrow(source, k)
+        return same_shape(base, source, template) and carry_or_borrow(base, k) != carry_or_borrow(source, k)
 
     bases = list(filter(passes_on, as_list("problems", problems, Problem)))
     return draw_pairs(bases, n, seed, _column_changed("a", k - 1), fits)

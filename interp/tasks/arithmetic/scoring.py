@@ -2,21 +2,25 @@
 
 from interp.tasks.arithmetic.places import Place, digit_of, n_digits, sign, with_digit
 from interp.tasks.arithmetic.problem import Problem
+from interp.tasks.arithmetic.templates import as_template
 
 
-def same_shape(base: Problem, source: Problem) -> bool:
-    """Whether two problems have one operator, numbers of the same lengths, and answers of the same sign."""
+def same_shape(base: Problem, source: Problem, template: str) -> bool:
+    """Whether two problems have one operator, answers of one sign, and numbers that are written equally long."""
+    digits_written = as_template(template).digits_written
 
     def shape(problem: Problem) -> tuple[object, ...]:
-        lengths = map(n_digits, (problem.a, problem.b, problem.answer))
-        return problem.op, sign(problem.answer), *lengths
+        lengths = [digits_written(field, getattr(problem, field)) for field in ("a", "b", "answer")]
+        return problem.op, sign(problem.answer), lengths
 
     return shape(base) == shape(source)
 
 
-def differs_only_at(place: Place, number: int, answer: int) -> bool:
-    """Whether every digit of `number` but one is the answer's, and so are its sign and length."""
-    return number == with_digit(answer, place, digit_of(number, place)) and n_digits(number) == n_digits(answer)
+def differs_only_at(place: Place, number: int, answer: int, template: str) -> bool:
+    """Whether every digit of `number` but one is the answer's, and so are its sign and its written length."""
+    digits_written = as_template(template).digits_written
+    same_form = sign(number) == sign(answer) and digits_written("answer", number) == digits_written("answer", answer)
+    return same_form and number == with_digit(answer, place, digit_of(number, place))
 
 
 def other_digits_kept(place: Place, written: int | None, answer: int) -> bool:

@@ -61,9 +61,9 @@ class Template:
                 self._operators = _OTHER_OPERATORS.get(piece.literal.strip(), self._operators)
             self._pieces.append(piece)
 
-        self._fields = {piece.field for piece in self._pieces}
+        self._notations = {piece.field: piece.notation for piece in self._pieces} | {"answer": self.answer}
         for name in ("a", "b"):
-            if name not in self._fields:
+            if name not in self._notations:
                 raise InputError(f"template {text!r} has no {{{name}}}. An example: {DEFAULT_TEMPLATE!r}.")
 
     def _parse(self) -> list[_Piece]:
@@ -78,7 +78,7 @@ class Template:
 
     def render(self, problem: "Problem", answer: int | None = None) -> Prompt:
         """The problem's prompt, with its true answer or with another."""
-        if "op" not in self._fields and problem.op not in self._operators:
+        if "op" not in self._notations and problem.op not in self._operators:
             raise InputError(f"template {self.text!r} cannot show {problem}: put {{op}} in it.")
         text, spans = self._question(problem)
         if problem.op == "-" and spans["b"] < spans["a"] and "op" in spans and spans["b"] < spans["op"] < spans["a"]:
@@ -116,6 +116,10 @@ class Template:
         if (equals := text.rfind("=", second[1])) >= 0:
             spans["equals"] = equals, equals + 1
         return text, spans
+
+    def digits_written(self, field: str, number: int) -> int:
+        """How many digits a number has as `a`, `b` or the `answer`, its padding included."""
+        return len(self._notations[field].write(number).lstrip("+-"))
 
     def match(self, text: str) -> tuple[int, int, str] | None:
         """The operands and the operator that stand in the fields' places at the start of `text`."""
