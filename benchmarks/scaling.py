@@ -64,6 +64,8 @@ if __name__ == "__main__":
         (orderliness,),
         (loading, options.model, "float32"),
     ]
+    if options.load:
+        jobs.append((loading, options.load, "bfloat16"))
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        for job in jobs + [(loading, options.load, "bfloat16")] * bool(options.load):
+        for job in jobs:
             print(pool.submit(*job).result(), flush=True)

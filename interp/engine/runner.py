@@ -110,6 +110,7 @@ class _Cost:
         d_mlp, d_attn = cfg.d_mlp or 4 * cfg.d_model, cfg.n_heads * cfg.d_head
         d_keys = (cfg.n_key_value_heads or cfg.n_heads) * cfg.d_head
         self.depth = max(1, max(read.layers) - keep_from) if grad else 1  # a backward pass keeps every layer
+        # Bytes for each token: as a block computes it, laid out for attention, kept for forks, and read.
         self.node = 4 * (4 * d_mlp + 6 * cfg.d_model) + (0 if fast else 4 * cfg.d_vocab)
         self.slot = 4 * (5 * d_attn + 3 * cfg.n_heads * longest)
         self.kept = 4 * max(0, max(read.layers) + 1 - keep_from) * (cfg.d_model + 2 * d_keys) if fast else 0

@@ -65,7 +65,8 @@ def attribute(
     if metric is not None and (not callable(metric) or any(pair.tokens for pair in aligned)):
         raise InputError("a metric here is a function, for prompts with no answers. Answers give a logit difference.")
     site = check_choice("site", check_site(model, site), (*HEAD_SITES, *NEURON_SITES))
-    unit, n_units = "head" if site in HEAD_SITES else "neuron", site_shape(model, site)[0]
+    unit = "head" if site in HEAD_SITES else "neuron"
+    n_units = site_shape(model, site)[0]
     chosen = check_layers(model, site, layers)
     check_count("top", top, 10_000)
 

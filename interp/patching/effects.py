@@ -40,8 +40,9 @@ class AlignedPair:
     @property
     def shared_names(self) -> dict[str, tuple[int, ...]]:
         """The named positions, less those that are other tokens in the base than in the source."""
-        own = whole_parts(self.base)
-        return {name: where for name, where in (own | dict(self.source.names)).items() if own.get(name, where) == where}
+        in_base = whole_parts(self.base)
+        in_either = {**in_base, **self.source.names}
+        return {name: where for name, where in in_either.items() if in_base.get(name, where) == where}
 
     def positions(self, at: At) -> list[int]:
         """Those of `at` that can bear on what is read."""
@@ -71,7 +72,8 @@ def align_pairs(model: Model, pairs: list[Pair], metric: str | Callable[..., Any
         k = metrics.first_difference(base.answer, source.answer) if has_answers else 0
         if k is None:
             continue
-        slot, tokens = source.slots[k], (base.answer[k], source.answer[k]) if has_answers else None
+        slot = source.slots[k]
+        tokens = (base.answer[k], source.answer[k]) if has_answers else None
         continued = replace(
             source,
             source=base.source,

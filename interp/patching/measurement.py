@@ -188,7 +188,7 @@ def _divergences(
 
 
 def _as_array(values: list[list[Tensor]]) -> np.ndarray:
-    return np.array([torch.stack(row).double().tolist() for row in values])
+    return np.array([torch.stack(row).tolist() for row in values], dtype=float)
 
 
 def _edits_by_name(variants: Mapping[Any, Edit | Iterable[Edit]]) -> dict[Any, list[Edit]]:

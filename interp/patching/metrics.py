@@ -34,7 +34,7 @@ def first_difference(answer: Sequence[int], other: Sequence[int]) -> int | None:
 def one_number(value: object) -> Float[Tensor, ""]:
     """What a user's metric returned, checked."""
     try:
-        number = torch.as_tensor(value).double()
+        number = torch.as_tensor(value, dtype=torch.float64, device="cpu")
     except (TypeError, ValueError, RuntimeError):
         number = torch.empty(0)
     if number.numel() != 1 or number.isnan():

@@ -153,7 +153,10 @@ def _at_slot(model: Model, pairs: Sequence[SwapPair], feature: Feature, site: st
     for start in range(0, len(pairs), _PAIRS_AT_ONCE):
         batch = pairs[start : start + _PAIRS_AT_ONCE]
         bases, sources = [pair.base for pair in batch], [pair.source for pair in batch]
-        at = PerPrompt(*([prompt.positions(feature.at)[-1:] for prompt in side] for side in (bases, sources)))
+        at = PerPrompt(
+            positions=[base.positions(feature.at)[-1:] for base in bases],
+            source_positions=[source.positions(feature.at)[-1:] for source in sources],
+        )
         variants = [
             [Replace(site=site, layers=swap.layer, at=at, subspace=swap.basis, source=sources)] for swap in swaps
         ]
