@@ -140,3 +140,9 @@ def test_the_onednn_product_equals_torchs_forwards_and_backwards():
         ours, theirs = kernels.linear(x, weight, bias), torch.nn.functional.linear(x, weight, bias)
         torch.testing.assert_close(ours, theirs)
         torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in (ours, theirs)))
+
+
+def test_the_product_is_the_same_where_a_weight_is_copied_for_speed():
+    generator = torch.Generator().manual_seed(0)
+    x, weight = torch.randn(256, 8, generator=generator), torch.randn(8, 1024, generator=generator).T
+    torch.testing.assert_close(kernels.linear(x, weight), x @ weight.T)

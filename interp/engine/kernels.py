@@ -28,6 +28,9 @@ def linear(
         return F.linear(x, weight, bias)
     if x.requires_grad and torch.is_grad_enabled():
         return _Linear.apply(x, weight, bias)
+    # A transposed weight whose stride is a multiple of 4 kB, as in GPT-2's MLPs, can run at half speed.
+    if weight.stride(1) % 1024 == 0 and x.numel() >= 256 * x.shape[-1]:
+        weight = weight.contiguous()
     return _onednn(x, weight, bias)
 
 
