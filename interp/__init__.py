@@ -20,7 +20,7 @@ _EXPORTS = {
     "measures.answers": ["answers"],
     "measures.decodability": ["fit_probes"],
     "measures.lens": ["logit_lens", "top_tokens"],
-    "measures.orderliness": ["orderliness", "orderliness_chance"],
+    "measures.orderliness": ["orderliness", "orderliness_chance", "orderliness_null"],
     "measures.probes": ["Probe", "train_probe"],
     "measures.projection": ["project"],
     "measures.shapes": ["find_decline", "find_late_rise", "find_onset"],
@@ -69,7 +69,7 @@ if TYPE_CHECKING:
     from interp.measures.answers import answers
     from interp.measures.decodability import fit_probes
     from interp.measures.lens import logit_lens, top_tokens
-    from interp.measures.orderliness import orderliness, orderliness_chance
+    from interp.measures.orderliness import orderliness, orderliness_chance, orderliness_null
     from interp.measures.probes import Probe, train_probe
     from interp.measures.projection import project
     from interp.measures.shapes import find_decline, find_late_rise, find_onset

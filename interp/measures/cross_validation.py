@@ -14,7 +14,7 @@ from torch import Tensor
 
 from interp.errors import InputError
 from interp.measures.logistic import solver
-from interp.results.intervals import wilson
+from interp.results.intervals import best_on_others, wilson
 from interp.tasks.splits import held_out
 
 MIN_EXAMPLES = 10
@@ -52,6 +52,7 @@ class Splits:
     n_classes: int
     truth: NDArray[np.int64]
     """Every example's class."""
+    groups: Sequence[Hashable]
     train: NDArray[np.bool_]
     """Shaped (seed, trainable example)."""
     shuffled: NDArray[np.int64]
@@ -83,9 +84,31 @@ class Splits:
             seen = {groups[i] for i in np.flatnonzero(rows).tolist()}
             unseen.append([group not in seen for group in groups])
         scored = {test: np.array(unseen) & members for test, members in tests.items()}
-        return cls(
-            name, len(classes), truth, train, shuffled, {test: rows for test, rows in scored.items() if rows.any()}
+        scored = {test: rows for test, rows in scored.items() if rows.any()}
+        return cls(name, len(classes), truth, groups, train, shuffled, scored)
+
+    def at_best_layer(self, test: str, by_layer: Sequence[Predictions], *, balanced: bool) -> tuple[Predictions, int]:
+        """Each test example's prediction at the layer that does best on that seed's other test examples.
+
+        Also the index of the layer that is chosen most often.
+        """
+        real = np.stack([fit.real for fit in by_layer])
+        chosen = np.zeros(real.shape[1:], dtype=int)
+        for seed, rows in enumerate(self.tests[test]):
+            if rows.any():
+                truth, groups = self.truth[rows], [self.groups[i] for i in np.flatnonzero(rows).tolist()]
+                weight = 1 / np.bincount(truth)[truth] if balanced else 1
+                chosen[seed, rows] = best_on_others((real[:, seed, rows] == truth) * weight, groups=groups)
+
+        def pick(predictions: list[Any]) -> Any:
+            return None if predictions[0] is None else np.take_along_axis(np.stack(predictions), chosen[None], 0)[0]
+
+        picked = Predictions(
+            real=pick([fit.real for fit in by_layer]),
+            shuffled=pick([fit.shuffled for fit in by_layer]),
+            converged=all(by_layer[i].converged for i in np.unique(chosen[self.tests[test]])),
         )
+        return picked, int(np.bincount(chosen[self.tests[test]]).argmax())
 
     def score(
         self, test: str, fit: Predictions, operands: Predictions | None

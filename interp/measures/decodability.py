@@ -1,6 +1,6 @@
 """`fit_probes`: how well a label can be read at each layer, on held-out prompts and beside its controls."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from interp import limits
 from interp.engine.activations import Activations, ActivationsLike
 from interp.errors import InputError, as_list, check_count, warn
-from interp.measures.cross_validation import Splits, cross_predict
+from interp.measures.cross_validation import Predictions, Splits, cross_predict
 from interp.measures.inputs import Labels, as_activations, fitting_device, label_values, layer_features
 from interp.names import Recipe
 from interp.progress import task
@@ -42,6 +42,9 @@ def fit_probes(
     Beside its `accuracy` stand the `majority` rate, a probe trained on shuffled labels (`control`) and, for
     problems, a probe on the `operands`' digits. `low` and `high` are Wilson's interval for one split's worth of
     examples. The splits overlap, so more seeds steady the estimate without narrowing the interval.
+
+    The table's highest accuracy is flattered by being the highest. Quote `tables["best"]`, where each example is
+    scored at the layer that does best on other held-out examples. Its `layer` is the one chosen most often.
 
     Args:
         acts: `Activations`, or a bare tensor shaped (layer, example, d) or (example, d).
@@ -78,7 +81,7 @@ def fit_probes(
         digits = torch.tensor(one_hot_operands(prompts), dtype=torch.float32, device=device)
         from_operands = cross_predict(digits, splits, "converged", seeds[0], shuffled=False)
 
-    rows, by_seed = [], []
+    rows, by_seed, by_layer = [], [], []
     with task("fitting probes", len(acts.layers)) as advance:
         for layer in acts.layers:
             parts = [layer_features(one, layer, device) for one in sets.values()]
@@ -86,6 +89,7 @@ def fit_probes(
                 raise InputError("the activations in transfer have another width than those to fit on.")
             x = torch.cat(parts) if transfer else parts[0]
             predictions = cross_predict(x, splits, recipe, seeds[0], shuffled=controls)
+            by_layer.append(predictions)
             for label, predicted, baseline in zip(splits, predictions, from_operands, strict=True):
                 for test in label.tests:
                     key = {"label": label.name, "test": test, "layer": layer}
@@ -95,6 +99,11 @@ def fit_probes(
             advance()
 
     table = pd.DataFrame(rows)
+    best = pd.DataFrame(
+        _best_row(label, test, [predictions[i] for predictions in by_layer], from_operands[i], acts.layers)
+        for i, label in enumerate(splits)
+        for test in label.tests
+    )
     if recipe == "converged" and not table.converged.all():
         warn(f"some probes did not converge, at layers {sorted(set(table.layer[~table.converged]))}.")
     chart = Curves(
@@ -104,7 +113,18 @@ def fit_probes(
         labels={"accuracy": "probe accuracy", **CONTROLS},
     )
     settings = {"seeds": seeds, "test_share": test_share, "recipe": recipe, "n": len(acts.prompts)}
-    return Result("probes", table, {**acts.meta, **settings}, {"seeds": pd.DataFrame(by_seed)}, [chart])
+    return Result("probes", table, {**acts.meta, **settings}, {"seeds": pd.DataFrame(by_seed), "best": best}, [chart])
+
+
+def _best_row(
+    label: Splits, test: str, by_layer: Sequence[Predictions], operands: Predictions | None, layers: Sequence[int]
+) -> dict[str, Any]:
+    """The balanced columns have a choice of their own, by balanced accuracy."""
+    predicted, i = label.at_best_layer(test, by_layer, balanced=False)
+    row = {"label": label.name, "test": test, "layer": layers[i]} | label.score(test, predicted, operands)[0]
+    predicted, i = label.at_best_layer(test, by_layer, balanced=True)
+    balanced = label.score(test, predicted, operands)[0]
+    return row | {name: balanced[name] for name in row if name.startswith("balanced")} | {"balanced_layer": layers[i]}
 
 
 def _tests(

@@ -1,21 +1,24 @@
 """Orderliness (Liu et al., section 3.2): how often an item's successor is also the nearest of those after it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from interp import limits
 from interp.engine.activations import Activations
-from interp.errors import InputError, check_choice, check_count
+from interp.errors import InputError, as_list, check_choice, check_count
 from interp.measures.neighbours import share_nearest
 
 Distance = Literal["euclidean", "cosine"]
 TieRule = Literal["miss", "hit"]
+
+_NULL_DIMENSIONS, _NULL_DECAY = 16, 0.25
 
 
 def orderliness(
@@ -65,12 +68,48 @@ def orderliness_chance(n: int, *, dimensions: int = 2, trials: int = 300, seed: 
         seed: Chooses the points.
     """
     check_count("n", n, limits.ITEMS, least=2)
-    check_count("trials", trials, 100_000, least=2)
     check_count("dimensions", dimensions, 100_000)
-    trials = min(trials, max(10, int(3e8) // n**2))  # long lists would take minutes, for a spread near 0
     rng = np.random.default_rng(seed)
-    scores = [orderliness(rng.standard_normal((n, dimensions))) for _ in range(trials)]
+    scores = [orderliness(rng.standard_normal((n, dimensions))) for _ in range(_affordable(trials, n))]
     return Chance(sum(1 / m for m in range(1, n)) / (n - 1), float(np.std(scores, ddof=1)))
+
+
+def orderliness_null(tokens: Iterable[Sequence[Hashable]], *, trials: int = 300, seed: int = 0) -> Chance:
+    """The orderliness that tokens alone can give: that of random vectors which know how each item is spelt.
+
+    Written a digit a token, 120 to 129 share their first two. Vectors that merely keep such items together score
+    about 0.28, with no idea of the order of the digits. So each item here is a sum of random vectors, one for each
+    token and its index, and each a quarter as long as the one before. Items of different lengths either share
+    those vectors or do not, whichever scores higher. If every item is one token, this is `orderliness_chance`.
+
+    Args:
+        tokens: Each item's tokens, as ids or as text, with the items in order. A string is its characters.
+        trials: How many sets of vectors to draw. Long lists get fewer.
+        seed: Chooses the vectors.
+    """
+    items = [tuple(item.tolist() if hasattr(item, "tolist") else item) for item in as_list("tokens", tokens)]
+    n = check_count("the number of items", len(items), limits.ITEMS, least=2)
+    while all(items) and len({item[0] for item in items}) == 1:  # such as BOS, or a context
+        items = [item[1:] for item in items]
+    rng, found = np.random.default_rng(seed), []
+    for by_length in (False, True):
+        index: dict[Hashable, int] = {}
+        rows, columns, weights = [], [], []
+        for row, item in enumerate(items):
+            keys = [(by_length and len(item), k, token) for k, token in enumerate(item)]
+            rows += [row] * len(item)
+            columns += [index.setdefault(key, len(index)) for key in keys]
+            weights += [_NULL_DECAY**k for k in range(len(item))]
+        spelling = sparse.csr_array((weights, (rows, columns)), shape=(n, len(index)))
+        draws = (rng.standard_normal((len(index), _NULL_DIMENSIONS)) for _ in range(_affordable(trials, n)))
+        scores = [orderliness(spelling @ vectors) for vectors in draws]
+        found.append(Chance(float(np.mean(scores)), float(np.std(scores, ddof=1))))
+    return max(found, key=lambda null: null.mean)
+
+
+def _affordable(trials: int, n: int) -> int:
+    """Long lists would take minutes, so they get fewer."""
+    return min(check_count("trials", trials, 100_000, least=2), max(10, int(3e8) // n**2))
 
 
 def _as_tensor(vectors: Any) -> Tensor:

@@ -71,12 +71,12 @@ class Onset:
 
 
 def find_onset(
-    curve: Iterable[float], low: Iterable[float], high: Iterable[float], control: Iterable[float]
+    curve: Iterable[float], low: Iterable[float], high: Iterable[float], control: Iterable[float], *, share: float = 0.5
 ) -> Onset | None:
-    """Where a signal first gets halfway from its control to its peak, and where it peaks.
+    """Where a signal first gets some way from its control to its peak, and where it peaks.
 
     None if its interval never clears the control by `MIN_CHANGE`. The onset's interval runs from where the
-    upper band first crosses halfway to where the lower band does. The peak's spans the layers whose upper
+    upper band first crosses that line to where the lower band does. The peak's spans the layers whose upper
     band reaches the peak.
 
     Args:
@@ -84,19 +84,22 @@ def find_onset(
         low: The lower end of its interval at each layer.
         high: The upper end.
         control: What no signal would give at each layer.
+        share: How much of the way: above 0, and at most 1. An order of onsets can depend on it, so try several.
     """
+    if not 0 < share <= 1:
+        raise InputError(f"the share must be above 0 and at most 1, not {share!r}.")
     y, lower, upper, floor = map(_values, (curve, low, high, control))
     if (lower - floor).max() < MIN_CHANGE:
         return None
     peak = int(y.argmax())
-    halfway = (floor + y[peak]) / 2
+    line = (1 - share) * floor + share * y[peak]
 
-    def first_past_halfway(band: NDArray[np.float64]) -> int:
-        return int(min([*np.flatnonzero(band >= halfway), peak]))
+    def first_past_line(band: NDArray[np.float64]) -> int:
+        return int(min([*np.flatnonzero(band >= line), peak]))
 
     near_peak = np.flatnonzero(upper >= y[peak])
     return Onset(
-        onset=(first_past_halfway(y), first_past_halfway(upper), first_past_halfway(lower)),
+        onset=(first_past_line(y), first_past_line(upper), first_past_line(lower)),
         peak=(peak, int(near_peak[0]), int(near_peak[-1])),
     )
 

@@ -16,7 +16,7 @@ from interp.engine.sites import Layers, Site
 from interp.engine.tokens import encode
 from interp.measures.answers import answer_notation
 from interp.patching.applying import CheckedEdit
-from interp.patching.directions import Direction
+from interp.patching.directions import Direction, orthonormal, without_provenance
 from interp.patching.edits import Ablate, AblationKind, Edit
 from interp.patching.measurement import greedy_tokens, measure_each
 from interp.results import intervals
@@ -49,9 +49,10 @@ def ablate(
 ) -> Result:
     """Whole-answer accuracy under an `Ablate` edit at each layer in turn. For another metric, use `measure`.
 
-    `baseline` is the accuracy with no edit. Each token is predicted from the true tokens before it, so that one
-    slip is not counted on down the answer. For problems, `one_carry_off` is the share of the errors that miss by
-    exactly 10, 100 or a higher power of ten.
+    `baseline` is the accuracy with no edit, and `matched` that under a change of the same `patch_size` in a random
+    direction. Only a drop below `matched` is particular to what was removed. Each token is predicted from the true
+    tokens before it, so that one slip is not counted on down the answer. For problems, `one_carry_off` is the share
+    of the errors that miss by exactly 10, 100 or a higher power of ten.
 
     Args:
         model: The model.
@@ -66,7 +67,7 @@ def ablate(
         reference: The prompts to draw from or average over. The default is `problems`.
         group: A function of the prompt, by whose value the table is divided. By default problems are divided by
             whether they carry or borrow, and prompts are not. It has nothing to do with a prompt's split key.
-        seed: Chooses the other prompts and the random subspace.
+        seed: Chooses the other prompts and the controls.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
     encoded = encode(model, problems, **format)
@@ -78,23 +79,31 @@ def ablate(
         subspace.check_unseen(prompt.source for prompt in encoded)
 
     edits = _by_direction_and_layer(checked, seed)
-    variants = [[], *([one] for one in edits.values())]
-    unedited, *edited = measure_each(model, encoded, variants, [prompt.slots for prompt in encoded], greedy_tokens)
-    baseline = [is_answer(model, prompt, tokens.tolist()) for prompt, tokens in zip(encoded, unedited, strict=True)]
+    controls = {key: one.matched(seed) for key, one in edits.items() if key[0] not in ("random", "matched")}
+    variants = [[], *([one] for one in (*edits.values(), *controls.values()))]
+    written, sizes = measure_each(model, encoded, variants, [prompt.slots for prompt in encoded], greedy_tokens)
+
+    def correct(row: list[Tensor]) -> list[bool]:
+        return [is_answer(model, prompt, tokens.tolist()) for prompt, tokens in zip(encoded, row, strict=True)]
+
+    baseline = correct(written[0])
+    matched = dict(zip(controls, map(correct, written[1 + len(edits) :]), strict=True))
     rows = []
-    for (direction, layer), row in zip(edits, edited, strict=True):
-        for prompt, tokens, before in zip(encoded, row, baseline, strict=True):
-            key = {"direction": direction, "layer": layer, "group": str(group(prompt.source))}
-            rows.append(key | {"problem": name_of(prompt.source)} | _outcome(model, prompt, tokens.tolist(), before))
-    by_problem = pd.DataFrame(rows)
+    for v, (direction, layer) in enumerate(edits, start=1):
+        for p, prompt in enumerate(encoded):
+            row = {"direction": direction, "layer": layer, "group": str(group(prompt.source))}
+            row |= {"problem": name_of(prompt.source)} | _outcome(model, prompt, written[v][p].tolist(), baseline[p])
+            control = matched[direction, layer][p] if (direction, layer) in matched else None
+            rows.append(row | {"matched": control, "patch_size": sizes[v, p]})
+    by_problem = pd.DataFrame(rows).astype({"matched": "boolean"})
 
     chart = Curves(
         y="accuracy",
         hue=["direction"],
         panels=["group"],
-        references=["baseline"],
+        references=["baseline", "matched"],
         title=f"Ablating {checked.site} at {at} ({kind})",
-        labels={"baseline": "no ablation"},
+        labels={"baseline": "no ablation", "matched": "random change of the same size"},
     )
     meta = run_record(model, encoded) | {"edit": str(edit), "seeds": [seed], "n": len(encoded)}
     return Result("ablation", _rates(by_problem, checked.site), meta, {"problems": by_problem}, [chart])
@@ -105,12 +114,13 @@ def _by_direction_and_layer(checked: CheckedEdit, seed: int) -> dict[tuple[str, 
     edit, layers = checked.edit, checked.layers
     if edit.subspace is None:
         return {("all", layer): replace(edit, layers=layer) for layer in layers}
-    bases = torch.stack([basis for basis in checked.bases.values() if basis is not None])
-    directions = [Direction(getattr(edit.subspace, "name", None) or "subspace", bases, layers)]
-    if directions[0].name != "random":
-        directions.append(directions[0].random(seed))
+    if isinstance(edit.subspace, Direction):
+        given = edit.subspace.select(layers)
+    else:
+        given = Direction("subspace", orthonormal(torch.atleast_2d(edit.subspace)).expand(len(layers), -1, -1), layers)
+    directions = [given] if given.name == "random" else [given, given.random(seed)]
     return {
-        (direction.name, layer): replace(edit, layers=layer, subspace=direction.at(layer))
+        (direction.name, layer): replace(edit, layers=layer, subspace=without_provenance(direction))
         for direction in directions
         for layer in layers
     }
@@ -135,5 +145,6 @@ def _rates(by_problem: pd.DataFrame, site: str) -> pd.DataFrame:
         row |= intervals.rate("accuracy", part.correct) | {"baseline": part.baseline.mean(), "errors": len(errors)}
         if "one_carry_off" in part:
             row |= intervals.rate("one_carry_off", errors.one_carry_off.dropna(), prefix="one_carry_off_")
-        rows.append(row)
+        row |= intervals.rate("matched", part.matched.dropna(), prefix="matched_")
+        rows.append(row | {"patch_size": part.patch_size.mean()})
     return pd.DataFrame(rows)

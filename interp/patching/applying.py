@@ -19,6 +19,7 @@ from interp.errors import InputError, as_list, check_count
 from interp.names import DEFAULT_TEMPLATE
 from interp.patching.directions import Direction, orthonormal
 from interp.patching.edits import Call, Edit, Replace
+from interp.patching.sizes import in_a_random_direction
 from interp.patching.sources import NewValues, SourceCache
 from interp.results.tensors import check_same_model
 from interp.tasks.arithmetic.problem import problem_in
@@ -61,28 +62,34 @@ class CheckedEdit:
                     raise InputError(f"{self.site} has no {name}. They are at {', '.join(sites)}.")
                 last = self.shape[0] - 1
                 self.units = sorted({check_count(f"each of {name}", u, last, least=0) for u in as_list(name, units)})
-        self.bases = {layer: self._basis_at(layer) for layer in self.layers}
+        self.subspaces = {layer: self._subspace_at(layer) for layer in self.layers}
         if isinstance(edit.subspace, Direction):
             check_same_model("direction", edit.subspace.meta, describe(model))
 
     def writes(self, prompts: Sequence[Encoded], sources: SourceCache) -> list[Write]:
         """One for each layer. They can be used once `sources` has run."""
         positions, new = self.edit._values(Call(prompts, self.site, self.layers, self.shape, sources))
-        return [
-            partial_write(self.site, layer, positions, new, units=self.units, basis=self.bases[layer])
-            for layer in self.layers
-        ]
+        writes = []
+        for layer, (basis, reader) in self.subspaces.items():
+            write = partial_write(self.site, layer, positions, new, units=self.units, basis=basis, reader=reader)
+            if self.edit.matched_seed is not None:
+                write = in_a_random_direction(write, prompts, self.units, self.edit.matched_seed)
+            writes.append(write)
+        return writes
 
-    def _basis_at(self, layer: int) -> Tensor | None:
+    def _subspace_at(self, layer: int) -> tuple[Tensor | None, Tensor | None]:
+        """The basis, and the reader if there is one."""
         subspace, width = self.edit.subspace, self.shape[-1]
         if subspace is None:
-            return None
+            return None, None
         vectors = subspace.at(layer) if isinstance(subspace, Direction) else torch.atleast_2d(subspace)
         if vectors.ndim != 2 or vectors.shape[1] != width or not vectors.isfinite().all():
             raise InputError(
                 f"a subspace at {self.site} needs finite vectors of length {width}, not {tuple(vectors.shape)}."
             )
-        return orthonormal(vectors)
+        if isinstance(subspace, Direction) and subspace.reader is not None:
+            return vectors, subspace.reader[subspace.layers.index(layer)]
+        return orthonormal(vectors), None
 
 
 def partial_write(
@@ -93,6 +100,7 @@ def partial_write(
     *,
     units: Sequence[int] | None = None,
     basis: Float[Tensor, "rank d"] | None = None,
+    reader: Float[Tensor, "rank d"] | None = None,
 ) -> Write:
     """A write of `new` that changes only some heads or neurons, and only within a subspace."""
 
@@ -102,8 +110,8 @@ def partial_write(
             got = tuple(values.shape) if isinstance(values, Tensor) else values
             raise InputError(f"an edit at {site} must give a tensor shaped {tuple(acts.shape)}, not {got}.")
         if basis is not None:
-            rows = basis.to(acts)
-            values = acts + (values - acts) @ rows.T @ rows
+            coordinates = (values - acts) @ (basis if reader is None else reader).to(acts).T
+            values = acts + coordinates @ basis.to(acts)
         if units is None:
             return values
         index = torch.tensor(units, device=acts.device)

@@ -45,7 +45,8 @@ def attribute(
 
     The `estimate` is the first-order approximation of `sweep`'s effect. It misses effects that saturate, so the
     units with the largest are also patched exactly. The table holds those, `tables["screen"]` holds every
-    estimate, and `meta["agreement"]` compares the two.
+    estimate, and `meta["agreement"]` compares the two. The units are chosen on the pairs that score them, which
+    flatters the best: confirm it on other pairs.
 
     Args:
         model: The model.
@@ -82,13 +83,14 @@ def attribute(
     )
     best = screen.loc[screen.estimate.abs().nlargest(top).index]
     units = list(zip(best.layer.tolist(), best[unit].tolist(), strict=True))
-    effects = torch.cat([_exact_effects(model, batch, site, units, at) for batch in batches], dim=1).tolist()
+    exact = torch.cat([_exact_effects(model, batch, site, units, at) for batch in batches], dim=1)
+    effects, _, sizes = exact.unbind(-1)
 
     rows, by_pair = [], []
-    for (layer, i), estimate, each in zip(units, best.estimate, effects, strict=True):
+    for (layer, i), estimate, each, size in zip(units, best.estimate, effects.tolist(), sizes, strict=True):
         key = {"layer": layer, unit: i}
         row = {"site": site, **key, "name": f"layer {layer}, {unit} {i}", "n": len(used), "estimate": estimate}
-        rows.append(row | intervals.mean("effect", each, seed=seed))
+        rows.append(row | intervals.mean("effect", each, seed=seed) | {"patch_size": float(size.mean())})
         by_pair += [key | {"pair": index, "effect": effect} for index, effect in zip(used, each, strict=True)]
     table = pd.DataFrame(rows).sort_values("effect", ascending=False, key=abs)
     meta = run_record(model, [aligned[0].source]) | {"n": len(used), "left_out": len(listed) - len(used), "at": at}
@@ -124,11 +126,11 @@ def _slopes(
 
 def _exact_effects(
     model: Model, batch: Sequence[Scale], site: str, units: Sequence[tuple[int, int]], at: At
-) -> Float[Tensor, "unit pair"]:
+) -> Float[Tensor, "unit pair 3"]:
     pairs = [scale.pair for scale in batch]
     sources, positions = [pair.source for pair in pairs], [pair.positions(at) for pair in pairs]
     variants = [[patch_from(sources, positions, site, layer, [unit])] for layer, unit in units]
-    return measure_effects(model, batch, [pair.base for pair in pairs], variants)[..., 0]
+    return measure_effects(model, batch, [pair.base for pair in pairs], variants)
 
 
 def _agreement(table: pd.DataFrame) -> dict[str, float | None]:

@@ -5,8 +5,8 @@ import random
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
@@ -55,6 +55,7 @@ class Edit(ABC):
         heads: Change only these heads, at `z` or `q`. At `k` or `v` they are key-value heads.
         neurons: Change only these neurons, at `pre` or `post`.
         subspace: Change only the component within it. A tensor is one vector or several, of any length.
+        matched_seed: Makes this the control of the edit that it otherwise describes. `matched` sets it.
     """
 
     layers: Layers
@@ -63,9 +64,20 @@ class Edit(ABC):
     heads: Sequence[int] | None = None
     neurons: Sequence[int] | None = None
     subspace: Direction | Tensor | None = field(default=None, repr=False)
+    matched_seed: int | None = None
 
     def __init_subclass__(cls) -> None:
         inherit_arguments(cls, Edit)
+
+    def matched(self, seed: int = 0) -> Self:
+        """This edit's control: it moves each activation as far as the edit would, but in a random direction.
+
+        Each prompt, token and layer has a direction of its own, within any `heads` or `neurons`.
+
+        Args:
+            seed: With the prompt itself, it chooses the directions.
+        """
+        return replace(self, matched_seed=seed)
 
     @abstractmethod
     def _values(self, call: Call) -> tuple[Positions, NewValues]:
@@ -223,7 +235,7 @@ class Ablate(Edit):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Steer(Edit):
-    """Add a vector.
+    """Add a vector. A long one does harm in any direction, so compare the edit with its `matched()` control.
 
     Args:
         vector: Shaped like one token's activation. At a head site, one vector may serve every head.

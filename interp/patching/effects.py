@@ -130,7 +130,7 @@ def scaled_batches(
     for first in range(0, len(pairs), size):
         batch = pairs[first : first + size]
         both = [pair.base for pair in batch] + [pair.source for pair in batch]
-        (logits,) = measure_each(model, both, [[]], [pair.reads for pair in batch] * 2, lambda own, _: own)
+        (logits,) = measure_each(model, both, [[]], [pair.reads for pair in batch] * 2, lambda own, _: own).scores
         kept = []
         for pair, as_base, as_source in zip(batch, logits[: len(batch)], logits[len(batch) :], strict=True):
             scale = Scale(model, pair, metric, as_source if metric == "kl" else torch.empty(0))
@@ -150,8 +150,11 @@ def scaled_batches(
 
 def measure_effects(
     model: Model, batch: Sequence[Scale], running: Sequence[Encoded], variants: Sequence[Sequence[Edit]]
-) -> Float[Tensor, "variant pair 2"]:
-    """The effect and the metric of each variant. Edits in force act on both sides of a pair."""
+) -> Float[Tensor, "variant pair 3"]:
+    """The effect, the metric and the patch's size for each variant. Edits in force act on both sides of a pair."""
     reads = [scale.pair.reads for scale in batch]
-    rows = measure_each(model, running, variants, reads, lambda logits, p: batch[p].score(logits), edited_sources=True)
-    return torch.stack([torch.stack(row) for row in rows]).cpu()
+    rows, sizes = measure_each(
+        model, running, variants, reads, lambda logits, p: batch[p].score(logits), edited_sources=True
+    )
+    scores = torch.stack([torch.stack(row) for row in rows]).cpu()
+    return torch.cat([scores, torch.from_numpy(sizes)[..., None]], dim=-1)

@@ -4,7 +4,7 @@ Sweeps, attribution, interchange and ablation are built on `measure_each`, which
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, NamedTuple, Unpack
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,7 @@ from interp.patching import metrics
 from interp.patching.applying import CheckedEdit
 from interp.patching.directions import Direction
 from interp.patching.edits import Edit
+from interp.patching.sizes import PatchSizes
 from interp.patching.sources import SourceCache
 from interp.results import intervals
 from interp.results.charts import Dots
@@ -34,9 +35,16 @@ MetricName = Literal["logit-diff", "logprob", "kl", "accuracy"]
 Score = Callable[[Tensor, int], Tensor]
 """From one prompt's logits, shaped (position, d_vocab), and its index, to what is kept of them."""
 
-_COLUMNS = ("model", "variant", "n", "value", "low", "high", "change", "change_low", "change_high", "prompt", "text")
+_COLUMNS = "model variant n value low high change change_low change_high patch_size prompt text".split()  # noqa: SIM905
 _KL_PROMPTS = 256
 """The divergence holds each prompt's unedited logits, so it takes this many at a time."""
+
+
+class Measured(NamedTuple):
+    """Both are by variant, and then by prompt."""
+
+    scores: list[list[Tensor]]
+    patch_sizes: np.ndarray
 
 
 def measure(
@@ -57,7 +65,8 @@ def measure(
 
     The table has each `variant`'s mean `value`, with `low` and `high`. Its `change` from the first variant is
     paired by prompt, so that interval is the one to judge a difference by. Intervals take the prompts to be
-    independent. `tables["prompts"]` has every value. What the variants share is computed once.
+    independent. `patch_size` is the mean length of what a variant changes, over all its tokens and layers together.
+    `tables["prompts"]` has every value. What the variants share is computed once.
 
     Args:
         model: The model.
@@ -88,22 +97,23 @@ def measure(
 
     positions: Positions = [prompt.answer_slots if at is None else prompt.positions_as_listed(at) for prompt in encoded]
     if name == "kl":
-        values = _divergences(model, encoded, list(edits.values()), positions)
+        scores, sizes = _divergences(model, encoded, list(edits.values()), positions)
     else:
         if callable(metric):
             score = _own_score(metric, encoded)
         else:
             require_answers(encoded, f"the metric {name}")
             positions, score = _answer_score(model, encoded, name, against)
-        values = _as_array(measure_each(model, encoded, list(edits.values()), positions, score))
+        scores, sizes = measure_each(model, encoded, list(edits.values()), positions, score)
+    values = np.array([torch.stack(row).tolist() for row in scores], dtype=float)
 
     rows, by_prompt = [], []
-    for key, row in zip(keys, values, strict=True):
+    for key, row, size in zip(keys, values, sizes, strict=True):
         mean = intervals.rate("value", row) if name == "accuracy" else intervals.mean("value", row, seed=seed)
         change = intervals.mean("change", row - values[0], prefix="change_", seed=seed)
-        rows.append(key | {"n": len(row)} | mean | change)
+        rows.append(key | {"n": len(row)} | mean | change | {"patch_size": size.mean()})
         for i, (prompt, value) in enumerate(zip(encoded, row, strict=True)):
-            by_prompt.append(key | {"prompt": i, "text": name_of(prompt.source), "value": value})
+            by_prompt.append(key | {"prompt": i, "text": name_of(prompt.source), "value": value, "patch_size": size[i]})
     label = getattr(metric, "__name__", name).strip("<>")
     described = {str(variant): [str(edit) for edit in edits[variant]] for variant in edits}
     meta = run_record(model, encoded) | {"metric": label, "at": at, "variants": described}
@@ -120,13 +130,14 @@ def measure_each(
     score: Score,
     *,
     edited_sources: bool = False,
-) -> list[list[Tensor]]:
-    """`score` of the logits at `positions`, for each variant and prompt.
+) -> Measured:
+    """`score` of the logits at `positions`, and the size of the patch, for each variant and prompt.
 
     Source prompts run once for all the variants: unedited or, with `edited_sources`, under the edits in force.
     """
-    writes = _writes(model, prompts, variants, edited_sources)
-    return Readout(model, prompts, positions).scores(lambda logits, p: score(logits[0], p), writes)
+    sizes = PatchSizes(_writes(model, prompts, variants, edited_sources))
+    scores = Readout(model, prompts, positions).scores(lambda logits, p: score(logits[0], p), sizes.variants)
+    return Measured(scores, sizes.lengths(positions))
 
 
 def greedy_tokens(logits: Tensor, prompt: int) -> Tensor:
@@ -175,20 +186,18 @@ def _answer_score(model: Model, prompts: Sequence[Encoded], metric: str, against
 
 def _divergences(
     model: Model, prompts: Sequence[Encoded], variants: Sequence[Sequence[Edit]], positions: Positions
-) -> np.ndarray:
-    writes = _writes(model, prompts, variants)
+) -> Measured:
+    sizes = PatchSizes(_writes(model, prompts, variants))
 
-    def of_batch(batch: range) -> np.ndarray:
+    def of_batch(batch: range) -> list[list[Tensor]]:
         readout = Readout(model, prompts, [where if p in batch else () for p, where in enumerate(positions)])
         (unedited,) = readout.scores(lambda logits, _: logits[0])
-        rows = readout.scores(lambda logits, p: metrics.kl_divergence(logits[0], unedited[p]), writes)
-        return _as_array([row[batch.start : batch.stop] for row in rows])
+        rows = readout.scores(lambda logits, p: metrics.kl_divergence(logits[0], unedited[p]), sizes.variants)
+        return [row[batch.start : batch.stop] for row in rows]
 
-    return np.hstack([of_batch(range(start, start + _KL_PROMPTS)) for start in range(0, len(prompts), _KL_PROMPTS)])
-
-
-def _as_array(values: list[list[Tensor]]) -> np.ndarray:
-    return np.array([torch.stack(row).tolist() for row in values], dtype=float)
+    batches = [of_batch(range(start, start + _KL_PROMPTS)) for start in range(0, len(prompts), _KL_PROMPTS)]
+    scores = [[score for batch in batches for score in batch[v]] for v in range(len(variants))]
+    return Measured(scores, sizes.lengths(positions))
 
 
 def _edits_by_name(variants: Mapping[Any, Edit | Iterable[Edit]]) -> dict[Any, list[Edit]]:

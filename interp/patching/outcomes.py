@@ -1,6 +1,6 @@
 """What the swap of a feature can come to: the counterfactual, the base's answer or the source's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,19 +32,31 @@ class SwapPair:
     """The token there that spells the counterfactual."""
     outcomes: Callable[[int], dict[str, bool]]
     """From the token that is written there to whether it is each outcome's."""
+    disagreeing: frozenset[str]
+    """The outcomes that are something else at that slot than the counterfactual."""
 
 
-def swap_pairs(model: Model, pairs: list[Pair], feature: Feature, format: Format) -> list[SwapPair]:
+def rival_key(rival: Feature) -> str:
+    """The name of the outcome that a rival predicts."""
+    return f"rival: {rival.name}"
+
+
+def swap_pairs(
+    model: Model, pairs: list[Pair], feature: Feature, format: Format, rivals: Sequence[Feature] = ()
+) -> list[SwapPair]:
     """The pairs whose outcomes can be told apart at one slot."""
-    if not isinstance(feature, Feature):
-        raise InputError(f"expected a Feature, such as interp.Feature.carry('tens'), not {feature!r}.")
+    for one in (feature, *rivals):
+        if not isinstance(one, Feature):
+            raise InputError(f"expected a Feature, such as interp.Feature.carry('tens'), not {one!r}.")
+    if len({rival.name for rival in rivals}) < len(rivals):
+        raise InputError("two rivals have the same name, so their rows would be mixed.")
     bases, sources = (encode(model, side, **format) for side in zip(*pairs, strict=True))
     require_answers([*bases, *sources], "a swap")
     found = []
     for (base, source), encoded_base, encoded_source in zip(pairs, bases, sources, strict=True):
         differs = bool(feature.value(base) != feature.value(source))
-        counterfactual = feature.counterfactual(base, source) if differs else base.answer
-        answers = {"counterfactual": counterfactual, "base": base.answer, "source": source.answer}
+        answers = {"counterfactual": _predicted(feature, base, source), "base": base.answer, "source": source.answer}
+        answers |= {rival_key(rival): _predicted(rival, base, source) for rival in rivals}
         prepare = _by_digit if scores_a_digit(feature, encoded_base) else _by_token
         if ready := prepare(model, feature, encoded_base, encoded_source, differs, answers):
             found.append(ready)
@@ -55,6 +67,10 @@ def swap_pairs(model: Model, pairs: list[Pair], feature: Feature, format: Format
             "interp.feature_pairs makes pairs in which they do. If the counterfactual is the source's, set is_output."
         )
     return found
+
+
+def _predicted(feature: Feature, base: Any, source: Any) -> Any:
+    return feature.counterfactual(base, source) if feature.value(base) != feature.value(source) else base.answer
 
 
 def scores_a_digit(feature: Feature, prompt: Encoded) -> bool:
@@ -80,7 +96,8 @@ def _by_token(
     def outcomes(written: int) -> dict[str, bool]:
         return {name: written == token for name, token in tokens.items()}
 
-    return SwapPair(base, source, differs, answers, base.slots[k], spelt["counterfactual"][k], outcomes)
+    target = spelt["counterfactual"][k]
+    return SwapPair(base, source, differs, answers, base.slots[k], target, outcomes, _disagreeing(tokens))
 
 
 def _by_digit(
@@ -108,10 +125,14 @@ def _by_digit(
         text = decode([written]).strip()
         return {name: len(text) == token_length and text[index_in_token] == digit for name, digit in digits.items()}
 
-    return SwapPair(base, source, differs, answers, slot, spelt[k], outcomes)
+    return SwapPair(base, source, differs, answers, slot, spelt[k], outcomes, _disagreeing(digits))
 
 
 def _are_apart(feature: Feature, by_outcome: dict[str, Any]) -> bool:
     if feature.is_output:
         return by_outcome["counterfactual"] != by_outcome["base"]
-    return len(set(by_outcome.values())) == 3
+    return len({by_outcome[name] for name in ("counterfactual", "base", "source")}) == 3
+
+
+def _disagreeing(by_outcome: dict[str, Any]) -> frozenset[str]:
+    return frozenset(name for name, written in by_outcome.items() if written != by_outcome["counterfactual"])

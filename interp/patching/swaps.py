@@ -1,56 +1,34 @@
 """`interchange`: give the base one feature of the source, and see whose answer comes out."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, Unpack
 
 import pandas as pd
-from torch import Tensor
 
-from interp.engine.capture import capture
-from interp.engine.decoding import greedy, is_answer, text_after
-from interp.engine.model import Model, tokenizer_of
-from interp.engine.positions import Format, token_text
+from interp.engine.activations import Activations
+from interp.engine.capture import capture_each
+from interp.engine.model import Model
+from interp.engine.positions import At, Format, Position, as_positions
 from interp.engine.recording import CacheLike
 from interp.engine.runner import run_record
 from interp.engine.sites import Layers, Site, check_layers, check_site, site_shape
-from interp.engine.tokens import with_answer
-from interp.errors import InputError, as_list, check_choice, warn
-from interp.measures.answers import answers
-from interp.patching.applying import apply
+from interp.errors import InputError, as_list, check_choice
 from interp.patching.das import fit_das
-from interp.patching.directions import Direction, fit_direction
-from interp.patching.edits import PerPrompt, Replace
-from interp.patching.measurement import greedy_tokens, measure_each
-from interp.patching.outcomes import SwapPair, scores_a_digit, swap_pairs
-from interp.results import intervals
+from interp.patching.directions import Direction, fit_direction, without_provenance
+from interp.patching.outcomes import SwapPair, rival_key, swap_pairs
+from interp.patching.swap_rates import rates, rival_rates
+from interp.patching.swap_runs import Swap, at_slot, decoded
 from interp.results.charts import Curves
 from interp.results.result import Result
 from interp.results.tensors import check_same_model
 from interp.tasks.arithmetic.datasets import others_like
 from interp.tasks.arithmetic.problem import Problem
-from interp.tasks.arithmetic.scoring import other_digits_kept
 from interp.tasks.features import Feature, feature_pairs
 from interp.tasks.pairs import Pair, as_pairs
 from interp.tasks.prompts import AnyPrompt, as_prompts, name_of
 
-DirectionName = Literal["full", "probe", "mean-diff", "random", "das"]
-
-_PAIRS_AT_ONCE = 512
-"""So that the sources' activations take bounded memory."""
-
-
-@dataclass(frozen=True)
-class _Swap:
-    """One row of the table."""
-
-    direction: str
-    layer: int
-    basis: Tensor | None
-    """None is the whole vector."""
-
-
-_Scored = Iterator[tuple[_Swap, SwapPair, dict[str, Any]]]
+DirectionName = Literal["full", "probe", "pattern", "mean-diff", "random", "matched", "das"]
 
 
 def interchange(
@@ -59,88 +37,131 @@ def interchange(
     feature: Feature,
     *,
     directions: Iterable[DirectionName | Direction] = ("full", "probe", "mean-diff", "random"),
-    train: Iterable[AnyPrompt] | None = None,
+    train: Iterable[AnyPrompt] | Mapping[Position, Activations] | None = None,
     site: Site = "resid_post",
     layers: Layers = None,
+    positions: Iterable[At] | None = None,
+    rivals: Iterable[Feature] = (),
     rank: int | None = None,
     whole_answer: bool = False,
+    other_digits: bool = False,
     seed: int = 0,
     cache: CacheLike = None,
     **format: Unpack[Format],
 ) -> Result:
-    """At each layer, swap the activation at the feature's position along each direction.
+    """At each layer and position, swap the activation along each direction.
 
     Of the pairs whose feature differs, the table gives the share whose answer becomes the `counterfactual`, stays
-    the `base` or copies the `source`. Of those whose feature is the same, it gives the share `kept`. Pairs in
-    which those outcomes coincide are left out, and counted in `meta`.
+    the `base` or copies the `source`, and the mean length of the change, `patch_size`. Of those whose feature is the
+    same, it gives the share `kept`. Pairs in which those outcomes coincide are left out, and counted in `meta`.
+
+    Patches along `probe` and `random` are often too small to do anything. `pattern` and `matched` are their
+    counterparts of full size: use those to judge a probe, and as the control.
 
     Args:
         model: The model.
         pairs: (base, source) pairs of problems, or of prompts that have answers. `feature_pairs` makes them.
         feature: What is swapped, where, and what should come of it.
-        directions: `full` is the whole vector, and a `Direction` is used as it is. The others are fitted on `train`.
-        train: Prompts that share no group with the pairs. For problems the default is 800 others like them.
+        directions: `full` is the whole vector, and a `Direction` is used as it is. The others are fitted on `train`,
+            at each position apart. `matched` has the mean difference's size; `Direction.matched` gives any other's.
+        train: Prompts that share no group with the pairs, or what `capture_each` gave for them. For problems the
+            default is 800 others like the pairs.
         site: Where in a block to swap.
         layers: One layer, several, or by default all.
+        positions: Where to swap, each in turn. A tuple among them is swapped together, as in
+            `[("a.ones", "b.ones"), "last"]`. The default is the feature's own.
+        rivals: Other features that the direction might hold. On the pairs where one predicts another answer than
+            `feature` does, `tables["rivals"]` gives the share of answers that follow each of the two.
         rank: Of the fitted directions. The default is one less than the number of the feature's values.
         whole_answer: By default the position's last token is swapped, and one digit or token of the answer is
             scored. With this, all its tokens are, and the answer is decoded and scored whole. For a feature of one
             digit, `others_kept` is then the share whose other digits survive.
-        seed: Seeds the default `train`, the random direction and DAS.
+        other_digits: Give `others_kept` without decoding, which is far quicker. Each digit is then predicted with
+            the counterfactual's digits before it fed in.
+        seed: Seeds the default `train`, the controls and DAS.
         cache: A `Cache` or a folder for the activations of `train`.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
-    listed = as_pairs(pairs)
-    found = swap_pairs(model, listed, feature, format)
+    listed, rivals = as_pairs(pairs), list(rivals)
+    found = swap_pairs(model, listed, feature, format, rivals)
     site = check_site(model, site)
     site_shape(model, site)
     chosen = check_layers(model, site, layers)
+    groups = _position_groups([feature.at] if positions is None else positions, found)
     meta = run_record(model, [found[0].base])
     tested = [prompt for pair in listed for prompt in pair]
 
-    def fit(name: Any) -> Sequence[Direction]:
-        if name != "das":
-            return [fit_direction(acts, feature.value, name, rank=rank, seed=seed)]
-        teaching = feature_pairs(acts.prompts, feature, 256, seed=seed)
-        teaching += feature_pairs(acts.prompts, feature, 64, same=True, seed=seed)
-        size = fit_direction(acts, feature.value, rank=rank).rank
-        return fit_das(model, teaching, feature, layers=chosen, site=site, rank=size, seed=seed, **format)
-
     wanted = as_list("directions", directions, (str, Direction))
     names = {check_choice("direction", name, DirectionName) for name in wanted if isinstance(name, str)}
+    if "das" in names and max(map(len, groups)) > 1:
+        raise InputError("das learns a subspace at one position, so it cannot swap several together.")
     if names - {"full"}:
-        train = _default_train(tested, seed) if train is None else as_prompts("training prompts", train)
-        acts = capture(model, train, at=feature.at, site=site, layers=chosen, cache=cache, **format)
+        needed = list(dict.fromkeys(at for group in groups for at in group))
+        if isinstance(train, Mapping):
+            acts = _checked_activations(train, needed, site)
+        else:
+            train = _default_train(tested, seed) if train is None else as_prompts("training prompts", train)
+            acts = capture_each(model, train, needed, site=site, layers=chosen, cache=cache, **format)
+
+    def fit(name: Any, at: Any) -> Sequence[Direction]:
+        if name != "das":
+            return [fit_direction(acts[at], feature.value, name, rank=rank, seed=seed)]
+        teaching = feature_pairs(acts[at].prompts, feature, 256, seed=seed)
+        teaching += feature_pairs(acts[at].prompts, feature, 64, same=True, seed=seed)
+        size = fit_direction(acts[at], feature.value, rank=rank).rank
+        there = replace(feature, at=at)
+        return fit_das(model, teaching, there, layers=chosen, site=site, rank=size, seed=seed, **format)
 
     swaps = []
-    for one in wanted:
-        if one == "full":
-            swaps += [_Swap("full", layer, None) for layer in chosen]
-            continue
-        for direction in [one] if isinstance(one, Direction) else fit(one):
-            direction.check_unseen(tested)
-            check_same_model("direction", direction.meta, meta)
-            shared = [layer for layer in chosen if layer in direction.layers]
-            if not shared:
-                raise InputError(
-                    f"the direction {direction.name!r} has the layers {list(direction.layers)}, not {chosen[0]}."
-                )
-            swaps += [_Swap(direction.name, layer, direction.at(layer)) for layer in shared]
-    if len({(swap.direction, swap.layer) for swap in swaps}) < len(swaps):
+    for group in groups:
+        for one in wanted:
+            if one == "full":
+                swaps += [Swap("full", site, layer, dict.fromkeys(group)) for layer in chosen]
+                continue
+            fitted = [[one] if isinstance(one, Direction) else fit(one, at) for at in group]
+            for by_position in zip(*fitted, strict=True):  # DAS comes with its control
+                for direction in by_position:
+                    direction.check_unseen(tested)
+                    check_same_model("direction", direction.meta, meta)
+                subspaces = dict(zip(group, map(without_provenance, by_position), strict=True))
+                first = by_position[0]
+                swaps += [Swap(first.name, site, layer, subspaces) for layer in _shared_layers(first, chosen)]
+    if len({(swap.direction, swap.position, swap.layer) for swap in swaps}) < len(swaps):
         raise InputError("two directions have the same name at the same layer, so their rows would be mixed.")
 
     rows = []
-    for swap, pair, outcome in (_decoded if whole_answer else _at_slot)(model, found, feature, site, swaps):
-        who = {"base_problem": name_of(pair.base.source), "source_problem": name_of(pair.source.source)}
-        rows.append({"direction": swap.direction, "layer": swap.layer, **who, "differs": pair.differs, **outcome})
-    by_pair = pd.DataFrame(rows)
-    table = pd.DataFrame(
-        {"feature": feature.name, "layer": layer, "direction": name, **_rates(group)}
-        for (name, layer), group in by_pair.groupby(["direction", "layer"], sort=False)
+    scored = (
+        decoded(model, found, feature, swaps) if whole_answer else at_slot(model, found, feature, swaps, other_digits)
     )
-    meta |= {"feature": feature.name, "site": site, "at": feature.at, "whole_answer": whole_answer, "seeds": [seed]}
-    meta |= {"n": len(found), "left_out": len(listed) - len(found)}
-    return Result("interchange", table, meta, {"pairs": by_pair}, [_chart(feature)])
+    for swap, pair, outcome in scored:
+        row = {"direction": swap.direction, "layer": swap.layer}
+        row |= {"base_problem": name_of(pair.base.source), "source_problem": name_of(pair.source.source)}
+        agreeing = dict.fromkeys({rival_key(rival) for rival in rivals} - pair.disagreeing)
+        rows.append(row | {"differs": pair.differs} | outcome | agreeing | {"position": swap.position})
+    by_pair = pd.DataFrame(rows).astype({rival_key(rival): "boolean" for rival in rivals})
+    tables = {"pairs": by_pair} | ({"rivals": rival_rates(by_pair, feature, rivals)} if rivals else {})
+
+    meta |= {"feature": feature.name, "site": site, "at": feature.at if positions is None else groups}
+    meta |= {"whole_answer": whole_answer, "seeds": [seed], "n": len(found), "left_out": len(listed) - len(found)}
+    return Result("interchange", rates(by_pair, feature), meta, tables, [_chart(feature, by_pair.position.unique())])
+
+
+def _position_groups(positions: Iterable[At], pairs: Sequence[SwapPair]) -> list[list[Position]]:
+    groups = [as_positions(at) for at in as_list("positions", [positions] if isinstance(positions, str) else positions)]
+    for group in groups:
+        for pair in pairs:
+            if len({pair.base.positions(at)[-1] for at in group}) < len(group):
+                raise InputError(f"two of {group} are one token in {pair.base}, which would be swapped twice.")
+    return groups
+
+
+def _checked_activations(
+    train: Mapping[Position, Activations], positions: Sequence[Position], site: str
+) -> dict[Position, Activations]:
+    for at in positions:
+        if not isinstance(train.get(at), Activations) or train[at].meta.get("site", site) != site:
+            raise InputError(f"train has no activations of {site} at {at!r}. interp.capture_each makes them.")
+    return dict(train)
 
 
 def _default_train(tested: list[Any], seed: int) -> list[Any]:
@@ -149,78 +170,20 @@ def _default_train(tested: list[Any], seed: int) -> list[Any]:
     return others_like(tested, 800, seed)
 
 
-def _at_slot(model: Model, pairs: Sequence[SwapPair], feature: Feature, site: str, swaps: Sequence[_Swap]) -> _Scored:
-    for start in range(0, len(pairs), _PAIRS_AT_ONCE):
-        batch = pairs[start : start + _PAIRS_AT_ONCE]
-        bases, sources = [pair.base for pair in batch], [pair.source for pair in batch]
-        at = PerPrompt(
-            positions=[base.positions(feature.at)[-1:] for base in bases],
-            source_positions=[source.positions(feature.at)[-1:] for source in sources],
-        )
-        variants = [
-            [Replace(site=site, layers=swap.layer, at=at, subspace=swap.basis, source=sources)] for swap in swaps
-        ]
-        written = measure_each(
-            model, bases, variants, [[pair.slot] for pair in batch], greedy_tokens, edited_sources=True
-        )
-        for swap, row in zip(swaps, written, strict=True):
-            for pair, token in zip(batch, map(int, row), strict=True):
-                yield swap, pair, {"written": token_text(tokenizer_of(model), token), **pair.outcomes(token)}
+def _shared_layers(direction: Direction, layers: Sequence[int]) -> list[int]:
+    shared = [layer for layer in layers if layer in direction.layers]
+    if not shared:
+        raise InputError(f"the direction {direction.name!r} has the layers {list(direction.layers)}, not {layers[0]}.")
+    return shared
 
 
-def _decoded(model: Model, pairs: Sequence[SwapPair], feature: Feature, site: str, swaps: Sequence[_Swap]) -> _Scored:
-    if any(len(pair.base.positions(feature.at)) > 1 for pair in pairs):
-        warn(f"{feature.at!r} is several tokens. With whole_answer all are swapped, and without it only the last.")
-    sources = [pair.source for pair in pairs]
-    score = _whole_numbers if scores_a_digit(feature, pairs[0].base) else _whole_answers
-    for swap in swaps:
-        with apply(model, Replace(site=site, layers=swap.layer, at=feature.at, subspace=swap.basis, source=sources)):
-            outcomes = score(model, pairs, feature)
-        yield from ((swap, pair, outcome) for pair, outcome in zip(pairs, outcomes, strict=True))
-
-
-def _whole_numbers(model: Model, pairs: Sequence[SwapPair], feature: Feature) -> list[dict[str, Any]]:
-    problems: list[Any] = [pair.base.source for pair in pairs]
-    found = []
-    for pair, number in zip(pairs, answers(model, problems, **pairs[0].base.format), strict=True):
-        outcomes = {name: number == answer for name, answer in pair.answers.items()}
-        others_kept = other_digits_kept(str(feature.place), number, pair.answers["base"])
-        found.append({"written": "" if number is None else str(number), **outcomes, "others_kept": others_kept})
-    return found
-
-
-def _whole_answers(model: Model, pairs: Sequence[SwapPair], feature: Feature) -> list[dict[str, Any]]:
-    expected = [
-        {name: with_answer(model, pair.base, answer) for name, answer in pair.answers.items()} for pair in pairs
-    ]
-    budgets = [max(len(prompt.slots) for prompt in by_outcome.values()) for by_outcome in expected]
-    found = []
-    for pair, by_outcome, tokens in zip(
-        pairs, expected, greedy(model, [pair.base for pair in pairs], budgets, keep_end=True), strict=True
-    ):
-        outcomes = {name: is_answer(model, prompt, tokens) for name, prompt in by_outcome.items()}
-        found.append({"written": text_after(model, pair.base, tokens), **outcomes})
-    return found
-
-
-def _rates(group: pd.DataFrame) -> dict[str, Any]:
-    """Pairs that share a base are not independent, so an interval counts each base once."""
-    differing, same = group[group.differs], group[~group.differs]
-    bases = differing.base_problem.nunique()
-    row = {"n": len(differing), **intervals.rate("counterfactual", differing.counterfactual, n=bases)}
-    for name in ("base", "source", "others_kept"):
-        if name in group:
-            row |= intervals.rate(name, differing[name], prefix=f"{name}_", n=bases)
-    kept = intervals.rate("kept", same.base, prefix="kept_", n=same.base_problem.nunique())
-    return row | {"n_kept": len(same), **kept}
-
-
-def _chart(feature: Feature) -> Curves:
+def _chart(feature: Feature, positions: Sequence[str]) -> Curves:
     return Curves(
         y="counterfactual",
         beside=["source", "kept"],
         hue=["direction"],
-        title=f"Swapping the {feature.name} at {feature.at}",
+        panels=["position"] if len(positions) > 1 else [],
+        title=f"Swapping the {feature.name} at {', or at '.join(positions)}",
         labels={
             "counterfactual": "becomes the counterfactual",
             "source": "copies the source",

@@ -55,6 +55,7 @@ def sweep(
 
     The `effect` is the logit difference between the two answers, at the first token where they differ, scaled to
     be 0 as the base and 1 as the source. If the prompts have no answers, it is the metric, scaled likewise.
+    `patch_size` is the mean length of the change that is written.
 
     A position is labelled by its name. One that has none is labelled by its text if every prompt has that token there,
     and otherwise by its index. So name the parts that move between pairs.
@@ -103,13 +104,12 @@ def sweep(
             patched = _worth_patching(batch, cell) if unedited else cell.positions
             variants.append([patch_from(giving, patched, site, windows[cell.key["layer"]], cell.heads)])
         for cell, scores in zip(cells, measure_effects(model, scales, running, variants).tolist(), strict=True):
-            for pair, positions, (effect, value) in zip(batch, cell.positions, scores, strict=True):
+            for pair, positions, (effect, value, size) in zip(batch, cell.positions, scores, strict=True):
                 if positions:
                     too_late = positions[0] > pair.slot  # to bear on the logit difference
                     who = {"pair": pair.index, "base": name_of(pair.base.source), "source": name_of(pair.source.source)}
-                    rows.append(
-                        {"site": site, **cell.key, **who, "effect": math.nan if too_late else effect, column: value}
-                    )
+                    found = {"effect": math.nan if too_late else effect, column: value, "patch_size": size}
+                    rows.append({"site": site, **cell.key, **who, **found})
     if not rows:
         raise InputError(f"{at!r} comes after the token at which the answers differ, so it cannot affect it.")
 
@@ -196,5 +196,5 @@ def _means(by_pair: pd.DataFrame, keys: list[str], column: str, seed: int) -> pd
         row |= intervals.mean("effect", cell.effect, seed=seed)
         if column in cell:
             row |= intervals.mean(column, cell[column], prefix=f"{column}_", seed=seed)
-        rows.append(row)
+        rows.append(row | {"patch_size": cell.patch_size.mean()})
     return pd.DataFrame(rows)

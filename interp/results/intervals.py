@@ -1,24 +1,31 @@
-"""95% intervals."""
+"""95% intervals, and two ways to keep them honest when the best of several candidates is reported."""
 
 import math
+from collections.abc import Hashable, Iterable
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
+from scipy import stats
+
+from interp.errors import InputError, check_count
 
 _Z = 1.959964
+_FOLDS = 10
 
 
-def wilson(rate: float, n: float) -> tuple[float, float]:
+def wilson(rate: float, n: float, *, among: int = 1) -> tuple[float, float]:
     """Wilson's interval for a rate. Unlike a bootstrap, it has width at 0 and at 1.
 
     Args:
         rate: The share of successes.
         n: The number of independent trials.
+        among: How many rates this one was picked from. The interval is widened to hold for all at once (Bonferroni).
     """
     if n <= 0:
         return math.nan, math.nan
-    centre = (rate + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
-    half = _Z * math.sqrt(max(0.0, rate * (1 - rate)) / n + _Z**2 / (4 * n**2)) / (1 + _Z**2 / n)
+    z = _Z if among == 1 else float(stats.norm.isf(_tail(among)))
+    centre = (rate + z**2 / (2 * n)) / (1 + z**2 / n)
+    half = z * math.sqrt(max(0.0, rate * (1 - rate)) / n + z**2 / (4 * n**2)) / (1 + z**2 / n)
     return max(0.0, min(rate, centre - half)), min(1.0, max(rate, centre + half))
 
 
@@ -37,7 +44,7 @@ def rate(name: str, hits: ArrayLike, *, prefix: str = "", n: int | None = None) 
     return {name: mean, f"{prefix}low": low, f"{prefix}high": high}
 
 
-def mean(name: str, values: ArrayLike, *, prefix: str = "", seed: int = 0) -> dict[str, float]:
+def mean(name: str, values: ArrayLike, *, prefix: str = "", seed: int = 0, among: int = 1) -> dict[str, float]:
     """Table columns for a mean, with a percentile bootstrap as `low` and `high`.
 
     Args:
@@ -45,12 +52,44 @@ def mean(name: str, values: ArrayLike, *, prefix: str = "", seed: int = 0) -> di
         values: Independent values. NaN is skipped, and one value alone has no interval.
         prefix: Goes before `low` and `high`, to tell two intervals in one table apart.
         seed: Seeds the bootstrap.
+        among: How many means this one was picked from. The interval is then Student's, widened to hold for all at
+            once, since a bootstrap cannot reach so far into the tails.
     """
     sample = np.asarray(values, dtype=float)
     sample = sample[~np.isnan(sample)]
     low = high = math.nan
-    if sample.size > 1:
+    if sample.size > 1 and among != 1:
+        half = float(stats.t.isf(_tail(among), sample.size - 1) * stats.sem(sample))
+        low, high = float(sample.mean()) - half, float(sample.mean()) + half
+    elif sample.size > 1:
         rng = np.random.default_rng(seed)
         means = [rng.choice(sample, (100, sample.size)).mean(1) for _ in range(10)]
         low, high = np.quantile(means, [0.025, 0.975]).tolist()
     return {name: float(sample.mean()) if sample.size else math.nan, f"{prefix}low": low, f"{prefix}high": high}
+
+
+def best_on_others(scores: ArrayLike, *, groups: Iterable[Hashable] | None = None) -> NDArray[np.intp]:
+    """For each example, the index of the candidate, such as a layer, that scores highest on other examples.
+
+    The highest of many noisy means is too high. The mean of `scores[best_on_others(scores), range(n)]` is not,
+    since no example has a say in the candidate that it is scored with. The examples are dealt into 10 folds.
+    Among candidates that tie, the first is taken.
+
+    Args:
+        scores: Shaped (candidate, example). Higher is better.
+        groups: A key for each example. Those that share one are not independent, so they stay in one fold.
+    """
+    table = np.asarray(scores, dtype=float)
+    if table.ndim != 2 or not table.size or np.isnan(table).any():
+        raise InputError(f"scores must be shaped (candidate, example), with no NaN. These are shaped {table.shape}.")
+    keys = list(range(table.shape[1]) if groups is None else groups)
+    if len(keys) != table.shape[1]:
+        raise InputError(f"there are {len(keys)} groups for {table.shape[1]} examples.")
+    fold_of = {key: i % _FOLDS for i, key in enumerate(sorted(set(keys), key=repr))}
+    folds = np.array([fold_of[key] for key in keys])
+    best = np.array([table[:, folds != fold].sum(1).argmax() for fold in range(_FOLDS)])
+    return best[folds]
+
+
+def _tail(among: int) -> float:
+    return 0.025 / check_count("among", among, 10**9)

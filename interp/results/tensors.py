@@ -13,20 +13,23 @@ from interp.errors import StorageError, first_line, warn
 from interp.storage import PathLike, stamp, unstamp, write_files
 from interp.tasks.prompts import as_group
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = {"probe": 1, "direction": 2}
+"""The latest that can be read. Version 2 of a direction has a `reader`, which version 1 would silently drop."""
 
 
-def save_tensors(path: PathLike, kind: str, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> Path:
+def save_tensors(
+    path: PathLike, kind: str, tensors: Mapping[str, Tensor], record: Mapping[str, Any], version: int = 1
+) -> Path:
     path = Path(path)
     own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    write_files(path.parent, {path.name: save(own, {"interp": stamp(kind, FORMAT_VERSION, record)})})
+    write_files(path.parent, {path.name: save(own, {"interp": stamp(kind, version, record)})})
     return path
 
 
 def load_tensors(path: PathLike, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         with safe_open(path, "pt") as file:
-            record = unstamp((file.metadata() or {}).get("interp", ""), kind, FORMAT_VERSION, Path(path))
+            record = unstamp((file.metadata() or {}).get("interp", ""), kind, FORMAT_VERSIONS[kind], Path(path))
             return {name: file.get_tensor(name).clone() for name in file.keys()}, record  # noqa: SIM118
     except (OSError, SafetensorError) as error:
         raise StorageError(f"cannot read a {kind} from {path}: {first_line(error)}.") from error

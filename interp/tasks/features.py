@@ -143,6 +143,7 @@ def feature_pairs(
     n: int,
     *,
     same: bool = False,
+    sources: Iterable[Any] | None = None,
     template: str = DEFAULT_TEMPLATE,
     seed: int = 0,
 ) -> list[Pair]:
@@ -159,6 +160,8 @@ def feature_pairs(
         n: The most pairs to return.
         same: Draw control pairs, which have the same value of the feature and, unless it is the answer, other
             answers.
+        sources: Draw the sources from these instead. A model solves a problem more often where it has the feature
+            right, so sources that were not filtered for that are the harder test.
         template: How the problems will be written. If it pads numbers, shorter ones pair with longer ones.
         seed: Chooses the pairs.
     """
@@ -169,8 +172,11 @@ def feature_pairs(
     if all(isinstance(prompt, Problem) and prompt.op not in feature.operators for prompt in listed):
         warn(f"there are no pairs: the {feature.name} has operators={feature.operators}, and no problem has one.")
 
+    offered = listed if sources is None else as_prompts("sources", sources)
+    offered = [prompt for prompt in offered if feature.applies_to(prompt, template=template)]
+
     def candidates(base: Any, rng: random.Random) -> Iterator[Any]:
-        return (rng.choice(usable) for _ in range(_SOURCES_TRIED))
+        return (rng.choice(offered) for _ in range(_SOURCES_TRIED if offered else 0))
 
     def fits(base: Any, source: Any) -> bool:
         if isinstance(base, Problem) and not same_shape(base, source, template):

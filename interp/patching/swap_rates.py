@@ -1,0 +1,57 @@
+"""From each pair's outcome under a swap to the rates in `interchange`'s tables.
+
+Pairs that share a base are not independent, so an interval counts each base once.
+"""
+
+import math
+from collections.abc import Sequence
+
+import pandas as pd
+
+from interp.patching.outcomes import rival_key
+from interp.results import intervals
+from interp.tasks.features import Feature
+
+_SWAP = ["position", "direction", "layer"]
+
+
+def rates(by_pair: pd.DataFrame, feature: Feature) -> pd.DataFrame:
+    rows = []
+    for (position, direction, layer), pairs in by_pair.groupby(_SWAP, sort=False):
+        differing, same = pairs[pairs.differs], pairs[~pairs.differs]
+        bases = differing.base_problem.nunique()
+        row = {"feature": feature.name, "layer": layer, "direction": direction, "n": len(differing)}
+        row |= intervals.rate("counterfactual", differing.counterfactual, n=bases)
+        for name in ("base", "source", "others_kept"):
+            if name in pairs:
+                row |= intervals.rate(name, differing[name], prefix=f"{name}_", n=bases)
+        row |= {"n_kept": len(same)} | intervals.rate("kept", same.base, prefix="kept_", n=same.base_problem.nunique())
+        rows.append(row | {"position": position, "patch_size": differing.patch_size.mean()})
+    return pd.DataFrame(rows)
+
+
+def rival_rates(by_pair: pd.DataFrame, feature: Feature, rivals: Sequence[Feature]) -> pd.DataFrame:
+    """On the pairs where the feature and a rival predict different answers, the share that follows each."""
+    rows = []
+    for (position, direction, layer), pairs in by_pair.groupby(_SWAP, sort=False):
+        for rival in rivals:
+            disputed = pairs.dropna(subset=rival_key(rival))
+            row = {"feature": feature.name, "rival": rival.name, "position": position, "layer": layer}
+            row |= {"direction": direction, "n": len(disputed), "n_differs": int(disputed.differs.sum())}
+            row |= _evenly_weighted("follows_feature", disputed, "counterfactual")
+            rows.append(row | _evenly_weighted("follows_rival", disputed, rival_key(rival)))
+    return pd.DataFrame(rows)
+
+
+def _evenly_weighted(name: str, pairs: pd.DataFrame, column: str) -> dict[str, float]:
+    """Pairs whose feature differs count as much in all as those in which it is the same.
+
+    Otherwise a swap that does nothing would follow whichever side predicts no change more often.
+    """
+    kinds = [kind for _, kind in pairs.groupby("differs")]
+    if not kinds:
+        return dict.fromkeys([name, f"{name}_low", f"{name}_high"], math.nan)
+    share = sum(float(kind[column].mean()) for kind in kinds) / len(kinds)
+    n = len(kinds) ** 2 / sum(1 / kind.base_problem.nunique() for kind in kinds)  # one rate this noisy has n trials
+    low, high = intervals.wilson(share, n)
+    return {name: share, f"{name}_low": low, f"{name}_high": high}
