@@ -13,6 +13,8 @@ import interp
 
 TEMPLATE = "{a}+{b}="
 PROBLEMS = interp.sample_problems(900, digits=2, where=lambda p: p.answer < 90)  # so that a spurious carry still fits
+EVEN_PROBLEMS = interp.sample_problems(900, digits=2, where=lambda p: p.column("tens") <= 7)
+"""In these the tens say nothing about the carry, so the mean difference does not move them."""
 TENS, ONES, TENS_SUM, ONES_SUM, REAL, DECOY, REMAINDER, SAY, POSITION = range(9)
 
 
@@ -28,7 +30,7 @@ class Planted:
         for weight in model.parameters():
             weight.zero_()
         e = torch.linalg.qr(torch.randn(16, 16, generator=torch.Generator().manual_seed(0))).Q  # off the axes
-        self.real, self.decoy, at = e[REAL], e[DECOY], e[POSITION:]
+        self.axes, self.real, self.decoy, at = e, e[REAL], e[DECOY], e[POSITION:]
         model.W_pos[:8] = at
 
         model.b_U[:] = -1e4
@@ -80,4 +82,50 @@ def scratch_adder():
     at = model.W_pos
     model.W_U[:, 10] = 1e5 * at[5]  # the sign comes first, and the tens move to after the ones
     model.blocks[2].mlp.W_in[:, 0] += 30 * (at[7] - at[5])
+    return model
+
+
+def wide_adder(twist=None):
+    """The adder of single digits in 1,536 dimensions, where a random change does as little harm as in a real model.
+
+    `shortcut` adds one when b's ones digit is 5 or more, whatever the carry. In `late` the ones' sum is there to be
+    read a layer before anything uses it. In `shared` four heads each bring a quarter of that sum.
+    """
+    small = Planted("digits")
+    e, sizes = small.axes, {"d_model": 1536, "n_heads": 5, "d_mlp": 5}
+    narrow = HookedTransformer(HookedTransformerConfig(**vars(small.model.cfg) | sizes | {"d_model": 16}))
+    for ours, theirs in zip(narrow.requires_grad_(False).parameters(), small.model.parameters(), strict=True):
+        ours.zero_()[tuple(map(slice, theirs.shape))] = theirs
+
+    attention, carry = narrow.blocks[0].attn, narrow.blocks[1].mlp
+
+    def copy_of_head_1(to, head):
+        for name in ("b_Q", "W_K", "W_V", "W_O"):
+            getattr(to, name)[head] = getattr(attention, name)[1]
+
+    if twist == "shortcut":
+        copy_of_head_1(attention, 2)
+        attention.W_K[2, :, 0], attention.W_O[2, 0] = e[POSITION + 4], e[DECOY]
+        carry.W_in[:, 3:], carry.b_in[3:] = e[DECOY, :, None], torch.tensor([-4.0, -5.0])
+        carry.W_out[:] = torch.stack([-10 * e[REMAINDER], 10 * e[REMAINDER], e[REMAINDER], e[REAL], -e[REAL]])
+    elif twist == "shared":
+        attention.W_O[1] /= 4
+        for head in (2, 3, 4):
+            copy_of_head_1(attention, head)
+    elif twist == "late":
+        copy_of_head_1(narrow.blocks[3].attn, 0)
+        narrow.blocks[3].attn.W_O[0, 0] = 2 * e[DECOY]
+        narrow.blocks = torch.nn.ModuleList(narrow.blocks[i] for i in (3, 0, 1, 2))
+
+    # Positions are written large and read with small weights, so that noise does not open the gates that they shut.
+    scale = torch.tensor([1.0] * POSITION + [100.0] * 8)[:, None]
+    axes = torch.linalg.qr(torch.randn(1536, 16, generator=torch.Generator().manual_seed(1))).Q.T
+    write, read = e.T @ (scale * axes), (axes / scale).T @ e
+    model = HookedTransformer(HookedTransformerConfig(**vars(narrow.cfg) | sizes)).requires_grad_(False)
+    model.tokenizer = small.model.tokenizer
+    for (name, ours), theirs in zip(model.named_parameters(), narrow.parameters(), strict=True):
+        if name.endswith(("W_E", "W_pos", "W_O", "W_out", "b_O", "b_out")):
+            ours.copy_(theirs @ write)
+        else:
+            ours.copy_(read @ theirs if name.endswith(("W_Q", "W_K", "W_V", "W_in", "W_U")) else theirs)
     return model

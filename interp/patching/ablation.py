@@ -105,7 +105,7 @@ def ablate(
         title=f"Ablating {checked.site} at {at} ({kind})",
         labels={"baseline": "no ablation", "matched": "random change of the same size"},
     )
-    meta = run_record(model, encoded) | {"edit": str(edit), "seeds": [seed], "n": len(encoded)}
+    meta = run_record(model, encoded) | {"edit": str(edit), "at": at, "seeds": [seed], "n": len(encoded)}
     return Result("ablation", _rates(by_problem, checked.site), meta, {"problems": by_problem}, [chart])
 
 

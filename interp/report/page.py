@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import pandas as pd
 
-from interp.errors import InputError
+from interp.errors import InputError, warn
 from interp.report.claims import CLAIMS
 from interp.report.comparison import can_compare, compare
 from interp.report.saved import read_folder
@@ -25,7 +26,7 @@ _LARGEST_DOWNLOAD = 500_000
 
 
 def write_report(folder: PathLike) -> Path:
-    """Write `report.html`, and for several models the figures that compare them.
+    """Write `report.html` and `verdicts.csv`, and for several models the figures that compare them.
 
     Args:
         folder: Where the results were saved. The report goes there too.
@@ -40,10 +41,16 @@ def write_report(folder: PathLike) -> Path:
         by_folder[place, str(result.meta.get("model", place.name))][result.name] = result
     models = [_model(place, name, results) for (place, name), results in by_folder.items()]
 
-    claims = [
-        (topic, [(claim, [claim.verdict(results) for results in by_folder.values()]) for claim in some])
-        for topic, some in groupby(CLAIMS, key=lambda claim: claim.topic)
-    ]
+    judged = [(claim, [claim.verdict(results) for results in by_folder.values()]) for claim in CLAIMS]
+    claims = [(topic, list(some)) for topic, some in groupby(judged, key=lambda row: row[0].topic)]
+    verdicts = pd.DataFrame(
+        [
+            (model["name"], claim.study, claim.text, *by_model[i])
+            for i, model in enumerate(models)
+            for claim, by_model in judged
+        ],
+        columns=["model", "study", "claim", "verdict", "numbers"],
+    )
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("interp.report", "."),
         autoescape=True,
@@ -57,7 +64,11 @@ def write_report(folder: PathLike) -> Path:
         differences=_differences(result for _, result in saved),
         comparisons=_comparisons(root, [result for results in by_folder.values() for result in results.values()]),
     )
-    write_files(root, {"report.html": page.encode()})
+    files = {"verdicts.csv": to_csv(verdicts)[0], "report.html": page.encode()}
+    if any(place == root and result.name == "verdicts" for place, result in saved):
+        warn(f"{root / 'verdicts.csv'} is the table of a result of yours, so the verdicts are in the report alone.")
+        del files["verdicts.csv"]
+    write_files(root, files)
     return root / "report.html"
 
 

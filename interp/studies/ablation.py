@@ -7,12 +7,14 @@ import pandas as pd
 
 import interp
 from interp.studies.common.addition import carrying_places, middle_place
-from interp.studies.common.causal import block_layers, split_sums, unless_too_few
-from interp.studies.common.claims import CAUSAL, FAILS, HOLDS, UNSURE, Verdict, all_of, claim
+from interp.studies.common.causal import block_layers, in_words, split_sums, unless_too_few
+from interp.studies.common.claims import CAUSAL, Verdict, above, all_of, beats, claim, weakest
+from interp.studies.common.selection import at_best_layer
 
 READING = (
     "Resampling gives a problem another's value, so a carry that is used breaks about half of the answers, each "
-    "by exactly one carry. With no edit the accuracy is 1."
+    "by exactly one carry. With no edit the accuracy is 1. A large change does harm in any direction, so only a "
+    "drop below the broken line is particular to what was removed."
 )
 
 
@@ -23,48 +25,58 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     problems = sums.test[: settings.pairs or settings.by_preset(80, 400)]
     reference = sums.fit[: settings.by_preset(80, 400)]
 
-    def ablate(removed: str, **where: Any) -> pd.DataFrame:
-        table = interp.patching.ablate(
-            model, problems, reference=reference, seed=settings.seed, **where, **settings.format
-        ).table
-        table.insert(1, "removed", removed)
-        return table
+    def ablate(**where: Any) -> interp.Result:
+        options = {"reference": reference, "seed": settings.seed, **settings.format}
+        return interp.patching.ablate(model, problems, **where, **options)
 
     def varies(feature: interp.Feature) -> bool:
         return len(set(map(feature.value, sums.fit))) > 1
 
-    tables = []
+    results = {}
     for carry in filter(varies, map(interp.Feature.carry, carrying_places(sums.pool))):
         direction = sums.direction(carry, "mean-diff")
-        tables.append(ablate(carry.name, at=carry.at, subspace=direction, group=partial(by_this_carry, carry)))
+        results[carry.name] = ablate(at=carry.at, subspace=direction, group=partial(by_this_carry, carry))
     digit = interp.Feature.answer_digit(middle_place(sums.pool))
     if varies(digit):
-        tables.append(ablate(digit.name, at=digit.at, subspace=sums.direction(digit, "mean-diff")))
+        results[digit.name] = ablate(at=digit.at, subspace=sums.direction(digit, "mean-diff"))
     if block_layers(settings) != []:
-        tables.append(ablate("attention", site="attn_out", at="answer", layers=block_layers(settings)))
-        tables.append(ablate("MLP", site="mlp_out", at="answer", layers=block_layers(settings)))
+        results["attention"] = ablate(site="attn_out", at="answer", layers=block_layers(settings))
+        results["MLP"] = ablate(site="mlp_out", at="answer", layers=block_layers(settings))
 
-    table = pd.concat(tables)
-    return interp.Result("ablation", table, {"counts": sums.counts}, {}, charts(), findings(table), READING)
+    table = pd.concat(result.table.assign(removed=removed) for removed, result in results.items())
+    table.insert(1, "removed", table.pop("removed"))
+    worst = pd.DataFrame(at_worst_layer(removed, result) for removed, result in results.items())
+    meta = {"counts": sums.counts}
+    return interp.Result("ablation", table, meta, {"worst": worst}, charts(), findings(worst), READING)
+
+
+def at_worst_layer(removed: str, result: interp.Result) -> dict[str, Any]:
+    """Each problem is scored at the layer where the ablation does most harm to the other problems."""
+    rows = result.tables["problems"].query("direction != 'random'")
+    rows, layer = at_best_layer(rows, ~rows.correct, ["problem"])
+    errors = rows[~rows.correct]
+    row = {"removed": removed, "position": result.meta["at"], "layer": layer, "n": len(rows), "errors": len(errors)}
+    row |= interp.intervals.rate("accuracy", rows.correct)
+    row |= interp.intervals.rate("matched", rows.matched, prefix="matched_")
+    row |= interp.intervals.rate("one_carry_off", errors.one_carry_off, prefix="one_carry_off_")
+    return row | {"patch_size": rows.patch_size.mean()}
 
 
 def by_this_carry(carry: interp.Feature, problem: interp.Problem) -> str:
     return "carry" if carry.value(problem) else "no carry"
 
 
-def findings(table: pd.DataFrame) -> list[str]:
-    table = table.assign(n_carry_off=(table.one_carry_off * table.errors).fillna(0))
+def findings(worst: pd.DataFrame) -> list[str]:
     sentences = []
-    for removed, rows in table.groupby("removed", sort=False):
-        totals = rows.groupby(["direction", "layer"], as_index=False)[["n", "errors", "n_carry_off"]].sum()
-        totals["accuracy"] = 1 - totals.errors / totals.n
-        worst = totals[totals.direction != "random"].nlargest(1, "errors").iloc[0]
-        sentence = f"Resampling the {removed} hurts most at layer {worst.layer}, where accuracy is {worst.accuracy:.2f}"
-        random = totals[(totals.direction == "random") & (totals.layer == worst.layer)]
-        if len(random):
-            sentence += f", against {random.accuracy.item():.2f} for a random subspace"
+    for row in worst.itertuples():
+        where = "the answer's slots" if row.position == "answer" else in_words(row.position)
+        if not row.errors:
+            sentences.append(f"Resampling the {row.removed} at {where} breaks none of {row.n} solved sums.")
+            continue
         sentences.append(
-            f"{sentence}. Of the {worst.errors} errors, {worst.n_carry_off:.0f} are exactly one carry off."
+            f"Resampling the {row.removed} at {where} hurts most at layer {row.layer}, chosen on other sums. There "
+            f"{row.accuracy:.0%} of {row.n} solved sums stay right, against {row.matched:.0%} under a random change of "
+            f"the same size. Of the {row.errors} errors, {row.one_carry_off:.0%} are exactly one carry off."
         )
     return sentences
 
@@ -75,30 +87,25 @@ def charts() -> list[interp.charts.Chart]:
             y="accuracy",
             hue=["direction"],
             panels=["removed", "group"],
+            references=["matched"],
             title="Resampling a subspace or a component, on solved problems with and without a carry",
-            labels={"accuracy": "whole-answer accuracy"},
+            labels={"accuracy": "whole-answer accuracy", "matched": "random change of the same size"},
         )
     ]
 
 
 @claim(
     CAUSAL,
-    "It needs the carry direction.",
-    rule="At its worst layer, accuracy on carry problems is below that for a random direction.",
+    "It needs the carry's mean-difference direction.",
+    rule="At the worst layer, chosen on other sums, resampling it breaks more answers than a random change of the "
+    "same size, and most of them by exactly one carry. What the direction holds is for the swap to say.",
+    needs=["worst"],
 )
 def carry_direction_is_needed(result: interp.Result) -> Verdict:
-    table = result.table[result.table.removed.str.endswith("carry") & (result.table.group == "carry")]
-    verdicts = []
-    for name, rows in table.groupby("removed", sort=False):
-        worst = rows[rows.direction != "random"].nsmallest(1, "accuracy").iloc[0]
-        random = rows[(rows.direction == "random") & (rows.layer == worst.layer)].iloc[0]
-        if worst.high < random.low:
-            outcome = HOLDS
-        elif worst.accuracy >= random.accuracy:
-            outcome = FAILS
-        else:
-            outcome = UNSURE
-        verdicts.append(
-            Verdict(outcome, f"{name}: {worst.accuracy:.2f} against {random.accuracy:.2f} at layer {worst.layer}")
-        )
+    worst, verdicts = result.tables["worst"], []
+    for row in worst[worst.removed.str.endswith("carry")].itertuples():
+        breaks_more = beats(1 - row.accuracy, 1 - row.high, 1 - row.matched, 1 - row.matched_low)
+        by_a_carry = above(row.one_carry_off_low, row.one_carry_off_high, 0.5)
+        numbers = f"{row.removed}: accuracy {row.accuracy:.2f} against {row.matched:.2f} at layer {row.layer}"
+        verdicts.append(Verdict(weakest([breaks_more, by_a_carry]), numbers))
     return all_of(verdicts)

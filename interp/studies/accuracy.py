@@ -74,4 +74,6 @@ def charts(table: pd.DataFrame, by_carries: pd.DataFrame) -> list[interp.charts.
 )
 def model_can_add(result: interp.Result) -> Verdict:
     rows = result.table.query("digits == 3 and op == '+'")
-    return all_of(Verdict(above(row.low, row.high, 0.5), f"{row.accuracy:.2f}") for row in rows.itertuples())
+    return all_of(
+        Verdict(above(row.low, row.high, 0.5), f"{row.accuracy:.2f} of {row.n} sums") for row in rows.itertuples()
+    )

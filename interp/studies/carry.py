@@ -6,8 +6,8 @@ from operator import methodcaller
 import pandas as pd
 
 import interp
-from interp.studies.common.addition import at_prompt, own_sums, peak, peaks, probe_chart, with_caveat
-from interp.studies.common.claims import FOUR_MOVEMENTS, Verdict, claim, every_peak_reaches
+from interp.studies.common.addition import accuracies, at_prompt, own_sums, probe_chart, with_caveat
+from interp.studies.common.claims import FOUR_MOVEMENTS, HOLDS, Verdict, claim, every_probe_reaches
 
 READING = (
     "A carry is nearly linear in the operands' digits, so a probe can work it out even if the model has not. "
@@ -28,11 +28,18 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         **settings.probing,
     )
 
-    scores = probes.table.rename(columns={"label": "place"})
-    table = scores[scores.test == "held-out"].drop(columns="test")
-    hard = scores[scores.test == scores.place].drop(columns="test")
-    result = interp.Result("carry", table, probes.meta, {"hard": hard}, charts(hard), findings(table, hard), READING)
+    table, hard = all_and_hard(probes.table)
+    best, best_hard = all_and_hard(probes.tables["best"])
+    tables = {"hard": hard, "best": best, "best-hard": best_hard}
+    result = interp.Result("carry", table, probes.meta, tables, charts(hard), findings(best, best_hard), READING)
     return with_caveat(model, settings, result)
+
+
+def all_and_hard(scores: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each place's scores on all held-out sums, and on those whose column at that place sums to 9."""
+    scores = scores.rename(columns={"label": "place"})
+    is_all, is_hard = scores.test == "held-out", scores.test == scores.place
+    return scores[is_all].drop(columns="test"), scores[is_hard].drop(columns="test")
 
 
 def carry_varies(place: str, problems: list[interp.Problem]) -> bool:
@@ -45,18 +52,15 @@ def sums_to_nine(place: str, problem: interp.Problem) -> bool:
     return problem.column(place) == 9
 
 
-def findings(table: pd.DataFrame, hard: pd.DataFrame) -> list[str]:
-    first_block = table.layer[table.layer > 0].min()
-    early = table.accuracy[table.layer == first_block].min()
-    overall = f"Carries are read with an accuracy of up to {peaks(table, 'place')}."
-    if early > 0.75:
-        overall += f" At layer {first_block} it is already {early:.2f} or more."
-    overall += f" The operands' digits alone give {table.operands.min():.2f} to {table.operands.max():.2f}."
+def findings(best: pd.DataFrame, hard: pd.DataFrame) -> list[str]:
+    overall = f"At the last prompt token, carries are read with an accuracy of {accuracies(best, 'place')}."
+    if every_probe_reaches(0, best, by="place").outcome != HOLDS:
+        overall += " So this does not show that the model has worked them all out there."
     if hard.empty:
         return [overall]
     return [
         overall,
-        f"Where a column sums to 9, carries reach {peaks(hard, 'place')}, on {peak(hard).n} or so cases a split.",
+        f"On the {hard.n.min()} or more cases a split whose column sums to 9: {accuracies(hard, 'place')}.",
     ]
 
 
@@ -68,15 +72,23 @@ def charts(hard: pd.DataFrame) -> list[interp.charts.Chart]:
     return [overall, probe_chart(title, ["place"], name="hard", table="hard")]
 
 
-@claim(FOUR_MOVEMENTS, "Every carry can be read.", rule="Accuracy reaches 0.9 at every place.")
+@claim(
+    FOUR_MOVEMENTS,
+    "Every carry can be read, if only from the operands' digits.",
+    rule="At the last prompt token, accuracy reaches 0.9 at every place, and beats the majority and shuffled labels.",
+    needs=["best"],
+    if_it_adds=True,
+)
 def carry_is_readable(result: interp.Result) -> Verdict:
-    return every_peak_reaches(0.9, result.table, by="place")
+    return every_probe_reaches(0.9, result.tables["best"], by="place", controls=["majority", "control"])
 
 
 @claim(
     FOUR_MOVEMENTS,
     "Carries read better from the model than from the operands' digits.",
-    rule="Accuracy passes that of the probe on operand digits at every place.",
+    rule="Accuracy beats that of the probe on operand digits at every place.",
+    needs=["best"],
+    if_it_adds=True,
 )
 def carry_beats_the_operands(result: interp.Result) -> Verdict:
-    return every_peak_reaches("operands", result.table, by="place")
+    return every_probe_reaches(0, result.tables["best"], by="place")

@@ -1,51 +1,100 @@
-"""Does the model use the carry? Swap it between problems, at the slot of the digit that receives it."""
+"""Does the model use the carry? Swap it between problems, at the slot of the digit that receives it and before."""
+
+from dataclasses import replace
+from typing import Any
 
 import interp
 from interp.studies.common.addition import carrying_places
-from interp.studies.common.causal import split_sums, unless_too_few
-from interp.studies.common.claims import CAUSAL, Verdict, above, all_of, claim, every_peak_reaches
-from interp.studies.common.swap_protocol import swap_each
-from interp.studies.common.swap_summary import COLUMNS, USED_RULE, each_is_used, swap_result
+from interp.studies.common.causal import SplitSums, split_sums, unless_too_few
+from interp.studies.common.claims import CAUSAL, UNSURE, Verdict, above, claim, weakest
+from interp.studies.common.swap_protocol import Hypothesis, swap_each
+from interp.studies.common.swap_summary import COLUMNS, swap_result
+from interp.studies.common.swap_verdicts import (
+    MOVES_RULE,
+    NEEDS,
+    USED_RULE,
+    each_is_used,
+    for_every_place,
+    is_used,
+    moves_the_answer,
+)
 
 
 @unless_too_few(*COLUMNS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Put the ones and the tens carry through the swap protocol, and try each one's direction on the other."""
     sums = split_sums(model, settings)
-    carries = {place: interp.Feature.carry(place) for place in carrying_places(sums.pool)}
-    other_column = {"ones": carries.get("tens"), "tens": carries.get("ones")}
+    hypotheses = {place: hypothesis(sums, place) for place in carrying_places(sums.pool)}
     n_pairs = settings.pairs or settings.by_preset(80, 300)
-    swaps, gaps = swap_each(sums, carries, other_column, n_pairs=n_pairs, n_das_layers=settings.by_preset(2, 3))
-    return swap_result(sums, swaps, gaps)
+    swaps, gaps = swap_each(sums, hypotheses, n_pairs=n_pairs, n_das_layers=settings.by_preset(2, 3))
+    return swap_result(sums, hypotheses, swaps, gaps)
 
 
-@claim(CAUSAL, "The model uses the carry.", rule=USED_RULE)
-def carry_is_used(result: interp.Result) -> Verdict:
-    return each_is_used(result.table)
+def hypothesis(sums: SplitSums, place: str) -> Hypothesis:
+    other_place = "tens" if place == "ones" else "ones"
+    column = f"a.{place}", f"b.{place}"
+    every_sum_has_it = all(min(problem.operands) >= 10 for problem in sums.pool) or place == "ones"
+    return Hypothesis(
+        feature=interp.Feature.carry(place),
+        decoys=[large_digit(operand, place) for operand in ("a", "b")],
+        positions=[column, ("last",)] if every_sum_has_it else [("last",)],
+        other_column=interp.Feature.carry(other_place) if other_place in carrying_places(sums.pool) else None,
+    )
+
+
+def large_digit(operand: Any, place: str) -> interp.Feature:
+    """The decoy: the model adds one where a single digit is large. That is the carry in about 3 sums of 4."""
+
+    def is_large(problem: interp.Problem) -> int:
+        return int(problem.digit(place, operand) >= 5)
+
+    def counterfactual(base: interp.Problem, source: interp.Problem) -> int:
+        return base.answer + (is_large(source) - is_large(base)) * 10 ** (interp.PLACES.index(place) + 1)
+
+    name = f"{operand}'s {place} digit is 5 or more"
+    return replace(interp.Feature.carry(place), name=name, value=is_large, counterfactual=counterfactual)
 
 
 @claim(
     CAUSAL,
-    "It uses the direction that the probe reads.",
-    rule="At some layer, a swap along the probe's weights moves most answers.",
+    "The model uses the carry, along one direction at the slot of the digit that receives it.",
+    rule=USED_RULE,
+    needs=NEEDS,
 )
-def probe_direction_is_used(result: interp.Result) -> Verdict:
-    return every_peak_reaches(0.5, result.table.query("direction == 'probe'"), by="place", column="counterfactual")
+def carry_is_used(result: interp.Result) -> Verdict:
+    return each_is_used(result)
 
 
 @claim(
     CAUSAL,
-    "It uses the carry as soon as that can be read.",
-    rule="At the first layer where the probe is halfway from the majority rate to 1, "
-    "a swap along the mean difference moves most answers.",
+    "What the carry's probe reads moves the answer, written along the probe's pattern.",
+    rule=f"At the layer chosen on other pairs, {MOVES_RULE}.",
+    needs=NEEDS,
+)
+def probe_pattern_is_used(result: interp.Result) -> Verdict:
+    patterns = result.table[result.table.chosen & (result.table.direction == "pattern")]
+    return for_every_place(result, [moves_the_answer(result, row) for row in patterns.itertuples()])
+
+
+@claim(
+    CAUSAL,
+    "At the slot of the digit that receives it, the carry is used as soon as it can be read.",
+    rule="The model uses the carry. At the first layer where the probe is halfway from the majority rate to 1, a "
+    "swap along the mean difference moves most answers, and a random one of the same size does not.",
+    needs=NEEDS,
     of_shape=True,
 )
 def carry_is_used_once_readable(result: interp.Result) -> Verdict:
-    swaps, verdicts = result.table[result.table.direction == "mean-diff"], []
-    for place, rows in result.tables["readable-versus-used"].groupby("place", sort=False):
+    table, curves, verdicts = result.table, result.tables["readable-versus-used"], []
+    for best in table[table.best].itertuples():
+        rows = curves[curves.place == best.place]
         first = rows.layer[rows.rate >= (1 + rows.majority) / 2].min()  # only the probe's rows have a majority
-        for row in swaps[(swaps.place == place) & (swaps.layer == first)].itertuples():
-            verdicts.append(
-                Verdict(above(row.low, row.high, 0.5), f"{place}: {row.counterfactual:.2f} at layer {first}")
-            )
-    return all_of(verdicts)
+        there = table[(table.place == best.place) & (table.layer == first)].set_index("direction")
+        if there.empty:
+            verdicts.append(Verdict(UNSURE, f"{best.place}: never readable"))
+            continue
+        real, matched = there.loc["mean-diff"], there.loc["matched"]
+        outcomes = [above(real.low, real.high, 0.5), above(1 - matched.high, 1 - matched.low, 0.5)]
+        numbers = f"{best.place}: {real.counterfactual:.2f} at layer {first} (matched {matched.counterfactual:.2f})"
+        verdicts.append(Verdict(weakest([*outcomes, is_used(result, best).outcome]), numbers))
+    return for_every_place(result, verdicts)

@@ -1,52 +1,94 @@
-"""Orderliness after a context, against none (Liu et al., Figure 4)."""
+"""Orderliness after a context (Liu et al., Figure 4), against none and against blank lines in its place."""
 
+import math
+import os
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 import interp
 from interp.studies.common.claims import FAILS, HOLDS, NUMBER_LINE, UNSURE, Verdict, claim
-from interp.studies.common.number_lists import LABELS, bos_choices, curve, states, with_bos, with_chance, with_own_bos
+from interp.studies.common.number_lists import (
+    LABELS,
+    NULLS,
+    beside,
+    bos_choices,
+    curve,
+    least_change,
+    marked,
+    named,
+    nulls,
+    states,
+    to_judge,
+    token_bar,
+    with_bos,
+    with_own_bos,
+)
 
 NONE, MEAN = "no context", "mean of the contexts, \N{PLUS-MINUS SIGN} 1 deviation"
 READING = (
-    "Each context is the same text before every item. "
-    "The paper finds that contexts lower orderliness in the middle layers, and there only."
+    "Each context is the same text before every item. The paper finds that contexts lower orderliness in the middle "
+    "layers. But a context also moves the item from the start, and can change its tokens. Blank lines in the "
+    "context's place do both as well, so only the gap to those is due to what the context says."
 )
 
 
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
-    """Score the items alone, and then after each context. Average the contexts at each layer."""
+    """Score the items alone, after each context, and after as many blank lines. Average the contexts at each layer."""
     curves, summaries = [], []
     for bos in bos_choices(model, settings):
-        bare = curve(states(model, settings, "[%d]", bos), bos=bos, context=NONE)
-        framed = [
-            curve(states(model, settings, pattern, bos), bos=bos, context=name)
-            for name, pattern in settings.context_patterns.items()
-        ]
+        bare = curve(states(model, settings, marked(settings, "[%d]"), bos), bos=bos, context=NONE)
+        framed = []
+        for name, pattern in settings.context_patterns.items():
+            scores = curve(states(model, settings, marked(settings, pattern), bos), bos=bos, context=name)
+            framed.append(scores.assign(blank=after_blank_lines(model, settings, pattern, bos)))
         curves += [bare, *framed]
         summaries += [bare, mean_of(framed)]
-    table, summary = with_chance(pd.concat(curves), settings), with_chance(pd.concat(summaries), settings)
-    return interp.Result("context", table, {}, {"summary": summary}, charts(), findings(summary), READING)
+    null = nulls(model, settings)
+    table, tables = beside(pd.concat(curves), null), {"summary": beside(pd.concat(summaries), null), "null": null}
+    return interp.Result("context", table, {}, tables, charts(), findings(tables["summary"], null), READING)
+
+
+def after_blank_lines(model: interp.Model, settings: interp.Settings, pattern: str, bos: bool) -> Any:
+    """Orderliness with a newline for each token of the context, so that each item keeps its tokens and positions."""
+    try:
+        newline = int(interp.tokens(model, "\n", bos=False).id.iloc[-1])
+    except interp.InputError:  # a small vocabulary may have none
+        return math.nan
+    before_the_item = os.path.commonprefix([interp.Prompt.marked(pattern, item).text for item in "12"])  # noqa: RUF071
+    spans = {"context": (0, len(before_the_item.rstrip()))} if before_the_item.strip() else {}
+    format: Any = settings.format | {"bos": bos}
+    prompts = []
+    for prompt in marked(settings, pattern):
+        tokens = interp.tokens(model, replace(prompt, spans={**prompt.spans, **spans}), **format)
+        is_target = named(tokens, "target")
+        ids = tokens.id.mask(named(tokens, "context") & ~is_target, newline)
+        prompts.append(
+            interp.Prompt.from_tokens(ids.tolist(), positions={"target": tokens.position[is_target].tolist()})
+        )
+    return interp.orderliness(interp.capture(model, prompts, layers=settings.layers, cache=settings.cache))
 
 
 def mean_of(curves: list[pd.DataFrame]) -> pd.DataFrame:
     scores = pd.concat([one.orderliness for one in curves], axis=1)
     mean, deviation = scores.mean(axis=1), scores.std(axis=1)
+    blank = pd.concat([one.blank for one in curves], axis=1).mean(axis=1)
     return curves[0].assign(
-        context=MEAN, orderliness=mean, deviation=deviation, low=mean - deviation, high=mean + deviation
+        context=MEAN, orderliness=mean, blank=blank, deviation=deviation, low=mean - deviation, high=mean + deviation
     )
 
 
-def findings(summary: pd.DataFrame) -> list[str]:
+def findings(summary: pd.DataFrame, null: pd.DataFrame) -> list[str]:
     sentences = []
     for bos, rows in summary.groupby("bos", sort=False):
         means = rows.groupby("context").orderliness.mean()
-        sentences.append(
-            f"Averaged over the layers, orderliness is {means[MEAN]:.2f} after a context and "
-            f"{means[NONE]:.2f} with none ({with_bos(bos)})."
-        )
-    return sentences
+        sentence = f"Averaged over the layers, {with_bos(bos)}, orderliness is {means[MEAN]:.2f} after a context"
+        if rows.blank.notna().any():
+            sentence += f", {rows.blank.mean():.2f} at the same positions after blank lines,"
+        start = "" if bos else ", where the item is at the first position"
+        sentences.append(f"{sentence} and {means[NONE]:.2f} with nothing before it{start}.")
+    return [*sentences, f"The items' tokens alone can give {null.token_null.item():.2f}."]
 
 
 def charts() -> list[interp.charts.Chart]:
@@ -54,28 +96,45 @@ def charts() -> list[interp.charts.Chart]:
         "y": "orderliness",
         "hue": ["context"],
         "panels": ["bos"],
-        "references": ["chance"],
         "title": "Orderliness in context (last token, Euclidean)",
-        "labels": LABELS,
+        "labels": LABELS | {"blank": "blank lines in the contexts' place"},
         "limits": None,
     }
-    return [interp.charts.Curves(table="summary", **shared), interp.charts.Curves(name="each", **shared)]
+    return [
+        interp.charts.Curves(table="summary", references=[*NULLS, "blank"], **shared),
+        interp.charts.Curves(name="each", references=NULLS, **shared),
+    ]
 
 
 @claim(
     NUMBER_LINE,
     "Context lowers orderliness in the middle layers.",
-    rule="Over the paper's depths, 5/32 to 20/32, every context is below none. It fails if their mean is not.",
+    rule="Over the paper's depths, 5/32 to 20/32, with BOS, every context is below both none and blank lines at the "
+    "same positions, by 0.08 on average. It fails if they are no lower on average. There must be an order beyond the "
+    "tokens' to lower.",
+    needs=["null"],
     of_shape=True,
 )
 def context_lowers_orderliness(result: interp.Result) -> Verdict:
-    rows, depth = with_own_bos(result.table), result.meta["n_layers"]
-    middle = rows[rows.layer.between(depth * 5 / 32, depth * 20 / 32)]
-    if middle.empty:
-        return Verdict(UNSURE, "no middle layer was measured")
-    means = middle.groupby("context", sort=False).orderliness.mean()
-    bare, framed = means.iloc[0], means.iloc[1:]
-    numbers = f"{framed.mean():.2f} against {bare:.2f}; {(framed < bare).sum()} of {len(framed)} lower"
-    if framed.max() < bare:
-        return Verdict(HOLDS, numbers)
-    return Verdict(FAILS if framed.mean() >= bare else UNSURE, numbers)
+    depth, null = result.meta["n_layers"], result.tables["null"]
+    middle = result.table[result.table.layer.between(depth * 5 / 32, depth * 20 / 32)]
+    if middle.empty or middle.blank.isna().all():
+        return Verdict(UNSURE, "there is no middle layer, or the vocabulary has no newline")
+
+    def means(rows: pd.DataFrame) -> tuple[float, pd.DataFrame]:
+        by_context = rows.groupby("context", sort=False)[["orderliness", "blank"]].mean()
+        return by_context.orderliness.iloc[0], by_context.iloc[1:]
+
+    bare, framed = means(to_judge(middle))
+    without = framed.blank.clip(upper=bare)
+    drops = without - framed.orderliness
+    papers_bare, papers_framed = means(with_own_bos(middle))
+    numbers = (
+        f"{framed.orderliness.mean():.2f}, against {framed.blank.mean():.2f} after blank lines and {bare:.2f} with "
+        f"none; {(drops > 0).sum()} of {len(drops)} lower than both; tokens {null.token_null.item():.2f}; as the paper "
+        f"compares them, {papers_framed.orderliness.mean():.2f} against {papers_bare:.2f}"
+    )
+    if drops.mean() <= 0:
+        return Verdict(FAILS, numbers)
+    is_clear = drops.min() > 0 and drops.mean() >= least_change(null) and without.mean() > token_bar(null, 2)
+    return Verdict(HOLDS if is_clear else UNSURE, numbers)

@@ -4,8 +4,9 @@ import interp
 from interp.studies.common.addition import middle_place, places
 from interp.studies.common.causal import split_sums, unless_too_few
 from interp.studies.common.claims import CAUSAL, Verdict, claim
-from interp.studies.common.swap_protocol import swap_each
-from interp.studies.common.swap_summary import COLUMNS, USED_RULE, each_is_used, swap_result
+from interp.studies.common.swap_protocol import Hypothesis, swap_each
+from interp.studies.common.swap_summary import COLUMNS, swap_result
+from interp.studies.common.swap_verdicts import NEEDS, USED_RULE, each_is_used
 
 
 @unless_too_few(*COLUMNS)
@@ -13,14 +14,39 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Put a digit of `b`, and every digit of the result, through the swap protocol."""
     sums = split_sums(model, settings)
     place = middle_place(sums.pool)
-    digits = {f"b.{place}": interp.Feature.operand_digit("b", place)}
-    other_column = {f"b.{place}": interp.Feature.operand_digit("b", neighbour(place))}
-    for place in reversed(places(sums.pool)):
-        digits[f"answer.{place}"] = interp.Feature.answer_digit(place)
-        other_column[f"answer.{place}"] = interp.Feature.answer_digit(neighbour(place))
+    hypotheses = {f"b.{place}": operand_digit(place)}
+    hypotheses |= {f"answer.{place}": answer_digit(place) for place in reversed(places(sums.pool))}
     n_pairs = settings.pairs or settings.by_preset(40, 200)
-    swaps, gaps = swap_each(sums, digits, other_column, n_pairs=n_pairs, n_das_layers=settings.by_preset(1, 3))
-    return swap_result(sums, swaps, gaps)
+    swaps, gaps = swap_each(sums, hypotheses, n_pairs=n_pairs, n_das_layers=settings.by_preset(1, 3))
+    return swap_result(sums, hypotheses, swaps, gaps)
+
+
+def operand_digit(place: str) -> Hypothesis:
+    """By `b`'s token the model has seen `a`, so the subspace there could hold the two digits' sum."""
+    return Hypothesis(
+        feature=interp.Feature.operand_digit("b", place),
+        decoys=[column_sum(place)],
+        positions=[(f"answer.{place}",)],
+        other_column=interp.Feature.operand_digit("b", neighbour(place)),
+    )
+
+
+def answer_digit(place: str) -> Hypothesis:
+    """The subspace could hold the digit before its carry comes in or, since the ones get none, just one operand's."""
+    return Hypothesis(
+        feature=interp.Feature.answer_digit(place),
+        decoys=[interp.Feature.operand_digit("b", place) if place == "ones" else column_sum(place)],
+        positions=[("last",)],
+        other_column=interp.Feature.answer_digit(neighbour(place)),
+    )
+
+
+def column_sum(place: str) -> interp.Feature:
+    def counterfactual(base: interp.Problem, source: interp.Problem) -> int:
+        digit = (base.digit(place) + source.column(place) - base.column(place)) % 10
+        return base.answer + (digit - base.digit(place)) * 10 ** interp.PLACES.index(place)
+
+    return interp.Feature(f"{place} column's sum", lambda p: p.column(place), f"answer.{place}", place, counterfactual)
 
 
 def neighbour(place: str) -> str:
@@ -28,6 +54,11 @@ def neighbour(place: str) -> str:
     return "ones" if place == "tens" else "tens"
 
 
-@claim(CAUSAL, "It uses a subspace for each digit.", rule=USED_RULE)
+@claim(
+    CAUSAL,
+    "Each digit can be swapped alone, along a subspace at its own token or slot.",
+    rule=USED_RULE,
+    needs=NEEDS,
+)
 def digits_are_used(result: interp.Result) -> Verdict:
-    return each_is_used(result.table)
+    return each_is_used(result)

@@ -5,8 +5,8 @@ from operator import methodcaller
 import pandas as pd
 
 import interp
-from interp.studies.common.addition import at_slots, peaks, places, pool, probe_chart, with_caveat
-from interp.studies.common.claims import FOUR_MOVEMENTS, Verdict, claim, every_peak_reaches
+from interp.studies.common.addition import accuracies, at_slots, places, pool, probe_chart, with_caveat
+from interp.studies.common.claims import FOUR_MOVEMENTS, Verdict, claim, every_probe_reaches
 
 READING = (
     "The top row reads every digit before the answer starts, as the paper does. The bottom row reads each at "
@@ -21,21 +21,26 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     varying = [place for place in reversed(places(problems)) if len({p.digit(place) for p in problems}) > 1]
     labels = {place: methodcaller("digit", place) for place in varying or places(problems)}
 
-    at_prompt = interp.fit_probes(acts["last"], labels, **settings.probing)
-    tables = [at_prompt.table.assign(at="prompt")]
+    fits = [("prompt", interp.fit_probes(acts["last"], labels, **settings.probing))]
     for place, label in labels.items():
-        at_slot = interp.fit_probes(acts[f"answer.{place}"], {place: label}, **settings.probing)
-        tables.append(at_slot.table.assign(at="slot"))
+        fits.append(("slot", interp.fit_probes(acts[f"answer.{place}"], {place: label}, **settings.probing)))
 
+    table = by_place_and_position([fit.table.assign(at=at) for at, fit in fits])
+    best = by_place_and_position([fit.tables["best"].assign(at=at) for at, fit in fits])
+    meta = {**fits[0][1].meta, "at": list(acts)}
+    result = interp.Result("digits", table, meta, {"best": best}, charts(), findings(best), READING)
+    return with_caveat(model, settings, result)
+
+
+def by_place_and_position(tables: list[pd.DataFrame]) -> pd.DataFrame:
     table = pd.concat(tables).rename(columns={"label": "place"}).drop(columns="test")
     table.insert(2, "at", table.pop("at"))
-    meta = {**at_prompt.meta, "at": list(acts)}
-    return with_caveat(model, settings, interp.Result("digits", table, meta, {}, charts(), findings(table), READING))
+    return table
 
 
-def findings(table: pd.DataFrame) -> list[str]:
+def findings(best: pd.DataFrame) -> list[str]:
     return [
-        f"At {where} the sum's digits are read with an accuracy of up to {peaks(table[table['at'] == at], 'place')}."
+        f"At {where} the sum's digits are read with an accuracy of {accuracies(best[best['at'] == at], 'place')}."
         for at, where in (("prompt", "the last prompt token"), ("slot", "their own slots"))
     ]
 
@@ -47,7 +52,10 @@ def charts() -> list[interp.charts.Chart]:
 @claim(
     FOUR_MOVEMENTS,
     "Every digit of the sum can be read before the answer starts.",
-    rule="Accuracy at the last prompt token reaches 0.9 at every place.",
+    rule="Accuracy at the last prompt token reaches 0.9 at every place, and beats all three controls.",
+    needs=["best"],
+    if_it_adds=True,
 )
 def digits_are_readable_at_the_prompt(result: interp.Result) -> Verdict:
-    return every_peak_reaches(0.9, result.table[result.table["at"] == "prompt"], by="place")
+    best = result.tables["best"]
+    return every_probe_reaches(0.9, best[best["at"] == "prompt"], by="place")

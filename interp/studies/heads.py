@@ -1,13 +1,15 @@
 """The heads, MLPs and neurons that bring each carry to the slot of the digit that receives it."""
 
+from collections import defaultdict
 from typing import Any
 
 import pandas as pd
 
 import interp
 from interp.studies.common.addition import carrying_places, first_written_place, peak
-from interp.studies.common.causal import TooFew, block_layers, by_place, slot_of, split_sums, unless_too_few
-from interp.studies.common.claims import CAUSAL, Verdict, claim, every_peak_reaches
+from interp.studies.common.causal import SplitSums, TooFew, block_layers, by_place, slot_of, split_sums, unless_too_few
+from interp.studies.common.claims import CAUSAL, Verdict, above, all_of, beats, claim, weakest
+from interp.studies.common.selection import at_best_layer
 
 N_EXACT, N_PATTERNS = 12, 4
 READING = (
@@ -20,7 +22,8 @@ READING = (
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Flip a carry by the least change, screen every head and neuron at its slot, and patch the best exactly.
 
-    Patch each layer's attention and MLP whole as well, and record where the top heads attend.
+    Confirm the top head on other sums. Patch each layer's attention and MLP whole as well, and record where the top
+    heads attend.
     """
     if block_layers(settings) == []:
         raise interp.InputError("heads needs a layer above 0, since the embedding has no heads.")
@@ -32,21 +35,24 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     is_reversed = first_written_place(settings, sums.pool) == "ones"
     options: dict[str, Any] = {"at": "slot", "layers": block_layers(settings), "seed": settings.seed, **settings.format}
 
-    found: dict[str, dict[str, pd.DataFrame]] = {
-        name: {} for name in ("heads", "screen", "neurons", "blocks", "patterns")
-    }
+    def flips(problems: list[interp.Problem], place: str) -> interp.patching.Usable:
+        pairs = interp.digit_pairs(problems, place, 2 * n, flip_carry=True, keep_digit=is_reversed, seed=settings.seed)
+        return sums.usable(pairs)
+
+    found: dict[str, dict[str, pd.DataFrame]] = defaultdict(dict)
     meta = {}
     for place in carrying_places(sums.pool):
-        flips = interp.digit_pairs(sums.test, place, 2 * n, flip_carry=True, keep_digit=is_reversed, seed=settings.seed)
-        usable = sums.usable(flips)
+        usable = flips(sums.test, place)
         pairs = usable.pairs[:n]
         heads = interp.patching.attribute(model, pairs, site="z", top=N_EXACT, **options)
         neurons = interp.patching.attribute(model, pairs, site="post", top=N_EXACT, **options)
-        blocks = [interp.patching.sweep(model, pairs, site=site, **options).table for site in ("attn_out", "mlp_out")]
+        attn, mlp = (interp.patching.sweep(model, pairs, site=site, **options) for site in ("attn_out", "mlp_out"))
         bases, slot = [base for base, _ in pairs], interp.Feature.carry(place).at
 
         found["heads"][place], found["screen"][place] = heads.table, heads.tables["screen"]
-        found["neurons"][place], found["blocks"][place] = neurons.table, pd.concat(blocks)
+        found["neurons"][place], found["blocks"][place] = neurons.table, pd.concat([attn.table, mlp.table])
+        found["confirmed"][place] = confirm(sums, flips(sums.fit, place).pairs[:n], slot, peak(heads.table, "effect"))
+        found["best-mlp"][place] = best_mlp(mlp.tables["pairs"], settings.seed)
         found["patterns"][place] = attention(model, settings, bases, slot, heads.table.head(N_PATTERNS))
         meta[place] = {
             "n": heads.meta["n"],
@@ -57,8 +63,38 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
 
     tables = {name: by_place(each).assign(carry=lambda rows: rows.place + " carry") for name, each in found.items()}
     table = tables.pop("heads")
-    sentences = findings(table, tables["blocks"], tables["patterns"])
+    sentences = findings(table, tables)
     return interp.Result("heads", table, {"counts": sums.counts, "places": meta}, tables, charts(), sentences, READING)
+
+
+def confirm(sums: SplitSums, pairs: list[Any], slot: str, head: Any) -> pd.DataFrame:
+    """How often patching one head makes the model write the source's token at the slot.
+
+    An `effect` of 0.5 would not show that: a patch that wrecks both answers gets as far.
+    """
+    model, settings = sums.model, sums.settings
+    sources = [source for _, source in pairs]
+    bases = [base.prompt(settings.template, answer=source.answer) for base, source in pairs]
+
+    def writes_the_sources(logits: Any, base: interp.Prompt) -> bool:
+        tokens = interp.tokens(model, base, **settings.format)
+        return bool(logits[-1].argmax() == tokens.id[slot_of(tokens, slot).position + 1])
+
+    patch = interp.patching.Replace(
+        site="z", layers=int(head.layer), heads=[int(head["head"])], at=slot, source=sources
+    )
+    variants = {"head": patch, "matched": patch.matched(settings.seed)}
+    scores = interp.patching.measure(model, bases, variants, metric=writes_the_sources, at=slot, **settings.format)
+    moved, n = scores.tables["prompts"].groupby("variant").value, len({base for base, _ in pairs})
+    row = {"layer": head.layer, "head": head["head"], "name": head["name"], "n": len(pairs)}
+    row |= interp.intervals.rate("moved", moved.get_group("head"), n=n)
+    row |= interp.intervals.rate("matched", moved.get_group("matched"), prefix="matched_", n=n)
+    return pd.DataFrame([row | {"patch_size": scores.table.patch_size[0]}])
+
+
+def best_mlp(by_pair: pd.DataFrame, seed: int) -> pd.DataFrame:
+    rows, layer = at_best_layer(by_pair, by_pair.effect, ["base", "pair"])
+    return pd.DataFrame([{"layer": layer, "n": len(rows)} | interp.intervals.mean("effect", rows.effect, seed=seed)])
 
 
 def attention(
@@ -78,17 +114,17 @@ def attention(
     return (totals / len(problems)).reset_index()
 
 
-def findings(table: pd.DataFrame, blocks: pd.DataFrame, patterns: pd.DataFrame) -> list[str]:
-    sentences = []
-    for place, heads in table.groupby("place", sort=False):
-        top = peak(heads, "effect")
-        mlp = peak(blocks[(blocks.place == place) & (blocks.site == "mlp_out")], "effect")
-        pattern = patterns[(patterns.place == place) & (patterns["name"] == top["name"])]
+def findings(table: pd.DataFrame, tables: dict[str, pd.DataFrame]) -> list[str]:
+    sentences, patterns = [], tables["patterns"]
+    for top, mlp in zip(tables["confirmed"].itertuples(), tables["best-mlp"].itertuples(), strict=True):
+        heads = table[table.place == top.place]
+        pattern = patterns[(patterns.place == top.place) & (patterns["name"] == top.name)]
         sentence = (
-            f"For the {place} carry the strongest head is {top['name']} ({top.layer - 1}.{top['head']} with blocks "
-            f"counted from 0; effect {top.effect:.2f}), attending most to "
-            f"{' and '.join(pattern.nlargest(2, 'attention').position)}. "
-            f"The strongest MLP is in layer {mlp.layer} ({mlp.effect:.2f})."
+            f"Where one operand digit flips the {top.place} carry, the strongest head at the slot is {top.name} "
+            f"({top.layer - 1}.{top.head} with blocks counted from 0), attending most to "
+            f"{' and '.join(pattern.nlargest(2, 'attention').position)}. On {top.n} other pairs, patching it alone "
+            f"gives the source's digit in {top.moved:.0%}, and a random change of the same size in {top.matched:.0%}. "
+            f"The strongest MLP is in layer {mlp.layer} (effect {mlp.effect:.2f})."
         )
         if heads.estimate.nunique() > 1 and heads.effect.nunique() > 1:
             correlation = heads.estimate.corr(heads.effect)
@@ -138,6 +174,16 @@ def charts() -> list[interp.charts.Chart]:
     ]
 
 
-@claim(CAUSAL, "One head brings most of each carry.", rule="Patching it alone has an effect above 0.5.")
+@claim(
+    CAUSAL,
+    "One head brings each carry to its slot, or the digits that it is made from.",
+    rule="Chosen on some pairs and patched alone on others, it gives most answers the source's digit, more than a "
+    "random change of the same size does.",
+    needs=["confirmed"],
+)
 def one_head_brings_the_carry(result: interp.Result) -> Verdict:
-    return every_peak_reaches(0.5, result.table, by="place", column="effect")
+    verdicts = []
+    for row in result.tables["confirmed"].itertuples():
+        outcome = weakest([above(row.low, row.high, 0.5), beats(row.moved, row.low, row.matched, row.matched_high)])
+        verdicts.append(Verdict(outcome, f"{row.place}: {row.moved:.2f} for {row.name} (matched {row.matched:.2f})"))
+    return all_of(verdicts)

@@ -7,11 +7,12 @@ import pandas as pd
 
 import interp
 from interp.studies.common.addition import peak, pool, with_caveat
-from interp.studies.common.claims import FOUR_MOVEMENTS, UNSURE, Verdict, above, all_of, claim
+from interp.studies.common.claims import FOUR_MOVEMENTS, UNSURE, Verdict, above, all_of, beats, claim, weakest
 
 READING = (
     "Each layer's state is put through the model's output layer, as if the model stopped there. "
-    "Later tokens of the answer are predicted from the true ones before them."
+    "Later tokens of the answer are predicted from the true ones before them. "
+    "An earlier layer may hold the answer in directions that the output layer does not read."
 )
 
 
@@ -35,8 +36,14 @@ def first_token_is_constant(table: pd.DataFrame) -> bool:
     return table.control.max() == 1
 
 
+def at_every_layer(table: pd.DataFrame) -> pd.DataFrame:
+    """Intervals that hold at all these layers at once, so that the first or the best may be picked."""
+    bounds = [interp.intervals.wilson(row.top1, row.n, among=len(table)) for row in table.itertuples()]
+    return pd.DataFrame(bounds, columns=["low", "high"], index=table.index)
+
+
 def findings(table: pd.DataFrame, first: pd.DataFrame) -> list[str]:
-    last, above_chance = table.iloc[-1], table[table.low > table.control + 0.02]
+    last, above_chance = table.iloc[-1], table[at_every_layer(table).low > table.control]
     if first_token_is_constant(table):
         return ["Every answer starts with the same token, so the lens on it shows nothing. See the later tokens."]
     if above_chance.empty:
@@ -44,24 +51,30 @@ def findings(table: pd.DataFrame, first: pd.DataFrame) -> list[str]:
     never = first.set_index("first_layer").first_top1["never"]
     return [
         f"In the lens the answer's first token rises above chance at layer {above_chance.layer.min()}, and is top-1 "
-        f"for {last.top1:.0%} of problems at layer {last.layer}. It most often gets there first at layer "
-        f"{peak(table, 'first_top1').layer}, and never does for {never:.0%}."
+        f"for {last.top1:.0%} of problems at layer {last.layer}, where another problem's would be for "
+        f"{last.control:.0%}. It most often gets there first at layer {peak(table, 'first_top1').layer}, and never "
+        f"does for {never:.0%}."
     ]
 
 
 @claim(
     FOUR_MOVEMENTS,
-    "The answer surfaces only in the last layers.",
-    rule="It is top-1 for most problems at some layer, and for most at none before the paper's depth of 23/32.",
+    "In the lens, the answer surfaces only in the last layers.",
+    rule="Its first token is top-1 for most problems at the last layer, more often than another problem's, and for "
+    "most at no layer before the paper's depth of 23/32.",
     of_shape=True,
 )
 def answer_surfaces_late(result: interp.Result) -> Verdict:
-    table = result.table
+    table, last = result.table, result.table.iloc[-1]
     if first_token_is_constant(table):
         return Verdict(UNSURE, "every answer starts with the same token")
+    surfaces = weakest([above(last.low, last.high, 0.5), beats(last.top1, last.low, last.control, last.control)])
     early = table[table.layer < result.meta["n_layers"] * 23 / 32]
-    surfaces = Verdict(above(table.low.max(), table.high.max(), 0.5), f"best {table.top1.max():.2f}")
-    not_early = Verdict(
-        above(1 - early.high.max(), 1 - early.low.max(), 0.5), f"earlier at most {early.top1.max():.2f}"
+    bounds = at_every_layer(early)
+    not_early = above(1 - bounds.high.max(), 1 - bounds.low.max(), 0.5)
+    return all_of(
+        [
+            Verdict(surfaces, f"{last.top1:.2f} at the end (another problem's {last.control:.2f})"),
+            Verdict(not_early, f"earlier at most {early.top1.max():.2f}"),
+        ]
     )
-    return all_of([surfaces, not_early])

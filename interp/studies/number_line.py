@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 import interp
-from interp.studies.common.claims import NUMBER_LINE, Verdict, claim, whether
-from interp.studies.common.number_lists import bos_choices, states, with_bos
+from interp.studies.common.claims import NUMBER_LINE, UNSURE, Verdict, claim, whether
+from interp.studies.common.number_lists import bos_choices, marked, nulls, states, to_judge, token_bar, with_bos
 
 MOST_LABELS = 30
 READING = (
@@ -25,7 +25,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         for pooling in ("last", "mean"):
             # t-SNE blows rounding up into another picture, so neither the batch size nor the cache may bear on it.
             with interp.configure(memory=2**28):
-                acts = states(model, replace(settings, cache=None), "[%d]", bos, pooling)
+                acts = states(model, replace(settings, cache=None), marked(settings, "[%d]"), bos, pooling)
             layer = acts.layers[interp.find_decline(interp.orderliness(acts)).peak]
             picture = interp.project(acts.layer(layer), method=settings.projection, seed=settings.seed)
             key = {"bos": bos, "pooling": pooling, "layer": layer, "method": picture.method}
@@ -38,9 +38,9 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
             }
             rows.append(row)
             points.append(trail(picture.points, settings.item_texts).assign(**key, panel="\n".join(caption(row))))
-    table = pd.DataFrame(rows)
+    table, null = pd.DataFrame(rows), nulls(model, settings)
     tables = {"points": pd.concat(points), "examples": examples(settings.seed), "chance": chance(settings.seed)}
-    return interp.Result("number-line", table, {}, tables, charts(), findings(table), READING)
+    return interp.Result("number-line", table, {}, tables | {"null": null}, charts(), findings(table, null), READING)
 
 
 def trail(points: np.ndarray, items: tuple[str, ...]) -> pd.DataFrame:
@@ -83,8 +83,9 @@ def caption(row: dict[str, Any]) -> tuple[str, str, str]:
     return states_drawn, method, scores
 
 
-def findings(table: pd.DataFrame) -> list[str]:
-    return [f"{drawn}: under {method}, {scores}." for drawn, method, scores in map(caption, table.to_dict("records"))]
+def findings(table: pd.DataFrame, null: pd.DataFrame) -> list[str]:
+    each = [f"{drawn}: under {method}, {scores}." for drawn, method, scores in map(caption, table.to_dict("records"))]
+    return [*each, f"The items' tokens alone can give an orderliness of {null.token_null.item():.2f}."]
 
 
 def charts() -> list[interp.charts.Chart]:
@@ -111,7 +112,15 @@ def charts() -> list[interp.charts.Chart]:
     ]
 
 
-@claim(NUMBER_LINE, "The order survives projection to a plane.", rule="Orderliness changes by less than 0.02.")
+@claim(
+    NUMBER_LINE,
+    "A picture in the plane can keep the order.",
+    rule="At the last token, with BOS, some picture changes orderliness by less than 0.02. There must be an order "
+    "beyond the tokens' to keep.",
+    needs=["null"],
+)
 def order_survives_projection(result: interp.Result) -> Verdict:
-    row = result.table.iloc[0]
-    return Verdict(whether(row.faithful), f"{row.change:+.3f} under {row.method}")
+    row, null = to_judge(result.table).iloc[0], result.tables["null"]
+    numbers = f"{row.orderliness:.2f} becomes {row.projected:.2f} under {row.method}"
+    numbers += f"; tokens {null.token_null.item():.2f}"
+    return Verdict(whether(row.faithful) if row.orderliness > token_bar(null, 5) else UNSURE, numbers)

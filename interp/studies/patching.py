@@ -25,17 +25,20 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     slot = slot_of(interp.tokens(model, pairs[0][1], **settings.format), first_digit.at).label
     meta = {**sweep.meta, "counts": sums.counts | {"misaligned": usable.misaligned, "unsolved": usable.unsolved}}
     return interp.Result(
-        "patching", sweep.table, meta, sweep.tables, sweep.charts, findings(sweep.table, slot), READING
+        "patching", sweep.table, meta, sweep.tables, sweep.charts, findings(sweep.tables["pairs"], slot), READING
     )
 
 
-def findings(table: pd.DataFrame, slot: str) -> list[str]:
+def findings(by_pair: pd.DataFrame, slot: str) -> list[str]:
     """`slot` is the position that predicts the first digit. A sign or padding puts it after the last one."""
     where = "the last position" if slot == "last" else "that digit's slot"
-    moved = table[(table.position == slot) & (table.effect >= 0.5)]
-    if moved.empty:
-        return [f"In none of these layers does patching {where} move the answer halfway to the source's."]
-    return [
-        f"What decides the answer's first digit reaches {where} at layer {moved.layer.min()}: patching "
-        f"that one state there moves the answer {moved.effect.iloc[0]:.0%} of the way to the source's."
-    ]
+    by_layer = by_pair[by_pair.position == slot].groupby("layer").effect
+    for layer, effects in by_layer:
+        mean = interp.intervals.mean("effect", effects, among=by_layer.ngroups)
+        if mean["low"] > 0.5:
+            return [
+                f"Enough to decide the answer's first digit reaches {where} at layer {layer}: patching that whole "
+                f"state moves the logit difference {mean['effect']:.0%} of the way to the source's, in {len(effects)} "
+                "pairs of solved sums. At no earlier layer is it clearly past halfway."
+            ]
+    return [f"In none of these layers does patching {where} clearly move the answer past halfway to the source's."]

@@ -5,8 +5,8 @@ from collections import Counter
 import pandas as pd
 
 import interp
-from interp.studies.common.addition import CONTROLS, at_prompt, peaks, with_caveat
-from interp.studies.common.claims import FOUR_MOVEMENTS, Verdict, claim, every_peak_reaches
+from interp.studies.common.addition import CONTROLS, accuracies, at_prompt, with_caveat
+from interp.studies.common.claims import FOUR_MOVEMENTS, Verdict, claim, every_probe_reaches
 
 READING = (
     "Only 90 two-digit problems have the form a+a, so each class is given equal weight and chance is a third. "
@@ -26,16 +26,26 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         at_prompt(model, settings, train), interp.structure, transfer=transfer, **settings.probing
     )
 
-    table = probes.table.drop(columns="label").replace({"test": {"held-out": "2-digit, held out"}})
+    table, best = (
+        scores.drop(columns="label").replace({"test": {"held-out": "2-digit, held out"}})
+        for scores in (probes.table, probes.tables["best"])
+    )
     counts = {name: Counter(map(interp.structure, some)) for name, some in {"2-digit": train, **others}.items()}
     result = interp.Result(
-        "structure", table, {**probes.meta, "counts": counts}, {}, charts(), findings(table), READING
+        "structure", table, {**probes.meta, "counts": counts}, {"best": best}, charts(), findings(best), READING
     )
     return with_caveat(model, settings, result)
 
 
-def findings(table: pd.DataFrame) -> list[str]:
-    return [f"The form of the sum is read with a balanced accuracy of up to {peaks(table, 'test', 'balanced')}."]
+def balanced(best: pd.DataFrame) -> pd.DataFrame:
+    """The balanced scores, under the plain scores' names."""
+    scores = best.filter(like="balanced_").rename(columns=lambda name: name.removeprefix("balanced_"))
+    return scores.assign(test=best.test, accuracy=best.balanced)
+
+
+def findings(best: pd.DataFrame) -> list[str]:
+    scores = accuracies(balanced(best), "test")
+    return [f"At the last prompt token, the form of the sum is read with a balanced accuracy of {scores}."]
 
 
 def charts() -> list[interp.charts.Chart]:
@@ -53,8 +63,10 @@ def charts() -> list[interp.charts.Chart]:
 
 @claim(
     FOUR_MOVEMENTS,
-    "The form of a sum can be read, at any length.",
-    rule="Balanced accuracy reaches 0.8 on every test set.",
+    "The form of a sum can be read, on one to four digits.",
+    rule="Balanced accuracy reaches 0.8 on every test set, and beats all three controls.",
+    needs=["best"],
+    if_it_adds=True,
 )
 def form_is_readable(result: interp.Result) -> Verdict:
-    return every_peak_reaches(0.8, result.table, by="test", column="balanced", prefix="balanced_")
+    return every_probe_reaches(0.8, balanced(result.tables["best"]), by="test")

@@ -3,8 +3,8 @@
 import pandas as pd
 
 import interp
-from interp.studies.common.addition import at_prompt, peaks, probe_chart, solved, with_caveat
-from interp.studies.common.claims import FOUR_MOVEMENTS, Verdict, claim, every_peak_reaches
+from interp.studies.common.addition import accuracies, at_prompt, probe_chart, solved, with_caveat
+from interp.studies.common.claims import FOUR_MOVEMENTS, Verdict, claim, every_probe_reaches
 
 FEWEST = 50
 READING = (
@@ -16,7 +16,7 @@ READING = (
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """For 500 to 509, 600 to 609 and so on, probe the last prompt token for which of the ten the sum is."""
     each = max(5, settings.size(400, 4000) // 10)
-    tables, counts = [], {}
+    fits, counts = [], {}
     for start in range(500, 1000, 100):
         name = f"{start} to {start + 9}"
         problems = interp.sum_problems(range(start, start + 10), each, seed=settings.seed)
@@ -25,21 +25,27 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         counts[name] = len(problems)
         if len(problems) >= FEWEST:
             acts = at_prompt(model, settings, problems)
-            probes = interp.fit_probes(acts, {name: lambda problem: problem.answer}, **settings.probing)
-            tables.append(probes.table.drop(columns="test").rename(columns={"label": "sums"}))
+            fits.append(interp.fit_probes(acts, {name: lambda problem: problem.answer}, **settings.probing))
 
-    table = (
-        pd.concat(tables) if tables else pd.DataFrame(columns=["sums", "layer", "accuracy", "low", "high", "control"])
-    )
+    table, best = by_range([fit.table for fit in fits]), by_range([fit.tables["best"] for fit in fits])
     meta = {"counts": counts, "seeds": list(settings.probing["seeds"])}
-    result = interp.Result("sums", table, meta, {}, charts(table), findings(table, counts), READING)
+    result = interp.Result("sums", table, meta, {"best": best}, charts(table), findings(best, counts), READING)
     return with_caveat(model, settings, result)
 
 
-def findings(table: pd.DataFrame, counts: dict[str, int]) -> list[str]:
+def by_range(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    if not tables:
+        return pd.DataFrame(columns=["sums", "layer", "accuracy", "low", "high", "control"])
+    return pd.concat(tables).drop(columns="test").rename(columns={"label": "sums"})
+
+
+def findings(best: pd.DataFrame, counts: dict[str, int]) -> list[str]:
     sentences = []
-    if len(table):
-        sentences.append(f"The exact sum is read with an accuracy of up to {peaks(table, 'sums')}.")
+    if len(best):
+        scores = accuracies(best, "sums")
+        sentences.append(
+            f"At the last prompt token, a sum is told from its nine neighbours with an accuracy of {scores}."
+        )
     for name, count in counts.items():
         if count < FEWEST:
             sentences.append(f"Sums from {name} are left out: the model solves only {count}.")
@@ -51,7 +57,11 @@ def charts(table: pd.DataFrame) -> list[interp.charts.Chart]:
 
 
 @claim(
-    FOUR_MOVEMENTS, "The exact sum can be read before the answer starts.", rule="Accuracy reaches 0.9 in every range."
+    FOUR_MOVEMENTS,
+    "The exact sum can be read before the answer starts.",
+    rule="Among ten neighbours, accuracy reaches 0.9 in every range, and beats all three controls.",
+    needs=["best"],
+    if_it_adds=True,
 )
 def sum_is_readable(result: interp.Result) -> Verdict:
-    return every_peak_reaches(0.9, result.table, by="sums")
+    return every_probe_reaches(0.9, result.tables["best"], by="sums")

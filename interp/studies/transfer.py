@@ -3,12 +3,12 @@
 import pandas as pd
 
 import interp
-from interp.studies.common.addition import at_prompt, at_slots, peaks, pool, probe_chart, solved, with_caveat
-from interp.studies.common.claims import FOUR_MOVEMENTS, Verdict, claim, every_peak_reaches
+from interp.studies.common.addition import accuracies, at_prompt, at_slots, pool, probe_chart, solved, with_caveat
+from interp.studies.common.claims import FOUR_MOVEMENTS, Verdict, claim, every_probe_reaches
 
 READING = (
     "High accuracy on another operation means that its result is written in the same directions as a sum. "
-    "It cannot be high for an operation that the model gets wrong."
+    "A low one may only mean that the model gets that operation wrong."
 )
 
 
@@ -30,21 +30,25 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     probes = interp.fit_probes(acts, hundreds, transfer=transfer, **settings.probing)
     skill = {name: len(solved(model, settings, some[:100])) / len(some[:100]) for name, some in others.items()}
 
-    table = probes.table.drop(columns="label").rename(columns={"test": "operation"})
-    table = table.replace({"operation": {"held-out": "addition"}})
+    table, best = by_operation(probes.table), by_operation(probes.tables["best"])
     meta = {**probes.meta, "counts": {name: len(problems) for name, problems in others.items()}, "solved": skill}
-    result = interp.Result("transfer", table, meta, {}, charts(), findings(table, skill), READING)
+    result = interp.Result("transfer", table, meta, {"best": best}, charts(), findings(best, skill), READING)
     return with_caveat(model, settings, result)
+
+
+def by_operation(scores: pd.DataFrame) -> pd.DataFrame:
+    table = scores.drop(columns="label").rename(columns={"test": "operation"})
+    return table.replace({"operation": {"held-out": "addition"}})
 
 
 def hundreds(problem: interp.Problem) -> int:
     return problem.digit("hundreds")
 
 
-def findings(table: pd.DataFrame, skill: dict[str, float]) -> list[str]:
+def findings(best: pd.DataFrame, skill: dict[str, float]) -> list[str]:
     shares = [f"{share:.0%} of the {operation}s" for operation, share in skill.items()]
     return [
-        f"The hundreds-digit probe for addition scores up to {peaks(table, 'operation')}.",
+        f"At the last prompt token, the hundreds-digit probe for addition scores {accuracies(best, 'operation')}.",
         f"The model itself solves {' and '.join(shares)}.",
     ]
 
@@ -56,7 +60,10 @@ def charts() -> list[interp.charts.Chart]:
 @claim(
     FOUR_MOVEMENTS,
     "The digit probe carries over to other operations.",
-    rule="Accuracy reaches 0.6, the paper's lowest, on subtraction and on multiplication.",
+    rule="Accuracy reaches 0.6, the paper's lowest, on subtraction and on multiplication, and beats all three "
+    "controls.",
+    needs=["best"],
+    if_it_adds=True,
 )
 def probe_transfers(result: interp.Result) -> Verdict:
-    return every_peak_reaches(0.6, result.table.query("operation != 'addition'"), by="operation")
+    return every_probe_reaches(0.6, result.tables["best"].query("operation != 'addition'"), by="operation")

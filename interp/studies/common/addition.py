@@ -59,10 +59,10 @@ def first_written_place(settings: interp.Settings, problems: Sequence[interp.Pro
 
 
 def at_slots(
-    model: interp.Model, settings: interp.Settings, problems: Sequence[interp.Problem]
+    model: interp.Model, settings: interp.Settings, problems: Sequence[interp.Problem], also: Sequence[str] = ()
 ) -> dict[Any, interp.Activations]:
     """Activations at `last` and at each digit's slot. Every study asks for all, so one pass fills the cache."""
-    positions = ["last", *(f"answer.{place}" for place in places(problems))]
+    positions = dict.fromkeys(["last", *(f"answer.{place}" for place in places(problems)), *also])
     return interp.capture_each(
         model, problems, positions, layers=settings.layers, cache=settings.cache, **settings.format
     )
@@ -91,13 +91,11 @@ def peak(rows: pd.DataFrame, column: str = "accuracy") -> Any:
     return rows.iloc[rows[column].argmax()]
 
 
-def peaks(table: pd.DataFrame, by: str, column: str = "accuracy") -> str:
-    """`0.94 (ones, layer 8), 0.91 (tens, layer 25)`."""
-    texts = []
-    for name, rows in table.groupby(by, sort=False):
-        best = peak(rows, column)
-        texts.append(f"{best[column]:.2f} ({name}, layer {best.layer})")
-    return ", ".join(texts)
+def accuracies(best: pd.DataFrame, by: str) -> str:
+    """Each probe at a layer chosen on other examples, and then the two controls that matter most."""
+    each = [f"{row.accuracy:.2f} ({row[by]}, layer {row.layer})" for _, row in best.iterrows()]
+    operands, majority = (", ".join(f"{value:.2f}" for value in best[name]) for name in ("operands", "majority"))
+    return f"{', '.join(each)}. A probe on the operands' digits gets {operands}, and the commonest class {majority}"
 
 
 def inability(model: interp.Model, settings: interp.Settings, sums: Sequence[interp.Problem]) -> str | None:
@@ -119,5 +117,5 @@ def with_caveat(model: interp.Model, settings: interp.Settings, result: interp.R
     sums = [p for p in settings.own_problems or pool(settings) if p.op == "+"][:50]
     if caveat := inability(model, settings, sums):
         caveat += " As it is, what can be read from its states says nothing about how addition is done."
-        return replace(result, findings=[caveat, *result.findings])
+        return replace(result, meta={**result.meta, "caveat": caveat}, findings=[caveat, *result.findings])
     return result

@@ -50,24 +50,44 @@ class SplitSums:
     validation: list[interp.Problem]
     test: list[interp.Problem]
     """Only those that the model solves."""
+    unfiltered: list[interp.Problem]
+    """The same, and those that it does not."""
     counts: dict[str, int]
+    positions: Sequence[str] = ()
+    """To capture in the same pass as the slots. Every problem must have them."""
 
     @functools.cached_property
-    def _slots(self) -> dict[Any, interp.Activations]:
-        return at_slots(self.model, self.settings, self.pool)
+    def _captured(self) -> dict[Any, interp.Activations]:
+        return at_slots(self.model, self.settings, self.pool, self.positions)
 
     def acts(self, feature: interp.Feature) -> interp.Activations:
         """The pool's activations at the feature's position."""
-        if feature.at in self._slots:
-            return self._slots[feature.at]
+        if feature.at in self._captured:
+            return self._captured[feature.at]
         settings, problems = self.settings, [p for p in self.pool if feature.applies_to(p)]
         return interp.capture(
             self.model, problems, at=feature.at, layers=settings.layers, cache=settings.cache, **settings.format
         )
 
+    def training(self, feature: interp.Feature, at: str | None = None) -> interp.Activations:
+        """The activations to fit a feature's direction on, at its own position or at one of `positions`."""
+        acts = self.acts(feature) if at in (None, feature.at) else self._captured[at]
+        return acts.select([p for p in self.fit if feature.applies_to(p)])
+
     def direction(self, feature: interp.Feature, kind: Any) -> interp.patching.Direction:
-        acts = self.acts(feature).select([p for p in self.fit if feature.applies_to(p)])
-        return interp.patching.fit_direction(acts, feature.value, kind, seed=self.settings.seed)
+        return interp.patching.fit_direction(self.training(feature), feature.value, kind, seed=self.settings.seed)
+
+    def layers_to_choose_from(self) -> list[int]:
+        """Only the output reads the last layer, so a swap that works there has just overwritten the answer."""
+        last = self.model.cfg.n_layers
+        layers = list(self.settings.layers or range(last + 1))
+        return [layer for layer in layers if layer < last] or layers
+
+    def interchange(
+        self, pairs: Sequence[Any], feature: interp.Feature, directions: list[Any], layers: Any = None, **more: Any
+    ) -> interp.Result:
+        options = self.settings.format | more
+        return interp.patching.interchange(self.model, pairs, feature, directions=directions, layers=layers, **options)
 
     def pairs(self, problems: Sequence[interp.Problem], feature: interp.Feature, n: int) -> list[Any]:
         """`n` pairs whose feature differs, and half as many in which it is the same."""
@@ -76,6 +96,11 @@ class SplitSums:
         if len(differing) < min(n, FEWEST):
             raise TooFew(f"The problems that the model solves give only {len(differing)} pairs for the {feature.name}.")
         return differing + interp.feature_pairs(problems, feature, max(1, n // 2), same=True, seed=seed)
+
+    def unfiltered_pairs(self, feature: interp.Feature, n: int) -> list[Any]:
+        """Solved bases with any held-out source: `n` pairs whose feature differs, and `n` in which it is the same."""
+        draw = functools.partial(interp.feature_pairs, sources=self.unfiltered, seed=self.settings.seed)
+        return draw(self.test, feature, n) + draw(self.test, feature, n, same=True)
 
     def usable(self, pairs: Sequence[Any]) -> interp.patching.Usable:
         if pairs:
@@ -95,7 +120,7 @@ def split_sums(model: interp.Model, settings: interp.Settings) -> SplitSums:
         few = f"Of the {len(held)} problems held out the model solves {len(test)}, and {FEWEST} are needed."
         raise TooFew(inability(model, settings, held[:50]) or few)
     counts = {"fit": len(fit), "validation": len(validation), "test": len(held), "test_solved": len(test)}
-    return SplitSums(model, settings, problems, fit, validation, test, counts)
+    return SplitSums(model, settings, problems, fit, validation, test, held, counts)
 
 
 def block_layers(settings: interp.Settings) -> list[int] | None:
@@ -111,3 +136,10 @@ def by_place(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 def slot_of(tokens: pd.DataFrame, name: str) -> Any:
     """The row of an `interp.tokens` table at a named position: the last, if it has several."""
     return tokens[[name in names.split() for names in tokens.names]].iloc[-1]
+
+
+def in_words(position: str) -> str:
+    """`the tens digit's slot` for `answer.tens`."""
+    if position.startswith("answer."):
+        return f"the {position.removeprefix('answer.')} digit's slot"
+    return "the last prompt token" if position == "last" else position.replace(" + ", " and ")

@@ -1,10 +1,10 @@
 """Claims, each with the rule that judges it from a saved result, and the pieces that such rules are made of.
 
 A threshold is met if the 95% interval lies above it, and missed if it lies below. The thresholds come from
-what the papers report, or are a plain majority.
+what the papers report, or are a plain majority. A claim must also beat its dullest explanation.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ import pandas as pd
 
 import interp
 
-HOLDS, FAILS, UNSURE = "holds", "does not hold", "cannot tell"
+HOLDS, FAILS, UNSURE, NOT_RUN = "holds", "does not hold", "cannot tell", "not run"
 NUMBER_LINE, FOUR_MOVEMENTS, CAUSAL = "Number line (Liu et al.)", "Four movements (Yan)", "Causal questions"
 
 
@@ -30,10 +30,14 @@ class Claim:
     text: str
     rule: str
     judge: Judge
+    needs: Sequence[str]
+    """The tables that hold its controls. A result that an earlier release saved may lack them."""
     of_shape: bool
     """It is about a whole curve, so a run of some layers cannot judge it."""
     by_layer: bool
     """False if it does not depend on which layers were run."""
+    if_it_adds: bool
+    """It is about how addition is done, so it cannot hold for a model that does not add."""
 
     @property
     def study(self) -> str:
@@ -43,24 +47,36 @@ class Claim:
     def verdict(self, results: Mapping[str, interp.Result]) -> Verdict:
         result = results.get(self.study)
         if result is None or "settings" not in result.meta:  # a library result may bear a study's name
-            return Verdict(UNSURE, f"{self.study} was not run")
+            return Verdict(NOT_RUN)
         if result.table.empty:
             return Verdict(UNSURE, result.meta.get("skipped", "nothing was measured"))
+        if not set(self.needs) <= set(result.tables):
+            return Verdict(UNSURE, f"this result was saved without the rule's controls: run {self.study} again")
         layers = result.meta["settings"]["layers"]
-        if not self.by_layer or not layers or len(layers) > result.meta["n_layers"]:
-            return self.judge(result)
-        if self.of_shape:
+        some_layers = self.by_layer and layers and len(layers) <= result.meta["n_layers"]
+        if some_layers and self.of_shape:
             return Verdict(UNSURE, "only some layers were run")
-        # What holds at some layer still holds. A failure needs every layer.
+
         outcome, numbers = self.judge(result)
-        return Verdict(HOLDS if outcome == HOLDS else UNSURE, f"{numbers}; only some layers were run")
+        if outcome == HOLDS and self.if_it_adds and "caveat" in result.meta:
+            outcome, numbers = UNSURE, f"{numbers}; but the model does not write these sums' answers"
+        if some_layers:  # what holds at some layer still holds, and a failure needs every layer
+            return Verdict(HOLDS if outcome == HOLDS else UNSURE, f"{numbers}; only some layers were run")
+        return Verdict(outcome, numbers)
 
 
 def claim(
-    topic: str, text: str, *, rule: str, of_shape: bool = False, by_layer: bool = True
+    topic: str,
+    text: str,
+    *,
+    rule: str,
+    needs: Sequence[str] = (),
+    of_shape: bool = False,
+    by_layer: bool = True,
+    if_it_adds: bool = False,
 ) -> Callable[[Judge], Claim]:
     """Make a function of a study's result into a claim. The report finds it in the study's file."""
-    return lambda judge: Claim(topic, text, rule, judge, of_shape, by_layer)
+    return lambda judge: Claim(topic, text, rule, judge, needs, of_shape, by_layer, if_it_adds)
 
 
 def whether(true: object) -> str:
@@ -71,6 +87,13 @@ def above(low: float, high: float, threshold: float) -> str:
     if low >= threshold:
         return HOLDS
     return FAILS if high < threshold else UNSURE
+
+
+def beats(value: float, low: float, control: float, control_high: float) -> str:
+    """It holds if the two intervals are apart, and fails if the control does as well."""
+    if low > control_high:
+        return HOLDS
+    return FAILS if value <= control else UNSURE
 
 
 def weakest(outcomes: Iterable[str]) -> str:
@@ -84,15 +107,14 @@ def all_of(verdicts: Iterable[Verdict]) -> Verdict:
     return Verdict(weakest(one.outcome for one in listed), "; ".join(one.numbers for one in listed))
 
 
-def every_peak_reaches(
-    threshold: float | str, table: pd.DataFrame, *, by: str, column: str = "accuracy", prefix: str = ""
+def every_probe_reaches(
+    threshold: float, best: pd.DataFrame, *, by: str, controls: Sequence[str] = ("majority", "control", "operands")
 ) -> Verdict:
-    """Whether each curve's best layer reaches a threshold, which may be another column."""
+    """Whether each probe, at a layer chosen on other examples, reaches a threshold and beats these controls."""
     verdicts = []
-    for name, rows in table.groupby(by, sort=False):
-        row = rows.iloc[rows[column].argmax()]
-        bar = row[threshold] if isinstance(threshold, str) else threshold
-        against = f" against {bar:.2f}" if isinstance(threshold, str) else ""
-        numbers = f"{name}: {row[column]:.2f}{against} at layer {row.layer}"
-        verdicts.append(Verdict(above(row[f"{prefix}low"], row[f"{prefix}high"], bar), numbers))
+    for _, row in best.iterrows():
+        control = row[list(controls)].astype(float).max()
+        outcome = weakest([above(row.low, row.high, threshold), beats(row.accuracy, row.low, control, control)])
+        numbers = f"{row.accuracy:.2f} at layer {row.layer} (majority {row.majority:.2f}, operands {row.operands:.2f})"
+        verdicts.append(Verdict(outcome, f"{row[by]}: {numbers}"))
     return all_of(verdicts)

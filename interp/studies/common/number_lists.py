@@ -1,12 +1,18 @@
 """What the number-line studies share."""
 
+import functools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pandas as pd
 
 import interp
 
-LABELS = {"chance": "chance, \N{PLUS-MINUS SIGN} 1 deviation"}
+LABELS = {
+    "chance": "chance, \N{PLUS-MINUS SIGN} 1 deviation",
+    "token_null": "random vectors that know the tokens, \N{PLUS-MINUS SIGN} 1 deviation",
+}
+NULLS = list(LABELS)
 
 
 def bos_choices(model: interp.Model, settings: interp.Settings) -> list[bool]:
@@ -24,10 +30,18 @@ def with_own_bos(table: pd.DataFrame) -> pd.DataFrame:
     return table[table.bos == table.bos.iloc[0]]
 
 
+def to_judge(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows with BOS, if there are any. Only there is no item at the first position."""
+    return table[table.bos == table.bos.max()]
+
+
+def marked(settings: interp.Settings, pattern: str) -> list[interp.Prompt]:
+    return [interp.Prompt.marked(pattern, item) for item in settings.item_texts]
+
+
 def states(
-    model: interp.Model, settings: interp.Settings, pattern: str, bos: bool, pooling: Any = "last"
+    model: interp.Model, settings: interp.Settings, prompts: Sequence[interp.Prompt], bos: bool, pooling: Any = "last"
 ) -> interp.Activations:
-    prompts = [interp.Prompt.marked(pattern, item) for item in settings.item_texts]
     format: Any = settings.format | {"bos": bos}
     return interp.capture(model, prompts, pooling=pooling, layers=settings.layers, cache=settings.cache, **format)
 
@@ -38,9 +52,40 @@ def curve(acts: interp.Activations, **columns: Any) -> pd.DataFrame:
     return pd.DataFrame({**columns, "layer": acts.layers, "orderliness": scores})
 
 
-def with_chance(table: pd.DataFrame, settings: interp.Settings) -> pd.DataFrame:
-    chance = interp.orderliness_chance(len(settings.item_texts), seed=settings.seed)
-    return table.assign(chance=chance.mean, chance_low=chance.mean - chance.std, chance_high=chance.mean + chance.std)
+def named(tokens: pd.DataFrame, name: str) -> pd.Series:
+    """Which rows of an `interp.tokens` table bear a name."""
+    return tokens.names.map(lambda names: name in names.split())
+
+
+def nulls(model: interp.Model, settings: interp.Settings) -> pd.DataFrame:
+    """One row: the orderliness of a random order and that of the items' tokens alone, each with one deviation."""
+    tables = (interp.tokens(model, prompt, **settings.format) for prompt in marked(settings, "[%d]"))
+    spellings = tuple(tuple(tokens.id[named(tokens, "target")]) for tokens in tables)
+    row = {"tokens_per_item": sum(map(len, spellings)) / len(spellings)}
+    for name, null in zip(NULLS, _simulated(spellings, settings.seed), strict=True):
+        row |= {name: null.mean, f"{name}_low": null.mean - null.std, f"{name}_high": null.mean + null.std}
+    return pd.DataFrame([row])
+
+
+@functools.lru_cache(maxsize=4)
+def _simulated(spellings: tuple[tuple[int, ...], ...], seed: int) -> Iterable[Any]:
+    return interp.orderliness_chance(len(spellings), seed=seed), interp.orderliness_null(spellings, seed=seed)
+
+
+def beside(table: pd.DataFrame, null: pd.DataFrame) -> pd.DataFrame:
+    return table.assign(**null.iloc[0].drop("tokens_per_item"))
+
+
+def token_bar(null: pd.DataFrame, deviations: float) -> float:
+    """Two deviations bound what tokens give at one layer. Five allow for the choice of the best layer."""
+    row = null.iloc[0]
+    return row.token_null + deviations * (row.token_null_high - row.token_null)
+
+
+def least_change(null: pd.DataFrame) -> float:
+    """The least rise or fall that counts. In a short list, a few lucky items make up 0.08."""
+    row = null.iloc[0]
+    return max(0.08, 3 * (row.chance_high - row.chance))
 
 
 def with_bos(bos: object) -> str:

@@ -1,24 +1,38 @@
-"""The protocol of `carry-swap` and `digit-swap`: fit directions, select one, and only then test."""
+"""The protocol of `carry-swap` and `digit-swap`: fit directions, select their layers, and only then test."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
 import interp
 from interp.studies.common.addition import CONTROLS, peak, solved
-from interp.studies.common.causal import SplitSums, TooFew
+from interp.studies.common.causal import SplitSums, TooFew, in_words
+from interp.studies.common.swap_elsewhere import by_position, transfer
 
 Direction = interp.patching.Direction
 
-_TEMPLATES = ("What is {a}+{b}? The answer is ", "Calculate: {a}+{b} = ")
 _SIGNALS = {
     "mean-diff": "used: swap along the mean difference",
+    "pattern": "swap along the probe's pattern",
     "das": "swap along DAS",
+    "matched": "random swap of the same size",
     "probe": "swap along the probe",
     "random": "swap along a random direction",
 }
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """That the model uses a feature, with what is needed to put that in doubt."""
+
+    feature: interp.Feature
+    decoys: Sequence[interp.Feature]
+    """Variables that go with the feature, and might pass a swap in its place."""
+    positions: Sequence[tuple[str, ...]]
+    """Other places where it may be held. The tokens in a tuple are swapped together."""
+    other_column: interp.Feature | None
 
 
 @dataclass(frozen=True)
@@ -34,145 +48,145 @@ class Swap:
 
 
 def swap_each(
-    sums: SplitSums,
-    features: Mapping[str, interp.Feature],
-    other_column: Mapping[str, interp.Feature | None],
-    *,
-    n_pairs: int,
-    n_das_layers: int,
+    sums: SplitSums, hypotheses: Mapping[str, Hypothesis], *, n_pairs: int, n_das_layers: int
 ) -> tuple[dict[str, Swap], list[str]]:
-    """Each feature's `Swap` under its key, and a sentence for whatever could not be tested."""
+    """Each hypothesis's `Swap` under its key, and a sentence for whatever could not be tested."""
+    sums = replace(sums, positions=[at for one in hypotheses.values() for group in one.positions for at in group])
     swaps, gaps = {}, []
-    for key, feature in features.items():
+    for key, hypothesis in hypotheses.items():
         try:
-            swaps[key] = swap(sums, feature, other_column[key], n_pairs, n_das_layers)
+            swaps[key] = swap(sums, hypothesis, n_pairs, n_das_layers)
         except TooFew as reason:
             gaps.append(str(reason))
             continue
         if untested := swaps[key].untested:
-            gaps.append(f"Too few problems are solved to test the {feature.name} on: {', '.join(untested)}.")
+            gaps.append(f"Too few problems are solved to test the {hypothesis.feature.name} on: {', '.join(untested)}.")
     if not swaps:
         raise TooFew(" ".join(gaps) or "The answers are too short to have this feature.")
     return swaps, gaps
 
 
-def swap(
-    sums: SplitSums, feature: interp.Feature, other: interp.Feature | None, n_pairs: int, n_das_layers: int
-) -> Swap:
-    model, settings = sums.model, sums.settings
+def swap(sums: SplitSums, hypothesis: Hypothesis, n_pairs: int, n_das_layers: int) -> Swap:
+    settings, feature = sums.settings, hypothesis.feature
     test = sums.pairs(sums.test, feature, n_pairs)
+
+    # Fit on some sums. On others, choose each direction's layer and the best direction.
+    mean_diff, probe = sums.direction(feature, "mean-diff"), sums.direction(feature, "probe")
+    pattern = probe.pattern(sums.training(feature))
+    random, matched = mean_diff.random(settings.seed), mean_diff.matched(settings.seed)
+    das, das_shuffled, scores = _learn_and_validate(sums, feature, mean_diff, pattern, n_das_layers)
+    chosen = {
+        one.name: one.select([int(peak(scores[scores.direction == one.name], "score").layer)])
+        for one in (mean_diff, pattern, das)
+    }
+    best = chosen[peak(scores[scores.direction != "pattern"], "score").direction]
+    controls = [replace(one.matched(settings.seed), name=f"{name}-matched") for name, one in chosen.items()]
+
+    # Test every direction at every layer, and each chosen one beside a random patch of its own size.
+    directions: list[Any] = ["full", mean_diff, das, das_shuffled, probe, random, pattern, matched, *controls]
+    tested = sums.interchange(test, feature, directions, settings.layers)
+
+    # Test the chosen ones again with sources that need not be solved, where a decoy can disagree with the feature.
+    unfiltered = sums.interchange(
+        sums.unfiltered_pairs(feature, 2 * n_pairs), feature, [*chosen.values(), *controls], rivals=hypothesis.decoys
+    )
+    sources = [_beside_matched(tested.table, "solved"), _beside_matched(unfiltered.table, "unfiltered")]
+
+    # Decode the best one's answers whole, and try it on other sums. Then look for the feature at other positions.
+    fewer = sums.pairs(sums.test, feature, min(n_pairs, settings.by_preset(40, 100)))
+    whole = sums.interchange(fewer, feature, ["full", best, random], best.layers, whole_answer=True)
+    transferred, untested = transfer(sums, feature, hypothesis.other_column, best, tested.table, n_pairs)
+    positions, best_positions = by_position(sums, feature, hypothesis.positions, chosen["mean-diff"].layers[0], n_pairs)
+
+    rates = _rates(tested.table, chosen, best, sums.model.cfg.d_model)
+    tables = {
+        "readable-versus-used": _readable_versus_used(sums, feature, rates, positions),
+        "whole-answer": whole.table,
+        "transfer": transferred,
+        "pairs": tested.tables["pairs"],
+        "sources": pd.concat(sources),
+        "decoys": _decoys(sums, unfiltered, list(chosen)),
+        "positions": positions,
+        "best-positions": best_positions,
+    }
+    return Swap(rates, tables, tested.meta["left_out"], untested)
+
+
+def _learn_and_validate(
+    sums: SplitSums, feature: interp.Feature, mean_diff: Direction, pattern: Direction, n_das_layers: int
+) -> tuple[Direction, Direction, pd.DataFrame]:
+    """DAS and its control, and a `score` for each candidate: the product of the shares moved and kept."""
+    model, settings = sums.model, sums.settings
     validation = sums.pairs(solved(model, settings, sums.validation), feature, settings.by_preset(32, 150))
     teachable = solved(model, settings, sums.fit[: settings.by_preset(200, 600)])
     training = sums.pairs(teachable, feature, settings.by_preset(128, 512))
 
-    # Fit. DAS is slow, so it gets only the layers at which the mean difference does best on the validation pairs.
-    mean_diff, probe, random = (sums.direction(feature, kind) for kind in ("mean-diff", "probe", "random"))
-    screen = _interchange(sums, validation, feature, [mean_diff], settings.layers).table
-    promising = screen.sort_values(["counterfactual", "layer"]).tail(n_das_layers)  # a tie goes to the later layer
-    das_layers = sorted(promising.layer.tolist())
+    # DAS is slow, so it gets only the layers at which the mean difference does best. A tie goes to the later layer.
+    screen = sums.interchange(validation, feature, [mean_diff, pattern], sums.layers_to_choose_from()).table
+    promising = screen[screen.direction == "mean-diff"].sort_values(["counterfactual", "layer"]).tail(n_das_layers)
     schedule: dict[str, Any] = {"rank": mean_diff.rank, "steps": settings.by_preset(30, 150), "seed": settings.seed}
     das, das_shuffled = interp.patching.fit_das(
-        model, training, feature, layers=das_layers, **schedule, **settings.format
+        model, training, feature, layers=sorted(promising.layer.tolist()), **schedule, **settings.format
     )
+    finalists = sums.interchange(validation, feature, [mean_diff, das], das.layers, other_digits=True).table
+    candidates = pd.concat([finalists, screen[screen.direction == "pattern"]])
+    score = candidates[["counterfactual", "kept", "others_kept"]].prod(axis=1)
+    return das, das_shuffled, candidates.assign(score=score)
 
-    # Select, still on the validation pairs, by how many answers move and how many controls stay.
-    candidates = pd.concat([promising, _interchange(sums, validation, feature, [das], das_layers).table])
-    chosen = peak(candidates.assign(score=candidates.counterfactual + candidates.kept.fillna(0)), "score")
-    best, layer = (das if chosen.direction == "das" else mean_diff), int(chosen.layer)
 
-    # Test every direction at every layer. Then decode the best one's answers whole, and try it elsewhere.
-    tested = _interchange(sums, test, feature, ["full", mean_diff, das, das_shuffled, probe, random], settings.layers)
-    fewer = sums.pairs(sums.test, feature, min(n_pairs, settings.by_preset(40, 100)))
-    whole = _interchange(sums, fewer, feature, ["full", best, random], layer, whole_answer=True)
-    transfer, untested = _transfer(sums, feature, other, tested.table, best, random, layer, n_pairs)
-
-    tables = {
-        "readable-versus-used": _readable_versus_used(sums, feature, tested.table),
-        "whole-answer": whole.table,
-        "transfer": transfer,
-        "pairs": tested.tables["pairs"],
+def _beside_matched(table: pd.DataFrame, sources: str) -> pd.DataFrame:
+    """The row of each chosen direction, with its size-matched control as three more columns."""
+    controls = table[table.direction.str.endswith("-matched")]
+    columns = {
+        "direction": controls.direction.str.removesuffix("-matched"),
+        "layer": controls.layer,
+        "matched": controls.counterfactual,
+        "matched_low": controls.low,
+        "matched_high": controls.high,
     }
-    return Swap(_rates(tested.table, best, layer, model.cfg.d_model), tables, tested.meta["left_out"], untested)
+    return table.merge(pd.DataFrame(columns)).assign(sources=sources)
 
 
-def _interchange(
-    sums: SplitSums, pairs: Sequence[Any], feature: interp.Feature, directions: list[Any], layers: Any, **more: Any
-) -> interp.Result:
-    options = sums.settings.format | more
-    return interp.patching.interchange(sums.model, pairs, feature, directions=directions, layers=layers, **options)
+def _decoys(sums: SplitSums, unfiltered: interp.Result, directions: list[str]) -> pd.DataFrame:
+    """Whom the swapped answers follow, and how many of the disputed pairs' sources the model itself gets right.
+
+    A swap can read the feature where the model ignores it, and write it where the model keeps a decoy. The answers
+    then follow the feature, and only the model's own mistakes give that away.
+    """
+    by_pair, solved_names = unfiltered.tables["pairs"], set(map(str, sums.test))
+    rows = []
+    for row in unfiltered.tables["rivals"].to_dict("records"):
+        if row["direction"] in directions:
+            sources = by_pair.dropna(subset=f"rival: {row['rival']}").source_problem.drop_duplicates()
+            row |= interp.intervals.rate("solved", sources.isin(solved_names), prefix="solved_")
+            rows.append(row | {"solved_overall": len(sums.test) / len(sums.unfiltered)})
+    return pd.DataFrame(rows)
 
 
-def _rates(tested: pd.DataFrame, best: Direction, layer: int, d_model: int) -> pd.DataFrame:
+def _rates(tested: pd.DataFrame, chosen: Mapping[str, Direction], best: Direction, d_model: int) -> pd.DataFrame:
     """DAS's twin, which was trained on shuffled targets, becomes its `control` column."""
     shuffled = tested[tested.direction == "das-shuffled"].set_index("layer").counterfactual
-    table = tested[tested.direction != "das-shuffled"]
+    table = tested[tested.direction.isin(["full", *_SIGNALS])]
+    is_chosen = table.layer == table.direction.map({name: one.layers[0] for name, one in chosen.items()})
     return table.assign(
         control=table.layer.map(shuffled).where(table.direction == "das"),
-        best=(table.direction == best.name) & (table.layer == layer),
+        best=is_chosen & (table.direction == best.name),
         rank=[d_model if direction == "full" else best.rank for direction in table.direction],
+        chosen=is_chosen,
     )
 
 
-def _readable_versus_used(sums: SplitSums, feature: interp.Feature, tested: pd.DataFrame) -> pd.DataFrame:
-    """The swaps beside a probe at the same position."""
+def _readable_versus_used(
+    sums: SplitSums, feature: interp.Feature, rates: pd.DataFrame, positions: pd.DataFrame
+) -> pd.DataFrame:
+    """The swaps beside a probe at the same position, and the mean difference at any operands' digits."""
     probes = interp.fit_probes(sums.acts(feature), feature.value, **sums.settings.probing).table
-    lines = [probes.assign(signal="readable: probe accuracy", rate=probes.accuracy)]
+    lines = [probes.assign(signal="readable: probe accuracy", rate=probes.accuracy, position=feature.at)]
     for name, signal in _SIGNALS.items():
-        rows = tested[tested.direction == name]
+        rows = rates[rates.direction == name]
         lines.append(rows.assign(signal=signal, rate=rows.counterfactual))
-    columns = ["feature", "signal", "layer", "rate", "low", "high", *CONTROLS]
-    return pd.concat(lines).assign(feature=feature.name)[columns]
-
-
-def _transfer(
-    sums: SplitSums,
-    feature: interp.Feature,
-    other: interp.Feature | None,
-    tested: pd.DataFrame,
-    best: Direction,
-    random: Direction,
-    layer: int,
-    n_pairs: int,
-) -> tuple[pd.DataFrame, list[str]]:
-    """The best direction used unchanged elsewhere, and the tests for which too few problems are solved."""
-    kinds = {"full": "whole vector", best.name: "best direction", "random": "random direction"}
-    tables = [tested[(tested.layer == layer) & tested.direction.isin(kinds)].assign(test="same")]
-    untested = []
-    for name, swapped, problems, format in _elsewhere(sums, feature, other):
-        try:
-            pairs = sums.pairs(problems, swapped, min(n_pairs, sums.settings.by_preset(32, 100)))
-        except TooFew:
-            untested.append(name)
-            continue
-        tables.append(
-            _interchange(sums, pairs, swapped, ["full", best, random], layer, **format).table.assign(test=name)
-        )
-    table = pd.concat(tables, ignore_index=True)
-    return table.assign(fitted=feature.name, kind=table.direction.map(kinds)), untested
-
-
-def _elsewhere(
-    sums: SplitSums, feature: interp.Feature, other: interp.Feature | None
-) -> Iterator[tuple[str, interp.Feature, list[interp.Problem], dict[str, Any]]]:
-    """Each transfer test: its name, its feature, solved problems for it, and how they are put."""
-    settings = sums.settings
-    if other:
-        yield "other column", other, sums.test, {}
-    n, seen = settings.by_preset(64, 200), {problem.operands for problem in sums.fit}
-    for digits in (2, 4):
-        sample = interp.sample_problems(n, digits=digits, answer_digits=digits, seed=settings.seed)
-        problems = _solved_if_readable(sums, [problem for problem in sample if problem.operands not in seen])
-        if other and not feature.applies_to(sample[0]):  # a two-digit answer has no hundreds
-            yield f"{digits} digits, other column", other, problems, {}
-        else:
-            yield f"{digits} digits", feature, problems, {}
-    template = next(text for text in _TEMPLATES if text != settings.template)
-    yield "other template", feature, _solved_if_readable(sums, sums.test[:n], template=template), {"template": template}
-
-
-def _solved_if_readable(sums: SplitSums, problems: list[interp.Problem], **format: Any) -> list[interp.Problem]:
-    """An adder trained from scratch solves nothing that its vocabulary, context or template has no room for."""
-    try:
-        return solved(sums.model, sums.settings, problems, **format)
-    except interp.InputError:
-        return []
+    at_operands = positions[positions.position.str.contains(" + ", regex=False)]
+    signal = "mean difference at the column's operand digits instead"
+    lines.append(at_operands.assign(signal=signal, rate=at_operands.counterfactual))
+    columns = ["feature", "signal", "layer", "rate", "low", "high", *CONTROLS, "position", "panel"]
+    return pd.concat(lines).assign(feature=feature.name, panel=f"{feature.name}, at {in_words(feature.at)}")[columns]

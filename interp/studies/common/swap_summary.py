@@ -1,67 +1,119 @@
-"""The result of `carry-swap` or `digit-swap`: the protocol's tables as sentences, charts and a verdict."""
+"""The result of `carry-swap` or `digit-swap`: the protocol's tables as sentences and charts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import pandas as pd
 
 import interp
-from interp.studies.common.addition import CONTROLS, peak
-from interp.studies.common.causal import SplitSums, by_place
-from interp.studies.common.claims import Verdict, above, all_of, weakest
+from interp.studies.common.addition import CONTROLS
+from interp.studies.common.causal import FEWEST, SplitSums, by_place, in_words
 from interp.studies.common.swap_protocol import Swap
+from interp.studies.common.swap_verdicts import das_is_borne_out, rows_of
 
 COLUMNS = ("place", "layer", "direction", "n", "counterfactual", "base", "source", "kept")
 READING = (
-    "A probe shows that a feature is there. The swap gives the base problem the source's value along one "
-    "subspace: only if the answer then changes as arithmetic says it should is the feature used there."
-)
-USED_RULE = (
-    "Along the direction chosen on other pairs, most answers become the counterfactual, more than at random, "
-    "and most control pairs are kept."
+    "A probe shows that a feature is there. The swap gives the base problem the source's value along one subspace, "
+    "at one position: if the answer then changes as arithmetic says it should, that subspace is used there. It may "
+    "hold a graded quantity, such as the column's sum, from which the feature is made later."
 )
 
 
-def swap_result(sums: SplitSums, swaps: Mapping[str, Swap], gaps: list[str]) -> interp.Result:
-    """The keys of `swaps` become the column `place`."""
+def swap_result(sums: SplitSums, places: Iterable[str], swaps: Mapping[str, Swap], gaps: list[str]) -> interp.Result:
+    """The keys of `swaps` become the column `place`. They are those of `places` that could be tested."""
     table = by_place({place: swap.rates for place, swap in swaps.items()})
     names = next(iter(swaps.values())).tables
     tables = {name: by_place({place: swap.tables[name] for place, swap in swaps.items()}) for name in names}
-    left_out = {place: swap.left_out for place, swap in swaps.items()}
-    meta = {"counts": sums.counts, "left_out": left_out, "seeds": list(sums.settings.probing["seeds"])}
-    return interp.Result("swap", table, meta, tables, charts(), findings(table, tables["whole-answer"]) + gaps, READING)
-
-
-def findings(table: pd.DataFrame, whole_answer: pd.DataFrame) -> list[str]:
-    others_kept = whole_answer.set_index(["place", "direction"]).others_kept
+    meta = {
+        "counts": sums.counts,
+        "left_out": {place: swap.left_out for place, swap in swaps.items()},
+        "untested_places": [place for place in places if place not in swaps],
+        "seeds": list(sums.settings.probing["seeds"]),
+    }
     sentences = []
-    for place, rows in table.groupby("place", sort=False):
-        best = rows[rows.best].iloc[0]
-        there = rows[rows.layer == best.layer].set_index("direction").counterfactual
-        mean_diff = peak(rows[rows.direction == "mean-diff"], "counterfactual")
-        sentences.append(
-            f"Swapping the {best.feature} at layer {best.layer} along the best direction ({best.direction}, rank "
-            f"{best['rank']}) gives the counterfactual digit in {best.counterfactual:.0%} of {best.n} pairs, against "
-            f"{there['probe']:.0%} along the probe's and {there['random']:.0%} along a random one. The mean difference "
-            f"peaks at {mean_diff.counterfactual:.0%} (layer {mean_diff.layer}). Control pairs keep their digit in "
-            f"{best.kept:.0%}, and the answer's other digits survive in {others_kept[place, best.direction]:.0%}."
+    for best in table[table.best].itertuples():
+        sentences += [about_the_best(best, tables), about_decoys(best, tables["decoys"]), about_the_others(best, table)]
+        sentences += about_positions(best, tables["best-positions"])
+    return interp.Result("swap", table, meta, tables, charts(tables), sentences + gaps, READING)
+
+
+def about_the_best(best: Any, tables: Mapping[str, pd.DataFrame]) -> str:
+    solved, unfiltered = rows_of(tables["sources"], best).itertuples()
+    others_kept = rows_of(tables["whole-answer"], best).others_kept.item()
+    return (
+        f"Swapping the {best.feature} at {in_words(best.position)}, at the layer and along the direction chosen on "
+        f"other pairs (layer {best.layer}, {best.direction}, rank {best.rank}), gives the counterfactual digit in "
+        f"{best.counterfactual:.0%} of {best.n} pairs of solved sums, and in {unfiltered.counterfactual:.0%} of "
+        f"{unfiltered.n} with unfiltered sources. A random patch of the same size gives {solved.matched:.0%}. Control "
+        f"pairs keep their digit in {best.kept:.0%}, and the answer's other digits survive in {others_kept:.0%}."
+    )
+
+
+def about_decoys(best: Any, decoys: pd.DataFrame) -> str:
+    sentences = []
+    for row in rows_of(decoys, best).itertuples():
+        if row.n < FEWEST:
+            sentences.append(f"Too few pairs tell the {best.feature} from the decoy [{row.rival}].")
+        else:
+            sentences.append(
+                f"On {row.n} pairs where the decoy [{row.rival}] disagrees, {row.follows_feature:.0%} of answers "
+                f"follow the {best.feature} and {row.follows_rival:.0%} the decoy; the model itself solves "
+                f"{row.solved:.0%} of their sources."
+            )
+    return " ".join(sentences)
+
+
+def about_the_others(best: Any, table: pd.DataFrame) -> str:
+    rows = table[table.place == best.place]
+    mean_diff, pattern = (rows[rows.chosen & (rows.direction == name)].iloc[0] for name in ("mean-diff", "pattern"))
+    weights = rows[(rows.direction == "probe") & (rows.layer == pattern.layer)].iloc[0]
+    sentence = (
+        f"At that position the mean difference moves {mean_diff.counterfactual:.0%} (layer {mean_diff.layer}). What "
+        f"the probe reads moves {pattern.counterfactual:.0%} when written along its pattern (layer {pattern.layer}, "
+        f"patch size {pattern.patch_size:.3g}), and {weights.counterfactual:.0%} along its weights (patch size "
+        f"{weights.patch_size:.3g})."
+    )
+    if best.direction == "das" and not das_is_borne_out(table, best):
+        sentence += " DAS's controls do not bear it out, so it may have found a path that the model never takes."
+    return sentence
+
+
+def about_positions(best: Any, rows: pd.DataFrame) -> list[str]:
+    sentences = []
+    for row in rows[(rows.place == best.place) & (rows.position != best.position)].itertuples():
+        sentence = (
+            f"At {in_words(row.position)}, the mean difference for the {row.feature} moves {row.counterfactual:.0%} "
+            f"of {row.n} pairs at its best layer"
         )
+        if row.counterfactual > row.matched:
+            sentence += (
+                f", {row.layer} (a random patch of that size {row.matched:.0%}), and the other digits survive in "
+                f"{row.others_kept:.0%}"
+            )
+        sentences.append(f"{sentence}.")
     return sentences
 
 
-def charts() -> list[interp.charts.Chart]:
+def charts(tables: Mapping[str, pd.DataFrame]) -> list[interp.charts.Chart]:
     labels = {
         "counterfactual": "becomes the counterfactual",
         "source": "copies the source",
         "kept": "same-feature pairs kept",
+        "others_kept": "other digits survive",
         "control": "DAS on shuffled targets",
     }
+    # Patches along these two are too small to show anything. The second figure has them, beside their sizes.
+    tiny = ("swap along the probe", "swap along a random direction")
+    signals = [signal for signal in tables["readable-versus-used"].signal.unique() if signal not in tiny]
+    by_direction: dict[str, Any] = {"hue": ["direction"], "panels": ["feature"]}
     return [
         interp.charts.Curves(
             name="readable-versus-used",
             table="readable-versus-used",
             y="rate",
+            where={"signal": signals},
             hue=["signal"],
-            panels=["feature"],
+            panels=["panel"],
             references=list(CONTROLS),
             title="Readable versus used",
             labels={"rate": "accuracy, or share moved", **CONTROLS},
@@ -69,10 +121,27 @@ def charts() -> list[interp.charts.Chart]:
         interp.charts.Curves(
             y="counterfactual",
             beside=["source", "kept"],
-            hue=["direction"],
-            panels=["feature"],
             references=["control"],
-            title="Swapping along each direction",
+            title="Swapping along each direction, at the feature's own position",
+            labels=labels,
+            **by_direction,
+        ),
+        interp.charts.Curves(
+            name="sizes",
+            y="patch_size",
+            limits=None,
+            title="The size of each patch (matched lies on mean-diff)",
+            labels={"patch_size": "mean length of the change"},
+            **by_direction,
+        ),
+        interp.charts.Curves(
+            name="positions",
+            table="positions",
+            y="counterfactual",
+            beside=["others_kept", "kept"],
+            hue=["position"],
+            panels=["feature"],
+            title="Swapping along the mean difference at each position",
             labels=labels,
         ),
         interp.charts.Bars(
@@ -86,20 +155,3 @@ def charts() -> list[interp.charts.Chart]:
             labels=labels | {"test": ""},
         ),
     ]
-
-
-def each_is_used(table: pd.DataFrame) -> Verdict:
-    """`USED_RULE`, for every place."""
-    at_random = table[table.direction == "random"].set_index(["place", "layer"])
-    verdicts = []
-    for best in table[table.best].itertuples():
-        random = at_random.loc[best.place, best.layer]
-        most_move = above(best.low, best.high, 0.5)
-        controls_stay = above(best.kept_low, best.kept_high, 0.5)
-        beats_random = above(best.low, best.high, random.high)
-        numbers = (
-            f"{best.place}: {best.counterfactual:.2f} at layer {best.layer} "
-            f"(kept {best.kept:.2f}, random {random.counterfactual:.2f})"
-        )
-        verdicts.append(Verdict(weakest([most_move, controls_stay, beats_random]), numbers))
-    return all_of(verdicts)

@@ -1,0 +1,19 @@
+"""Reporting the best layer without being flattered by the choice."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+import interp
+
+
+def at_best_layer(rows: pd.DataFrame, score: pd.Series, example: Sequence[str]) -> tuple[pd.DataFrame, int]:
+    """Of a row for each layer and example, each example's row at the layer that scores highest on other examples.
+
+    Also the layer that is chosen most often. Examples that agree in the first column of `example` count as one.
+    """
+    scores = rows.assign(score=score.astype(float)).pivot_table("score", index="layer", columns=list(example))
+    examples = scores.columns.to_frame(index=False)
+    best = interp.intervals.best_on_others(scores, groups=examples[example[0]])
+    chosen = examples.assign(layer=scores.index[best])
+    return rows.merge(chosen), int(chosen.layer.mode()[0])

@@ -1,0 +1,109 @@
+"""A swap away from where it was found: at other positions, and on other sums."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+import interp
+from interp.studies.common.addition import solved
+from interp.studies.common.causal import SplitSums, TooFew, slot_of
+from interp.studies.common.selection import at_best_layer
+
+_TEMPLATES = ("What is {a}+{b}? The answer is ", "Calculate: {a}+{b} = ")
+
+
+def by_position(
+    sums: SplitSums, feature: interp.Feature, others: Sequence[tuple[str, ...]], best_layer: int, n_pairs: int
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The mean difference, fitted afresh at each position: by layer, and at a layer chosen on other pairs."""
+    settings, layers = sums.settings, sums.layers_to_choose_from()
+    if settings.preset == "quick" and settings.layers is None:  # an early position costs ten times what a slot does
+        layers = sorted({*layers[:2], *layers[:: max(1, len(layers) // 8)], best_layer})
+    pairs = sums.pairs(sums.test, feature, min(n_pairs, settings.by_preset(32, 150)))
+    positions = _distinct(sums, pairs[0][0], [(feature.at,), *others])
+    train = {at: sums.training(feature, at) for group in positions for at in group}
+    options: dict[str, Any] = {"train": train, "seed": settings.seed}
+    swaps = sums.interchange(pairs, feature, ["mean-diff"], layers, positions=positions, other_digits=True, **options)
+
+    best = []
+    for group, (position, rows) in zip(positions, swaps.tables["pairs"].groupby("position", sort=False), strict=True):
+        score = rows.counterfactual * (1 + rows.others_kept)  # a swap that spares the other digits counts double
+        rows, layer = at_best_layer(rows, score, ["base_problem", "source_problem"])
+        moved, n = rows[rows.differs], rows[rows.differs].base_problem.nunique()
+        matched = sums.interchange(list(pairs[: len(moved)]), feature, ["matched"], layer, positions=[group], **options)
+        row = {"feature": feature.name, "position": position, "layer": layer, "n": len(moved)}
+        row |= interp.intervals.rate("counterfactual", moved.counterfactual, n=n)
+        row |= interp.intervals.rate("others_kept", moved.others_kept, prefix="others_kept_", n=n)
+        row |= {"kept": rows.base[~rows.differs].mean(), "matched": matched.table.counterfactual.item()}
+        best.append(row | {"patch_size": moved.patch_size.mean()})
+    return swaps.table, pd.DataFrame(best)
+
+
+def _distinct(sums: SplitSums, problem: interp.Problem, groups: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """Of two names for one token, such as `last` and the first digit's slot, the first."""
+    tokens = interp.tokens(sums.model, problem, **sums.settings.format)
+    found: dict[tuple[int, ...], tuple[str, ...]] = {}
+    for group in groups:
+        found.setdefault(tuple(slot_of(tokens, at).position for at in group), group)
+    return list(found.values())
+
+
+def transfer(
+    sums: SplitSums,
+    feature: interp.Feature,
+    other: interp.Feature | None,
+    best: interp.patching.Direction,
+    tested: pd.DataFrame,
+    n_pairs: int,
+) -> tuple[pd.DataFrame, list[str]]:
+    """The best direction used unchanged elsewhere, and the tests for which too few problems are solved."""
+    seed, matched = sums.settings.seed, f"{best.name}-matched"
+    directions = ["full", best, best.random(seed), replace(best.matched(seed), name=matched)]
+    kinds = {
+        "full": "whole vector",
+        best.name: "best direction",
+        "random": "random direction",
+        matched: "random, of the same size",
+    }
+    tables = [tested[tested.layer.isin(best.layers) & tested.direction.isin(kinds)].assign(test="same")]
+    untested = []
+    for name, swapped, problems, format in _other_sums(sums, feature, other):
+        try:
+            pairs = sums.pairs(problems, swapped, min(n_pairs, sums.settings.by_preset(32, 100)))
+        except TooFew:
+            untested.append(name)
+            continue
+        tables.append(sums.interchange(pairs, swapped, directions, best.layers, **format).table.assign(test=name))
+    table = pd.concat(tables, ignore_index=True).assign(
+        fitted=feature.name, kind=lambda rows: rows.direction.map(kinds)
+    )
+    return table.replace({"direction": {matched: "matched"}}), untested
+
+
+def _other_sums(
+    sums: SplitSums, feature: interp.Feature, other: interp.Feature | None
+) -> Iterator[tuple[str, interp.Feature, list[interp.Problem], dict[str, Any]]]:
+    """Each transfer test: its name, its feature, solved problems for it, and how they are put."""
+    settings = sums.settings
+    if other:
+        yield "other column", other, sums.test, {}
+    n, seen = settings.by_preset(64, 200), {problem.operands for problem in sums.fit}
+    for digits in (2, 4):
+        sample = interp.sample_problems(n, digits=digits, answer_digits=digits, seed=settings.seed)
+        problems = _solved_if_readable(sums, [problem for problem in sample if problem.operands not in seen])
+        if other and not feature.applies_to(sample[0]):  # a two-digit answer has no hundreds
+            yield f"{digits} digits, other column", other, problems, {}
+        else:
+            yield f"{digits} digits", feature, problems, {}
+    template = next(text for text in _TEMPLATES if text != settings.template)
+    yield "other template", feature, _solved_if_readable(sums, sums.test[:n], template=template), {"template": template}
+
+
+def _solved_if_readable(sums: SplitSums, problems: list[interp.Problem], **format: Any) -> list[interp.Problem]:
+    """An adder trained from scratch solves nothing that its vocabulary, context or template has no room for."""
+    try:
+        return solved(sums.model, sums.settings, problems, **format)
+    except interp.InputError:
+        return []
