@@ -3,9 +3,10 @@
     python experiments/causal_carry.py --preset paper
 
 `swap_the_carry` is the central test from start to finish: copy this file and change it. After it, the built-in
-studies add DAS, transfer, ablation and heads. The script takes every flag of `interp run`; see --help.
+studies add decoys, other positions, DAS, transfer, ablation and heads. The script takes every flag of `interp run`.
 """
 
+import statistics
 import sys
 
 import pandas as pd
@@ -43,16 +44,22 @@ def swap_the_carry(model, settings):
     acts = interp.capture(model, train, at=carry.at, layers=settings.layers, cache=settings.cache, **settings.format)
     direction = patching.fit_direction(acts, carry.value, "mean-diff")
 
-    # At each layer, give the base the source's component along it, and along a random direction.
-    directions = [direction, direction.random(settings.seed)]
+    # At each layer, give the base the source's component along it, or a random change of the same size.
+    directions = [direction, direction.matched(settings.seed)]
     swaps = patching.interchange(
         model, pairs + controls, carry, directions=directions, layers=settings.layers, **settings.format
     )
 
-    best = swaps.table.query("direction == 'mean-diff'").nlargest(1, "counterfactual").iloc[0]
+    # The best of many layers is flattered by the choice, so each pair is scored at the layer that suits the others.
+    outcomes = swaps.tables["pairs"].query("differs")
+    grid = outcomes.pivot(index=["direction", "layer"], columns=["base_problem", "source_problem"]).counterfactual
+    real, matched = grid.loc["mean-diff"], grid.loc["matched"]
+    best = interp.intervals.best_on_others(real, groups=real.columns.get_level_values("base_problem"))
+    moved, at_random = (one.to_numpy(float)[best, range(len(best))].mean() for one in (real, matched))
     finding = (
-        f"Along the mean difference, {best.counterfactual:.0%} of {best.n} answers take the source's ones carry at "
-        f"layer {best.layer}. That is the best layer on these same pairs, which flatters it."
+        f"Swapped along the mean difference at the tens digit's slot, {moved:.0%} of {len(best)} answers take the "
+        f"source's ones carry at layer {statistics.mode(real.index[best])}. A random patch of that size moves "
+        f"{at_random:.0%}. A variable that goes with the carry could do the same: carry-swap tests that."
     )
     return interp.Result("swap_the_carry", swaps.table, swaps.meta, swaps.tables, swaps.charts, [finding])
 

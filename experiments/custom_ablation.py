@@ -36,19 +36,20 @@ def run(model, settings):
     means = {layer: acts.layer(layer).mean(0) for layer in acts.layers}
 
     rows = []
-    for direction in (parity, parity.random(settings.seed)):
-        for layer in acts.layers[::4]:
-            with patching.apply(model, patching.Custom(layers=layer, at="a.ones", function=flatten(direction, means))):
+    for layer in acts.layers[::4]:
+        edit = patching.Custom(layers=layer, at="a.ones", function=flatten(parity, means))
+        for name, variant in {"mean-diff": edit, "matched": edit.matched(settings.seed)}.items():  # as large, at random
+            with patching.apply(model, variant):
                 solved = interp.solves(model, test, **settings.format)
-            rows.append({"direction": direction.name, "layer": layer, **interp.intervals.rate("accuracy", solved)})
+            rows.append({"direction": name, "layer": layer, **interp.intervals.rate("accuracy", solved)})
 
     table = pd.DataFrame(rows)
-    worst = table.loc[table.accuracy.idxmin()]
+    real, matched = table.groupby("direction", sort=False).accuracy.mean()
     return interp.Result(
         "parity",
         table,
         charts=[interp.charts.Curves(y="accuracy", hue=["direction"], title="Removing the parity of a")],
-        findings=[f"Accuracy is lowest, at {worst.accuracy:.2f}, for {worst.direction} at layer {worst.layer}."],
+        findings=[f"Averaged over these layers, accuracy is {real:.2f}, and {matched:.2f} under the matched control."],
     )
 
 

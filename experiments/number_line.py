@@ -39,13 +39,18 @@ def order_by_layer(model, settings):
         columns = {"condition": condition, "layer": acts.layers, "orderliness": orderliness, "shuffled": shuffled}
         curves.append(pd.DataFrame(columns))
 
-    table = pd.concat(curves, ignore_index=True)
+    # Items that share their first tokens lie together in any model. That alone gives this much order.
+    null = interp.orderliness_null([interp.tokens(model, item, bos=False).id for item in items], seed=settings.seed)
+
+    table = pd.concat(curves, ignore_index=True).assign(tokens=null.mean)
     best = table.loc[table.orderliness.idxmax()]
     finding = (
         f"Orderliness is highest at layer {best.layer}, {best.condition}: {best.orderliness:.2f}, against "
-        f"{best.shuffled:.2f} in a random order. Shared digit tokens alone can give some order."
+        f"{best.shuffled:.2f} in a random order. Their tokens alone can give {null.mean:.2f} \N{PLUS-MINUS SIGN} {null.std:.2f}."
     )
-    chart = interp.charts.Curves(y="orderliness", hue=["condition"], references=["shuffled"], title="Order by layer")
+    chart = interp.charts.Curves(
+        y="orderliness", hue=["condition"], references=["shuffled", "tokens"], title="Order by layer"
+    )
     return interp.Result("order_by_layer", table, charts=[chart], findings=[finding])
 
 

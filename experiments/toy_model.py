@@ -78,7 +78,7 @@ pointer = interp.Feature("pointer", value=pointer_of, at="last", counterfactual=
 train, test = interp.split_prompts(prompts, test_share=0.4, seed=args.seed)
 pairs = interp.feature_pairs(test, pointer, args.n // 4, seed=args.seed)
 controls = interp.feature_pairs(test, pointer, args.n // 8, same=True, seed=args.seed)
-swaps = patching.interchange(model, pairs + controls, pointer, train=train, directions=["full", "mean-diff", "random"])
+swaps = patching.interchange(model, pairs + controls, pointer, train=train, directions=["full", "mean-diff", "matched"])
 print("\nSwapping the pointer at the last token:")
 print(swaps.table[["direction", "layer", "counterfactual", "base", "source", "kept"]].round(2).to_string(index=False))
 

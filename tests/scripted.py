@@ -25,8 +25,8 @@ def scripted(script, kind="threes"):
     model.tokenizer = tokenizer
     model.W_U.zero_()
     model.b_U[:] = -1e7
-    for n in range(1000 if kind == "threes" else 10):
-        token = tokenizer.convert_tokens_to_ids(str(n))
+    for n in range(10 if kind == "digits" else 1000):
+        (token,) = tokenizer.encode(f" {n}" if kind == "spaced" else str(n))
         model.W_U[SAY, token], model.b_U[token] = 2 * n, -(n**2)
     model.W_U[END, tokenizer.eos_token_id] = model.W_U[SPACE, tokenizer.encode(" ")[0]] = 1e8
     texts = [tokenizer.decode([token], skip_special_tokens=True) for token in range(len(tokenizer))]
@@ -53,10 +53,16 @@ def noise(*key):
     return values
 
 
+def ending():
+    states = np.zeros((DEPTH + 1, WIDTH))
+    states[:, END] = 1
+    return states
+
+
 def on_a_line(n, blur, *key):
     """At a layer whose blur is 0 the orderliness is 1. It is about 0.5 at a blur of 1, and near chance at 100."""
     states = noise(n, *key) * np.array(blur)[:, None] * 0.5
-    states[:, 3] = n
+    states[:, 3:5] = n, 1
     return states
 
 
@@ -79,28 +85,27 @@ def predictor(predicting, control=BLURRED, *, space_first=False, right=True):
 
     def script(text, position):
         if not (match := re.fullmatch(r"(\d+) \+ 1( =| is equal to)?( ?)", text)):
-            return None
+            return ending()
         n, is_due = int(match[1]), bool(match[2]) and bool(match[3]) == space_first
         states = on_a_line(n, predicting if is_due else BLURRED if match[2] else control, text)
         states[:, SAY] = n + 1 if right else 7
         states[:, SPACE] = bool(match[2]) and not match[3] and space_first
         return states
 
-    return scripted(script)
+    return scripted(script, "threes" if space_first else "spaced")
 
 
 def adder(form=None, computation=None, digits=None, answer=7):
     """Each kind of signal is at the last prompt token from its layer on."""
 
     def script(text, position):
-        states = np.zeros((DEPTH + 1, WIDTH))
-        if re.search(r"= \d+$", text):
-            states[:, END] = 1
-        if not (match := re.search(r"(\d+)([-+x])(\d+) = $", text)):
-            return states
+        if not (match := re.search(r"(\d+)([-+x])(\d+) = (\d*)$", text)):
+            return None
         problem = interp.Problem(int(match[1]), int(match[3]), match[2])
-        states += 0.01 * noise(text)
-        states[answer:, SAY] = problem.answer
+        if not (unwritten := str(problem.answer)[len(match[4]) :]):
+            return ending()
+        states = 0.01 * noise(text)
+        states[answer:, SAY] = int(unwritten[:3])
         if form:
             states[form:, 3 + ["a+b", "b+a", "a+a"].index(interp.structure(interp.Problem(problem.a, problem.b)))] = 1
         if computation and problem.op == "+":

@@ -54,7 +54,7 @@ def test_the_causal_scripts_measure_on_a_model_that_adds():
     assert digit.groupby("position").value.apply(list).to_dict()["b.ones"] == [1, 0, 0, 0, 0]
     assert set(digit.query("position == 'op'").value) == {0}
     carry = interp.run_study(f"{FOLDER}/causal_carry.py:swap_the_carry", model, settings).table
-    assert set(zip(carry.direction, carry.n, carry.n_kept, strict=True)) == {("mean-diff", 32, 16), ("random", 32, 16)}
+    assert set(zip(carry.direction, carry.n, carry.n_kept, strict=True)) == {("mean-diff", 32, 16), ("matched", 32, 16)}
     assert set(carry.query("layer == 0").base) == {1} and carry.query("layer == 2").base.min() < 1
 
 

@@ -122,3 +122,14 @@ def test_a_projection_reports_what_it_does_to_orderliness(method):
 def test_the_closest_perplexity_is_shown_if_none_qualifies():
     x = np.random.default_rng(0).standard_normal((5, 20))
     assert not interp.project(x, tolerance=0.0).faithful
+
+
+def test_the_null_that_knows_the_tokens():
+    """Among ten siblings in a random order, the next is the nearest of m with chance 1/m."""
+    by_digit = interp.orderliness_null([f"{n:03}" for n in range(200)], trials=200)
+    assert by_digit.mean == pytest.approx(sum(1 / m for m in range(1, 10)) / 10, abs=0.02) and by_digit.std > 0.04
+    whole, chance = interp.orderliness_null([[n] for n in range(50)], trials=200), interp.orderliness_chance(50)
+    assert (whole.mean, whole.std) == pytest.approx((chance.mean, chance.std), abs=0.006)
+    items = [str(n) for n in range(30)]
+    framed = interp.orderliness_null(["a long context " * 9 + item for item in items], trials=20)
+    assert framed == interp.orderliness_null(items, trials=20)

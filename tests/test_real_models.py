@@ -15,6 +15,7 @@ from transformers import AutoTokenizer
 import interp
 from interp import Feature, patching
 from interp.names import DEFAULT_MODEL
+from interp.report.claims import CLAIMS
 
 pytestmark = pytest.mark.real
 
@@ -40,6 +41,31 @@ def test_orderliness_matches_the_authors_metric_on_hugging_face_states(name):
     assert (both.orderliness_x - both.orderliness_y).abs().max() <= 0.01 + 1e-9
 
 
+def verdicts(result):
+    return {claim.judge.__name__: claim.verdict({result.name: result})[0] for claim in CLAIMS}
+
+
+def test_gpt2_has_a_shallow_number_line_and_the_default_model_only_its_tokens_order():
+    gpt2, default = (verdicts(interp.run_study("orderliness", pretrained(name))) for name in (GPT2, DEFAULT_MODEL))
+    assert gpt2["numbers_are_ordered"] == gpt2["number_line_is_shallow"] == "holds"
+    assert default["numbers_are_ordered"] == default["number_line_is_shallow"] == "does not hold"
+
+
+def test_the_default_model_writes_a_space_before_the_next_number():
+    settings = interp.Settings(items="0..25", layers=[32], bos=False)
+    rises = interp.run_study("next-token", pretrained(DEFAULT_MODEL), settings).tables["rises"]
+    papers, spaced = rises.query("role == 'predicts'"), rises.query("role == 'predicts after a space'")
+    assert papers.next_token.tolist() == [" ", " "] and papers.number_next.max() == 0
+    assert spaced.number_next.tolist() == [1, 1]
+
+
+def test_the_default_model_uses_the_carry_along_the_probes_pattern_too():
+    result = interp.run_study("carry-swap", pretrained(DEFAULT_MODEL), interp.Settings(layers=[25], probe_seeds=1))
+    rates = result.table.groupby("direction").counterfactual
+    assert rates.min()["pattern"] >= 0.8 and rates.max()["matched"] <= 0.2 and rates.max()["probe"] < 0.1
+    assert verdicts(result)["carry_is_used"] == verdicts(result)["probe_pattern_is_used"] == "holds"
+
+
 def test_gpt2_cannot_add_and_its_trailing_space_is_noted():
     with pytest.warns(interp.InterpWarning, match="joins a space"):
         result = interp.run_study("carry-swap", pretrained(GPT2), interp.Settings(n=200))
@@ -52,16 +78,16 @@ def test_the_answer_surfaces_late_and_only_with_the_norm():
     assert lens[0] < 0.1 and lens[1] > 0.7 and raw.max() < 0.1
 
 
-def test_the_carry_is_read_early_and_used_late():
+def test_at_its_slot_the_carry_is_read_early_and_used_late():
     model, carry = pretrained(DEFAULT_MODEL), Feature.carry("tens")
     train, test = interp.split_problems(interp.sample_problems(400, answer_digits=3))
     acts = interp.capture(model, train, layers=[1, 25])
     assert interp.fit_probes(acts, carry.value).table.accuracy.min() > 0.75
     pairs = patching.usable_pairs(model, interp.feature_pairs(test, carry, 60)).pairs
     direction = patching.fit_direction(acts, carry.value)
-    table = patching.interchange(model, pairs, carry, directions=[direction, direction.random()]).table
+    table = patching.interchange(model, pairs, carry, directions=[direction, direction.matched()]).table
     rates = table.set_index(["direction", "layer"]).counterfactual
-    assert rates["mean-diff", 25] > 0.7 and rates.drop(("mean-diff", 25)).max() < 0.1
+    assert rates["mean-diff", 25] > 0.7 and rates.drop(("mean-diff", 25)).max() < 0.2
     learned = patching.fit_das(model, interp.feature_pairs(train, carry, 96), carry, layers=25, steps=24)
     das, shuffled = patching.interchange(model, pairs, carry, directions=learned).table.counterfactual
     assert das > 0.7 and shuffled < 0.5
@@ -85,7 +111,7 @@ def test_the_worked_example_runs():
     result = interp.run_study(
         runpy.run_path(path)["run"], pretrained(DEFAULT_MODEL), interp.Settings(n=100, layers=[4])
     )
-    assert result.table.direction.tolist() == ["mean-diff", "random"] and result.plot().axes
+    assert result.table.direction.tolist() == ["mean-diff", "matched"] and result.plot().axes
     assert len(path.read_text().splitlines()) < 60
 
 

@@ -144,4 +144,4 @@ def test_saving_over_a_result_leaves_none_of_its_parts(tmp_path):
 def test_a_library_result_that_bears_a_studys_name_is_reported_but_not_judged(model, tmp_path):
     interp.patching.ablate(model, interp.sample_problems(4), layers=1).save(tmp_path)
     page = interp.write_report(tmp_path).read_text()
-    assert "ablation was not run" in page and 'download="ablation.csv"' in page
+    assert ">holds<" not in page and ">cannot tell<" not in page and 'download="ablation.csv"' in page

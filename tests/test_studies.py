@@ -35,27 +35,21 @@ def test_every_study_runs_on_a_model_that_cannot_add_and_says_so(load, study, tm
     assert {"revision", "dtype", "device", "bos", "template", "seeds", "settings", "versions"} <= set(result.meta)
     assert ("cannot add" in result.findings[0]) == (list(STUDIES).index(study) >= 4)
     assert result.table.empty == (study in CAUSAL)
-    assert set(verdicts(result)) <= ({"cannot tell"} if study in CAUSAL else {"holds", "does not hold", "cannot tell"})
+    assert set(verdicts(result)) <= ({"cannot tell"} if study in CAUSAL else {"does not hold", "cannot tell"})
 
 
-def test_carry_swap_and_its_verdicts_on_the_planted_model(planted, tmp_path):
+def test_carry_swap_on_the_planted_model(planted, tmp_path):
     result = Result.load(interp.run_study("carry-swap", planted.model, OWN).save(tmp_path))
-    assert set(result.table.direction) == {"full", "probe", "mean-diff", "das", "random"}
+    assert set(result.table.direction) == {"full", "probe", "mean-diff", "das", "random", "pattern", "matched"}
     assert result.table.query("layer == 0").counterfactual.max() == 0
     assert set(result.tables["transfer"].test) == {"same", "2 digits"}  # it knows no other length or template
     best = result.table[result.table.best].iloc[0]
     assert f"{best.counterfactual:.0%} of 24 pairs" in result.findings[0]
-    for rate, random, verdict in (
-        (0.9, 0.0, "holds"),
-        (0.1, 0.0, "does not hold"),
-        (0.5, 0.0, "cannot tell"),
-        (0.9, 1.0, "does not hold"),
-    ):
-        rates = result.table.direction.map(lambda name, a=rate, b=random: b if name == "random" else a)
-        table = result.table.assign(
-            counterfactual=rates, low=rates - 0.05, high=rates + 0.05, kept_low=0.9, kept_high=1
-        )
-        assert verdicts(Result("carry-swap", table, result.meta, result.tables))[0] == verdict
+    assert set(result.tables["sources"].sources) == {"solved", "unfiltered"}
+    sizes = result.table.pivot(index="layer", columns="direction").patch_size
+    assert sizes["matched"].tolist() == pytest.approx(sizes["mean-diff"].tolist(), abs=1e-4)
+    assert [ax.get_title() for ax in result.plot().axes] == ["ones carry, at the tens digit's slot"]
+    assert "a.ones + b.ones" in set(result.tables["positions"].position)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +65,7 @@ def test_carry_swap_and_its_verdicts_on_the_planted_model(planted, tmp_path):
 )
 def test_findings_on_the_planted_model(planted, study, finding, tmp_path):
     result = Result.load(interp.run_study(study, planted.model, OWN).save(tmp_path))
-    assert finding in result.findings[0] and all(verdicts(result))
+    assert finding in result.findings[0]
 
 
 def test_a_digit_is_read_at_its_slot_for_either_tokenizer(planted):
@@ -115,6 +109,27 @@ def test_the_order_of_the_movements(onsets, verdict):
     onset = pd.Series(onsets, dtype=float)
     columns = {"onset": onset, "onset_low": onset - 1, "onset_high": onset + 1, "reached": onset.notna()}
     assert stages._order(pd.DataFrame({"movement": [1, 2, 3], "signal": "signal", **columns}))[0] == verdict
+
+
+def test_an_order_that_depends_on_the_criterion_is_not_a_verdict():
+    """The first signal creeps up from the start, and the second jumps in the middle."""
+    layers = pd.Series(range(21))
+    curves = {"slow": layers / 20, "sudden": (layers >= 13).astype(float)}
+    signals = [
+        (movement, name, pd.DataFrame({"layer": layers, "top1": y, "low": y, "high": y, "control": 0.0}), stages.LENS)
+        for movement, (name, y) in enumerate(curves.items(), start=1)
+    ]
+    criteria = stages.by_criterion(signals)
+    assert criteria.query("signal == 'slow'").onset.tolist() == [5, 10, 15, 18, 20]
+    outcome, reason = stages.order_by_every_criterion(criteria)
+    assert outcome == "cannot tell" and "holds at half, does not hold at three quarters" in reason
+
+
+def test_blank_lines_keep_each_items_tokens_and_position(load):
+    model, settings = load("gpt2"), Settings(items="0..30", contexts=["It costs [%d] now"], bos=True)
+    table = interp.run_study("context", model, settings).table.dropna(subset="blank")
+    acts = interp.capture(model, ["\n" * 8 + f" {n}" for n in range(31)], bos=True)
+    assert table.blank.tolist() == interp.orderliness(acts).tolist() != table.orderliness.tolist()
 
 
 def test_some_layers_are_not_enough_to_refute_a_claim(planted):
