@@ -46,7 +46,8 @@ def order_by_layer(model, settings):
     best = table.loc[table.orderliness.idxmax()]
     finding = (
         f"Orderliness is highest at layer {best.layer}, {best.condition}: {best.orderliness:.2f}, against "
-        f"{best.shuffled:.2f} in a random order. Their tokens alone can give {null.mean:.2f} \N{PLUS-MINUS SIGN} {null.std:.2f}."
+        f"{best.shuffled:.2f} in a random order. Their tokens alone can give {null.mean:.2f}, give or take "
+        f"{null.std:.2f}."
     )
     chart = interp.charts.Curves(
         y="orderliness", hue=["condition"], references=["shuffled", "tokens"], title="Order by layer"

@@ -165,8 +165,8 @@ def test_positions_show_where_the_carry_is_and_whether_the_other_digits_survive(
     decoded = patching.interchange(adder, PAIRS, CARRY, train=acts, whole_answer=True, **options, **FORMAT)
     table = quick.table.set_index(["position", "layer"])
     assert table.counterfactual[table.counterfactual > 0].index.tolist() == [("a.ones + b.ones", 0), (CARRY.at, 1)]
-    assert table.others_kept["a.ones + b.ones", 0] < 0.2 and table.others_kept[CARRY.at, 1] == 1
-    assert quick.table.others_kept.tolist() == decoded.table.others_kept.tolist()
+    assert table.whole["a.ones + b.ones", 0] < 0.2 and table.whole[CARRY.at, 1] == 1
+    assert quick.tables["pairs"].whole.tolist() == decoded.tables["pairs"].counterfactual.tolist()
     assert quick.table.patch_size.tolist() == pytest.approx(decoded.table.patch_size.tolist(), abs=1e-4)
     assert len(quick.plot().axes) == 9
 

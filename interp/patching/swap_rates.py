@@ -22,7 +22,7 @@ def rates(by_pair: pd.DataFrame, feature: Feature) -> pd.DataFrame:
         bases = differing.base_problem.nunique()
         row = {"feature": feature.name, "layer": layer, "direction": direction, "n": len(differing)}
         row |= intervals.rate("counterfactual", differing.counterfactual, n=bases)
-        for name in ("base", "source", "others_kept"):
+        for name in ("base", "source", "others_kept", "whole"):
             if name in pairs:
                 row |= intervals.rate(name, differing[name], prefix=f"{name}_", n=bases)
         row |= {"n_kept": len(same)} | intervals.rate("kept", same.base, prefix="kept_", n=same.base_problem.nunique())

@@ -6,10 +6,10 @@ from typing import Any
 
 from interp.engine.decoding import greedy, is_answer, text_after
 from interp.engine.model import Model, tokenizer_of
-from interp.engine.positions import Encoded, Position, token_text
+from interp.engine.positions import Position, token_text
 from interp.engine.tokens import with_answer
-from interp.errors import InputError, warn
-from interp.measures.answers import answer_notation, answers
+from interp.errors import warn
+from interp.measures.answers import answers
 from interp.patching.applying import apply
 from interp.patching.directions import Direction
 from interp.patching.edits import Edit, PerPrompt, Replace
@@ -58,12 +58,8 @@ class Swap:
 Scored = Iterator[tuple[Swap, SwapPair, dict[str, Any]]]
 
 
-def at_slot(
-    model: Model, pairs: Sequence[SwapPair], feature: Feature, swaps: Sequence[Swap], other_digits: bool
-) -> Scored:
+def at_slot(model: Model, pairs: Sequence[SwapPair], swaps: Sequence[Swap], other_digits: bool) -> Scored:
     """One pass for all the swaps. For `other_digits`, the counterfactual answer is fed and every slot is read."""
-    if other_digits and not scores_a_digit(feature, pairs[0].base):
-        raise InputError("other_digits needs problems, and a feature that has a place. Use whole_answer for others.")
     for start in range(0, len(pairs), _PAIRS_AT_ONCE):
         batch = pairs[start : start + _PAIRS_AT_ONCE]
         if other_digits:
@@ -79,13 +75,8 @@ def at_slot(
                 token = tokens[slots[p].index(pair.slot)]
                 outcome: dict[str, Any] = {"written": token_text(tokenizer_of(model), token), **pair.outcomes(token)}
                 if other_digits:
-                    outcome["others_kept"] = _others_kept(model, fed[p], tokens, feature, pair)
+                    outcome["whole"] = is_answer(model, fed[p], tokens)
                 yield swap, pair, outcome | {"patch_size": sizes[v, p]}
-
-
-def _others_kept(model: Model, fed: Encoded, tokens: list[int], feature: Feature, pair: SwapPair) -> bool:
-    number = answer_notation(fed.format).read(text_after(model, fed, tokens))
-    return other_digits_kept(str(feature.place), number, pair.answers["base"])
 
 
 def decoded(model: Model, pairs: Sequence[SwapPair], feature: Feature, swaps: Sequence[Swap]) -> Scored:

@@ -76,8 +76,8 @@ def interchange(
         whole_answer: By default the position's last token is swapped, and one digit or token of the answer is
             scored. With this, all its tokens are, and the answer is decoded and scored whole. For a feature of one
             digit, `others_kept` is then the share whose other digits survive.
-        other_digits: Give `others_kept` without decoding, which is far quicker. Each digit is then predicted with
-            the counterfactual's digits before it fed in.
+        other_digits: Check the rest of the answer without decoding, which is far quicker. `whole` is then the share
+            that become the counterfactual with all their other digits, or tokens, intact.
         seed: Seeds the default `train`, the controls and DAS.
         cache: A `Cache` or a folder for the activations of `train`.
         **format: `template`, `chat` and `bos`, as `Format` describes.
@@ -130,9 +130,7 @@ def interchange(
         raise InputError("two directions have the same name at the same layer, so their rows would be mixed.")
 
     rows = []
-    scored = (
-        decoded(model, found, feature, swaps) if whole_answer else at_slot(model, found, feature, swaps, other_digits)
-    )
+    scored = decoded(model, found, feature, swaps) if whole_answer else at_slot(model, found, swaps, other_digits)
     for swap, pair, outcome in scored:
         row = {"direction": swap.direction, "layer": swap.layer}
         row |= {"base_problem": name_of(pair.base.source), "source_problem": name_of(pair.source.source)}

@@ -102,7 +102,7 @@ def findings(rises: pd.DataFrame, null: pd.DataFrame) -> list[str]:
     for row in rows[rows.role != "bare"].itertuples():
         sentence = f"'{row.prompt}' has {rise_of(row)}."
         if row.role == "control":
-            sentences.append(f"The control {sentence}")
+            sentences.append(f"The control {sentence} A number goes on after it in {row.number_next:.0%} of prompts.")
         elif row.next_token == " ":
             sentences.append(f"{sentence} But the next token is a space in {row.next_token_share:.0%} of prompts.")
         else:

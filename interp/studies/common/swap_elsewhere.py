@@ -29,13 +29,13 @@ def by_position(
 
     best = []
     for group, (position, rows) in zip(positions, swaps.tables["pairs"].groupby("position", sort=False), strict=True):
-        score = rows.counterfactual * (1 + rows.others_kept)  # a swap that spares the other digits counts double
+        score = rows.counterfactual.astype(int) + rows.whole  # a swap that spares the other digits counts double
         rows, layer = at_best_layer(rows, score, ["base_problem", "source_problem"])
         moved, n = rows[rows.differs], rows[rows.differs].base_problem.nunique()
         matched = sums.interchange(list(pairs[: len(moved)]), feature, ["matched"], layer, positions=[group], **options)
         row = {"feature": feature.name, "position": position, "layer": layer, "n": len(moved)}
         row |= interp.intervals.rate("counterfactual", moved.counterfactual, n=n)
-        row |= interp.intervals.rate("others_kept", moved.others_kept, prefix="others_kept_", n=n)
+        row |= interp.intervals.rate("whole", moved.whole, prefix="whole_", n=n)
         row |= {"kept": rows.base[~rows.differs].mean(), "matched": matched.table.counterfactual.item()}
         best.append(row | {"patch_size": moved.patch_size.mean()})
     return swaps.table, pd.DataFrame(best)

@@ -115,7 +115,7 @@ def swap(sums: SplitSums, hypothesis: Hypothesis, n_pairs: int, n_das_layers: in
 def _learn_and_validate(
     sums: SplitSums, feature: interp.Feature, mean_diff: Direction, pattern: Direction, n_das_layers: int
 ) -> tuple[Direction, Direction, pd.DataFrame]:
-    """DAS and its control, and a `score` for each candidate: the product of the shares moved and kept."""
+    """DAS and its control, and a `score` for each candidate: the share moved, times the share of controls kept."""
     model, settings = sums.model, sums.settings
     validation = sums.pairs(solved(model, settings, sums.validation), feature, settings.by_preset(32, 150))
     teachable = solved(model, settings, sums.fit[: settings.by_preset(200, 600)])
@@ -130,7 +130,7 @@ def _learn_and_validate(
     )
     finalists = sums.interchange(validation, feature, [mean_diff, das], das.layers, other_digits=True).table
     candidates = pd.concat([finalists, screen[screen.direction == "pattern"]])
-    score = candidates[["counterfactual", "kept", "others_kept"]].prod(axis=1)
+    score = candidates.whole.fillna(candidates.counterfactual) * candidates.kept.fillna(1)
     return das, das_shuffled, candidates.assign(score=score)
 
 
@@ -183,10 +183,10 @@ def _readable_versus_used(
     probes = interp.fit_probes(sums.acts(feature), feature.value, **sums.settings.probing).table
     lines = [probes.assign(signal="readable: probe accuracy", rate=probes.accuracy, position=feature.at)]
     for name, signal in _SIGNALS.items():
-        rows = rates[rates.direction == name]
+        rows = rates[rates.direction == name].drop(columns="control")  # DAS's is not the probe's
         lines.append(rows.assign(signal=signal, rate=rows.counterfactual))
     at_operands = positions[positions.position.str.contains(" + ", regex=False)]
-    signal = "mean difference at the column's operand digits instead"
+    signal = "mean difference, at the operands' digits"
     lines.append(at_operands.assign(signal=signal, rate=at_operands.counterfactual))
     columns = ["feature", "signal", "layer", "rate", "low", "high", *CONTROLS, "position", "panel"]
     return pd.concat(lines).assign(feature=feature.name, panel=f"{feature.name}, at {in_words(feature.at)}")[columns]

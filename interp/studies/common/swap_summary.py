@@ -33,7 +33,7 @@ def swap_result(sums: SplitSums, places: Iterable[str], swaps: Mapping[str, Swap
     sentences = []
     for best in table[table.best].itertuples():
         sentences += [about_the_best(best, tables), about_decoys(best, tables["decoys"]), about_the_others(best, table)]
-        sentences += about_positions(best, tables["best-positions"])
+        sentences += about_positions(best, tables["best-positions"], tables["positions"])
     return interp.Result("swap", table, meta, tables, charts(tables), sentences + gaps, READING)
 
 
@@ -78,19 +78,20 @@ def about_the_others(best: Any, table: pd.DataFrame) -> str:
     return sentence
 
 
-def about_positions(best: Any, rows: pd.DataFrame) -> list[str]:
+def about_positions(best: Any, chosen: pd.DataFrame, by_layer: pd.DataFrame) -> list[str]:
     sentences = []
-    for row in rows[(rows.place == best.place) & (rows.position != best.position)].itertuples():
+    for row in chosen[(chosen.place == best.place) & (chosen.position != best.position)].itertuples():
         sentence = (
             f"At {in_words(row.position)}, the mean difference for the {row.feature} moves {row.counterfactual:.0%} "
-            f"of {row.n} pairs at its best layer"
+            f"of {row.n} pairs at its best layer, and a random patch of that size {row.matched:.0%}."
         )
-        if row.counterfactual > row.matched:
+        tried = by_layer[(by_layer.place == row.place) & (by_layer.position == row.position)]
+        if len(most := tried.layer[tried.counterfactual > 0.5]):
+            sentence += f" In {row.whole:.0%} of all the pairs the digit moves and the others survive."
             sentence += (
-                f", {row.layer} (a random patch of that size {row.matched:.0%}), and the other digits survive in "
-                f"{row.others_kept:.0%}"
+                f" Most move at {len(most)} of the {len(tried)} layers tried, from {most.min()} to {most.max()}."
             )
-        sentences.append(f"{sentence}.")
+        sentences.append(sentence)
     return sentences
 
 
@@ -99,7 +100,7 @@ def charts(tables: Mapping[str, pd.DataFrame]) -> list[interp.charts.Chart]:
         "counterfactual": "becomes the counterfactual",
         "source": "copies the source",
         "kept": "same-feature pairs kept",
-        "others_kept": "other digits survive",
+        "whole": "and the other digits survive",
         "control": "DAS on shuffled targets",
     }
     # Patches along these two are too small to show anything. The second figure has them, beside their sizes.
@@ -138,7 +139,7 @@ def charts(tables: Mapping[str, pd.DataFrame]) -> list[interp.charts.Chart]:
             name="positions",
             table="positions",
             y="counterfactual",
-            beside=["others_kept", "kept"],
+            beside=["whole", "kept"],
             hue=["position"],
             panels=["feature"],
             title="Swapping along the mean difference at each position",
