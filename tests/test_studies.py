@@ -122,7 +122,7 @@ def test_an_order_that_depends_on_the_criterion_is_not_a_verdict():
     criteria = stages.by_criterion(signals)
     assert criteria.query("signal == 'slow'").onset.tolist() == [5, 10, 15, 18, 20]
     outcome, reason = stages.order_by_every_criterion(criteria)
-    assert outcome == "cannot tell" and "holds at half, does not hold at three quarters" in reason
+    assert outcome == "cannot tell" and "holds at 50%, does not hold at 75%" in reason
 
 
 def test_blank_lines_keep_each_items_tokens_and_position(load):

@@ -16,7 +16,7 @@ Signal = tuple[int, str, pd.DataFrame, list[str]]
 PROBE = ["accuracy", "low", "high", "control", "majority"]
 BALANCED = ["balanced", "balanced_low", "balanced_high", "balanced_control", "balanced_majority"]
 LENS = ["top1", "low", "high", "control"]
-CRITERIA = {"a quarter": 0.25, "half": 0.5, "three quarters": 0.75, "nine tenths": 0.9}
+CRITERIA = {"25%": 0.25, "50%": 0.5, "75%": 0.75, "90%": 0.9}
 """How much of the way from its control to its peak a signal must be to have set in."""
 PAPERS = "peak"
 READING = (
@@ -66,7 +66,7 @@ def timings(signals: list[Signal], share: float) -> pd.DataFrame:
 def by_criterion(signals: list[Signal]) -> pd.DataFrame:
     """The onsets under each criterion, and under the paper's, which goes by where the curves peak."""
     tables = {name: timings(signals, share) for name, share in CRITERIA.items()}
-    half = tables["half"]
+    half = tables["50%"]
     tables[PAPERS] = half.assign(onset=half.peak, onset_low=half.peak_low, onset_high=half.peak_high)
     columns = ["criterion", "movement", "signal", "name", "reached", "onset", "onset_low", "onset_high", "order"]
     stacked = pd.concat(table.assign(criterion=name, order=_order(table).outcome) for name, table in tables.items())
@@ -80,7 +80,7 @@ def order_by_every_criterion(criteria: pd.DataFrame) -> Verdict:
     if len(agreed) > 1:
         reason = f"It depends on how much of the way counts as an onset: {each}."
     else:
-        reason = f"That is so whether an onset is a quarter or nine tenths of the way. {verdicts['half'].numbers}"
+        reason = f"That is so whether an onset is 25% or 90% of the way from the control to the peak. {verdicts['50%'].numbers}"
     outcome = agreed.pop() if len(agreed) == 1 else UNSURE
     return Verdict(outcome, f"{reason} By the peaks, as in the paper: {verdicts[PAPERS].outcome}.")
 
@@ -111,8 +111,8 @@ def findings(table: pd.DataFrame, criteria: pd.DataFrame) -> list[str]:
     ]
     sentences = [
         f"The paper's order of four movements: {order}. {reason}",
-        "The first layer at which each signal is halfway from its control to its peak, with the range from a quarter "
-        f"to nine tenths of the way: {', '.join(onsets) or 'none'}.",
+        "The first layer at which each signal is halfway from its control to its peak, with the range from 25% to "
+        f"90% of the way: {', '.join(onsets) or 'none'}.",
         "The control is the majority or shuffled labels, so an onset may only mark where the operands' digits arrive.",
     ]
     if not table.reached.all():
@@ -147,7 +147,7 @@ def charts() -> list[interp.charts.Chart]:
     FOUR_MOVEMENTS,
     "Structure, computation, digits and output become readable in that order.",
     rule="Every onset's interval ends before those of later movements begin. It fails if any two are clearly "
-    "reversed. Either must be so for onsets at 1/4, 1/2, 3/4 and 9/10 of the way from the control to the peak.",
+    "reversed. Either must be so for onsets at 25%, 50%, 75% and 90% of the way from the control to the peak.",
     needs=["criteria"],
     of_shape=True,
     if_it_adds=True,

@@ -104,6 +104,7 @@ def swap(sums: SplitSums, hypothesis: Hypothesis, n_pairs: int, n_das_layers: in
         "whole-answer": whole.table,
         "transfer": transferred,
         "pairs": tested.tables["pairs"],
+        "sizes": rates[["feature", "direction", "layer", "patch_size"]],
         "sources": pd.concat(sources),
         "decoys": _decoys(sums, unfiltered, list(chosen)),
         "positions": positions,

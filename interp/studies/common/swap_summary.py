@@ -129,6 +129,7 @@ def charts(tables: Mapping[str, pd.DataFrame]) -> list[interp.charts.Chart]:
         ),
         interp.charts.Curves(
             name="sizes",
+            table="sizes",
             y="patch_size",
             limits=None,
             title="The size of each patch (matched lies on mean-diff)",
