@@ -10,7 +10,7 @@ from safetensors import safe_open
 
 import interp
 from interp import Feature, InputError, Problem, patching
-from interp.studies.carry_swap import large_digit
+from interp.studies.common.decoys import large_digit
 
 CARRY, DECOY = Feature.carry("ones"), large_digit("b", "ones")
 TRAIN, TEST = interp.split_problems(EVEN_PROBLEMS)

@@ -39,10 +39,11 @@ def run_all(model, settings):
 
 
 @pytest.mark.parametrize(
-    ("kind", "width", "seed"), [("digits", 16, 0), ("digits", 64, 1), ("digits", 192, 2), ("threes", 64, 3)]
+    ("kind", "width", "seed", "n"),
+    [("digits", 16, 0, 200), ("digits", 64, 1, None), ("digits", 192, 2, 200), ("threes", 64, 3, 200)],
 )
-def test_random_weights_earn_no_holds(kind, width, seed):
-    settings = Settings(n=200, probe_seeds=1, projection="pca", contexts=["It costs [%d]", "1 + [%d]"])
+def test_random_weights_earn_no_holds(kind, width, seed, n):
+    settings = Settings(n=n, probe_seeds=1, projection="pca", contexts=["It costs [%d]", "1 + [%d]"])
     results = run_all(random_model(kind, width, seed), settings)
     for name, result in results.items():  # the rules must do without the model's not adding
         results[name] = replace(result, meta={key: value for key, value in result.meta.items() if key != "caveat"})
@@ -83,6 +84,12 @@ def test_results_of_the_first_release_are_shown_but_not_judged_without_their_con
     }
 
 
+def test_an_earlier_releases_result_is_compared_with_todays(swapped):
+    earlier = Result.load(Path(__file__).parent / "data" / "studies-0.1.0" / "carry-swap.json")
+    compared = interp.compare([replace(swapped, meta={**swapped.meta, "model": "new"}), earlier])
+    assert all(ax.get_title().startswith("ones carry") for ax in compared.plot().axes)
+
+
 @pytest.fixture(scope="module")
 def swapped():
     return interp.run_study("carry-swap", Planted("digits").model, OWN)
@@ -98,17 +105,18 @@ NONE = {"counterfactual": 0.1, "low": 0.05, "high": 0.2}
         ("sources", "sources == 'solved'", NONE, "does not hold"),
         ("sources", "sources == 'unfiltered'", NONE, "does not hold"),
         ("sources", "n > 0", {"counterfactual": 0.5, "low": 0.4, "high": 0.6}, "cannot tell"),
-        ("sources", "n > 0", {"matched": 1.0, "matched_high": 1.0}, "does not hold"),
+        ("sources", "n > 0", {"matched": 1.0, "matched_high": 1.0}, "cannot tell"),
         ("sources", "n > 0", {"kept_low": 0.2, "kept_high": 0.4}, "does not hold"),
+        ("decoys", "n > 0", {"follows_rival_high": 1.0}, "cannot tell"),
         (
             "decoys",
             "n > 0",
-            {"follows_rival": 1.0, "follows_rival_high": 1.0},
+            {"follows_feature_low": 0.0, "follows_feature_high": 0.1, "follows_rival_low": 0.9},
             "does not hold",
         ),
         ("decoys", "n > 0", {"solved_low": 0.0, "solved_high": 0.2}, "does not hold"),
         ("decoys", "n > 0", {"n": 3}, "cannot tell"),
-        ("whole-answer", "n > 0", {"others_kept_low": 0.1, "others_kept_high": 0.3}, "does not hold"),
+        ("whole-answer", "n > 0", {"others_kept_low": 0.1, "others_kept_high": 0.3}, "cannot tell"),
     ],
 )
 def test_each_part_of_the_rule_for_use_can_fail_alone(swapped, table, rows, values, verdict):

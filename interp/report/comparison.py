@@ -24,6 +24,17 @@ def can_compare(result: Result) -> bool:
     return isinstance(first, Curves | Bars) and {"model", "n_layers"} <= set(result.meta)
 
 
+def _shared_chart(results: list[Result]) -> Chart:
+    """A result that an earlier release saved may lack columns that a later chart draws, so its own chart serves."""
+
+    def fits_all(chart: Any) -> bool:
+        drawn = {*chart.panels, *chart.hue, *getattr(chart, "references", ())}
+        return all(drawn <= set(result.all_tables.get(chart.table, ())) for result in results)
+
+    charts = [result.charts[0] for result in results]
+    return next(filter(fits_all, charts), charts[0])
+
+
 def compare(results: Iterable[Result], *, published: bool = False) -> Result:
     """One study's first chart, for several models: by relative depth and, as the chart `layers`, by layer.
 
@@ -34,7 +45,7 @@ def compare(results: Iterable[Result], *, published: bool = False) -> Result:
     listed = as_list("results", results, Result)
     if len({result.name for result in listed}) > 1 or not all(map(can_compare, listed)):
         raise InputError("only results of one study, whose first chart is of curves or bars, can be compared.")
-    chart: Any = listed[0].charts[0]
+    chart: Any = _shared_chart(listed)
     tables = [result.all_tables[chart.table] for result in listed]
     if "layer" in tables[0]:
         tables = [t.assign(depth=t.layer / result.meta["n_layers"]) for t, result in zip(tables, listed, strict=True)]

@@ -1,5 +1,6 @@
 """What breaks when a carry, a digit or a component is resampled, one layer at a time."""
 
+import itertools
 from functools import partial
 from typing import Any
 
@@ -7,8 +8,9 @@ import pandas as pd
 
 import interp
 from interp.studies.common.addition import carrying_places, middle_place
-from interp.studies.common.causal import block_layers, in_words, split_sums, unless_too_few
-from interp.studies.common.claims import CAUSAL, Verdict, above, all_of, beats, claim, weakest
+from interp.studies.common.causal import SplitSums, block_layers, in_words, split_sums, unless_too_few
+from interp.studies.common.claims import CAUSAL, Verdict, above, all_of, claim, clears, weakest
+from interp.studies.common.decoys import large_digit
 from interp.studies.common.selection import at_best_layer
 
 READING = (
@@ -46,8 +48,22 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     table = pd.concat(result.table.assign(removed=removed) for removed, result in results.items())
     table.insert(1, "removed", table.pop("removed"))
     worst = pd.DataFrame(at_worst_layer(removed, result) for removed, result in results.items())
-    meta = {"counts": sums.counts}
-    return interp.Result("ablation", table, meta, {"worst": worst}, charts(), findings(worst), READING)
+    tables = {"worst": worst, "decoys": where_decoys_mislead(sums)}
+    return interp.Result("ablation", table, {"counts": sums.counts}, tables, charts(), findings(worst), READING)
+
+
+def where_decoys_mislead(sums: SplitSums) -> pd.DataFrame:
+    """How often the model solves the held-out sums in which a decoy is not the carry.
+
+    A model that adds by the decoy has a direction that looks like the carry's, and breaks alike without it.
+    """
+    rows, solved = [], set(sums.test)
+    for place, operand in itertools.product(carrying_places(sums.pool), "ab"):
+        carry, decoy = interp.Feature.carry(place), large_digit(operand, place)
+        right = [problem in solved for problem in sums.unfiltered if carry.value(problem) != decoy.value(problem)]
+        row = {"removed": carry.name, "rival": decoy.name, "n": len(right)} | interp.intervals.rate("solved", right)
+        rows.append(row | {"solved_overall": len(solved) / len(sums.unfiltered)})
+    return pd.DataFrame(rows, columns=["removed", "rival", "n", "solved", "low", "high", "solved_overall"])
 
 
 def at_worst_layer(removed: str, result: interp.Result) -> dict[str, Any]:
@@ -69,12 +85,15 @@ def by_this_carry(carry: interp.Feature, problem: interp.Problem) -> str:
 def findings(worst: pd.DataFrame) -> list[str]:
     sentences = []
     for row in worst.itertuples():
-        where = "the answer's slots" if row.position == "answer" else in_words(row.position)
+        if row.position == "answer":
+            what = f"the {row.removed} at the answer's slots"
+        else:
+            what = f"the {row.removed}'s mean-difference subspace at {in_words(row.position)}"
         if not row.errors:
-            sentences.append(f"Resampling the {row.removed} at {where} breaks none of {row.n} solved sums.")
+            sentences.append(f"Resampling {what} breaks none of {row.n} solved sums.")
             continue
         sentences.append(
-            f"Resampling the {row.removed} at {where} hurts most at layer {row.layer}, chosen on other sums. There "
+            f"Resampling {what} hurts most at layer {row.layer}, chosen on other sums. There "
             f"{row.accuracy:.0%} of {row.n} solved sums stay right, against {row.matched:.0%} under a random change of "
             f"the same size. Of the {row.errors} errors, {row.one_carry_off:.0%} are exactly one carry off."
         )
@@ -97,15 +116,24 @@ def charts() -> list[interp.charts.Chart]:
 @claim(
     CAUSAL,
     "It needs the carry's mean-difference direction.",
-    rule="At the worst layer, chosen on other sums, resampling it breaks more answers than a random change of the "
-    "same size, and most of them by exactly one carry. What the direction holds is for the swap to say.",
-    needs=["worst"],
+    rule="At the worst layer, chosen on other sums, resampling it breaks a tenth of the answers or more, most of "
+    "them by exactly one carry, and more than a random change of the same size does. Where a decoy is not the carry, "
+    "the model solves sums at least half as often as elsewhere.",
+    needs=["worst", "decoys"],
 )
 def carry_direction_is_needed(result: interp.Result) -> Verdict:
     worst, verdicts = result.tables["worst"], []
     for row in worst[worst.removed.str.endswith("carry")].itertuples():
-        breaks_more = beats(1 - row.accuracy, 1 - row.high, 1 - row.matched, 1 - row.matched_low)
-        by_a_carry = above(row.one_carry_off_low, row.one_carry_off_high, 0.5)
-        numbers = f"{row.removed}: accuracy {row.accuracy:.2f} against {row.matched:.2f} at layer {row.layer}"
-        verdicts.append(Verdict(weakest([breaks_more, by_a_carry]), numbers))
+        outcomes = [
+            above(1 - row.high, 1 - row.low, 0.1),
+            above(row.one_carry_off_low, row.one_carry_off_high, 0.5),
+            clears(1 - row.high, 1 - row.matched_low),
+        ]
+        decoys = result.tables["decoys"].query("removed == @row.removed")
+        outcomes += [above(decoy.low, decoy.high, decoy.solved_overall / 2) for decoy in decoys.itertuples()]
+        numbers = (
+            f"{row.removed}: accuracy {row.accuracy:.2f} at layer {row.layer} (matched {row.matched:.2f}); "
+            f"{decoys.solved.min():.2f} solved where a decoy misleads"
+        )
+        verdicts.append(Verdict(weakest(outcomes), numbers))
     return all_of(verdicts)

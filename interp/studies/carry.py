@@ -11,7 +11,7 @@ from interp.studies.common.claims import FOUR_MOVEMENTS, HOLDS, Verdict, claim, 
 
 READING = (
     "A carry is nearly linear in the operands' digits, so a probe can work it out even if the model has not. "
-    "Only accuracy above the probe on operand digits suggests that the model computed it."
+    "Accuracy above the probe on operand digits shows that the model has combined them, if only into column sums."
 )
 
 
@@ -86,7 +86,8 @@ def carry_is_readable(result: interp.Result) -> Verdict:
 @claim(
     FOUR_MOVEMENTS,
     "Carries read better from the model than from the operands' digits.",
-    rule="Accuracy beats that of the probe on operand digits at every place.",
+    rule="Accuracy beats that of the probe on operand digits at every place. Where that is near 1, it takes more "
+    "problems than the presets have.",
     needs=["best"],
     if_it_adds=True,
 )

@@ -1,12 +1,10 @@
 """Does the model use the carry? Swap it between problems, at the slot of the digit that receives it and before."""
 
-from dataclasses import replace
-from typing import Any
-
 import interp
 from interp.studies.common.addition import carrying_places
 from interp.studies.common.causal import SplitSums, split_sums, unless_too_few
-from interp.studies.common.claims import CAUSAL, UNSURE, Verdict, above, claim, weakest
+from interp.studies.common.claims import CAUSAL, HOLDS, UNSURE, Verdict, above, claim, clears, weakest
+from interp.studies.common.decoys import large_digit
 from interp.studies.common.swap_protocol import Hypothesis, swap_each
 from interp.studies.common.swap_summary import COLUMNS, swap_result
 from interp.studies.common.swap_verdicts import (
@@ -42,22 +40,10 @@ def hypothesis(sums: SplitSums, place: str) -> Hypothesis:
     )
 
 
-def large_digit(operand: Any, place: str) -> interp.Feature:
-    """The decoy: the model adds one where a single digit is large. That is the carry in about 3 sums of 4."""
-
-    def is_large(problem: interp.Problem) -> int:
-        return int(problem.digit(place, operand) >= 5)
-
-    def counterfactual(base: interp.Problem, source: interp.Problem) -> int:
-        return base.answer + (is_large(source) - is_large(base)) * 10 ** (interp.PLACES.index(place) + 1)
-
-    name = f"{operand}'s {place} digit is 5 or more"
-    return replace(interp.Feature.carry(place), name=name, value=is_large, counterfactual=counterfactual)
-
-
 @claim(
     CAUSAL,
-    "The model uses the carry, along one direction at the slot of the digit that receives it.",
+    "The model uses the carry, or the column sum that it is made from, along one direction at the receiving "
+    "digit's slot.",
     rule=USED_RULE,
     needs=NEEDS,
 )
@@ -78,9 +64,9 @@ def probe_pattern_is_used(result: interp.Result) -> Verdict:
 
 @claim(
     CAUSAL,
-    "At the slot of the digit that receives it, the carry is used as soon as it can be read.",
-    rule="The model uses the carry. At the first layer where the probe is halfway from the majority rate to 1, a "
-    "swap along the mean difference moves most answers, and a random one of the same size does not.",
+    "At that slot, such a direction is used as soon as the carry can be read.",
+    rule="The claim of use holds. At the first layer where the probe is halfway from the majority rate to 1, a swap "
+    "along the mean difference moves most answers, and more than a random one of the same size.",
     needs=NEEDS,
     of_shape=True,
 )
@@ -94,7 +80,9 @@ def carry_is_used_once_readable(result: interp.Result) -> Verdict:
             verdicts.append(Verdict(UNSURE, f"{best.place}: never readable"))
             continue
         real, matched = there.loc["mean-diff"], there.loc["matched"]
-        outcomes = [above(real.low, real.high, 0.5), above(1 - matched.high, 1 - matched.low, 0.5)]
+        outcomes = [above(real.low, real.high, 0.5), clears(real.low, matched.high)]
         numbers = f"{best.place}: {real.counterfactual:.2f} at layer {first} (matched {matched.counterfactual:.2f})"
-        verdicts.append(Verdict(weakest([*outcomes, is_used(result, best).outcome]), numbers))
+        if (used := is_used(result, best).outcome) != HOLDS:
+            numbers += f", and use at the best layer: {used}"
+        verdicts.append(Verdict(weakest([*outcomes, used]), numbers))
     return for_every_place(result, verdicts)

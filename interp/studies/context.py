@@ -134,7 +134,8 @@ def context_lowers_orderliness(result: interp.Result) -> Verdict:
         f"none; {(drops > 0).sum()} of {len(drops)} lower than both; tokens {null.token_null.item():.2f}; as the paper "
         f"compares them, {papers_framed.orderliness.mean():.2f} against {papers_bare:.2f}"
     )
+    if without.mean() <= token_bar(null, 2):
+        return Verdict(UNSURE, f"there is no order beyond the tokens' to lower: {numbers}")
     if drops.mean() <= 0:
         return Verdict(FAILS, numbers)
-    is_clear = drops.min() > 0 and drops.mean() >= least_change(null) and without.mean() > token_bar(null, 2)
-    return Verdict(HOLDS if is_clear else UNSURE, numbers)
+    return Verdict(HOLDS if drops.min() > 0 and drops.mean() >= least_change(null) else UNSURE, numbers)

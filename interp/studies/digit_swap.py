@@ -4,9 +4,15 @@ import interp
 from interp.studies.common.addition import middle_place, places
 from interp.studies.common.causal import split_sums, unless_too_few
 from interp.studies.common.claims import CAUSAL, Verdict, claim
+from interp.studies.common.decoys import column_sum
 from interp.studies.common.swap_protocol import Hypothesis, swap_each
 from interp.studies.common.swap_summary import COLUMNS, swap_result
 from interp.studies.common.swap_verdicts import NEEDS, USED_RULE, each_is_used
+
+EXPECTED = (
+    "Where each digit is a token, much of this is to be expected: an early swap of an operand's digit rewrites the "
+    "prompt, and a late swap of the result's rewrites the output. What the curves add is where each starts and stops."
+)
 
 
 @unless_too_few(*COLUMNS)
@@ -18,7 +24,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     hypotheses |= {f"answer.{place}": answer_digit(place) for place in reversed(places(sums.pool))}
     n_pairs = settings.pairs or settings.by_preset(40, 200)
     swaps, gaps = swap_each(sums, hypotheses, n_pairs=n_pairs, n_das_layers=settings.by_preset(1, 3))
-    return swap_result(sums, hypotheses, swaps, gaps)
+    return swap_result(sums, hypotheses, swaps, [EXPECTED, *gaps])
 
 
 def operand_digit(place: str) -> Hypothesis:
@@ -41,14 +47,6 @@ def answer_digit(place: str) -> Hypothesis:
     )
 
 
-def column_sum(place: str) -> interp.Feature:
-    def counterfactual(base: interp.Problem, source: interp.Problem) -> int:
-        digit = (base.digit(place) + source.column(place) - base.column(place)) % 10
-        return base.answer + (digit - base.digit(place)) * 10 ** interp.PLACES.index(place)
-
-    return interp.Feature(f"{place} column's sum", lambda p: p.column(place), f"answer.{place}", place, counterfactual)
-
-
 def neighbour(place: str) -> str:
     """The column on which a digit's subspace is also tried."""
     return "ones" if place == "tens" else "tens"
@@ -57,8 +55,8 @@ def neighbour(place: str) -> str:
 @claim(
     CAUSAL,
     "Each digit can be swapped alone, along a subspace at its own token or slot.",
-    rule=USED_RULE,
+    rule=f"{USED_RULE} A model that adds with a token for each digit is expected to pass.",
     needs=NEEDS,
 )
 def digits_are_used(result: interp.Result) -> Verdict:
-    return each_is_used(result)
+    return each_is_used(result, alone=True)

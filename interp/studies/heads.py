@@ -8,7 +8,7 @@ import pandas as pd
 import interp
 from interp.studies.common.addition import carrying_places, first_written_place, peak
 from interp.studies.common.causal import SplitSums, TooFew, block_layers, by_place, slot_of, split_sums, unless_too_few
-from interp.studies.common.claims import CAUSAL, Verdict, above, all_of, beats, claim, weakest
+from interp.studies.common.claims import CAUSAL, Verdict, above, all_of, claim, clears, weakest
 from interp.studies.common.selection import at_best_layer
 
 N_EXACT, N_PATTERNS = 12, 4
@@ -184,6 +184,6 @@ def charts() -> list[interp.charts.Chart]:
 def one_head_brings_the_carry(result: interp.Result) -> Verdict:
     verdicts = []
     for row in result.tables["confirmed"].itertuples():
-        outcome = weakest([above(row.low, row.high, 0.5), beats(row.moved, row.low, row.matched, row.matched_high)])
+        outcome = weakest([above(row.low, row.high, 0.5), clears(row.low, row.matched_high)])
         verdicts.append(Verdict(outcome, f"{row.place}: {row.moved:.2f} for {row.name} (matched {row.matched:.2f})"))
     return all_of(verdicts)

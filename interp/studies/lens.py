@@ -7,7 +7,7 @@ import pandas as pd
 
 import interp
 from interp.studies.common.addition import peak, pool, with_caveat
-from interp.studies.common.claims import FOUR_MOVEMENTS, UNSURE, Verdict, above, all_of, beats, claim, weakest
+from interp.studies.common.claims import FOUR_MOVEMENTS, UNSURE, Verdict, above, all_of, claim, clears, weakest
 
 READING = (
     "Each layer's state is put through the model's output layer, as if the model stopped there. "
@@ -59,16 +59,17 @@ def findings(table: pd.DataFrame, first: pd.DataFrame) -> list[str]:
 
 @claim(
     FOUR_MOVEMENTS,
-    "In the lens, the answer surfaces only in the last layers.",
-    rule="Its first token is top-1 for most problems at the last layer, more often than another problem's, and for "
+    "In the lens, the answer's first token surfaces only in the last layers.",
+    rule="It is top-1 for most problems at the last layer, more often than another problem's, and for "
     "most at no layer before the paper's depth of 23/32.",
     of_shape=True,
+    if_it_adds=True,
 )
 def answer_surfaces_late(result: interp.Result) -> Verdict:
     table, last = result.table, result.table.iloc[-1]
     if first_token_is_constant(table):
         return Verdict(UNSURE, "every answer starts with the same token")
-    surfaces = weakest([above(last.low, last.high, 0.5), beats(last.top1, last.low, last.control, last.control)])
+    surfaces = weakest([above(last.low, last.high, 0.5), clears(last.low, last.control)])
     early = table[table.layer < result.meta["n_layers"] * 23 / 32]
     bounds = at_every_layer(early)
     not_early = above(1 - bounds.high.max(), 1 - bounds.low.max(), 0.5)

@@ -41,9 +41,10 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     def read(prompts: list[interp.Prompt], **key: Any) -> dict[str, Any]:
         scores = curve(states(model, settings, prompts, key["bos"]), **key)
         start = interp.find_late_rise(scores.orderliness, min_change=least_change(null))
-        rise = {} if start is None else {"rise": scores.layer[start], "top": scores.orderliness[start:].max()}
+        rise = None if start is None else scores.layer[start]
+        top = scores.orderliness[len(scores) // 2 if start is None else start :].max()  # of the rise, or the later half
         curves.append(scores)
-        return key | {"rise": None, "top": float("nan")} | rise | what_follows(model, settings, prompts, key["bos"])
+        return key | {"rise": rise, "top": top} | what_follows(model, settings, prompts, key["bos"])
 
     for bos in bos_choices(model, settings):
         for pattern, role in PROMPTS.items():
@@ -94,7 +95,9 @@ def where_a_number_is_due(rises: pd.DataFrame) -> pd.DataFrame:
 
 
 def rise_of(row: Any) -> str:
-    return "no late rise" if pd.isna(row.rise) else f"a late rise from layer {row.rise}, to {row.top:.2f}"
+    if pd.isna(row.rise):
+        return f"no late rise, and at most {row.top:.2f} in the later half"
+    return f"a late rise from layer {row.rise}, to {row.top:.2f}"
 
 
 def findings(rises: pd.DataFrame, null: pd.DataFrame) -> list[str]:
@@ -131,9 +134,9 @@ def charts() -> list[interp.charts.Chart]:
 @claim(
     NUMBER_LINE,
     "Late layers order states by the next token.",
-    rule="With BOS, where the next token starts the right number in most prompts, both prompts have a late rise to "
-    "beyond the tokens' order, and the control has none. Where that token is only a number's first part, the lack of "
-    "a rise refutes nothing.",
+    rule="With BOS, where the right number comes next in most prompts, both prompts have a late rise to beyond the "
+    "tokens' order, and 0.08 above the control's late peak. Where the next token is only a number's first part, the "
+    "lack of that refutes nothing.",
     needs=["null"],
     of_shape=True,
 )
@@ -144,6 +147,6 @@ def late_layers_order_by_next_token(result: interp.Result) -> Verdict:
     numbers = f"{'; '.join(texts)}; control: {rise_of(control.iloc[0])}; tokens {null.token_null.item():.2f}"
     if (due.number_next <= 0.5).any() or (due.solved <= 0.5).any():
         return Verdict(UNSURE, f"the right number does not come next; {numbers}")
-    if due.rise.notna().all() and control.rise.isna().all():
+    if due.rise.notna().all() and due.top.min() >= control.top.item() + least_change(null):
         return Verdict(HOLDS if (due.top > token_bar(null, 5)).all() else UNSURE, numbers)
     return Verdict(FAILS if null.tokens_per_item.item() < 1.5 else UNSURE, numbers)

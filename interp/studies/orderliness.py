@@ -106,7 +106,7 @@ def peaks(shapes: pd.DataFrame) -> str:
 
 @claim(
     NUMBER_LINE,
-    "At their last token, numbers are ordered beyond what their tokens explain.",
+    "At their last token, numbers are more orderly than their tokens alone could make them.",
     rule="The peak (Euclidean, with BOS) is 5 deviations above random vectors that know the tokens. It fails within 2.",
     needs=["null"],
 )
@@ -133,7 +133,7 @@ def number_line_is_shallow(result: interp.Result) -> Verdict:
 
 def two_phases(shape: pd.Series, null: pd.DataFrame) -> str:
     if pd.isna(shape.valley):
-        return FAILS
+        return FAILS if token_bar(null, 5) < 1 else UNSURE
     is_learned = beyond_tokens(shape.orderliness, null) == HOLDS and shape.at_rebound > token_bar(null, 2)
     return HOLDS if is_learned else UNSURE
 
@@ -148,6 +148,6 @@ def two_phases(shape: pd.Series, null: pd.DataFrame) -> str:
 def decline_has_two_phases(result: interp.Result) -> Verdict:
     shape, null = to_judge(result.tables["shapes"]).iloc[0], result.tables["null"]
     if pd.isna(shape.valley):
-        return Verdict(FAILS, f"no rebound {with_bos(shape.bos)}")
+        return Verdict(two_phases(shape, null), f"no rebound {with_bos(shape.bos)}")
     numbers = f"valley at layer {shape.valley}, rebound to {shape.at_rebound:.2f} at layer {shape.rebound}"
     return Verdict(two_phases(shape, null), f"{numbers}; tokens {null.token_null.item():.2f}")

@@ -80,7 +80,8 @@ def order_by_every_criterion(criteria: pd.DataFrame) -> Verdict:
     if len(agreed) > 1:
         reason = f"It depends on how much of the way counts as an onset: {each}."
     else:
-        reason = f"That is so whether an onset is 25% or 90% of the way from the control to the peak. {verdicts['50%'].numbers}"
+        reason = "That is so whether an onset is 25% or 90% of the way from the control to the peak. "
+        reason += verdicts["50%"].numbers
     outcome = agreed.pop() if len(agreed) == 1 else UNSURE
     return Verdict(outcome, f"{reason} By the peaks, as in the paper: {verdicts[PAPERS].outcome}.")
 
@@ -95,7 +96,8 @@ def _order(table: pd.DataFrame) -> Verdict:
             first, second = (f"{row.signal} (layer {row.onset:.0f})" for row in (later, earlier))
             return Verdict(FAILS, f"The {first} comes before the {second}.")
     if not table.reached.all():
-        return Verdict(UNSURE, f"{(~table.reached).sum()} of its {len(table)} signals never rise above their controls.")
+        weak = f"{(~table.reached).sum()} of its {len(table)} signals"
+        return Verdict(UNSURE, f"The intervals of {weak} never clear their controls by 0.08.")
     for earlier, later in steps:
         if earlier.onset_high >= later.onset_low:
             return Verdict(UNSURE, f"The onsets of the {earlier.signal} and the {later.signal} overlap.")
@@ -116,7 +118,9 @@ def findings(table: pd.DataFrame, criteria: pd.DataFrame) -> list[str]:
         "The control is the majority or shuffled labels, so an onset may only mark where the operands' digits arrive.",
     ]
     if not table.reached.all():
-        sentences.append(f"Not reached: {', '.join(table.signal[~table.reached])}.")
+        sentences.append(
+            f"Never 0.08 clear of the control, and so given no onset: {', '.join(table.signal[~table.reached])}."
+        )
     return sentences
 
 

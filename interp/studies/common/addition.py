@@ -93,7 +93,7 @@ def peak(rows: pd.DataFrame, column: str = "accuracy") -> Any:
 
 def accuracies(best: pd.DataFrame, by: str) -> str:
     """Each probe at a layer chosen on other examples, and then the two controls that matter most."""
-    each = [f"{row.accuracy:.2f} ({row[by]}, layer {row.layer})" for _, row in best.iterrows()]
+    each = [f"{row.accuracy:.2f} ({row[by]}, mostly layer {row.layer})" for _, row in best.iterrows()]
     operands, majority = (", ".join(f"{value:.2f}" for value in best[name]) for name in ("operands", "majority"))
     return f"{', '.join(each)}. A probe on the operands' digits gets {operands}, and the commonest class {majority}"
 

@@ -89,11 +89,16 @@ def above(low: float, high: float, threshold: float) -> str:
     return FAILS if high < threshold else UNSURE
 
 
-def beats(value: float, low: float, control: float, control_high: float) -> str:
-    """It holds if the two intervals are apart, and fails if the control does as well."""
-    if low > control_high:
+def beats(low: float, high: float, rival_low: float, rival_high: float) -> str:
+    """For a claim that one thing does better than another: it is settled where their intervals are apart."""
+    if low > rival_high:
         return HOLDS
-    return FAILS if value <= control else UNSURE
+    return FAILS if high < rival_low else UNSURE
+
+
+def clears(low: float, control_high: float) -> str:
+    """A control that does as well leaves an effect unexplained. It does not refute the claim."""
+    return HOLDS if low > control_high else UNSURE
 
 
 def weakest(outcomes: Iterable[str]) -> str:
@@ -114,7 +119,7 @@ def every_probe_reaches(
     verdicts = []
     for _, row in best.iterrows():
         control = row[list(controls)].astype(float).max()
-        outcome = weakest([above(row.low, row.high, threshold), beats(row.accuracy, row.low, control, control)])
-        numbers = f"{row.accuracy:.2f} at layer {row.layer} (majority {row.majority:.2f}, operands {row.operands:.2f})"
-        verdicts.append(Verdict(outcome, f"{row[by]}: {numbers}"))
+        outcome = weakest([above(row.low, row.high, threshold), beats(row.low, row.high, control, control)])
+        against = f"majority {row.majority:.2f}, operands {row.operands:.2f}"
+        verdicts.append(Verdict(outcome, f"{row[by]}: {row.accuracy:.2f}, mostly at layer {row.layer} ({against})"))
     return all_of(verdicts)

@@ -29,7 +29,7 @@ def by_position(
 
     best = []
     for group, (position, rows) in zip(positions, swaps.tables["pairs"].groupby("position", sort=False), strict=True):
-        score = rows.counterfactual.astype(int) + rows.whole  # a swap that spares the other digits counts double
+        score = rows.differs * (rows.counterfactual.astype(int) + rows.whole)  # sparing the other digits counts double
         rows, layer = at_best_layer(rows, score, ["base_problem", "source_problem"])
         moved, n = rows[rows.differs], rows[rows.differs].base_problem.nunique()
         matched = sums.interchange(list(pairs[: len(moved)]), feature, ["matched"], layer, positions=[group], **options)

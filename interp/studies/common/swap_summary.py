@@ -54,12 +54,13 @@ def about_decoys(best: Any, decoys: pd.DataFrame) -> str:
     for row in rows_of(decoys, best).itertuples():
         if row.n < FEWEST:
             sentences.append(f"Too few pairs tell the {best.feature} from the decoy [{row.rival}].")
-        else:
-            sentences.append(
-                f"On {row.n} pairs where the decoy [{row.rival}] disagrees, {row.follows_feature:.0%} of answers "
-                f"follow the {best.feature} and {row.follows_rival:.0%} the decoy; the model itself solves "
-                f"{row.solved:.0%} of their sources."
-            )
+            continue
+        idle = " (weighted so that no effect scores 50%)" if 0 < row.n_differs < row.n else ""
+        sentences.append(
+            f"On {row.n} pairs where the decoy [{row.rival}] disagrees, {row.follows_feature:.0%} of answers follow "
+            f"the {best.feature}{idle} and {row.follows_rival:.0%} the decoy; the model itself solves "
+            f"{row.solved:.0%} of their sources."
+        )
     return " ".join(sentences)
 
 
@@ -81,17 +82,20 @@ def about_the_others(best: Any, table: pd.DataFrame) -> str:
 def about_positions(best: Any, chosen: pd.DataFrame, by_layer: pd.DataFrame) -> list[str]:
     sentences = []
     for row in chosen[(chosen.place == best.place) & (chosen.position != best.position)].itertuples():
-        sentence = (
-            f"At {in_words(row.position)}, the mean difference for the {row.feature} moves {row.counterfactual:.0%} "
-            f"of {row.n} pairs at its best layer, and a random patch of that size {row.matched:.0%}."
-        )
         tried = by_layer[(by_layer.place == row.place) & (by_layer.position == row.position)]
-        if len(most := tried.layer[tried.counterfactual > 0.5]):
-            sentence += f" In {row.whole:.0%} of all the pairs the digit moves and the others survive."
-            sentence += (
-                f" Most move at {len(most)} of the {len(tried)} layers tried, from {most.min()} to {most.max()}."
+        start = f"At {in_words(row.position)}, the mean difference for the {row.feature} moves"
+        most = tried.layer[tried.counterfactual > 0.5]
+        if most.empty:
+            sentences.append(
+                f"{start} at most {tried.counterfactual.max():.0%} of {row.n} pairs at the {len(tried)} layers tried, "
+                f"with patches of size up to {tried.patch_size.max():.3g}."
             )
-        sentences.append(sentence)
+        else:
+            sentences.append(
+                f"{start} most of {row.n} pairs at {len(most)} of the {len(tried)} layers tried, from {most.min()} to "
+                f"{most.max()}. At the best (mostly layer {row.layer}) it moves {row.counterfactual:.0%}, and "
+                f"{row.whole:.0%} with the other digits intact. A random patch of that size moves {row.matched:.0%}."
+            )
     return sentences
 
 

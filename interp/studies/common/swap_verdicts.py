@@ -6,7 +6,7 @@ import pandas as pd
 
 import interp
 from interp.studies.common.causal import FEWEST
-from interp.studies.common.claims import UNSURE, Verdict, above, all_of, beats, weakest
+from interp.studies.common.claims import HOLDS, UNSURE, Verdict, above, all_of, beats, clears, weakest
 
 NEEDS = ("sources", "decoys")
 MOVES_RULE = (
@@ -31,7 +31,7 @@ def moves_the_answer(result: interp.Result, chosen: Any) -> Verdict:
     outcomes, numbers = [], []
     for row in rows_of(result.tables["sources"], chosen).itertuples():
         outcomes.append(above(row.low, row.high, 0.5))
-        outcomes.append(beats(row.counterfactual, row.low, row.matched, row.matched_high))
+        outcomes.append(clears(row.low, row.matched_high))
         outcomes.append(above(row.kept_low, row.kept_high, 0.5))
         numbers.append(f"{row.counterfactual:.2f} {row.sources} (matched {row.matched:.2f}, kept {row.kept:.2f})")
     for row in rows_of(result.tables["decoys"], chosen).itertuples():
@@ -48,7 +48,7 @@ def moves_the_answer(result: interp.Result, chosen: Any) -> Verdict:
 def beats_the_decoy(row: Any) -> str:
     if row.n < FEWEST:
         return UNSURE
-    follows = beats(row.follows_feature, row.follows_feature_low, row.follows_rival, row.follows_rival_high)
+    follows = beats(row.follows_feature_low, row.follows_feature_high, row.follows_rival_low, row.follows_rival_high)
     return weakest([follows, above(row.solved_low, row.solved_high, row.solved_overall / 2)])
 
 
@@ -59,10 +59,11 @@ def das_is_borne_out(table: pd.DataFrame, best: Any) -> bool:
     return best.low > shuffled_high and there.low["mean-diff"] > there.high["matched"]
 
 
-def is_used(result: interp.Result, best: Any) -> Verdict:
-    """`USED_RULE`, for one place's best row."""
+def is_used(result: interp.Result, best: Any, *, alone: bool = False) -> Verdict:
+    """`USED_RULE`, for one place's best row. Spoilt digits refute only the claim that it can be swapped `alone`."""
     moves, whole = moves_the_answer(result, best), rows_of(result.tables["whole-answer"], best).iloc[0]
-    outcome = weakest([moves.outcome, above(whole.others_kept_low, whole.others_kept_high, 0.5)])
+    others_survive = above(whole.others_kept_low, whole.others_kept_high, 0.5)
+    outcome = weakest([moves.outcome, others_survive if alone or others_survive == HOLDS else UNSURE])
     numbers = f"{moves.numbers}, other digits kept {whole.others_kept:.2f}"
     if best.direction == "das" and not das_is_borne_out(result.table, best):
         return Verdict(weakest([outcome, UNSURE]), f"{numbers}, but DAS is not borne out")
@@ -75,5 +76,6 @@ def for_every_place(result: interp.Result, verdicts: list[Verdict]) -> Verdict:
     return all_of([*verdicts, *untested])
 
 
-def each_is_used(result: interp.Result) -> Verdict:
-    return for_every_place(result, [is_used(result, best) for best in result.table[result.table.best].itertuples()])
+def each_is_used(result: interp.Result, *, alone: bool = False) -> Verdict:
+    best_rows = result.table[result.table.best].itertuples()
+    return for_every_place(result, [is_used(result, best, alone=alone) for best in best_rows])
