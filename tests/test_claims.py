@@ -48,7 +48,8 @@ MODELS = {
     "random walk": (lambda: scripted.scripted(random_walk), NUMBERS),
     "two phases": (lambda: scripted.number_model([0, 0, 1, 100, 100, 0.4, 0.4, 100, 100]), NUMBERS),
     "blurred by words": (lambda: scripted.number_model(after_words=MIDDLE), NUMBERS),
-    "blurred by position": (lambda: scripted.number_model(later=MIDDLE), NUMBERS),
+    "blurred by position": (lambda: scripted.number_model(later=[0.4] * 9), NUMBERS),
+    "wiped out by position": (lambda: scripted.number_model(later=MIDDLE), NUMBERS),
     "predictor": (lambda: scripted.predictor(LATE), NUMBERS),
     "predictor after a space": (lambda: scripted.predictor(LATE, space_first=True), NUMBERS),
     "predictor whose control rises": (lambda: scripted.predictor(LATE, control=LATE), NUMBERS),
@@ -72,7 +73,12 @@ CASES = {
     "number_line_is_shallow": {"line": HOLDS, "late line": FAILS, "line of three items": UNSURE},
     "decline_has_two_phases": {"two phases": HOLDS, "line": FAILS},
     "order_survives_projection": {"line": HOLDS, "random walk": FAILS, "no line": UNSURE},
-    "context_lowers_orderliness": {"blurred by words": HOLDS, "blurred by position": FAILS, "no line": UNSURE},
+    "context_lowers_orderliness": {
+        "blurred by words": HOLDS,
+        "blurred by position": FAILS,
+        "wiped out by position": UNSURE,
+        "no line": UNSURE,
+    },
     "late_layers_order_by_next_token": {
         "predictor": HOLDS,
         "predictor after a space": HOLDS,

@@ -135,7 +135,7 @@ def context_lowers_orderliness(result: interp.Result) -> Verdict:
         f"compares them, {papers_framed.orderliness.mean():.2f} against {papers_bare:.2f}"
     )
     if without.mean() <= token_bar(null, 2):
-        return Verdict(UNSURE, f"there is no order beyond the tokens' to lower: {numbers}")
+        return Verdict(UNSURE, f"without the context's words, there is no order beyond the tokens' to lower: {numbers}")
     if drops.mean() <= 0:
         return Verdict(FAILS, numbers)
     return Verdict(HOLDS if drops.min() > 0 and drops.mean() >= least_change(null) else UNSURE, numbers)
