@@ -16,6 +16,8 @@ import interp
 from interp import Feature, patching
 from interp.names import DEFAULT_MODEL
 from interp.report.claims import CLAIMS
+from interp.studies.common.causal import split_sums
+from interp.studies.common.decoys import large_digit
 
 pytestmark = pytest.mark.real
 
@@ -60,10 +62,17 @@ def test_the_default_model_writes_a_space_before_the_next_number():
 
 
 def test_the_default_model_uses_the_carry_along_the_probes_pattern_too():
-    result = interp.run_study("carry-swap", pretrained(DEFAULT_MODEL), interp.Settings(layers=[25], probe_seeds=1))
-    rates = result.table.groupby("direction").counterfactual
-    assert rates.min()["pattern"] >= 0.8 and rates.max()["matched"] <= 0.2 and rates.max()["probe"] < 0.1
-    assert verdicts(result)["carry_is_used"] == verdicts(result)["probe_pattern_is_used"] == "holds"
+    """The central measurement of `carry-swap`, on its own pairs. The whole study is too slow for a test."""
+    sums = split_sums(pretrained(DEFAULT_MODEL), interp.Settings(layers=[25]))
+    for place in ("ones", "tens"):
+        carry = Feature.carry(place)
+        pattern = sums.direction(carry, "pattern")
+        pairs, directions = sums.pairs(sums.test, carry, 80), [pattern, pattern.matched()]
+        result = sums.interchange(pairs, carry, directions, rivals=[large_digit("b", place)])
+        real, matched = result.table.itertuples()
+        assert real.counterfactual >= 0.8 and matched.counterfactual <= 0.2 and real.kept_low > 0.5
+        disputed = result.tables["rivals"].iloc[0]
+        assert disputed.follows_feature_low > disputed.follows_rival_high
 
 
 def test_gpt2_cannot_add_and_its_trailing_space_is_noted():
