@@ -59,6 +59,7 @@ def test_verdicts_csv_has_every_claim_for_every_model(tmp_path, load):
     table = pd.read_csv(tmp_path / "verdicts.csv")
     assert list(table.columns) == ["model", "study", "claim", "verdict", "numbers"]
     assert table.groupby("model").claim.apply(list).tolist() == [[claim.text for claim in CLAIMS]] * 2
+    assert table.numbers[table.verdict == "not run"].isna().all()
     judged = table[table.verdict != "not run"].set_index(["model", "study"])
     assert judged.verdict["digits"].to_dict() == {"accuracy": "cannot tell", "heads": "holds"} and len(judged) == 3
     assert "layer 1, head 1" in judged.numbers["digits", "heads"]

@@ -50,7 +50,7 @@ def write_report(folder: PathLike) -> Path:
             for claim, by_model in judged
         ],
         columns=["model", "study", "claim", "verdict", "numbers"],
-    )
+    ).replace({"numbers": {"": None}})  # an empty text would be written as an apostrophe
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("interp.report", "."),
         autoescape=True,
