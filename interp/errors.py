@@ -48,18 +48,33 @@ def check_choice(what: str, name: object, valid: Any) -> str:
     raise InputError(f"unknown {what} {name!r}: {hint}Choose from {', '.join(names)}.")
 
 
+def as_number(value: Any) -> Any:
+    """Python's own value for one of NumPy's scalars, or for a tensor that has no axes."""
+    return value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
+
+
 def check_count(what: str, value: object, most: int, *, least: int = 1) -> int:
     """Return `value` if it is a whole number within the limits."""
+    value = as_number(value)
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
         raise InputError(f"{what} must be a whole number from {least} to {most:,}, not {value!r}.")
     return int(value)
 
 
+def check_switch(what: str, value: Any) -> bool | None:
+    """Text such as "false" would count as true."""
+    if isinstance(value, str) or hasattr(value, "__len__") or value not in (None, True, False):
+        raise InputError(f"{what} must be True, False or None, not {value!r}.")
+    return None if value is None else bool(value)
+
+
 def as_list(what: str, values: Iterable[Any], kinds: type | tuple[type, ...] = object) -> list[Any]:
     """`values` as a list that is neither empty nor absurdly long, and holds only `kinds`."""
-    if isinstance(values, str) or not isinstance(values, Iterable):
+    if hasattr(values, "columns"):
+        raise InputError(f"{what} must be a list, not a table. Pass one of its columns, or make a list from its rows.")
+    if isinstance(values := as_number(values), str | bytes) or not isinstance(values, Iterable):
         raise InputError(f"{what} must be a list, not {values!r}. For one alone, write [...] around it.")
-    found = [value for value, _ in zip(values, range(limits.PROMPTS + 1), strict=False)]
+    found = [as_number(value) for value, _ in zip(values, range(limits.PROMPTS + 1), strict=False)]
     if not found:
         raise InputError(f"the list of {what} is empty.")
     if len(found) > limits.PROMPTS:

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
+from interp.arguments import checked
 from interp.errors import InputError, check_choice, warn
 from interp.names import DEFAULT_TEMPLATE
 from interp.tasks.arithmetic import counterfactuals
@@ -23,6 +24,7 @@ def _sources_answer(base: Any, source: Any) -> Any:
     return source.answer
 
 
+@checked
 @dataclass(frozen=True)
 class Feature:
     """A causal hypothesis: the model holds `value` at the position `at`, and writes its answer from it.
@@ -56,6 +58,7 @@ class Feature:
             object.__setattr__(self, "is_output", True)
 
     @classmethod
+    @checked
     def carry(cls, place: Place) -> "Feature":
         """The carry out of a column, at the slot of the digit that receives it.
 
@@ -67,6 +70,7 @@ class Feature:
         return cls(f"{name} carry", lambda p: _problem(p).carry(name), f"answer.{above}", above, counterfactual)
 
     @classmethod
+    @checked
     def borrow(cls, place: Place) -> "Feature":
         """The borrow of a column, at the slot of the digit that it is taken from.
 
@@ -84,6 +88,7 @@ class Feature:
         )
 
     @classmethod
+    @checked
     def operand_digit(cls, operand: Operand, place: Place) -> "Feature":
         """A digit of an operand, at its own token.
 
@@ -103,6 +108,7 @@ class Feature:
         )
 
     @classmethod
+    @checked
     def answer_digit(cls, place: Place) -> "Feature":
         """A digit of the result, at its slot.
 
@@ -137,6 +143,7 @@ class Feature:
         )
 
 
+@checked
 def feature_pairs(
     problems: Iterable[Any],
     feature: Feature,

@@ -1,222 +1,171 @@
-"""Users' files of problems, ordered lists and contexts, as editors and spreadsheets really save them.
+"""Users' files of problems, ordered lists and contexts, as editors, spreadsheets and pandas really save them.
 
 What can be read in only one way is read. What cannot is refused with its line number.
 """
 
-import codecs
-import csv
-import json
 import re
 import unicodedata
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
 
-from interp import limits
+from interp.arguments import checked
 from interp.errors import InputError, as_list
 from interp.storage import PathLike
+from interp.tasks.arithmetic import columns
 from interp.tasks.arithmetic.problem import Problem
+from interp.tasks.arithmetic.reading import check_stated, question_in, stated_number
+from interp.tasks.arithmetic.wording import operator_named, plain
+from interp.tasks.json_layouts import json_table
+from interp.tasks.lists import read_column
 from interp.tasks.prompts import Prompt
 from interp.tasks.sequences import sequence
+from interp.tasks.tabular import (
+    DELIMITERS,
+    Row,
+    Table,
+    at,
+    check_widths,
+    column_name,
+    is_number,
+    read_lines,
+    split_lines,
+    under_header,
+    whole_lines,
+)
 
-_Line = tuple[int, str]
-_DELIMITERS = ",;\t|"
-_SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{MULTIPLICATION SIGN}": "x", "X": "x"})
-_SUM = re.compile(r"([0-9][0-9.,' ]*)([-+x*])\s*([0-9][0-9.,' ]*)(?:=\s*(-?[0-9][0-9.,' ]*)?)?")
 
-
+@checked
 def read_problems(path: PathLike) -> list[Problem]:
-    """Read a table or JSON Lines with the columns `a`, `b` and optionally `op`, or lines like `123 + 456`.
+    """Read a table or JSON with two operands or a question in each row, or lines like `123 + 456`.
 
     Args:
         path: The file.
     """
-    lines = [(n, unicodedata.normalize("NFKC", line)) for n, line in _lines(path)]
-    if lines[0][1].lstrip().startswith("{"):
-        problems = [_from_json(path, line) for line in lines]
-    elif header := _find_header(path, lines):
-        problems = _from_table(path, lines, *header)
-    else:
-        problems = _from_sums(path, lines)
-    return as_list(f"problems in {path}", problems)
+    lines = [unicodedata.normalize("NFKC", line) for line in read_lines(path)]
+    table = json_table(path, lines, columns.is_known) or _named_table(path, lines) or _unnamed_table(path, lines)
+    if table is None:
+        return as_list(f"problems in {path}", _problems_by_line(path, whole_lines(lines)))
+    for row in table.above:
+        if len(re.findall("[0-9]+", line := " ".join(row.cells))) in (2, 3) and re.fullmatch(
+            r"[\s0-9+x*.,;|=-]+", line
+        ):
+            raise InputError(f"{path}, {row.where}: {line!r} looks like a problem, but is above the header.")
+    check_widths(path, table)
+    return as_list(f"problems in {path}", columns.problems_in(path, table))
 
 
+@checked
 def read_items(path: PathLike) -> tuple[str, ...]:
-    """Read an ordered list: one item a line, with an optional header `item`.
+    """Read an ordered list: one item a line, a table's column `item`, or a JSON list.
 
     Args:
         path: The file.
     """
-    items = [text for _, text in _one_column(path, "item")]
-    with _at(path):
+    items = [row.cells[0] for row in read_column(path, "item")]
+    with at(path):
         return sequence(items)
 
 
+@checked
 def read_contexts(path: PathLike) -> dict[str, str]:
-    """Read contexts such as `It costs [%d]`: one a line, with an optional header `context`.
+    """Read contexts such as `It costs [%d]`: one a line, a table's column `context`, or a JSON list.
 
     Args:
-        path: The file.
+        path: The file. The contexts are keyed by a column `name` if it has one, and otherwise by their text.
     """
-    lines = _one_column(path, "context")
-    for number, text in lines:
-        with _at(path, number):
+    contexts: dict[str, str] = {}
+    for row in as_list(f"contexts in {path}", read_column(path, "context")):
+        text, name = row.cells[0], row.cells[-1]
+        with at(path, row):
             Prompt.marked(text, 0)
-    return {text: text for _, text in as_list(f"contexts in {path}", lines)}
+            if contexts.setdefault(name, text) != text:
+                raise InputError(f"two contexts are named {name!r}.")
+    return contexts
 
 
-@contextmanager
-def _at(path: PathLike, line: int | None = None) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, csv.Error) as error:
-        raise InputError(f"{path}{f', line {line}' if line else ''}: {error}") from None
-
-
-def _lines(path: PathLike) -> list[_Line]:
-    """The numbered lines that are neither blank, nor empty rows, nor `#` comments."""
-    try:
-        with Path(path).open("rb") as file:
-            data = file.read(limits.FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}.") from error
-    if len(data) > limits.FILE_BYTES:
-        raise InputError(f"{path} is larger than the limit of {limits.FILE_BYTES:,} bytes.")
-    text = _decode(data)
-    if text is None or "\0" in text:
-        raise InputError(f"{path} is not text. Save it as CSV or plain text, in UTF-8.")
-    text = re.sub("[\ufeff\u200b\x1a]", "", text)
-    numbered = enumerate(re.split(r"\r*\n|\r", text), start=1)
-    lines = [(n, line) for n, line in numbered if not re.fullmatch(r'[\s,;|"]*|\s*#(\s.*)?', line)]
-    if not lines:
-        raise InputError(f"{path} is empty.")
-    return lines
-
-
-def _decode(data: bytes) -> str | None:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encodings = ["utf-32"]
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in data[:2]:
-        encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
-    else:
-        encodings = ["utf-8", "cp1252"]
-    for encoding in encodings:
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    return None
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    if delimiter == " ":
-        return line.split()
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
-
-
-def _find_header(path: PathLike, lines: list[_Line]) -> tuple[int, str] | None:
-    for index, (number, line) in enumerate(lines):
-        for delimiter in _DELIMITERS + " ":
-            with _at(path, number):
-                names = {cell.lower() for cell in _cells(line, delimiter)}
+def _named_table(path: PathLike, lines: Sequence[str]) -> Table | None:
+    """The table under the first header that names the operands or, failing that, the questions."""
+    tables: list[tuple[bool, int, Table]] = []
+    for delimiter in DELIMITERS + " ":
+        rows = split_lines(lines, delimiter)
+        for i, row in enumerate(rows[:1000]):
+            names = list(map(column_name, row.cells))
             # A title may well hold the words "a" and "b", so with spaces nothing else may be there.
-            if {"a", "b"} <= names and (delimiter != " " or names <= {"a", "b", "op"}):
-                return index, delimiter
+            if delimiter == " " and not all(columns.is_known(name) or name == "op" for name in names):
+                continue
+            if columns.names_operands(names) or (len(names) > 1 and columns.names_question(names)):
+                tables.append((not columns.names_operands(names), len(tables), under_header(rows, i)))
+                break
+    return min(tables)[-1] if tables else None
+
+
+def _unnamed_table(path: PathLike, lines: Sequence[str]) -> Table | None:
+    """Rows of numbers, or of a problem among numbers, under a header that names neither or under none."""
+
+    def is_data(row: Row) -> bool:
+        kinds = [is_number(cell) or _is_problem(cell) for cell in row.cells if cell and not operator_named(cell)]
+        return sum(kinds) > 1 or (len(kinds) > 1 and any(map(_is_problem, row.cells)))
+
+    for delimiter in DELIMITERS + " ":
+        rows = split_lines(lines, delimiter)
+        start = next((i for i, row in enumerate(rows) if is_data(row)), None)
+        if start is None or any(_is_problem(delimiter.join(row.cells)) for row in rows[: start + 1]):
+            continue
+        if delimiter == " " and not all(map(is_number, rows[start].cells)):
+            continue
+        first = [cell for cell in rows[start].cells if cell]
+        if first == [str(i) for i in range(len(first))] and len(rows) > start + 1:  # as pandas numbers its columns
+            if len(rows[start].cells) == 2 and rows[start + 1].cells[0] not in ("0", "1"):
+                raise InputError(
+                    f"{path}, {rows[start].where}: 0,1 could be a header or a problem. Add the header a,b."
+                )
+            if len(rows[start].cells) > 2:
+                return under_header(rows, start)
+        if start and len(rows[start - 1].cells) == len(rows[start].cells):
+            return under_header(rows, start - 1)
+        for row in rows[start:]:
+            if len(row.cells) != len(rows[start].cells):
+                raise InputError(f"{path}, {row.where}: it has another number of cells than {rows[start].where}.")
+        return Table(None, rows[start:], rows[:start])
     return None
 
 
-def _from_table(path: PathLike, lines: list[_Line], start: int, delimiter: str) -> list[Problem]:
-    for number, line in lines[:start]:
-        if re.fullmatch(r'[\s0-9+x*.,;|"-]+', line) and len(re.findall("[0-9]+", line)) in (2, 3):
-            raise InputError(f"{path}, line {number}: {line!r} looks like a problem, but is above the header.")
-    names = [cell.lower() for cell in _cells(lines[start][1], delimiter)]
-    width = max(i for i, name in enumerate(names) if name) + 1
-    if repeated := [name for name in ("a", "b", "op") if names.count(name) > 1]:
-        raise InputError(f"{path}, line {lines[start][0]}: the column {repeated[0]!r} occurs twice.")
-    problems = []
-    for number, line in lines[start + 1 :]:
-        with _at(path, number):
-            cells = _cells(line, delimiter)
-            if [cell.lower() for cell in cells] == names:  # two exports joined together
-                continue
-            if any(cells[width:]):
-                raise InputError(
-                    f"{line!r} has more cells than the header's {width}. "
-                    "If a number holds a separator, as in 1,234, write it without."
-                )
-            problems.append(_problem(dict(zip(names, cells, strict=False))))
-    return problems
+def _is_problem(text: str) -> bool:
+    try:
+        return question_in(text) is not None
+    except InputError:
+        return True
 
 
-def _from_json(path: PathLike, line: _Line) -> Problem:
-    with _at(path, line[0]):
-        try:
-            # Pairs, so that a repeated key is seen. Numbers stay text, so that none is rounded.
-            fields = json.loads(line[1], object_pairs_hook=tuple, parse_float=_json_number, parse_int=str)
-        except (ValueError, RecursionError):
-            fields = None
-        if not isinstance(fields, tuple):
-            raise InputError('not a JSON object. Write one a line, like {"a": 12, "b": 34}.')
-        row = {key.strip().lower(): "" if value is None else str(value).strip() for key, value in fields}
-        if len(row) < len(fields):
-            raise InputError("a key occurs twice.")
-        return _problem(row)
-
-
-def _json_number(text: str) -> str:
-    return re.sub(r"\.0+$", "", text)
-
-
-def _from_sums(path: PathLike, lines: list[_Line]) -> list[Problem]:
+def _problems_by_line(path: PathLike, rows: Sequence[Row]) -> list[Problem]:
+    """A problem's answer may follow it after `=`, after a space, or on the next line. Titles may come first."""
+    answers_follow = any(_has_answer_after_a_space(row.cells[0]) for row in rows)  # else `1+2 000` has 2000 in it
     problems: list[Problem] = []
-    for number, line in lines:
-        with _at(path, number):
-            text = re.sub(r"\s", " ", line).strip(' ,;"').translate(_SIGNS)
-            if match := _SUM.fullmatch(text):
-                problems.append(_problem({"a": match[1], "op": match[2], "b": match[3], "answer": match[4] or ""}))
-            elif problems or not text[:1].isalpha() or re.search(r"[0-9]\s*[+x*]\s*[0-9]", text):
-                raise InputError(f"{line!r} is not like '123 + 456', and no header names columns a and b.")
+    unanswered = False
+    for row in rows:
+        (text,), stated = row.cells, ""
+        with at(path, row):
+            if unanswered and is_number(text) and " " not in text:
+                check_stated(problems[-1], text)
+                unanswered = False
+                continue
+            if answers_follow and (match := re.fullmatch(r"(.*[-+x*].*[0-9]) +(-?[0-9]+)", plain(text))):
+                text, stated = match.groups()
+            is_title = not problems and text[0].isalpha() and not re.search(r"[0-9]\s*[+x*]\s*[0-9]|[0-9].*\?", text)
+            try:
+                question = columns.read_question(text)
+            except InputError:
+                if is_title and not re.search(r"\b(plus|minus|times|divided)\b", text):
+                    continue
+                raise
+            check_stated(question.problem, stated)
+            problems.append(question.problem)
+            unanswered = not (stated or question.stated)
     return problems
 
 
-def _problem(row: dict[str, str]) -> Problem:
-    op: Any = next(filter(None, (row.get(name) for name in ("op", "operator", "operation"))), "+")
-    problem = Problem(_operand(row, "a"), _operand(row, "b"), op.lstrip("'").translate(_SIGNS))
-    # A stated answer is not used, but a wrong one shows that the line was misread.
-    stated = row.get("answer", "").strip()
-    if stated and _operand({"answer": stated.lstrip("-")}, "answer") != abs(problem.answer):
-        raise InputError(f"{problem} is {problem.answer}, not {stated}.")
-    return problem
-
-
-def _operand(row: dict[str, str], name: str) -> int:
-    text = row.get(name, "").strip().lstrip("'")
-    if not text:
-        raise InputError(f"there is no value for {name}.")
-    if re.fullmatch(r"[0-9]{1,3}([.,][0-9]{3})+", text):
-        raise InputError(f"{name} = {text!r} could be thousands or a decimal. Write it without the separator.")
-    if re.fullmatch(r"[0-9]{1,3}([ '][0-9]{3})+", text):
-        text = re.sub("[ ']", "", text)
-    # A spreadsheet's 1.23E+02 is exact only if it shows every digit.
-    if (parts := re.fullmatch(r"([0-9])[.,]([0-9]+)[eE]\+?([0-9]{1,2})", text)) and int(parts[3]) <= len(parts[2]):
-        text = f"{parts[1]}{parts[2][: int(parts[3])]}.{parts[2][int(parts[3]) :]}"
-    if not (whole := re.fullmatch(r"\+?([0-9]{1,40})([.,]0*)?", text)):
-        raise InputError(f"{name} = {text!r} is not a whole number of zero or more, written out in digits.")
-    return int(whole[1])
-
-
-def _one_column(path: PathLike, header: str) -> list[_Line]:
-    """The lines' text, less a spreadsheet's quotes and empty columns, from below the header if any."""
-    lines = []
-    for number, line in _lines(path):
-        text = line.strip().strip(",;").strip()
-        if quoted := re.fullmatch(r'"((?:[^"]|"")*)"', text):
-            text = quoted[1].replace('""', '"').strip()
-        if "\t" in text:
-            raise InputError(f"{path}, line {number}: there is more than one column. Keep one {header} a line.")
-        lines.append((number, unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")))
-    headers = [i for i, (_, text) in enumerate(lines) if text.lower() in (header, header + "s")]
-    return [line for i, line in enumerate(lines) if not headers or (i > headers[0] and i not in headers)]
+def _has_answer_after_a_space(text: str) -> bool:
+    problem, _, number = text.rpartition(" ")
+    with suppress(InputError):
+        return (question := question_in(problem)) is not None and question.problem.answer == stated_number(number)
+    return False

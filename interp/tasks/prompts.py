@@ -3,11 +3,12 @@
 import re
 import string
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Sized
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from numbers import Integral
 from typing import Any
 
+from interp.arguments import checked
 from interp.errors import InputError, as_list, check_choice, warn
 
 Span = tuple[int, int]
@@ -58,7 +59,7 @@ class Prompt:
         for parts in (self.spans, self.answer_spans, self.positions):
             if not (isinstance(parts, Mapping) and all(isinstance(name, str) for name in parts)):
                 raise InputError(f"a prompt's parts are a dict by name, not {parts!r}. An answer goes in answer=.")
-        tokens = _token_ids("tokens", self.tokens) if len(self.tokens) else ()
+        tokens = _token_ids("tokens", self.tokens) if not isinstance(self.tokens, Sized) or len(self.tokens) else ()
         if (self.text and tokens) or (self.positions and not tokens):
             raise InputError("a Prompt has text with spans, or tokens with positions, and not a mix of the two.")
         answer = None if self.answer is None else _answer(self.answer, of_tokens=bool(tokens))
@@ -82,6 +83,7 @@ class Prompt:
         )
 
     @classmethod
+    @checked
     def from_template(
         cls, template: str, values: Mapping[str, object], *, answer: Answer | None = None, group: Any = None
     ) -> "Prompt":
@@ -106,6 +108,7 @@ class Prompt:
         return cls(text, spans, answer=answer, group=group)
 
     @classmethod
+    @checked
     def from_tokens(
         cls,
         tokens: Iterable[int],
@@ -129,6 +132,7 @@ class Prompt:
         return cls("", tokens=_token_ids("tokens", tokens), answer=ids, positions=positions or {}, group=group)
 
     @classmethod
+    @checked
     def marked(cls, pattern: str, item: object = None) -> "Prompt":
         """Read the number-line paper's notation: `Prompt.marked("%d + 1 [=]", 7)` is `7 + 1 =` with the target `=`.
 
@@ -143,7 +147,9 @@ class Prompt:
         if item is not None:
             if not re.search("%[ds]", pattern):
                 raise InputError(f"{pattern!r} has no %d to stand for the item, as in '1 + [%d]'.")
-            parts = [re.sub("%[ds]", lambda _: str(item), part) for part in parts]
+            field = r"(?<![0-9])%[ds]|%[ds](?![^\W\d])"  # but not the percent sign of `50%discount`
+            field = field if re.search(field, pattern) else "%[ds]"
+            parts = [re.sub(field, lambda _: str(item), part) for part in parts]
         before, target, after = parts
         return cls(before + target + after, {"target": (len(before), len(before) + len(target))})
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 
 from interp import limits
+from interp.arguments import checked
 from interp.errors import InputError, as_list, check_count
 
 CONTEXTS = {
@@ -37,6 +38,7 @@ _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _NUMBER = r"\s*(-?[0-9]{1,18}(?:\.[0-9]{1,9})?)\s*"
 
 
+@checked
 def sequence(spec: str | Iterable[object]) -> tuple[str, ...]:
     """An ordered list of distinct items, as text.
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TypeVar
 
+from interp.arguments import checked
 from interp.errors import InputError
 from interp.tasks.prompts import AnyPrompt, as_prompts, split_key
 
@@ -31,6 +32,7 @@ def held_out(groups: Sequence[Hashable], labels: Sequence[Hashable], share: floa
     return [group in chosen for group in groups]
 
 
+@checked
 def split_prompts(prompts: Iterable[P], *, test_share: float = 0.2, seed: int = 0) -> tuple[list[P], list[P]]:
     """Training and test prompts that share no `group`. A problem's group is its operand pair, in either order.
 
@@ -46,6 +48,7 @@ def split_prompts(prompts: Iterable[P], *, test_share: float = 0.2, seed: int = 
     return train, test
 
 
+@checked
 def split_problems(problems: Iterable[P], *, test_share: float = 0.2, seed: int = 0) -> tuple[list[P], list[P]]:
     """Training and test problems that share no operand pair, in either order.
 

@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 
 from interp import limits
+from interp.arguments import checked
 from interp.errors import InputError, check_choice, check_count
 from interp.tasks.arithmetic.places import MAX_DIGITS, n_digits, sign
 from interp.tasks.arithmetic.problem import Operator, Problem, carry_or_borrow
@@ -19,6 +20,7 @@ def numbers(digits: int) -> range:
     return range(0 if digits == 1 else 10 ** (digits - 1), 10**digits)
 
 
+@checked
 def sample_problems(
     n: int,
     *,
@@ -47,6 +49,7 @@ def sample_problems(
     )
 
 
+@checked
 def carry_problems(n: int, *, digits: int = 3, seed: int = 0) -> list[Problem]:
     """Sums in which every pattern of carries is equally common.
 
@@ -61,6 +64,7 @@ def carry_problems(n: int, *, digits: int = 3, seed: int = 0) -> list[Problem]:
     return _balanced(n, _shuffled(numbers(digits), "+", seed), columns=digits)
 
 
+@checked
 def borrow_problems(n: int, *, digits: int = 3, seed: int = 0) -> list[Problem]:
     """Subtractions with no negative answer, in which every pattern of borrows is equally common.
 
@@ -74,6 +78,7 @@ def borrow_problems(n: int, *, digits: int = 3, seed: int = 0) -> list[Problem]:
     return _balanced(n, subtractions, columns=digits - 1)
 
 
+@checked
 def sum_problems(totals: Iterable[int], each: int, *, seed: int = 0) -> list[Problem]:
     """Sums with given answers, and positive addends of any length.
 
@@ -91,6 +96,7 @@ def sum_problems(totals: Iterable[int], each: int, *, seed: int = 0) -> list[Pro
     return problems
 
 
+@checked
 def product_problems(n: int, *, seed: int = 0) -> list[Problem]:
     """The addition paper's multiplications: `axb` with factors from 2 to 99 and a three-digit product.
 
@@ -102,6 +108,7 @@ def product_problems(n: int, *, seed: int = 0) -> list[Problem]:
     return _take(n, _shuffled(range(2, 100), "x", seed), lambda p: p.answer in numbers(3))
 
 
+@checked
 def structure(problem: Problem) -> str:
     """One of the addition paper's three forms: `a+b`, `b+a` or `a+a`, where `a` is the larger operand.
 
@@ -113,6 +120,7 @@ def structure(problem: Problem) -> str:
     return "a+b" if problem.a > problem.b else "b+a"
 
 
+@checked
 def structure_problems(each: int, *, digits: int = 2, seed: int = 0) -> list[Problem]:
     """Sums of each of the three forms that `structure` names.
 

@@ -6,6 +6,7 @@ Both problems of a pair have operands and answers that are written equally long.
 import random
 from collections.abc import Iterable, Iterator
 
+from interp.arguments import checked
 from interp.errors import InputError, as_list, check_choice
 from interp.names import DEFAULT_TEMPLATE
 from interp.tasks.arithmetic.counterfactuals import change_operand_digit
@@ -15,6 +16,7 @@ from interp.tasks.arithmetic.scoring import same_shape
 from interp.tasks.pairs import Candidates, draw_pairs
 
 
+@checked
 def digit_pairs(
     problems: Iterable[Problem],
     place: Place,
@@ -53,6 +55,7 @@ def digit_pairs(
     return draw_pairs(as_list("problems", problems, Problem), n, seed, _column_changed(operand, k, keep_digit), fits)
 
 
+@checked
 def cascade_pairs(
     problems: Iterable[Problem], place: Place, n: int, *, template: str = DEFAULT_TEMPLATE, seed: int = 0
 ) -> list[tuple[Problem, Problem]]:

@@ -1,7 +1,8 @@
 """One arithmetic problem, with its digits, carries and borrows."""
 
+import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from interp.errors import InputError, check_choice, check_count
@@ -122,12 +123,32 @@ class Problem(Templated):
 
 def problem_in(text: str, template: str) -> Problem | None:
     """The problem whose prompt `text` starts with, if there is one."""
-    if found := as_template(template).match(text):
+    return next((problem for start, problem in _problems_in(text, template) if start == 0), None)
+
+
+def last_prompt_in(text: str, template: str) -> tuple[Problem | Prompt, bool] | None:
+    """The text up to the end of its last problem, with that one's positions, and whether the rest is only a number.
+
+    In a few-shot prompt, the earlier problems are the examples.
+    """
+    if not (found := _problems_in(text, template)):
+        return None
+    start, problem = found[-1]
+    own = problem.prompt(template)
+    end = start + len(own.text)
+    spans = {name: (start + lo, start + hi) for name, (lo, hi) in own.spans.items()}
+    rest_is_answer = str(own.answer).startswith(text[end:]) or re.fullmatch(r" ?[-+]?[0-9]*", text[end:])
+    return replace(own, text=text[:end], spans=spans) if start else problem, bool(rest_is_answer)
+
+
+def _problems_in(text: str, template: str) -> list[tuple[int, Problem]]:
+    found = []
+    for start, *fields in as_template(template).matches(text):
         with suppress(InputError):  # its numbers are too long, or the template cannot show it
-            problem = Problem(*found)  # type: ignore[arg-type]
-            if text.startswith(problem.prompt(template).text):
-                return problem
-    return None
+            problem = Problem(*fields)  # type: ignore[arg-type]
+            if text.startswith(problem.prompt(template).text, start):
+                found.append((start, problem))
+    return found
 
 
 def carry_or_borrow(problem: Problem, place: Place) -> int:

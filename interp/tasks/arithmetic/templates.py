@@ -2,19 +2,20 @@
 
 import functools
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from interp.errors import InputError
+from interp.errors import InputError, warn
 from interp.names import DEFAULT_TEMPLATE
 from interp.tasks.arithmetic.notation import Notation
+from interp.tasks.arithmetic.wording import OTHER, wording
 from interp.tasks.prompts import Prompt, Span, parse_fields
 
 if TYPE_CHECKING:
     from interp.tasks.arithmetic.problem import Problem
 
-_OTHER_OPERATORS = {"-": ("-",), "minus": ("-",), "x": ("x", "*"), "*": ("x", "*"), "times": ("x", "*")}
-"""What a template can show, by what stands between its operands. With anything else there, it shows sums."""
+_OPERATORS = "+", "-", "x", "*"
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,9 @@ class _Piece:
 class Template:
     """A format string with `{a}` and `{b}`, and optionally `{op}` and, after them, `{answer}`.
 
-    Without `{op}`, a `+` between the operands stands for any operator. If an operand occurs twice, as in a
-    question that is then restated, its name refers to the later one. The prompt ends where `{answer}` begins,
-    and any text after that field ends the answer.
+    Without `{op}`, a `+` between the operands stands for any operator, and other wording for its own. If an operand
+    occurs twice, as in a question that is then restated, its name refers to the later one. The prompt ends where
+    `{answer}` begins, and any text after that field ends the answer.
     """
 
     def __init__(self, text: str) -> None:
@@ -40,7 +41,6 @@ class Template:
         # The answer follows a space, unless the template ends like `= ` or `2=`.
         self.gap = "" if re.search(r"(\s|\S=)\Z", text) else " "
         self._after_answer = ""
-        self._operators: tuple[str, ...] = ("+",)
         self._pieces: list[_Piece] = []
 
         pieces = self._parse()
@@ -57,14 +57,30 @@ class Template:
                 before, after = piece.literal.split("+")
                 self._pieces += [_Piece(before, "op"), _Piece(after, piece.field, piece.notation)]
                 continue
-            if between_operands:
-                self._operators = _OTHER_OPERATORS.get(piece.literal.strip(), self._operators)
             self._pieces.append(piece)
 
         self._notations = {piece.field: piece.notation for piece in self._pieces} | {"answer": self.answer}
         for name in ("a", "b"):
             if name not in self._notations:
                 raise InputError(f"template {text!r} has no {{{name}}}. An example: {DEFAULT_TEMPLATE!r}.")
+        self._operators, self._is_worded = self._read_wording()
+
+    def _read_wording(self) -> tuple[list[str], bool]:
+        """The operators that it can show, wherever it states the problem, and whether it says so anywhere."""
+        operators, is_worded = list(_OPERATORS), False
+        marks = {"a": "\0a\0", "b": "\0b\0", "op": "\1", None: ""}
+        parts = "".join(piece.literal + marks[piece.field] for piece in self._pieces).split("\0")
+        for i in range(1, len(parts) - 3, 4):
+            before, first, between, second, after = parts[i - 1 : i + 4]
+            has_field = "\1" in before + between + after
+            asked = wording(before.replace("\1", ""), "+" if has_field else between, after.replace("\1", ""))
+            if first == second or asked is None:
+                continue
+            is_worded = True
+            shown = _OPERATORS if has_field and asked.op != OTHER else {"x": "x*", "*": "x*"}.get(asked.op, [asked.op])
+            in_order = (first == "a") != asked.swapped
+            operators = [op for op in operators if op in shown and (in_order or op != "-")]
+        return operators if is_worded else ["+"], is_worded
 
     def _parse(self) -> list[_Piece]:
         pieces = []
@@ -78,11 +94,14 @@ class Template:
 
     def render(self, problem: "Problem", answer: int | None = None) -> Prompt:
         """The problem's prompt, with its true answer or with another."""
-        if "op" not in self._notations and problem.op not in self._operators:
-            raise InputError(f"template {self.text!r} cannot show {problem}: put {{op}} in it.")
+        if problem.op not in self._operators:
+            raise InputError(
+                f"template {self.text!r} cannot show {problem}: it would ask for something else, such as another "
+                "operation or b minus a. Write it with {a}{op}{b}."
+            )
+        if not self._is_worded:
+            warn(f"template {self.text!r} names no operation that interp knows, so it is scored as a sum.")
         text, spans = self._question(problem)
-        if problem.op == "-" and spans["b"] < spans["a"] and "op" in spans and spans["b"] < spans["op"] < spans["a"]:
-            raise InputError(f"template {self.text!r} cannot show {problem}: it would read as b minus a.")
         answer = problem.answer if answer is None else answer
         written = self.answer.write(answer)
         if 0 < self.answer.width < len(written):
@@ -121,21 +140,28 @@ class Template:
         """How many digits a number has as `a`, `b` or the `answer`, its padding included."""
         return len(self._notations[field].write(number).lstrip("+-"))
 
-    def match(self, text: str) -> tuple[int, int, str] | None:
-        """The operands and the operator that stand in the fields' places at the start of `text`."""
-        patterns = {"op": r"([-+x*])", "a": r"(\+?[0-9]{1,21})", "b": r"(\+?[0-9]{1,21})", None: ""}
-        match = re.match("".join(re.escape(piece.literal) + patterns[piece.field] for piece in self._pieces), text)
-        if not match:
-            return None
-        op, operands = self._operators[0], {}
-        for piece, written in zip((piece for piece in self._pieces if piece.field), match.groups(), strict=True):
-            if piece.field == "op":
-                op = written
-            else:
-                operands[piece.field] = piece.notation.read(written)
-        a, b = operands["a"], operands["b"]
-        return None if a is None or b is None else (a, b, op)
+    def matches(self, text: str) -> Iterator[tuple[int, int, int, str]]:
+        """Each place in `text` that fits: where it starts, and the operands and the operator that stand in it."""
+        number = r"(\+?[0-9]{1,21})"
+        patterns = {"op": r"([-+x*])", "a": number, "b": number, None: ""}
+        fields = [piece for piece in self._pieces if piece.field]
+        for match in re.finditer("".join(re.escape(p.literal) + patterns[p.field] for p in self._pieces), text):
+            op, operands = next(iter(self._operators), "+"), {}
+            for piece, written in zip(fields, match.groups(), strict=True):
+                if piece.field == "op":
+                    op = written
+                else:
+                    operands[piece.field] = piece.notation.read(written)
+            a, b = operands["a"], operands["b"]
+            if a is not None and b is not None:
+                yield match.start(), a, b, op
 
 
-as_template = functools.lru_cache(maxsize=64)(Template)
+def as_template(text: str) -> Template:
+    if not isinstance(text, str):
+        raise InputError(f"a template is text, such as {DEFAULT_TEMPLATE!r}, not {text!r}.")
+    return _parsed(text)
+
+
+_parsed = functools.lru_cache(maxsize=64)(Template)
 """A template is asked for once for every problem."""

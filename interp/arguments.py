@@ -1,0 +1,90 @@
+"""`checked`: a public function takes its arguments as people pass them, and names any that it cannot take."""
+
+import functools
+import inspect
+import os
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral, Real
+from types import UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+
+from interp.errors import InputError, as_number, check_count
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_CALLED = {
+    int: "a whole number",
+    float: "a number",
+    bool: "True or False",
+    str: "text",
+    os.PathLike: "a path",
+    Mapping: "a dict",
+    Callable: "a function",
+}
+
+
+def checked(function: F) -> F:
+    """NumPy's and torch's scalars become Python's. An argument of another kind than its annotation is refused.
+
+    Only the outermost kind is looked at. What a list holds, and what a number may be, is for the function to check.
+    """
+    if inspect.isclass(function):
+        function.__init__ = checked(function.__init__)  # type: ignore[method-assign]
+        return function
+    parameters = inspect.signature(function).parameters
+    positional = [name for name, one in parameters.items() if one.kind is one.POSITIONAL_OR_KEYWORD]
+    kinds = {name: _kinds(one.annotation) for name, one in parameters.items() if one.kind is not one.VAR_KEYWORD}
+
+    def take(name: str, value: Any) -> Any:
+        if name not in kinds or value is parameters[name].default:
+            return value
+        value = as_number(value)
+        if name == "seed":
+            return secrets.randbelow(2**31) if value is None else check_count(name, value, 2**63, least=-(2**63))
+        if not any(_fits(value, kind) for kind in kinds[name]):
+            raise InputError(f"{name} must be {_described(kinds[name])}, not {_shown(value)}.")
+        return value
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        taken = [*map(take, positional, args), *args[len(positional) :]]
+        return function(*taken, **{name: take(name, value) for name, value in kwargs.items()})
+
+    return call  # type: ignore[return-value]
+
+
+def _kinds(annotation: Any) -> list[Any]:
+    origin = get_origin(annotation)
+    if origin in (Union, UnionType):
+        return [kind for part in get_args(annotation) for kind in _kinds(part)]
+    if origin is Literal:
+        return [str]
+    kind = getattr(annotation, "array_type", origin or annotation)  # jaxtyping's shapes stand for their arrays
+    return [kind if inspect.isclass(kind) and kind not in (Any, inspect.Parameter.empty) else object]
+
+
+def _fits(value: Any, kind: type) -> bool:
+    if kind is bool:
+        return value is None or (isinstance(value, Integral) and value in (0, 1))
+    if kind is float:
+        return isinstance(value, Real)
+    if _is_list(kind):
+        return isinstance(value, Iterable)
+    return isinstance(value, kind)
+
+
+def _is_list(kind: type) -> bool:
+    return kind.__name__ in ("Iterable", "Sequence", "list", "tuple", "frozenset")
+
+
+def _described(kinds: list[Any]) -> str:
+    names = [
+        "a list" if _is_list(k) else "None" if k is type(None) else _CALLED.get(k, f"a {k.__name__}") for k in kinds
+    ]
+    return " or ".join(dict.fromkeys(names))
+
+
+def _shown(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 and "\n" not in text else f"a {type(value).__name__}"

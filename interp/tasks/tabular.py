@@ -1,0 +1,148 @@
+"""A user's file as lines, and as a table of text if it is CSV or one of its relatives."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import chardet
+
+from interp import limits
+from interp.errors import InputError
+from interp.storage import PathLike
+
+DELIMITERS = "\t,;|"
+_ENCODINGS = "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"
+_INDEX = re.compile(r"|unnamed[0-9]*|level0|indexlevel0|(row|problem|question|item|example)?(id|idx|index)|no|nr|row")
+
+Known = Callable[[str], bool]
+"""Whether a column of this name is one that the reader looks for."""
+
+
+@dataclass(frozen=True)
+class Row:
+    where: str
+    """Such as `line 3`."""
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    names: list[str] | None
+    """As `column_name` gives them. None if there is no header."""
+    rows: list[Row]
+    above: Sequence[Row] = ()
+    """What stands above the header, such as a title."""
+
+    @property
+    def width(self) -> int:
+        return len(self.names) if self.names else max((len(row.cells) for row in self.rows), default=0)
+
+    def column(self, i: int) -> list[str]:
+        return [row.cells[i] if i < len(row.cells) else "" for row in self.rows]
+
+    def name(self, i: int) -> str | None:
+        return self.names[i] if self.names else None
+
+    def data_columns(self) -> list[int]:
+        """Those that hold something, and are not named as an index or an id."""
+        filled = [i for i in range(self.width) if any(self.column(i))]
+        return [i for i in filled if self.names is None or not _INDEX.fullmatch(self.names[i])]
+
+    def counts_rows(self, i: int) -> bool:
+        """Whether a column runs 0, 1, 2 or 1, 2, 3."""
+        return any(self.column(i) == [str(start + k) for k in range(len(self.rows))] for start in (0, 1))
+
+
+def column_name(cell: str) -> str:
+    """`operand1` for `Operand 1`, `operand_1` and so on."""
+    return re.sub(r"[\s_:#.']|(?<=\w\w)-", "", cell.lower())
+
+
+def is_number(cell: str) -> bool:
+    return re.fullmatch(r"'?[-+]?[0-9][0-9.,' ]*([eE][-+]?[0-9]+)?", cell) is not None
+
+
+@contextmanager
+def at(path: PathLike, row: Row | None = None) -> Iterator[None]:
+    """Put the file, and the row, before any refusal made inside the block."""
+    try:
+        yield
+    except InputError as error:
+        if str(error).startswith((f"{path}:", f"{path},")):
+            raise
+        raise InputError(f"{path}{f', {row.where}' if row else ''}: {error}") from None
+
+
+def read_lines(path: PathLike) -> list[str]:
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            data = file.read(limits.FILE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}.") from error
+    if len(data) > limits.FILE_BYTES:
+        raise InputError(f"{path} is larger than the limit of {limits.FILE_BYTES:,} bytes.")
+    # chardet takes a file of a few bytes, or a short one that ends in DOS's Ctrl-Z, for binary.
+    sample = data.replace(b"\x1a", b" ") * (4 if len(data) < 2**20 else 1)
+    encoding = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=len(sample) + 1)["encoding"]
+    try:
+        text = data.decode(encoding) if encoding else "\0"
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InputError(f"{path} is not text. Save it as CSV or plain text, in UTF-8.")
+    lines = re.split(r"\r*\n|\r", re.sub("[\ufeff\u200b\x1a]", "", text))
+    if all(map(is_blank, lines)):
+        raise InputError(f"{path} is empty.")
+    return lines
+
+
+def whole_lines(lines: Sequence[str]) -> list[Row]:
+    """Each line as one cell, less a spreadsheet's quotes and empty columns."""
+    rows = []
+    for number, line in enumerate(lines, start=1):
+        if not is_blank(line):
+            text = line.strip().strip(",;").strip()
+            quoted = re.fullmatch(r'"((?:[^"]|"")*)"', text)
+            rows.append(Row(f"line {number}", [quoted[1].replace('""', '"').strip() if quoted else text]))
+    return rows
+
+
+def split_lines(lines: Sequence[str], delimiter: str) -> list[Row]:
+    """The rows, without empty cells at their ends. None are found if the lines are not CSV with this delimiter."""
+    kept = ("\n" if is_blank(line) and '"' not in line else line.strip(" ") + "\n" for line in lines)
+    reader, rows, start = csv.reader(kept, delimiter=delimiter, skipinitialspace=True), [], 1
+    try:
+        for raw in reader:
+            cells = [cell.strip() for cell in raw]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                rows.append(Row(f"line {start}", cells))
+            start = reader.line_num + 1
+    except csv.Error:
+        return []
+    return rows
+
+
+def under_header(rows: Sequence[Row], header: int) -> Table:
+    """A header that comes again, where two exports were joined, is left out."""
+    names = list(map(column_name, rows[header].cells))
+    below = [row for row in rows[header + 1 :] if list(map(column_name, row.cells)) != names]
+    return Table(names, below, rows[:header])
+
+
+def check_widths(path: PathLike, table: Table) -> None:
+    for row in table.rows:
+        if len(row.cells) > table.width:
+            raise InputError(
+                f"{path}, {row.where}: it has more cells than the header's {table.width}. If a number holds a "
+                "separator, as in 1,234, write it without. If text does, put it in quotes."
+            )
+
+
+def is_blank(line: str) -> bool:
+    """Or an empty row, a comment, or the rule under a Markdown table's header."""
+    return re.fullmatch(r'[\s,;|"]*|\s*#(\s.*)?|\s*\|[-:|\s]+|sep=.', line) is not None
