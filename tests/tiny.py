@@ -91,14 +91,19 @@ def save(family, folder):
     sizes |= {} if model_type in ("gpt2", "gptj") else {"intermediate_size": 48}
     ids = {"vocab_size": len(words), "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": None}
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **sizes | ids | special))
-    generator = torch.Generator().manual_seed(0)
-    with torch.no_grad():
-        for name, weight in model.named_parameters():  # zero biases and unit norms would hide faults
-            scales = weight.ndim == 1 and name.endswith("weight") and model_type != "gemma2"
-            weight.copy_(0.2 * torch.randn(weight.shape, generator=generator) + scales)
+    randomise(model)
     model.save_pretrained(folder)
     words.save_pretrained(folder)
     return folder
+
+
+@torch.no_grad()
+def randomise(model):
+    """Biases and norms too, since zeros and ones there would hide faults."""
+    generator = torch.Generator().manual_seed(0)
+    for name, weight in model.named_parameters():
+        scales = weight.ndim == 1 and name.endswith("weight") and "gemma" not in model.config.model_type
+        weight.copy_(0.2 * torch.randn(weight.shape, generator=generator) + scales)
 
 
 def hugging_face(name):

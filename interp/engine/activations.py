@@ -1,17 +1,35 @@
 """`Activations`: a tensor by layer and prompt, which remembers what it is of."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.errors import InputError, as_list
-from interp.tasks.prompts import AnyPrompt
+from interp.arguments import checked
+from interp.errors import InputError
+from interp.tasks.prompts import AnyPrompt, as_prompts
+
+TensorLike = Tensor | np.ndarray | Sequence[Any]
 
 
+def as_tensor(what: str, values: Any) -> Tensor:
+    """A tensor of floats, from one of any dtype, an array, a table, or lists of those."""
+    try:
+        if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
+            values = torch.stack(list(values))
+        if not isinstance(values, Tensor):
+            values = np.array(values)  # a copy, since torch takes neither a reversed array nor a read-only one
+            values = torch.from_numpy(values if values.dtype.kind == "f" else values.astype(float))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{what} must be an array of numbers, with every vector of one length.") from error
+    return values if values.is_floating_point() else values.double()
+
+
+@checked
 @dataclass(frozen=True, eq=False)
 class Activations:
     """What `capture` returns.
@@ -29,6 +47,7 @@ class Activations:
     prompts: tuple[AnyPrompt, ...] = field(repr=False)
     meta: Mapping[str, Any] = field(repr=False)
 
+    @checked
     def layer(self, layer: int) -> Float[Tensor, "prompt *shape"]:
         """The values at one layer.
 
@@ -40,6 +59,7 @@ class Activations:
             raise InputError(f"layer {layer} was not captured. The nearest that was is {nearest}.")
         return self.values[self.layers.index(layer)]
 
+    @checked
     def select(self, prompts: Iterable[AnyPrompt]) -> "Activations":
         """A copy that holds only some of the prompts.
 
@@ -47,11 +67,11 @@ class Activations:
             prompts: Those to keep, in the order wanted.
         """
         index = {prompt: i for i, prompt in enumerate(self.prompts)}
-        chosen = as_list("prompts", prompts)
+        chosen = as_prompts("prompts", prompts)
         if absent := [prompt for prompt in chosen if prompt not in index]:
             raise InputError(f"{absent[0]} was not captured.")
         return replace(self, values=self.values[:, [index[prompt] for prompt in chosen]], prompts=tuple(chosen))
 
 
-ActivationsLike = Activations | Tensor | np.ndarray
+ActivationsLike = Activations | TensorLike
 """A bare tensor is shaped (layer, example, d), or (example, d) for one layer. Its layers count from 0."""

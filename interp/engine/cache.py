@@ -19,6 +19,7 @@ import xxhash
 from filelock import FileLock
 from numpy.typing import NDArray
 
+from interp.arguments import checked
 from interp.errors import InputError, warn
 from interp.storage import PathLike, draft_in, writing_to
 
@@ -26,6 +27,7 @@ _ENTRY = "[0-9a-f]" * 32 + "." + "[0-9a-f]" * 16 + ".npy"
 _DRAFT = "." + "[0-9a-f]" * 32 + ".part"
 
 
+@checked
 class Cache:
     """A folder of cached activations.
 

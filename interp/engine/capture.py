@@ -5,13 +5,15 @@ from typing import Literal, Unpack
 
 from torch import Tensor
 
+from interp.arguments import checked
 from interp.engine.activations import Activations
 from interp.engine.hooks import Read
 from interp.engine.model import Model
 from interp.engine.positions import At, Format, Position
 from interp.engine.recording import CacheLike, record
 from interp.engine.runner import Runner, run_record
-from interp.engine.sites import BY_KEY, Layers, Site, check_layers, check_site
+from interp.engine.site_checks import check_layers, check_site
+from interp.engine.sites import BY_KEY, Layers, Site
 from interp.engine.tokens import encode
 from interp.errors import as_list, check_choice
 from interp.tasks.prompts import AnyPrompt
@@ -19,6 +21,7 @@ from interp.tasks.prompts import AnyPrompt
 Pooling = Literal["last", "mean"]
 
 
+@checked
 def capture(
     model: Model,
     prompts: Iterable[AnyPrompt],
@@ -46,6 +49,7 @@ def capture(
     return _capture(model, prompts, [at], site, layers, pooling, cache, format)[0]
 
 
+@checked
 def capture_each(
     model: Model,
     prompts: Iterable[AnyPrompt],

@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
+from interp.arguments import checked
 from interp.errors import InputError, as_list
 
 
+@checked
 def character_tokenizer(characters: str | Iterable[str]) -> PreTrainedTokenizerFast:
     """A token for each character, and no special ones. With it, `interp` can give a toy model text.
 

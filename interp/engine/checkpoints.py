@@ -1,9 +1,10 @@
 """Finding a checkpoint and reading it with Hugging Face, with each failure put in one plain line."""
 
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import psutil
 import torch
@@ -11,9 +12,12 @@ from huggingface_hub import errors as hub
 from huggingface_hub import hf_hub_download
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+from transformers.utils import find_adapter_config_file
 from transformers.utils import logging as hf_logging
 
-from interp.errors import InterpError, ModelError, first_line
+from interp.errors import InterpError, ModelError, first_line, warn
+
+_MERGE = "Merge it by peft's merge_and_unload(), and save the model to a new folder."
 
 
 class Checkpoint:
@@ -21,10 +25,11 @@ class Checkpoint:
 
     def __init__(self, name: str, revision: str | None = None, trust_remote_code: bool = False) -> None:
         self.name = name
+        _refuse_adapter(name, revision)
         folder = _snapshot(name, revision)
         self.commit = folder.name if folder else None
         # Keep Hugging Face's progress bars only where there is a download to watch.
-        self._downloading = folder is not None and not any(folder.glob("*.safetensors"))
+        self._downloading = folder is not None and not any([*folder.glob("*.safetensors"), *folder.glob("*.bin")])
         self._options: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
         with self._reading("config"):
             self.config = AutoConfig.from_pretrained(name, **self._options)
@@ -59,20 +64,26 @@ class Checkpoint:
             raise ModelError(f"{self.name} has no tokenizer files. Save the tokenizer beside the weights.")
         return tokenizer
 
-    def model(self, dtype: torch.dtype) -> Any:
-        """Only safetensors are read, since the older format is a pickle."""
-        with self._reading("safetensors weights"):
+    def model(self, dtype: torch.dtype | Literal["auto"]) -> Any:
+        """A `.bin` file is a pickle, from which torch reads tensors and refuses all else."""
+        with self._reading("weights"):
             loaded: Any = AutoModelForCausalLM.from_pretrained(
                 self.name,
                 dtype=dtype,
-                use_safetensors=True,
+                weights_only=True,
                 attn_implementation="eager",  # the fused kernels drop Gemma 2's soft cap
                 output_loading_info=True,
                 **self._options,
             )
         model, report = loaded
+        if adapted := [key for key in report["unexpected_keys"] if re.search("lora_|adapter|ia3_", key)]:
+            raise ModelError(f"{self.name} holds an adapter's weights, such as {min(adapted)}. {_MERGE}")
         if report["missing_keys"]:  # transformers would fill them with random numbers
             raise ModelError(f"{self.name} lacks weights, such as {min(report['missing_keys'])}.")
+        if unused := [
+            key for key in report["unexpected_keys"] if not re.search(r"(attn|attention)\.(masked_)?bias$", key)
+        ]:
+            warn(f"{self.name} has weights that its architecture does not use, such as {min(unused)}.")
         return model.eval()
 
     @contextmanager
@@ -87,10 +98,20 @@ class Checkpoint:
         except Exception as error:  # the readers of these files share no exception class
             if "trust_remote_code" in str(error):
                 raise ModelError(f"{self.name} runs its own code. To allow that, set trust_remote_code.") from error
+            if "weights_only" in str(error):
+                cause = "are damaged, or hold pickled code, which is never run"
+                raise ModelError(f"the weights of {self.name} {cause}. Save them as safetensors.") from error
             raise ModelError(f"cannot read the {part} of {self.name}: {first_line(error)}") from error
         finally:
             if bars:
                 hf_logging.enable_progress_bar()
+
+
+def _refuse_adapter(name: str, revision: str | None) -> None:
+    """Hugging Face would apply it or ignore it, by whether peft is installed, and a conversion would drop it."""
+    with suppress(OSError, ValueError):  # what is wrong with the name itself is said next
+        if find_adapter_config_file(name, revision=revision):
+            raise ModelError(f"{name} has an adapter, such as LoRA's, which would not be applied. {_MERGE}")
 
 
 def _snapshot(name: str, revision: str | None) -> Path | None:

@@ -1,18 +1,19 @@
-"""Turning a Hugging Face model into a `HookedTransformer` that shares its weights, and checking it."""
+"""Turning a Hugging Face model into a `HookedTransformer`, or failing that a Bridge, that shares its weights."""
 
+import copy
 import tempfile
 import warnings
 from typing import Any
 
 import torch
-from jaxtyping import Float, Int
 from torch import Tensor
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 from transformer_lens import loading_from_pretrained as lens_loading
+from transformer_lens.model_bridge import TransformerBridge
+from transformer_lens.model_bridge.sources import build_bridge_from_module
 from transformer_lens.pretrained import weight_conversions as converters
 
-from interp.engine.model import Model
-from interp.errors import ModelError
+from interp.engine.precision import keep_scores_in_float32
 
 MAX_ROTARY_CONTEXT = 4096
 """Every block holds a table of rotary angles, so the context is kept short of the 128k that some allow."""
@@ -32,7 +33,7 @@ _CONVERTERS = {
 def convert(hf: Any) -> HookedTransformer:
     """The same model, unprocessed, on the CPU. Only `hf.config` decides the architecture.
 
-    The parameters are views of Hugging Face's tensors. So there is one copy of the weights, and it is
+    The parameters are views of Hugging Face's tensors. So there is one copy of each weight, and it is
     already in the layout into which TransformerLens would otherwise copy each matrix on every call.
     """
     with torch.no_grad(), warnings.catch_warnings():
@@ -46,24 +47,36 @@ def convert(hf: Any) -> HookedTransformer:
         cfg.original_architecture = type(hf).__name__
         model = HookedTransformer(cfg, move_to_device=False)
         state = {name: weights[name].detach().to(hf.dtype) for name, _ in model.named_parameters() if name in weights}
-        missing = model.load_state_dict(state, strict=False, assign=True).missing_keys
+        missing = model.load_state_dict(_untied(state), strict=False, assign=True).missing_keys
         if unset := [name for name in missing if "W_" in name]:  # a missing bias is rightly zero
             raise NotImplementedError(f"no weights for {unset[0]}")
-        if converter and cfg.positional_embedding_type == "rotary":
-            cos, sin = _rotary_tables(hf, cfg.n_ctx)
-            for block in model.blocks:
-                block.attn.rotary_cos, block.attn.rotary_sin = cos, sin
+        rotary = _rotary_tables(hf, cfg.n_ctx) if converter and cfg.positional_embedding_type == "rotary" else None
+        for block in model.blocks:
+            keep_scores_in_float32(block.attn)
+            if rotary:
+                block.attn.rotary_cos, block.attn.rotary_sin = rotary
     return model.eval()
 
 
-def check_faithful(model: Model, tokens: Int[Tensor, "1 pos"], expected: Float[Tensor, "1 pos d_vocab"]) -> None:
-    """Compare log-probabilities, relative to their spread so that a near-uniform model is tested too."""
-    with torch.no_grad():
-        ours, theirs = (logits.float().cpu().log_softmax(-1) for logits in (model(tokens), expected))
-    error = float((ours - theirs).norm() / (theirs - theirs.mean(-1, keepdim=True)).norm().clamp(min=1e-6))
-    # Two correct half-precision implementations differ by a few percent after 30 layers.
-    if not error <= (1e-3 if expected.dtype.itemsize >= 4 else 0.1):
-        raise ModelError(f"its log-probabilities are {error:.1%} away from Hugging Face's")
+def wrap(hf: Any, name: str) -> TransformerBridge:
+    """`boot_transformers` would do too, but for a model with a vision tower it runs `pip install torchvision`."""
+    unembedding = hf.get_output_embeddings()
+    if unembedding is not None and unembedding.weight is hf.get_input_embeddings().weight:
+        unembedding.weight = torch.nn.Parameter(unembedding.weight.detach().clone())
+        hf.config.tie_word_embeddings = False
+    config = copy.deepcopy(hf.config)
+    bridge = build_bridge_from_module(hf, type(hf).__name__, hf_config=config, model_name=name)
+    bridge.cfg.d_mlp = getattr(config, "ffn_dim", bridge.cfg.d_mlp)  # it does not know OPT's name for that
+    return bridge.eval()
+
+
+def _untied(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A copy wherever two weights are one tensor, as tied embeddings are. An edit to one would change both."""
+    seen, own = set(), {}
+    for name, weight in weights.items():
+        own[name] = weight.clone() if weight.data_ptr() in seen or 0 in weight.stride() else weight
+        seen.add(weight.data_ptr())
+    return own
 
 
 def _settings(hf: Any) -> dict[str, Any]:
@@ -122,7 +135,8 @@ def _settings(hf: Any) -> dict[str, Any]:
 
 def _rotary_tables(hf: Any, n_ctx: int) -> tuple[Tensor, Tensor]:
     """Hugging Face's own angles, so that each kind of rope scaling is right, LongRoPE included."""
-    cos, sin = hf.base_model.rotary_emb(torch.empty(0, dtype=hf.dtype), torch.arange(n_ctx)[None])
+    dtype = torch.promote_types(hf.dtype, torch.float32)
+    cos, sin = hf.base_model.rotary_emb(torch.empty(0, dtype=dtype), torch.arange(n_ctx)[None])
     return cos[0], sin[0]
 
 
@@ -131,4 +145,7 @@ def _by_transformer_lens(hf: Any) -> tuple[HookedTransformerConfig, dict[str, Te
     with tempfile.TemporaryDirectory() as folder:
         hf.config.save_pretrained(folder)
         cfg = lens_loading.get_pretrained_model_config(folder, fold_ln=False, device="cpu", dtype=hf.dtype)
+        window = getattr(hf.config, "sliding_window", None)
+        if window and not (cfg.use_local_attn and cfg.window_size == window):
+            cfg.n_ctx = min(cfg.n_ctx, window)  # a short prompt would not show that the window is lost
         return cfg, lens_loading.get_pretrained_state_dict(folder, cfg, hf, dtype=hf.dtype)

@@ -6,15 +6,18 @@ from typing import Any, Unpack
 
 import torch
 
+from interp.arguments import checked
+from interp.engine.chat import THINKING
 from interp.engine.logits import Readout, top_token
-from interp.engine.model import Model, tokenizer_of
+from interp.engine.model import Model, origin_of, tokenizer_of
 from interp.engine.positions import Encoded, Format, require_answers
 from interp.engine.recording import CacheLike, record
 from interp.engine.tokens import encode
-from interp.errors import check_count
+from interp.errors import check_count, warn
 from interp.tasks.prompts import AnyPrompt
 
 
+@checked
 def generate(
     model: Model, prompts: Iterable[AnyPrompt], *, max_tokens: int = 16, **format: Unpack[Format]
 ) -> list[Any]:
@@ -23,7 +26,7 @@ def generate(
     Args:
         model: The model.
         prompts: Prompts, problems or texts.
-        max_tokens: Stop after this many, or else at the end-of-text token or the context's end.
+        max_tokens: Stop after this many, or else at one of the checkpoint's stop tokens or the context's end.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
     check_count("max_tokens", max_tokens, 4096)
@@ -35,6 +38,7 @@ def generate(
     ]
 
 
+@checked
 def solves(
     model: Model, problems: Iterable[AnyPrompt], *, cache: CacheLike = None, **format: Unpack[Format]
 ) -> list[bool]:
@@ -51,6 +55,7 @@ def solves(
 
     def compute(_: Sequence[str]) -> Iterator[tuple[str, int, torch.Tensor]]:
         (chosen,) = Readout(model, encoded, [prompt.slots for prompt in encoded]).scores(top_token)
+        _warn_if_thinking(model, encoded, [own[:1].tolist() for own in chosen])
         for i, prompt in enumerate(encoded):
             yield "solved", i, torch.tensor([is_answer(model, prompt, chosen[i].tolist())])
 
@@ -87,9 +92,9 @@ def greedy(
 
     That is exactly greedy decoding. The first guess is the true answer, so a solved prompt takes one pass.
     Every pass runs from the prompt's start, so an edit acts at its own position and nowhere else.
-    The end-of-text token is left off, unless `keep_end`.
+    The stop token is left off, unless `keep_end`.
     """
-    end_of_text = getattr(tokenizer_of(model), "eos_token_id", None)
+    stops = origin_of(model).stop_tokens
     budgets = [min(budget, model.cfg.n_ctx - p.n_prompt + 1) for budget, p in zip(budgets, prompts, strict=True)]
     written: list[list[int]] = [[] for _ in prompts]
     guesses = [list(prompt.tokens[prompt.n_prompt :]) for prompt in prompts]
@@ -110,12 +115,20 @@ def greedy(
         for i in sorted(unfinished):
             choices = chosen[i].tolist()
             for k, token in enumerate(choices):
-                if keep_end or token != end_of_text:
+                if keep_end or token not in stops:
                     written[i].append(token)
-                if token == end_of_text or is_complete(i):
+                if token in stops or is_complete(i):
                     unfinished.remove(i)
                     break
                 if guesses[i][k : k + 1] != [token]:
                     guesses[i] = [min(later, model.cfg.d_vocab - 1) for later in choices[k + 1 :]]
                     break
+    _warn_if_thinking(model, prompts, written)
     return written
+
+
+def _warn_if_thinking(model: Model, prompts: Sequence[Encoded], written: Sequence[Sequence[int]]) -> None:
+    if prompts[0].format.get("chat") and any(
+        THINKING.match(tokenizer_of(model).decode(own).strip()) for own in written
+    ):
+        warn("this model opens a think block though asked not to, so what it writes first is not its answer.")

@@ -5,14 +5,17 @@ from typing import Any, Unpack
 
 import pandas as pd
 
+from interp.arguments import checked
 from interp.engine.checkpoints import Checkpoint
-from interp.engine.model import Model, adds_bos, tokenizer_of
+from interp.engine.model import Model, tokenizer_of
 from interp.engine.positions import Format, position_labels, token_text
 from interp.engine.runner import run_record
+from interp.engine.special_tokens import any_text, leading_tokens
 from interp.engine.tokens import Tokenising, encode
 from interp.tasks.prompts import AnyPrompt, Prompt
 
 
+@checked
 def tokens(model: Model, prompt: AnyPrompt, **format: Unpack[Format]) -> pd.DataFrame:
     """A row for each token of a prompt and then of its answer, with its names and its label in a sweep.
 
@@ -41,6 +44,7 @@ def _table(tokenising: Tokenising, prompt: AnyPrompt, format: Format) -> pd.Data
     )
 
 
+@checked
 def provenance(model: Model, **format: Unpack[Format]) -> dict[str, Any]:
     """The `meta` for a `Result`: the model and its revision, dtype, device, BOS, template and versions.
 
@@ -49,18 +53,12 @@ def provenance(model: Model, **format: Unpack[Format]) -> dict[str, Any]:
         **format: The `template`, `chat` and `bos` that it was run with.
     """
     tokenizer = tokenizer_of(model)
-    example = Prompt.from_tokens([0]) if tokenizer is None else _any_text(tokenizer)
+    example = Prompt.from_tokens([0]) if tokenizer is None else any_text(tokenizer)
     return run_record(model, encode(model, [example], **format))
-
-
-def _any_text(tokenizer: Any) -> str:
-    """Some text that this tokenizer can spell, however small its vocabulary."""
-    texts = (tokenizer.decode([token], skip_special_tokens=True) for token in range(len(tokenizer)))
-    return next(text for text in texts if text.strip() and text.isascii())
 
 
 def checkpoint_tokens(name: str, prompt: AnyPrompt, format: Format, trust_remote_code: bool = False) -> pd.DataFrame:
     """`tokens` for a checkpoint, without fetching its weights."""
     tokenizer = Checkpoint(name, None, trust_remote_code).tokenizer()
-    tokenising = Tokenising(tokenizer, adds_bos(tokenizer), sys.maxsize, len(tokenizer), len(tokenizer))
+    tokenising = Tokenising(tokenizer, leading_tokens(tokenizer), sys.maxsize, len(tokenizer), len(tokenizer))
     return _table(tokenising, prompt, format)

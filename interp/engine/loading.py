@@ -1,24 +1,28 @@
 """`load_model`: a checkpoint as a `HookedTransformer`, checked against Hugging Face."""
 
+import gc
 import os
 from typing import Any
 
 import torch
-from torch import Tensor
 from transformer_lens import HookedTransformer
 from transformer_lens.model_bridge import TransformerBridge
 from transformer_lens.utilities.multi_gpu import get_device_for_block_index
 
+from interp.arguments import checked
 from interp.engine.checkpoints import Checkpoint
-from interp.engine.conversion import check_faithful, convert
-from interp.engine.model import Model, Origin, adds_bos, origins
+from interp.engine.conversion import convert, wrap
+from interp.engine.model import Model, Origin, origins
+from interp.engine.precision import HALF
+from interp.engine.reference import Reference
+from interp.engine.special_tokens import allow_padding, leading_tokens, stop_tokens
 from interp.errors import InputError, ModelError, check_choice, check_count, first_line, warn
 from interp.names import DEFAULT_MODEL, DType
 from interp.storage import PathLike
 
-_CHECK_PROMPT = "Calculate: 278+145 = 423, and 96+7 = 103."
 
-
+@checked
+@torch.inference_mode(False)  # weights made in that mode could be neither edited nor differentiated through
 def load_model(
     name: PathLike = DEFAULT_MODEL,
     *,
@@ -31,7 +35,7 @@ def load_model(
     """Load a hub name or a folder, with unprocessed weights and the checkpoint's own tokenizer.
 
     A model whose conversion does not reproduce Hugging Face's log-probabilities comes back as a
-    `TransformerBridge`, with a warning.
+    `TransformerBridge`, with a warning. There is a warning too if half precision moves its states far.
 
     Args:
         name: A hub name, or a folder that `save_pretrained` wrote.
@@ -45,27 +49,34 @@ def load_model(
     precision, devices = check_loading(device=device, dtype=dtype, n_devices=n_devices)
     checkpoint = Checkpoint(name, revision, trust_remote_code)
     checkpoint.check_fits(precision, devices)
-    tokenizer, hf = checkpoint.tokenizer(), checkpoint.model(precision)
-    origin = Origin(name, checkpoint.commit, adds_bos(tokenizer))
-    tokens = torch.tensor([tokenizer.encode(_CHECK_PROMPT)[: getattr(hf.config, "max_position_embeddings", None)]])
-    with torch.no_grad():
-        expected = hf(tokens).logits
-    if not expected.isfinite().all():
-        raise ModelError(f"{name} gives NaN or infinite logits as {precision}. Try float32, or check its weights.")
+    tokenizer = checkpoint.tokenizer()
+
+    # Half precision is judged against the weights as they are stored. Those are mapped, so they take no memory.
+    hf = checkpoint.model("auto" if precision in HALF else precision)
+    reference = stored = Reference.of(hf, tokenizer, name)
+    if hf.dtype != precision:
+        del hf
+        gc.collect()
+        hf = checkpoint.model(precision)
+        reference = Reference.of(hf, tokenizer, name)
+    stops = stop_tokens(tokenizer, getattr(hf, "generation_config", None))
+    origin = Origin(name, checkpoint.commit, tokenizer, leading_tokens(tokenizer), stops)
 
     model: Model
     try:
         model = convert(hf)
-        check_faithful(model, tokens, expected)
+        reference.check_logits(model)
     except Exception as error:  # an architecture that TransformerLens lacks fails in many ways
-        model = _bridge(name, hf, tokenizer, devices, tokens, expected)
+        model = _bridge(name, hf, devices, reference)
         warn(
             f"{name} cannot be converted faithfully ({first_line(error)}). "
             "It runs as a TransformerBridge, on the slower plain path."
         )
     else:
-        _give_tokenizer(model, tokenizer, origin.adds_bos)
         _place(model, devices)
+    if precision in HALF:
+        stored.check_drift(model, name)
+    _give_tokenizer(model, origin)
     model.cfg.model_name = name
     origins[model] = origin
     return model
@@ -94,28 +105,25 @@ def _devices(device: str | torch.device | None, count: int) -> list[torch.device
     return [torch.device("cuda", (first.index or 0) + i) for i in range(count)]
 
 
-def _bridge(
-    name: str, hf: Any, tokenizer: Any, devices: list[torch.device], tokens: Tensor, expected: Tensor
-) -> TransformerBridge:
+def _bridge(name: str, hf: Any, devices: list[torch.device], reference: Reference) -> TransformerBridge:
     if len(devices) > 1:
         raise ModelError(f"{name} runs only as a TransformerBridge. To spread it, boot one yourself and pass it.")
     try:
-        bridge = TransformerBridge.boot_transformers(
-            name, hf_model=hf.to(devices[0]), tokenizer=tokenizer, device=devices[0], dtype=hf.dtype
-        )
-        check_faithful(bridge.eval(), tokens.to(devices[0]), expected)
+        bridge = wrap(hf.to(devices[0]), name)
+        reference.check_logits(bridge)
     except Exception as error:
-        raise ModelError(f"TransformerLens cannot run {name} faithfully: {first_line(error)}") from error
+        cause = first_line(error).partition(" Available")[0]
+        raise ModelError(f"TransformerLens cannot run {name}, a {type(hf).__name__}, faithfully: {cause}") from error
     return bridge
 
 
-def _give_tokenizer(model: HookedTransformer, tokenizer: Any, bos: bool) -> None:
+def _give_tokenizer(model: Model, origin: Origin) -> None:
     """`set_tokenizer` would rebuild it to add BOS. This way `model.to_tokens` agrees with the checkpoint."""
-    tokenizer.padding_side = "right"
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    tokenizer = origin.tokenizer
+    allow_padding(tokenizer)
     tokenizer.bos_token = tokenizer.bos_token or tokenizer.eos_token
     model.tokenizer = tokenizer
-    model.cfg.tokenizer_prepends_bos = model.cfg.default_prepend_bos = bos
+    model.cfg.tokenizer_prepends_bos = model.cfg.default_prepend_bos = bool(origin.leading_tokens)
 
 
 def _place(model: HookedTransformer, devices: list[torch.device]) -> None:

@@ -8,12 +8,15 @@ from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.arguments import checked
+from interp.engine.fingerprints import is_stock
 from interp.engine.hooks import Read, Variant, evaluating, is_hooked
-from interp.engine.kernels import FastKernels, linear
 from interp.engine.model import Model, device_of
 from interp.engine.positions import At, Encoded, Format, Positions
 from interp.engine.runner import Runner
+from interp.engine.site_checks import check_layers
 from interp.engine.tokens import encode
+from interp.engine.unembedding import check_unembedding, last_modules, unembed
 from interp.tasks.prompts import AnyPrompt
 
 Score = Callable[[Tensor, int], Tensor]
@@ -22,6 +25,7 @@ Score = Callable[[Tensor, int], Tensor]
 _LOGITS_AT_ONCE = {"cpu": 2**23, "cuda": 2**26}
 
 
+@checked
 def logits(
     model: Model, prompts: Iterable[AnyPrompt], *, at: At = "last", **format: Unpack[Format]
 ) -> Float[Tensor, "prompt d_vocab"]:
@@ -40,29 +44,6 @@ def logits(
     return torch.stack(rows)
 
 
-def unembed(
-    model: Model, stream: Float[Tensor, "batch pos d_model"], *, norm: bool = True
-) -> Float[Tensor, "batch pos d_vocab"]:
-    """The end of the model's forward pass: final norm, unembedding and soft cap.
-
-    Without `norm` it is the addition paper's formula, the bare product with `W_U`.
-    """
-    dtype = next(model.unembed.parameters()).dtype
-    stream = stream.to(device_of(model.unembed), dtype)
-    if norm and hasattr(model, "ln_final"):
-        stream = model.ln_final(stream)
-    if norm and (dtype.itemsize >= 4 or is_hooked(model.unembed)):
-        with FastKernels():
-            logits = model.unembed(stream).float()
-    else:  # in float32, since bfloat16 rounds a logit of 20 to the nearest eighth
-        logits = torch.cat([linear(stream.float(), rows.float()) for rows in model.W_U.T.split(8192)], dim=-1)
-        if not norm:
-            return logits
-        logits = logits + model.b_U.to(logits)
-    cap = getattr(model.cfg, "output_logits_soft_cap", None)
-    return cap * torch.tanh(logits / cap) if cap and cap > 0 else logits
-
-
 class Readout:
     """The logits of some prompts at some positions: the model's own, or the lens's at earlier `layers`."""
 
@@ -77,12 +58,14 @@ class Readout:
         reuse: bool = False,
     ) -> None:
         self.model, self.positions, self.norm = model, positions, norm
-        # A hook on the last modules expects whole sequences, like any other.
-        self.whole = any(is_hooked(getattr(model, name)) for name in ("ln_final", "unembed") if hasattr(model, name))
+        layers = check_layers(model, "resid_post", layers or model.cfg.n_layers)
+        check_unembedding(model)
+        # A hook on the last modules, or one of the user's own, expects whole sequences like any other.
+        self.whole = any(is_hooked(part) or not is_stock(part) for part in last_modules(model).values())
         if self.whole:
             ends = [max(p.n_prompt, max(at) + 1) if at else 0 for p, at in zip(prompts, positions, strict=True)]
             positions = [range(end) for end in ends]
-        read = Read("resid_post", layers or (model.cfg.n_layers,), positions)
+        read = Read("resid_post", layers, positions)
         self.runner = Runner(model, prompts, read, reuse=reuse)
 
     def scores(self, score: Score, variants: Sequence[Variant] = ((),), *, grad: bool = False) -> list[list[Tensor]]:

@@ -1,17 +1,18 @@
-"""What a model is, where it came from, and the record of that which results carry."""
+"""What a model is, and where it came from."""
 
 import functools
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
-import xxhash
 from transformer_lens import HookedTransformer
 from transformer_lens.model_bridge import TransformerBridge
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, GenerationConfig
 
+from interp.engine.special_tokens import leading_tokens, stop_tokens
 from interp.errors import InputError, ModelError, warn
 
 Model = HookedTransformer | TransformerBridge
@@ -21,11 +22,15 @@ Model = HookedTransformer | TransformerBridge
 class Origin:
     name: str
     revision: str | None
-    adds_bos: bool
-    """What the checkpoint's own tokenizer does."""
+    tokenizer: Any = None
+    """The one that the rest is true of."""
+    leading_tokens: tuple[int, ...] = ()
+    """What the checkpoint's own tokenizer puts before a text: BOS, as a rule, or nothing."""
+    stop_tokens: frozenset[int] = frozenset()
 
 
 origins: WeakKeyDictionary[torch.nn.Module, Origin] = WeakKeyDictionary()
+_warned: WeakSet[torch.nn.Module] = WeakSet()
 
 
 def check_model(model: object) -> Model:
@@ -41,91 +46,62 @@ def tokenizer_of(model: Model) -> Any:
     return check_model(model).tokenizer
 
 
-def adds_bos(tokenizer: Any) -> bool:
-    return tokenizer.bos_token_id is not None and tokenizer.encode("1")[0] == tokenizer.bos_token_id
+def architecture_of(model: Model) -> str:
+    """What a refusal calls the model: `Olmo2ForCausalLM (as a TransformerBridge)`."""
+    kind = type(model).__name__
+    name = getattr(model.cfg, "architecture", None) or getattr(model.cfg, "original_architecture", None)
+    return f"{name} (as a {kind})" if name else f"this {'attention-only ' * model.cfg.attn_only}{kind}"
 
 
 def origin_of(model: Model) -> Origin:
-    """As `load_model` recorded it. A model that the user made is looked into once, on first sight."""
-    tokenizer = tokenizer_of(model)
-    if tokenizer is None and model not in origins:  # not remembered, since it may yet be given one
-        return Origin(model.cfg.model_name, None, adds_bos=False)
-    if model not in origins:
-        origins[model] = Origin(model.cfg.model_name, None, adds_bos(tokenizer) and _added_at_first(tokenizer))
-        folded = str(getattr(model.cfg, "normalization_type", "")).endswith("Pre")
+    """As `load_model` recorded it. A model that the user made, or gave another tokenizer, is looked into once."""
+    tokenizer, origin = tokenizer_of(model), origins.get(model)
+    if tokenizer is None:
+        return origin or Origin(model.cfg.model_name, None)
+    processed = str(getattr(model.cfg, "normalization_type", "")).endswith("Pre")
+    if origin is None:
         embedding = model.W_E[:64].detach().float()
-        if folded or embedding.mean(-1).abs().max() < 1e-6 * embedding.abs().max():
-            warn(
-                "this model's weights are processed (folded or centred), so distances between its states "
-                "differ from the checkpoint's. interp.load_model leaves them unprocessed."
-            )
-    return origins[model]
+        processed = processed or bool(embedding.mean(-1).abs().max() < 1e-6 * embedding.abs().max())
+    if origin is None or origin.tokenizer is not tokenizer:
+        known = origin or Origin(model.cfg.model_name, None)
+        stops = stop_tokens(tokenizer, _generation_config(model))
+        origin = origins[model] = Origin(known.name, known.revision, tokenizer, _leading_at_first(tokenizer), stops)
+    if processed and model not in _warned:
+        _warned.add(model)
+        warn(
+            "this model's weights are processed (folded or centred), so distances between its states "
+            "differ from the checkpoint's. interp.load_model leaves them unprocessed."
+        )
+    return origin
 
 
-def _added_at_first(tokenizer: Any) -> bool:
+def _leading_at_first(tokenizer: Any) -> tuple[int, ...]:
     """TransformerLens rebuilds a tokenizer to add BOS, so ask the files that it was built from."""
-    if not tokenizer.name_or_path:
-        return True
+    leading, source = leading_tokens(tokenizer), tokenizer.name_or_path
+    if not (leading and source):
+        return leading
     try:
-        source = tokenizer.name_or_path
-        return adds_bos(AutoTokenizer.from_pretrained(source, local_files_only=True, trust_remote_code=False))
+        return leading_tokens(AutoTokenizer.from_pretrained(source, local_files_only=True, trust_remote_code=False))
     except (OSError, ValueError):
         warn("cannot tell whether this checkpoint's own tokenizer adds BOS, so it is added. Pass bos= to choose.")
-        return True
+        return leading
+
+
+def _generation_config(model: Model) -> Any:
+    """A Bridge holds it. Otherwise it may lie beside the tokenizer's files."""
+    if isinstance(model, TransformerBridge):
+        return getattr(model.original_model, "generation_config", None)
+    if source := tokenizer_of(model).name_or_path:
+        with suppress(OSError, ValueError):
+            return GenerationConfig.from_pretrained(source, local_files_only=True)
+    return None
 
 
 def device_of(module: torch.nn.Module) -> torch.device:
     return next(module.parameters()).device
 
 
-def weights_hash(model: Model, *, sampled: bool = False) -> str:
-    """A hash of the weights and of the settings that bear on the forward pass.
-
-    It is never remembered, since an edit through `.data` leaves no trace to watch for. The `sampled`
-    hash reads a few values of each tensor: enough to tell checkpoints apart, not to key a cache.
-    """
-    digest = xxhash.xxh3_128()
-    incidental = ("model_name", "tokenizer_name", "device", "n_devices")
-    settings = {k: v for k, v in vars(model.cfg).items() if k not in incidental}
-    digest.update(repr(sorted(settings.items())).encode())
-    if isinstance(model, HookedTransformer):  # some settings are copied into the modules, such as attn_scale
-        for part in model.blocks.modules():
-            digest.update(repr([v for k, v in vars(part).items() if isinstance(v, float) or k == "attn_type"]).encode())
-    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
-        if sampled and "rotary" in name:  # shared between blocks on the CPU, and copied on a GPU
-            continue
-        order = sorted(range(tensor.ndim), key=tensor.stride().__getitem__, reverse=True)  # memory order needs no copy
-        flat = tensor.detach().permute(order).reshape(-1)
-        flat = flat[:: max(1, len(flat) // 64)] if sampled else flat
-        digest.update(f"{name} {tuple(tensor.shape)} {order} {tensor.dtype}".encode())
-        if len(flat):
-            digest.update(flat.cpu().contiguous().view(torch.uint8).numpy().data)
-    return digest.hexdigest()
-
-
-def identity(model: Model) -> str:
-    """A hash of all about a model that decides a result: weights, settings and tokenizer."""
-    tokenizer = tokenizer_of(model)
-    words = () if tokenizer is None else (sorted(tokenizer.get_vocab().items()), tokenizer.chat_template)
-    parts = weights_hash(model), *words
-    return xxhash.xxh3_128_hexdigest(repr((parts, origin_of(model).adds_bos)).encode())
-
-
 @functools.cache
 def versions() -> dict[str, str]:
     packages = "interp", "torch", "transformer-lens", "transformers", "numpy", "scikit-learn", "pandas"
     return {package: metadata.version(package) for package in packages}
-
-
-def describe(model: Model) -> dict[str, Any]:
-    origin = origin_of(model)
-    return {
-        "model": origin.name,
-        "revision": origin.revision,
-        "weights": weights_hash(model, sampled=True),
-        "class": type(model).__name__,
-        "n_layers": model.cfg.n_layers,
-        "dtype": str(next(model.parameters()).dtype).removeprefix("torch."),
-        "device": "+".join(sorted({str(p.device) for p in model.parameters()})),
-        "versions": dict(versions()),
-    }

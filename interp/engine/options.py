@@ -6,10 +6,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
-from interp.engine.hooks import Write, is_hooked
+from interp.arguments import checked
+from interp.engine.fingerprints import is_stock
+from interp.engine.hooks import Write, is_hooked, turn_on
 from interp.engine.model import Model
 from interp.engine.positions import Encoded
-from interp.errors import check_count
+from interp.errors import InputError, check_count
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,15 @@ class Options:
     onednn: bool = True
     memory: int | None = None
     edits: tuple[ActiveEdit, ...] = ()
+    blocks: tuple[object, ...] = ()
+    """A token for each `in_force` block that this code is inside, even while its edits are set aside."""
 
 
 _options: ContextVar[Options] = ContextVar("options", default=Options())  # noqa: B039 (it is frozen)
 current = _options.get
+
+_open_blocks: dict[object, Model] = {}
+"""Those of every thread."""
 
 
 @contextmanager
@@ -42,6 +49,7 @@ def overridden(**changes: Any) -> Iterator[None]:
         _options.reset(token)
 
 
+@checked
 @contextmanager
 def configure(*, fast: bool | None = None, onednn: bool | None = None, memory: int | None = None) -> Iterator[None]:
     """Change how models are run inside the block. Results change only by float rounding.
@@ -58,10 +66,29 @@ def configure(*, fast: bool | None = None, onednn: bool | None = None, memory: i
         yield
 
 
+@contextmanager
+def in_force(model: Model, edits: Sequence[ActiveEdit]) -> Iterator[None]:
+    block = object()
+    with turn_on(model):
+        active_edits(model)
+        _open_blocks[block] = model
+    try:
+        with overridden(edits=(*current().edits, *edits), blocks=(*current().blocks, block)):
+            yield
+    finally:
+        del _open_blocks[block]
+
+
 def active_edits(model: Model) -> list[ActiveEdit]:
+    """A new thread inherits no edits, and there is no telling whether it was meant to. So it is refused."""
+    if any(edited is model and block not in current().blocks for block, edited in _open_blocks.copy().items()):
+        raise InputError(
+            "another thread has edits in force on this model. Use one thread or, to share its edits, submit "
+            "contextvars.copy_context().run from inside its patching.apply block."
+        )
     return [edit for edit in current().edits if edit.model is model]
 
 
 def altered(model: Model) -> bool:
-    """Whether edits or anybody's hooks are changing what the model computes, or may be."""
-    return bool(active_edits(model)) or is_hooked(model)
+    """Whether edits, or anybody's hooks or code, are changing what the model computes, or may be."""
+    return bool(active_edits(model)) or is_hooked(model) or not is_stock(model)

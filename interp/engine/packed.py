@@ -21,6 +21,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from transformer_lens import HookedTransformer
 
+from interp.engine.fingerprints import is_stock
 from interp.engine.hooks import Hook, Read, TokenIndex, Variant, Write, attached
 from interp.engine.kernels import FastKernels
 from interp.engine.model import Model, device_of
@@ -38,15 +39,7 @@ def can_pack(model: Model, sites: set[str]) -> bool:
         and model.cfg.positional_embedding_type in ("standard", "rotary")
         and not (model.cfg.use_dynamic_ntk_rope or model.cfg.num_experts)
         and is_stock(model)
-    )
-
-
-def is_stock(model: Model) -> bool:
-    """Whether every part of the model runs the code that its library shipped."""
-    return all(
-        type(part).__module__.startswith(("transformer_lens.", "torch.")) and "forward" not in vars(part)
-        for child in model.children()
-        for part in child.modules()
+        and not any(type(part).__module__.startswith("transformers.models") for part in model.modules())
     )
 
 

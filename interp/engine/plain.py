@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor
-from transformer_lens.hook_points import HookPoint
+from torch.nn import Module
+from transformer_lens import HookedTransformer
 
 from interp.engine.hooks import Hook, Read, Variant, Write, attached
 from interp.engine.model import Model, device_of
@@ -21,7 +22,7 @@ def padded(sequences: Sequence[Sequence[int]], fill: int = 0) -> Int[Tensor, "ba
     return torch.tensor([[*sequence, *[fill] * (longest - len(sequence))] for sequence in sequences])
 
 
-def write_hooks(model: Model, writes: Variant, prompts: Sequence[int], offset: int = 0) -> list[tuple[HookPoint, Hook]]:
+def write_hooks(model: Model, writes: Variant, prompts: Sequence[int], offset: int = 0) -> list[tuple[Module, Hook]]:
     """Taps for a batch whose rows are `prompts`, and whose first column is position `offset`."""
 
     def edit(write: Write, acts: Tensor) -> Tensor:
@@ -54,7 +55,9 @@ class PlainBatch:
         columns = [position for prompt in prompts for position in read.positions[prompt]]
         device = device_of(model)
         tokens = padded(list(self.tokens.values())).to(device)
+        # Without a mask a HookedTransformer may make its own from the pad token. With one, some Bridges look ahead.
         mask = padded([[1] * len(sequence) for sequence in self.tokens.values()]).to(device)
+        masking = {"attention_mask": mask} if isinstance(model, HookedTransformer) else {}
         kept: dict[int, Tensor] = {}
 
         def keep(layer: int, acts: Tensor) -> None:
@@ -72,7 +75,7 @@ class PlainBatch:
             if layer in read.layers:
                 hooks.append((hook_point(model, read.site, layer), partial(keep, layer)))
         with attached(hooks):
-            model(tokens, attention_mask=mask, return_type=None)
+            model(tokens, return_type=None, **masking)
         if len(kept) < len(read.layers):
             raise InputError(f"the site {read.site} is switched off on this model. Turn it on in model.cfg.")
         return torch.stack([kept[layer] for layer in read.layers])

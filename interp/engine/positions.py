@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, TypedDict
 
-from interp.errors import InputError, as_list, check_choice
+from interp.errors import InputError, as_list, as_number, check_choice
 from interp.tasks.prompts import AnyPrompt, Prompt, name_of
 
 Position = str | int
@@ -23,7 +23,7 @@ class Format(TypedDict, total=False):
     Args:
         template: How a `Problem` is written; see `Problem.prompt`. The default is `Calculate: {a}+{b} = `.
         chat: Send the text as a user's turn of the tokenizer's chat template. The answer then opens the reply,
-            without its leading space. The default is False.
+            spaced as that template spaces one, with thinking off and the date fixed. The default is False.
         bos: Whether BOS comes first. The default, None, does what the checkpoint's tokenizer does.
     """
 
@@ -72,7 +72,7 @@ class Encoded:
                 raise InputError(f"position {at} is outside {self}, which has positions 0 to {self.n_prompt - 1}.")
             return (int(at) % self.n_prompt,)
         if not isinstance(at, str):
-            return tuple(sorted({i for one in as_list("positions", at) for i in self.positions(one)}))
+            return tuple(sorted({i for one in as_positions(at) for i in self.positions(one)}))
         ranges = {
             "last": range(self.n_prompt - 1, self.n_prompt),
             "prompt": range(self.n_prompt),
@@ -90,7 +90,8 @@ class Encoded:
 
 
 def as_positions(at: At) -> list[Position]:
-    return [at] if isinstance(at, str | int | Integral) else as_list("positions", at)
+    at = as_number(at)
+    return [at] if isinstance(at, str | int) else as_list("positions", at, (str, int, list, tuple))
 
 
 def is_in_answer(name: str) -> bool:

@@ -11,14 +11,14 @@ from transformer_lens import HookedTransformer
 
 from interp.engine import options
 from interp.engine.cache import Cache
-from interp.engine.model import Model, device_of, versions, weights_hash
-from interp.engine.packed import is_stock
+from interp.engine.fingerprints import code_names, weights_hash
+from interp.engine.model import Model, device_of, versions
 from interp.errors import InputError
 from interp.storage import PathLike
 
 CacheLike = Cache | PathLike | None
 
-_VERSION = 1
+_VERSION = 2
 """Raise it with any change to what a cached value means."""
 
 
@@ -35,13 +35,14 @@ def record(
     not cached, and yields a name, a prompt's index and its values. Edits, hooks and replaced modules
     cannot be hashed, so with any of them the cache is bypassed.
     """
-    if cache is None or options.altered(model) or type(model) is not HookedTransformer or not is_stock(model):
+    if cache is None or options.altered(model) or type(model) is not HookedTransformer:
         return _in_memory(n_prompts, compute(list(recipes)))
     store = cache if isinstance(cache, Cache) else Cache(cache)
     precision = torch.backends.cuda.matmul.fp32_precision if hasattr(torch.backends, "fp32_precision") else None
     precision = precision or torch.get_float32_matmul_precision()
     device = device_of(model).type
-    shared = _VERSION, versions(), weights_hash(model), device, precision, torch.is_autocast_enabled(device)
+    autocast = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
+    shared = _VERSION, versions(), weights_hash(model), code_names(model), device, precision, autocast
     keys = {name: xxhash.xxh3_128_hexdigest(repr((shared, recipe)).encode()) for name, recipe in recipes.items()}
     found = {name: values for name, key in keys.items() if (values := store.get(key)) is not None}
     if missing := [name for name in recipes if name not in found]:

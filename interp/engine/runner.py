@@ -9,8 +9,9 @@ from torch import Tensor
 from transformer_lens import HookedTransformer
 
 from interp.engine import options
+from interp.engine.fingerprints import describe
 from interp.engine.hooks import Read, Variant, evaluating, is_hooked
-from interp.engine.model import Model, describe, device_of
+from interp.engine.model import Model, device_of
 from interp.engine.packed import PackedBatch, can_pack, fork_layer
 from interp.engine.plain import PlainBatch
 from interp.engine.positions import Encoded

@@ -1,13 +1,14 @@
 """Hook sites and layers, in the papers' numbering: layer 0 is the embedding, layer k is block k-1."""
 
 from collections.abc import Iterable
-from numbers import Integral
+from contextlib import suppress
 from typing import Literal, get_args
 
-from transformer_lens.hook_points import HookPoint
+from torch.nn import Module
+from transformer_lens.model_bridge import TransformerBridge
 
-from interp.engine.model import Model, check_model
-from interp.errors import InputError, as_list, check_choice
+from interp.engine.model import Model
+from interp.errors import InputError
 
 Layers = int | Iterable[int] | None
 
@@ -21,40 +22,33 @@ STREAM_SITES, HEAD_SITES, NEURON_SITES = get_args(StreamSite), get_args(HeadSite
 BY_KEY = ("attn_scores", "pattern")
 """Sites shaped (batch, head, query, key). A position there is the query's."""
 
-_SHORT = {
+SHORT_NAMES = {
     **{name: f"hook_{name}" for name in STREAM_SITES},
     **{name: f"attn.hook_{name}" for name in (*HEAD_SITES, *BY_KEY, "rot_q", "rot_k")},
     **{name: f"mlp.hook_{name}" for name in NEURON_SITES},
 }
 
 
-def check_site(model: Model, site: str) -> str:
-    """The short name of a site, given that or its name within a block, such as `ln1.hook_scale`."""
-    inside = [name.removeprefix("blocks.0.") for name in check_model(model).hook_dict if name.startswith("blocks.0.")]
-    short = {long: name for name, long in _SHORT.items() if long in inside}
-    site = short.get(site, site) if site in inside else check_choice("site", site, short.values())
-    if site == "result" and not model.cfg.use_attn_result:
-        raise InputError("the site result is switched off. Use z, or call model.set_use_attn_result(True).")
-    return site
+def short_name(site: str) -> str:
+    """`z` for `attn.hook_z`. A name that has no short form stays as it is."""
+    return next((short for short, long in SHORT_NAMES.items() if long == site), site)
 
 
-def check_layers(model: Model, site: str, layers: Layers) -> tuple[int, ...]:
-    """The layers asked for, in the order given; by default all that the site has."""
-    valid = range(0 if site == "resid_post" else 1, model.cfg.n_layers + 1)
-    if layers is None:
-        return tuple(valid)
-    listed = as_list("layers", [layers] if isinstance(layers, Integral | int) else layers, Integral)
-    for layer in listed:
-        if layer not in valid:
-            nearest = valid[-1] if layer < 0 else min(max(layer, valid[0]), valid[-1])
-            raise InputError(f"{site} has layers {valid[0]} to {valid[-1]}, not {layer}. The nearest is {nearest}.")
-    return tuple(dict.fromkeys(int(layer) for layer in listed))
+def hook_points(model: Model, site: str, layers: Iterable[int]) -> dict[int, Module]:
+    """The module whose output is the site, at those of the layers that have one."""
+    names = {k: f"blocks.{k - 1}.{SHORT_NAMES.get(site, site)}" if k else "blocks.0.hook_resid_pre" for k in layers}
+    if isinstance(model, TransformerBridge):  # its names are aliases
+        known = model.hook_dict
+        return {layer: known[name] for layer, name in names.items() if name in known}
+    points = {}
+    for layer, name in names.items():
+        with suppress(AttributeError):
+            points[layer] = model.get_submodule(name)
+    return points
 
 
-def hook_point(model: Model, site: str, layer: int) -> HookPoint:
-    name = f"blocks.{layer - 1}.{_SHORT.get(site, site)}" if layer else "blocks.0.hook_resid_pre"
-    points = getattr(model, "mod_dict", None) or {}
-    return points[name] if name in points else model.hook_dict[name]
+def hook_point(model: Model, site: str, layer: int) -> Module:
+    return hook_points(model, site, [layer])[layer]
 
 
 def site_shape(model: Model, site: str) -> tuple[int, ...]:

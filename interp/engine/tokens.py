@@ -1,13 +1,14 @@
 """Tokenising prompts and their answers, and finding their named parts by character offsets."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Unpack
 
+from interp.engine.chat import Chat
 from interp.engine.model import Model, check_model, origin_of
 from interp.engine.positions import Encoded, Format
-from interp.errors import InputError, ModelError, check_choice, first_line, warn
+from interp.errors import InputError, ModelError, check_choice, check_switch, first_line, warn
 from interp.names import DEFAULT_TEMPLATE
 from interp.tasks.prompts import (
     BUILT_IN_POSITIONS,
@@ -28,7 +29,7 @@ class Tokenising:
     """All that encoding needs to know of a model, so that it can be done without the weights."""
 
     tokenizer: Any
-    adds_bos: bool
+    leading_tokens: tuple[int, ...]
     n_ctx: int
     d_vocab: int
     d_vocab_out: int
@@ -36,7 +37,7 @@ class Tokenising:
     @classmethod
     def of(cls, model: Model) -> "Tokenising":
         cfg = check_model(model).cfg
-        return cls(model.tokenizer, origin_of(model).adds_bos, cfg.n_ctx, cfg.d_vocab, n_logits(model))
+        return cls(model.tokenizer, origin_of(model).leading_tokens, cfg.n_ctx, cfg.d_vocab, n_logits(model))
 
     def encode(self, prompts: Iterable[AnyPrompt], format: Format) -> list[Encoded]:
         for key in format:
@@ -63,17 +64,19 @@ def n_logits(model: Model) -> int:
 class _Encoder:
     def __init__(self, model: Tokenising, format: Format) -> None:
         self.model, self.tokenizer, self.format = model, model.tokenizer, format
-        self.chat, self.bos = format.get("chat", False), format.get("bos")
-        if self.bos not in (None, True, False):
-            raise InputError(f"bos must be True, False or None, not {self.bos!r}.")
-        if model.adds_bos and self.bos is None and not self.chat:
+        self.chat = Chat.of(self.tokenizer) if check_switch("chat", format.get("chat")) else None
+        self.bos = check_switch("bos", format.get("bos"))
+        if model.leading_tokens and self.bos is None and not self.chat:
             self.bos = True
         marks = (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id) if self.tokenizer is not None else ()
-        self.bos_id = next((mark for mark in marks if mark is not None), None)
-        if self.bos and self.bos_id is None:
+        self.bos_ids = list(model.leading_tokens) or [mark for mark in marks if mark is not None][:1]
+        self.unknown = getattr(self.tokenizer, "unk_token_id", None)
+        if self.bos and not self.bos_ids:
             raise ModelError("this model has neither a BOS nor an EOS token to put first. Use bos=False.")
-        if self.chat and not getattr(self.tokenizer, "chat_template", None):
-            raise ModelError("this model's tokenizer has no chat template. Leave chat off.")
+
+    def _n_leading(self, ids: Sequence[int]) -> int:
+        """How many of these tokens are BOS, or what this tokenizer has in its place."""
+        return len(self.bos_ids) if list(ids[: len(self.bos_ids)]) == self.bos_ids else 0
 
     def encode(self, source: AnyPrompt, answer: Any = None) -> Encoded:
         """With `answer`, that follows the prompt in place of its own."""
@@ -97,7 +100,8 @@ class _Encoder:
         fed = ids + answer_ids
         if answer_ids and not (open_ended and len(fed) <= self.model.n_ctx):
             fed.pop()
-        encoded = Encoded(source, tuple(fed), len(ids), tuple(answer_ids), names, self.format, ids[0] == self.bos_id)
+        has_bos = self._n_leading(ids) > 0
+        encoded = Encoded(source, tuple(fed), len(ids), tuple(answer_ids), names, self.format, has_bos)
         self._check_fits(encoded)
         return encoded
 
@@ -115,10 +119,10 @@ class _Encoder:
                 )
 
     def _given_tokens(self, prompt: Prompt) -> tuple[list[int], _Names, str]:
-        has_bos = prompt.tokens[0] == self.bos_id
-        if self.chat or self.format.get("bos") not in (None, has_bos):
+        leading = self._n_leading(prompt.tokens)
+        if self.chat or self.format.get("bos") not in (None, leading > 0):
             raise InputError(f"the tokens {name_of(prompt)} are fed as they are, so chat and bos cannot change them.")
-        start = int(has_bos and len(prompt.tokens) > 1)
+        start = min(leading, len(prompt.tokens) - 1)
         return list(prompt.tokens), {"target": tuple(range(start, len(prompt.tokens))), **prompt.positions}, ""
 
     def _text(self, prompt: Prompt) -> tuple[list[int], _Names, str]:
@@ -132,32 +136,20 @@ class _Encoder:
                 "Hugging Face one or to interp.character_tokenizer(...)."
             )
         if self.chat:
-            text, spans = self._as_chat(text, spans)
+            text, spans = self.chat.around(text, spans)
         ids, offsets = self._tokenize(text)
-        if ids[:1] == [self.bos_id] and self.bos is not None:
-            ids, offsets = ids[1:], offsets[1:]
+        if self.bos is not None and (leading := self._n_leading(ids)):
+            ids, offsets = ids[leading:], offsets[leading:]
         if self.bos:
-            ids, offsets = [self.bos_id, *ids], [(0, 0), *offsets]
+            ids, offsets = self.bos_ids + ids, [(0, 0)] * len(self.bos_ids) + offsets
         names = {name: self._covering(span, text, ids, offsets) for name, span in spans.items()}
         if prompt.answer and "target" not in prompt.spans:  # in a chat too, it ends where the answer is predicted
             names["target"] = tuple(range(names["target"][0], len(ids)))
         return ids, names, text
 
-    def _as_chat(self, text: str, spans: dict[str, Span]) -> tuple[str, dict[str, Span]]:
-        turn = [{"role": "user", "content": text}]
-        chat = self.tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True)
-        # Rendering a marker in the text's place shows where it goes, even if the system prompt holds it too.
-        marker = [{"role": "user", "content": "\ue000"}]
-        start = self.tokenizer.apply_chat_template(marker, tokenize=False, add_generation_prompt=True).find("\ue000")
-        kept = text if chat.startswith(text, start) else text.strip()  # many templates trim the message
-        if start < 0 or not chat.startswith(kept, start):
-            raise ModelError("this chat template rewrites the message, so positions in it cannot be named.")
-        shift, end = start - text.index(kept), start + len(kept)
-        return chat, {name: (max(lo + shift, start), min(hi + shift, end)) for name, (lo, hi) in spans.items()}
-
     def _answer(self, text: str, prompt: Prompt, answer: str) -> tuple[list[int], _Names]:
         """The tokens that continue `text` with the answer, and which of them hold each of its parts."""
-        written = (answer.removeprefix(" ") or answer) if self.chat else answer
+        written = self.chat.gap + (answer.removeprefix(" ") or answer) if self.chat else answer
         for context in (text, "\n"):
             before, (ids, offsets) = self._tokenize(context)[0], self._tokenize(context + written)
             if ids[: len(before)] == before and len(ids) > len(before):
@@ -191,12 +183,30 @@ class _Encoder:
         except Exception as error:  # the tokenizers library raises nothing narrower
             raise InputError(f"this tokenizer cannot spell {text!r}: {first_line(error)}") from error
         ids = list(found["input_ids"])
+        if self.unknown in ids and self.tokenizer.unk_token not in text:
+            warn(f"this tokenizer writes some of the text as {self.tokenizer.unk_token}. interp.tokens shows which.")
         if fast:
-            return ids, [tuple(span) for span in found["offset_mapping"]]
+            return ids, self._untrimmed(text, ids, found["offset_mapping"])
         ends = [len(self.tokenizer.decode(ids[:i])) for i in range(len(ids) + 1)]
         if self.tokenizer.decode(ids) != text:
             raise ModelError(f"this tokenizer gives no offsets and does not decode {text!r} back. Use a fast one.")
         return ids, list(pairwise(ends))
+
+    def _untrimmed(self, text: str, ids: list[int], offsets: Sequence[Span]) -> list[Span]:
+        """Some tokenizers leave a token's blanks out of its offsets, so that a lone space has no width."""
+        spans: list[Span] = []
+        for i, (lo, hi) in enumerate(offsets):
+            start = spans[-1][1] if spans else 0
+            end = offsets[i + 1][0] if i + 1 < len(offsets) else len(text)
+            if start < lo or hi < end:
+                piece = self.tokenizer.decode(ids[i : i + 1], clean_up_tokenization_spaces=False)
+                if piece.strip():
+                    lo = min(lo, max(start, lo - (len(piece) - len(piece.lstrip()))))
+                    hi = max(hi, min(end, hi + len(piece) - len(piece.rstrip())))
+                elif lo == hi:
+                    lo = start
+            spans.append((lo, hi))
+        return spans
 
     def _covering(self, span: Span, text: str, ids: list[int], offsets: list[Span]) -> tuple[int, ...]:
         found = [i for i, (lo, hi) in enumerate(offsets) if lo < span[1] and hi > span[0]]

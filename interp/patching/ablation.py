@@ -8,6 +8,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from interp.arguments import checked
+from interp.engine.activations import TensorLike
 from interp.engine.decoding import is_answer, text_after
 from interp.engine.model import Model
 from interp.engine.positions import At, Encoded, Format, require_answers
@@ -31,6 +33,7 @@ def _default_group(prompt: AnyPrompt) -> str:
     return by_carry(prompt) if isinstance(prompt, Problem) else "all"
 
 
+@checked
 def ablate(
     model: Model,
     problems: Iterable[AnyPrompt],
@@ -38,9 +41,9 @@ def ablate(
     site: Site = "resid_post",
     layers: Layers = None,
     at: At = "last",
-    subspace: Direction | Tensor | None = None,
-    heads: Sequence[int] | None = None,
-    neurons: Sequence[int] | None = None,
+    subspace: Direction | TensorLike | None = None,
+    heads: Sequence[int] | int | None = None,
+    neurons: Sequence[int] | int | None = None,
     kind: AblationKind = "resample",
     reference: Sequence[AnyPrompt] | None = None,
     group: Callable[[Any], object] = _default_group,

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Unpack
 
+from interp.arguments import checked
 from interp.engine.decoding import solves
 from interp.engine.model import Model
 from interp.engine.positions import Encoded, Format, is_in_answer
@@ -28,6 +29,7 @@ class Usable:
     unsolved: int
 
 
+@checked
 def usable_pairs(model: Model, pairs: Iterable[Pair], *, cache: CacheLike = None, **format: Unpack[Format]) -> Usable:
     """The pairs that align and that the model solves on both sides, with a count of those left out.
 

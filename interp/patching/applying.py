@@ -8,13 +8,16 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.arguments import checked
 from interp.engine import options
 from interp.engine.activations import Activations
 from interp.engine.direct import editing_direct_calls
+from interp.engine.fingerprints import describe
 from interp.engine.hooks import TokenIndex, Write
-from interp.engine.model import Model, describe
+from interp.engine.model import Model
 from interp.engine.positions import Encoded, Positions
-from interp.engine.sites import HEAD_SITES, NEURON_SITES, check_layers, check_site, site_shape
+from interp.engine.site_checks import check_layers, check_site
+from interp.engine.sites import HEAD_SITES, NEURON_SITES, site_shape
 from interp.errors import InputError, as_list, check_count
 from interp.names import DEFAULT_TEMPLATE
 from interp.patching.directions import Direction, orthonormal
@@ -22,9 +25,11 @@ from interp.patching.edits import Call, Edit, Replace
 from interp.patching.sizes import in_a_random_direction
 from interp.patching.sources import NewValues, SourceCache
 from interp.results.tensors import check_same_model
-from interp.tasks.arithmetic.problem import problem_in
+from interp.tasks.arithmetic.problem import last_prompt_in
+from interp.tasks.arithmetic.templates import as_template
 
 
+@checked
 @contextmanager
 def apply(model: Model, edits: Edit | Iterable[Edit], *, template: str = DEFAULT_TEMPLATE) -> Iterator[None]:
     """Put edits in force: whatever runs the model inside the block sees them. Blocks may nest.
@@ -32,18 +37,16 @@ def apply(model: Model, edits: Edit | Iterable[Edit], *, template: str = DEFAULT
     Args:
         model: The model.
         edits: One edit or several. Those at the same site and layer act in the order given.
-        template: In a direct call, such as `model.run_with_cache(text)`, text that fits this has a problem's
-            named positions. Any other input there has only `last`, `prompt`, `all` and indices.
+        template: In a direct call, such as `model.run_with_cache(text)`, the last problem that fits this gives
+            its named positions. Any other input there has only `last`, `prompt`, `all` and indices.
     """
+    as_template(template)
     active = []
     for edit in as_list("edits", [edits] if isinstance(edits, Edit) else edits, Edit):
         bind = partial(_writes_of, CheckedEdit(model, edit), SourceCache(model))
         active.append(options.ActiveEdit(model, str(edit), bind))
-    recognise = partial(problem_in, template=template)
-    with (
-        options.overridden(edits=(*options.current().edits, *active)),
-        editing_direct_calls(model, template, recognise),
-    ):
+    recognise = partial(last_prompt_in, template=template)
+    with options.in_force(model, active), editing_direct_calls(model, template, recognise):
         yield
 
 
@@ -54,14 +57,15 @@ class CheckedEdit:
         self.edit = edit
         self.site = check_site(model, edit.site)
         self.shape = site_shape(model, self.site)
-        self.layers = check_layers(model, self.site, _own_layers(edit) if edit.layers is None else edit.layers)
+        layers = _own_layers(edit) if edit.layers is None else edit.layers
+        self.layers = check_layers(model, self.site, layers, editing=True)
         self.units: list[int] | None = None
         for name, units, sites in (("heads", edit.heads, HEAD_SITES), ("neurons", edit.neurons, NEURON_SITES)):
             if units is not None:
                 if self.site not in sites:
                     raise InputError(f"{self.site} has no {name}. They are at {', '.join(sites)}.")
-                last = self.shape[0] - 1
-                self.units = sorted({check_count(f"each of {name}", u, last, least=0) for u in as_list(name, units)})
+                listed, last = as_list(name, [units] if isinstance(units, int) else units), self.shape[0] - 1
+                self.units = sorted({check_count(f"each of {name}", unit, last, least=0) for unit in listed})
         self.subspaces = {layer: self._subspace_at(layer) for layer in self.layers}
         if isinstance(edit.subspace, Direction):
             check_same_model("direction", edit.subspace.meta, describe(model))
@@ -110,8 +114,9 @@ def partial_write(
             got = tuple(values.shape) if isinstance(values, Tensor) else values
             raise InputError(f"an edit at {site} must give a tensor shaped {tuple(acts.shape)}, not {got}.")
         if basis is not None:
-            coordinates = (values - acts) @ (basis if reader is None else reader).to(acts).T
-            values = acts + coordinates @ basis.to(acts)
+            # Copies, since autograd cannot keep a tensor that was made under inference_mode.
+            coordinates = (values - acts) @ (basis if reader is None else reader).to(acts, copy=True).T
+            values = acts + coordinates @ basis.to(acts, copy=True)
         if units is None:
             return values
         index = torch.tensor(units, device=acts.device)
@@ -127,6 +132,7 @@ def _own_layers(edit: Edit) -> tuple[int, ...] | None:
 
 
 def _writes_of(edit: CheckedEdit, sources: SourceCache, prompts: Sequence[Encoded]) -> list[Write]:
+    sources.forget_if_changed()
     writes = edit.writes(prompts, sources)
     sources.run()
     return writes

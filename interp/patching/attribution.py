@@ -9,12 +9,14 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.engine.hooks import TokenIndex
+from interp.arguments import checked
+from interp.engine.hooks import TokenIndex, differentiating
 from interp.engine.logits import Readout
 from interp.engine.model import Model
 from interp.engine.positions import At, Format
 from interp.engine.runner import run_record
-from interp.engine.sites import HEAD_SITES, NEURON_SITES, Layers, Site, check_layers, check_site, site_shape
+from interp.engine.site_checks import check_layers, check_site
+from interp.engine.sites import HEAD_SITES, NEURON_SITES, Layers, Site, site_shape
 from interp.errors import InputError, check_choice, check_count
 from interp.patching.applying import partial_write
 from interp.patching.edits import patch_from
@@ -28,6 +30,7 @@ from interp.tasks.pairs import Pair, as_pairs
 _PAIRS_AT_ONCE = 8
 
 
+@checked
 def attribute(
     model: Model,
     pairs: Iterable[Pair],
@@ -68,12 +71,13 @@ def attribute(
     site = check_choice("site", check_site(model, site), (*HEAD_SITES, *NEURON_SITES))
     unit = "head" if site in HEAD_SITES else "neuron"
     n_units = site_shape(model, site)[0]
-    chosen = check_layers(model, site, layers)
+    chosen = check_layers(model, site, layers, editing=True)
     check_count("top", top, 10_000)
 
     batches = list(scaled_batches(model, aligned, metric or "logit-diff", min_gap, _PAIRS_AT_ONCE))
     used = [scale.pair.index for batch in batches for scale in batch]
-    estimates = torch.stack([_slopes(model, batch, site, chosen, at) for batch in batches]).sum(0) / len(used)
+    with differentiating(model):
+        estimates = torch.stack([_slopes(model, batch, site, chosen, at) for batch in batches]).sum(0) / len(used)
     screen = pd.DataFrame(
         {
             "layer": np.repeat(chosen, n_units),
@@ -116,12 +120,11 @@ def _slopes(
 
     writes = [partial_write(site, layer, positions, blend) for layer in layers]
     readout = Readout(model, [pair.base for pair in pairs], [pair.reads for pair in pairs])
-    with torch.enable_grad():
-        (effects,) = readout.scores(lambda logits, p: batch[p].score(logits[0])[0], [writes], grad=True)
-        total = torch.stack(effects).sum()
-        if not total.requires_grad:
-            raise InputError("this metric has no gradient. Return a tensor that is computed from the logits.")
-        return torch.autograd.grad(total, shares)[0]
+    (effects,) = readout.scores(lambda logits, p: batch[p].score(logits[0])[0], [writes], grad=True)
+    total = torch.stack(effects).sum()
+    if not total.requires_grad:
+        raise InputError("this metric has no gradient. Return a tensor that is computed from the logits.")
+    return torch.autograd.grad(total, shares)[0]
 
 
 def _exact_effects(

@@ -9,11 +9,14 @@ from typing import Unpack
 import torch
 from torch import Tensor
 
+from interp.arguments import checked
+from interp.engine.hooks import differentiating
 from interp.engine.logits import Readout
 from interp.engine.model import Model
 from interp.engine.positions import Format, Positions
 from interp.engine.runner import run_record
-from interp.engine.sites import Layers, Site, check_layers, check_site, site_shape
+from interp.engine.site_checks import check_layers, check_site
+from interp.engine.sites import Layers, Site, site_shape
 from interp.errors import InputError, check_count
 from interp.patching.applying import partial_write
 from interp.patching.directions import Direction, gaussian, orthonormal
@@ -25,6 +28,7 @@ from interp.tasks.pairs import Pair, as_pairs
 from interp.tasks.prompts import split_key
 
 
+@checked
 def fit_das(
     model: Model,
     pairs: Iterable[Pair],
@@ -59,37 +63,39 @@ def fit_das(
     """
     found = swap_pairs(model, as_pairs(pairs), feature, format)
     site = check_site(model, site)
-    chosen, shape = check_layers(model, site, layers), site_shape(model, site)
+    chosen, shape = check_layers(model, site, layers, editing=True), site_shape(model, site)
     if len(shape) > 1:
         raise InputError(f"directions are fitted on vectors, and {site} has one for each head.")
     check_count("rank", rank, shape[0])
     check_count("steps", steps, 100_000)
+    if not learning_rate > 0:
+        raise InputError(f"learning_rate must be above 0, not {learning_rate!r}.")
     check_count("batch_size", batch_size, 4096)
 
     rng = random.Random(seed)
     found = rng.sample(found, min(len(found), steps * batch_size))
     shuffled = rng.sample([pair.target for pair in found], len(found))
-    # Batches stay the same between epochs, so that each one's unedited run is computed only once.
-    batches = [
-        _Batch.of(model, found[i : i + batch_size], shuffled[i : i + batch_size], feature.at, site, chosen)
-        for i in range(0, len(found), batch_size)
-    ]
-
-    start = torch.stack([gaussian((rank, *shape), seed, layer) for layer in chosen])
-    vectors = torch.stack([start, start]).requires_grad_()  # for the true targets, and for the shuffled ones
-    optimiser = torch.optim.Adam([vectors], lr=learning_rate)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.05, total_iters=steps)
-    with task("learning directions", steps) as advance, torch.enable_grad():
-        for batch in itertools.islice(itertools.cycle(batches), steps):
-            loss = batch.loss(site, chosen, torch.linalg.qr(vectors.mT).Q.mT)
-            if not loss.requires_grad:
-                raise InputError(
-                    f"{feature.at} comes after the slot that the {feature.name} decides, so it has no effect."
-                )
-            (vectors.grad,) = torch.autograd.grad(loss, vectors)
-            optimiser.step()
-            schedule.step()
-            advance()
+    with differentiating(model):
+        # Batches stay the same between epochs, so that each one's unedited run is computed only once.
+        batches = [
+            _Batch.of(model, found[i : i + batch_size], shuffled[i : i + batch_size], feature.at, site, chosen)
+            for i in range(0, len(found), batch_size)
+        ]
+        start = torch.stack([gaussian((rank, *shape), seed, layer) for layer in chosen])
+        vectors = torch.stack([start, start]).requires_grad_()  # for the true targets, and for the shuffled ones
+        optimiser = torch.optim.Adam([vectors], lr=learning_rate)
+        schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.05, total_iters=steps)
+        with task("learning directions", steps) as advance:
+            for batch in itertools.islice(itertools.cycle(batches), steps):
+                loss = batch.loss(site, chosen, torch.linalg.qr(vectors.mT).Q.mT)
+                if not loss.requires_grad:
+                    raise InputError(
+                        f"{feature.at} comes after the slot that the {feature.name} decides, so it has no effect."
+                    )
+                (vectors.grad,) = torch.autograd.grad(loss, vectors)
+                optimiser.step()
+                schedule.step()
+                advance()
 
     seen = frozenset(split_key(prompt.source) for pair in found for prompt in (pair.base, pair.source))
     meta = run_record(model, [found[0].base]) | {"site": site, "at": feature.at, "steps": steps}

@@ -9,6 +9,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from interp.arguments import checked
 from interp.engine.activations import ActivationsLike
 from interp.errors import InputError, as_list, check_choice, check_count
 from interp.measures.cross_validation import classify
@@ -17,11 +18,12 @@ from interp.measures.probes import Probe, train_probe
 from interp.results.tensors import load_tensors, record_groups, save_tensors
 from interp.storage import PathLike
 from interp.tasks.arithmetic.problem import Problem
-from interp.tasks.prompts import AnyPrompt, name_of, split_key
+from interp.tasks.prompts import AnyPrompt, as_prompts, name_of, split_key
 
 DirectionKind = Literal["mean-diff", "probe", "pattern", "random", "matched"]
 
 
+@checked
 @dataclass(frozen=True, eq=False)
 class Direction:
     """A subspace of rank k at each of some layers. It is a direction proper when k is 1.
@@ -54,6 +56,7 @@ class Direction:
     def rank(self) -> int:
         return self.basis.shape[1]
 
+    @checked
     def at(self, layer: int) -> Float[Tensor, "rank d"]:
         """The basis at one layer. It leaves out any `reader`, so give an edit the direction itself.
 
@@ -62,13 +65,14 @@ class Direction:
         """
         return self.basis[self._index(layer)]
 
+    @checked
     def select(self, layers: Iterable[int]) -> "Direction":
         """A copy that holds only some of the layers.
 
         Args:
             layers: Those to keep.
         """
-        kept = tuple(as_list("layers", layers))
+        kept = tuple(as_list("layers", layers, int))
         index = [self._index(layer) for layer in kept]
         reader = None if self.reader is None else self.reader[index]
         return replace(self, basis=self.basis[index], layers=kept, reader=reader)
@@ -79,6 +83,7 @@ class Direction:
         return self.layers.index(layer)
 
     @classmethod
+    @checked
     def from_probe(cls, probe: Probe, *, rank: int | None = None) -> "Direction":
         """The span of the differences between a probe's class weights.
 
@@ -91,6 +96,7 @@ class Direction:
         """
         return cls("probe", _differences(probe.weight, rank), probe.layers, probe.meta, fitted_on=probe.fitted_on)
 
+    @checked
     def pattern(self, acts: ActivationsLike) -> "Direction":
         """Read along this direction, but write as the activations vary with that reading (Haufe et al., 2014).
 
@@ -114,6 +120,7 @@ class Direction:
         seen = self.fitted_on | groups_in(given)
         return Direction("pattern", basis, self.layers, self.meta, fitted_on=seen, reader=reader)
 
+    @checked
     def matched(self, seed: int = 0) -> "Direction":
         """The control that can fail: a random subspace, in which every patch is as long as this direction's.
 
@@ -126,6 +133,7 @@ class Direction:
             _, reader = _on_orthonormal_basis(self.basis.cpu().double(), self.reader.cpu().double())
         return replace(self, name="matched", basis=self.random(seed).basis, reader=reader)
 
+    @checked
     def random(self, seed: int = 0) -> "Direction":
         """A uniformly random subspace of the same rank at each layer. A patch along it is tiny: see `matched`.
 
@@ -135,13 +143,14 @@ class Direction:
         vectors = [gaussian(self.basis.shape[1:], seed, layer) for layer in self.layers]
         return Direction("random", orthonormal(torch.stack(vectors)), self.layers, {"seed": seed})
 
+    @checked
     def check_unseen(self, problems: Iterable[AnyPrompt]) -> None:
         """Refuse to be tested on a group that it was fitted on.
 
         Args:
             problems: The problems or prompts to be tested on.
         """
-        for prompt in problems:
+        for prompt in as_prompts("problems", problems):
             if split_key(prompt) in self.fitted_on:
                 seen = (
                     f"the operands of {prompt}" if isinstance(prompt, Problem) else f"the group of {name_of(prompt)!r}"
@@ -151,6 +160,7 @@ class Direction:
                     "interp.split_prompts makes separate sets."
                 )
 
+    @checked
     def save(self, path: PathLike) -> Path:
         """Write it as safetensors.
 
@@ -163,6 +173,7 @@ class Direction:
         return save_tensors(path, "direction", {"basis": self.basis, "reader": self.reader}, record, version=2)
 
     @classmethod
+    @checked
     def load(cls, path: PathLike) -> "Direction":
         """Read what `save` wrote.
 
@@ -175,6 +186,7 @@ class Direction:
         )
 
 
+@checked
 def fit_direction(
     acts: ActivationsLike, labels: Labels, kind: DirectionKind = "mean-diff", *, rank: int | None = None, seed: int = 0
 ) -> Direction:

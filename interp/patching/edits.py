@@ -4,15 +4,17 @@ import functools
 import random
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from interp.arguments import checked
 from interp.docstrings import inherit_arguments
-from interp.engine.activations import Activations
+from interp.engine.activations import Activations, TensorLike, as_tensor
 from interp.engine.positions import At, Encoded, Positions, as_positions
 from interp.engine.sites import HEAD_SITES, Layers, Site
 from interp.errors import InputError, as_list, check_choice
@@ -61,14 +63,22 @@ class Edit(ABC):
     layers: Layers
     site: Site = "resid_post"
     at: At | PerPrompt = "last"
-    heads: Sequence[int] | None = None
-    neurons: Sequence[int] | None = None
-    subspace: Direction | Tensor | None = field(default=None, repr=False)
+    heads: Sequence[int] | int | None = None
+    neurons: Sequence[int] | int | None = None
+    subspace: Direction | TensorLike | None = field(default=None, repr=False)
     matched_seed: int | None = None
 
     def __init_subclass__(cls) -> None:
         inherit_arguments(cls, Edit)
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.subspace, Direction | None):
+            object.__setattr__(self, "subspace", as_tensor("a subspace", self.subspace))
+        for name in ("layers", "at", "heads", "neurons"):  # an iterator could be read only once
+            if isinstance(value := getattr(self, name), Iterator | np.ndarray | Tensor):
+                object.__setattr__(self, name, as_list(name, value))
+
+    @checked
     def matched(self, seed: int = 0) -> Self:
         """This edit's control: it moves each activation as far as the edit would, but in a random direction.
 
@@ -97,6 +107,7 @@ class Edit(ABC):
         return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in shown.items() if v is not None)})"
 
 
+@checked
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Replace(Edit):
     """Write what a source prompt has at the same named positions, or values of your own.
@@ -113,6 +124,7 @@ class Replace(Edit):
     values: Tensor | Sequence[Tensor] | Activations | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if (self.source is None) == (self.values is None):
             raise InputError("Replace needs either a source or values, and not both.")
 
@@ -169,7 +181,9 @@ class Replace(Edit):
         if len(given) != len(call.prompts):
             raise InputError(f"Replace has {len(given)} rows of values, and {len(call.prompts)} prompts are being run.")
         rows = []
-        for prompt, row, where in zip(call.prompts, map(torch.as_tensor, given), positions, strict=True):
+        for prompt, row, where in zip(
+            call.prompts, (as_tensor("values", row) for row in given), positions, strict=True
+        ):
             by_position = len(where), *call.shape
             if row.shape not in (call.shape, by_position):
                 raise InputError(
@@ -180,6 +194,7 @@ class Replace(Edit):
         return rows
 
 
+@checked
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Ablate(Edit):
     """Remove what is particular to the prompt.
@@ -196,6 +211,7 @@ class Ablate(Edit):
     seed: int = 0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_choice("ablation", self.kind, AblationKind)
         if self.reference is not None:
             object.__setattr__(self, "reference", as_prompts("reference", self.reference))
@@ -233,6 +249,7 @@ class Ablate(Edit):
         raise InputError(f"no other prompt aligns with {prompt} at {self.at!r}. Give Ablate a reference.")
 
 
+@checked
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Steer(Edit):
     """Add a vector. A long one does harm in any direction, so compare the edit with its `matched()` control.
@@ -242,15 +259,21 @@ class Steer(Edit):
         scale: What to multiply it by.
     """
 
-    vector: Tensor = field(repr=False)
+    vector: TensorLike = field(repr=False)
     scale: float = 1.0
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "vector", as_tensor("a vector", self.vector))
+
     def _values(self, call: Call) -> tuple[Positions, NewValues]:
-        if self.vector.shape not in (call.shape, call.shape[-1:]):
-            raise InputError(f"a vector at {call.site} must be shaped {call.shape}, not {tuple(self.vector.shape)}.")
-        return self._positions(call.prompts), lambda acts, layer, indices: acts + self.scale * self.vector.to(acts)
+        vector = torch.as_tensor(self.vector)
+        if vector.shape not in (call.shape, call.shape[-1:]):
+            raise InputError(f"a vector at {call.site} must be shaped {call.shape}, not {tuple(vector.shape)}.")
+        return self._positions(call.prompts), lambda acts, layer, indices: acts + self.scale * vector.to(acts)
 
 
+@checked
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Custom(Edit):
     """Write what a function of yours returns.

@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from interp.arguments import checked
 from interp.engine.decoding import is_answer
 from interp.engine.hooks import Write
 from interp.engine.logits import Readout
@@ -47,6 +48,7 @@ class Measured(NamedTuple):
     patch_sizes: np.ndarray
 
 
+@checked
 def measure(
     model: Model,
     prompts: Iterable[AnyPrompt],
@@ -213,7 +215,7 @@ def _edits_by_name(variants: Mapping[Any, Edit | Iterable[Edit]]) -> dict[Any, l
 
 def _key(name: Any, columns: Sequence[str]) -> dict[str, Any]:
     """A variant's cells in a table. Among tuples, a plain name such as `none` leaves the columns empty."""
-    columns = [columns] if isinstance(columns, str) else list(columns)
+    columns = [columns] if isinstance(columns, str) else as_list("columns", columns, str) if len(columns) else []
     if taken := [column for column in columns if column in _COLUMNS]:
         raise InputError(f"the table has a column {taken[0]!r} already. Give yours another name.")
     if not isinstance(name, tuple):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from interp.engine import options
+from interp.engine.fingerprints import weights_hash, wiring
 from interp.engine.hooks import Read, TokenIndex
 from interp.engine.model import Model
 from interp.engine.positions import Encoded, Format, Positions
@@ -60,6 +61,13 @@ class SourceCache:
         self.model, self.edited = model, edited
         self._earlier: dict[object, Sources] = {}
         self._current: dict[object, Sources] = {}
+        self._made_with: object = None
+
+    def forget_if_changed(self) -> None:
+        """Between two calls in one block, the user may have added a hook or changed a weight."""
+        now = wiring(self.model), weights_hash(self.model, sampled=True)
+        if now != self._made_with:
+            self._earlier, self._made_with = {}, now
 
     def of(self, prompts: Sequence[AnyPrompt] | Sequence[Encoded], format: Format) -> Sources:
         key = tuple(prompts), tuple(format.items())

@@ -6,13 +6,15 @@ from typing import Any, Literal, Unpack
 
 import pandas as pd
 
+from interp.arguments import checked
 from interp.engine.activations import Activations
 from interp.engine.capture import capture_each
 from interp.engine.model import Model
 from interp.engine.positions import At, Format, Position, as_positions
 from interp.engine.recording import CacheLike
 from interp.engine.runner import run_record
-from interp.engine.sites import Layers, Site, check_layers, check_site, site_shape
+from interp.engine.site_checks import check_layers, check_site
+from interp.engine.sites import Layers, Site, site_shape
 from interp.errors import InputError, as_list, check_choice
 from interp.patching.das import fit_das
 from interp.patching.directions import Direction, fit_direction, without_provenance
@@ -31,6 +33,7 @@ from interp.tasks.prompts import AnyPrompt, as_prompts, name_of
 DirectionName = Literal["full", "probe", "pattern", "mean-diff", "random", "matched", "das"]
 
 
+@checked
 def interchange(
     model: Model,
     pairs: Iterable[Pair],

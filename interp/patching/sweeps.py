@@ -8,11 +8,13 @@ from typing import Any, Unpack
 
 import pandas as pd
 
+from interp.arguments import checked
 from interp.engine import options
 from interp.engine.model import Model
 from interp.engine.positions import At, Format, Positions, index_label, position_labels, position_name
 from interp.engine.runner import run_record
-from interp.engine.sites import HEAD_SITES, Layers, Site, check_layers, check_site, site_shape
+from interp.engine.site_checks import check_layers, check_site
+from interp.engine.sites import HEAD_SITES, Layers, Site, site_shape
 from interp.errors import InputError, check_choice, check_count
 from interp.patching.edits import patch_from
 from interp.patching.effects import AlignedPair, PairMetric, align_pairs, measure_effects, scaled_batches
@@ -37,6 +39,7 @@ class _Cell:
     heads: list[int] | None = None
 
 
+@checked
 def sweep(
     model: Model,
     pairs: Iterable[Pair],

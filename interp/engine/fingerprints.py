@@ -1,0 +1,101 @@
+"""Telling whether a model is the same as before: its weights, its settings, its parts and its hooks."""
+
+import functools
+from collections.abc import Iterator
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
+
+import torch
+import xxhash
+from transformer_lens import HookedTransformer
+
+from interp.engine.hooks import foreign_hooks, parts_of
+from interp.engine.model import Model, origin_of, tokenizer_of, versions
+
+_LIBRARIES = ("torch.", "transformer_lens.", "transformers.", "interp.")
+
+
+def weights_hash(model: Model, *, sampled: bool = False) -> str:
+    """A hash of the weights and of the settings that bear on the forward pass.
+
+    It is never remembered, since an edit through `.data` leaves no trace to watch for. The `sampled`
+    hash reads a few values of each tensor: enough to tell checkpoints apart, not to key a cache.
+    """
+    digest = xxhash.xxh3_128()
+    incidental = ("model_name", "tokenizer_name", "device", "n_devices")
+    settings = {k: v for k, v in vars(model.cfg).items() if k not in incidental}
+    digest.update(repr(sorted(settings.items())).encode())
+    if isinstance(model, HookedTransformer):  # some settings are copied into the modules, such as attn_scale
+        for part in model.blocks.modules():
+            digest.update(repr([v for k, v in vars(part).items() if isinstance(v, float) or k == "attn_type"]).encode())
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        if sampled and "rotary" in name:  # shared between blocks on the CPU, and copied on a GPU
+            continue
+        order = sorted(range(tensor.ndim), key=tensor.stride().__getitem__, reverse=True)  # memory order needs no copy
+        flat = tensor.detach().permute(order).reshape(-1)
+        flat = flat[:: max(1, len(flat) // 64)] if sampled else flat
+        digest.update(f"{name} {tuple(tensor.shape)} {order} {tensor.dtype}".encode())
+        if len(flat):
+            digest.update(flat.cpu().contiguous().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def identity(model: Model) -> str:
+    """A hash of a model's weights, settings and tokenizer, which is the same in every process."""
+    tokenizer = tokenizer_of(model)
+    words = () if tokenizer is None else (sorted(tokenizer.get_vocab().items()), tokenizer.chat_template)
+    parts = weights_hash(model), *words
+    return xxhash.xxh3_128_hexdigest(repr((parts, bool(origin_of(model).leading_tokens))).encode())
+
+
+def wiring(model: Model) -> tuple[object, ...]:
+    """The parts, methods and hooks that a model has just now. It compares equal only within one process."""
+    return tuple((id(part), *map(id, _replaced_methods(part)), *foreign_hooks(part)) for part in parts_of(model))
+
+
+def code_names(model: Model) -> list[str]:
+    """The class of each part and the functions that it holds, such as an activation. Weights do not show those."""
+    functions = FunctionType | BuiltinFunctionType
+    return [
+        code.__qualname__
+        for part in model.modules()
+        for code in (type(part), *(value for value in vars(part).values() if isinstance(value, functions)))
+    ]
+
+
+def is_stock(module: torch.nn.Module) -> bool:
+    """Whether every part of a model, or of one of its modules, runs the code that its library shipped."""
+    return all(
+        type(part).__module__.startswith(_LIBRARIES) and not any(_replaced_methods(part)) for part in module.modules()
+    )
+
+
+def describe(model: Model) -> dict[str, Any]:
+    origin = origin_of(model)
+    return {
+        "model": origin.name,
+        "revision": origin.revision,
+        "weights": weights_hash(model, sampled=True),
+        "class": type(model).__name__,
+        "n_layers": model.cfg.n_layers,
+        "dtype": str(next(model.parameters()).dtype).removeprefix("torch."),
+        "device": "+".join(sorted({str(p.device) for p in model.parameters()})),
+        "versions": dict(versions()),
+    }
+
+
+def _replaced_methods(part: torch.nn.Module) -> Iterator[Any]:
+    """What a user has set on one module in place of a method or an activation function, as in `mlp.forward = ...`."""
+    kind: type = type(part)
+    for name in _method_names(kind) & vars(part).keys():
+        method = vars(part)[name]
+        while shadowed := getattr(getattr(method, "__self__", None), "shadowed", None):  # by `patching.apply`
+            method = shadowed[name]
+        function = getattr(method, "func", method)
+        if callable(method) and not f"{getattr(function, '__module__', '')}.".startswith(_LIBRARIES):
+            yield method
+
+
+@functools.cache
+def _method_names(kind: type) -> frozenset[str]:
+    return frozenset({"act_fn", *(name for name in dir(kind) if isinstance(getattr(kind, name, None), FunctionType))})
