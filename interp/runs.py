@@ -8,25 +8,28 @@ import time
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from interp import cluster
+from interp.arguments import checked
 from interp.engine import options
 from interp.engine.checkpoints import Checkpoint
+from interp.engine.fingerprints import code_names, describe, identity, wiring
 from interp.engine.loading import check_loading, load_model
-from interp.engine.model import Model, describe, identity
-from interp.engine.sites import check_layers
-from interp.errors import InputError, InterpError, StorageError, as_list, first_line, warn
+from interp.engine.model import Model, check_model
+from interp.engine.site_checks import check_layers
+from interp.errors import InputError, InterpError, ModelError, StorageError, as_list, first_line, warn
 from interp.names import DEFAULT_MODEL, MODEL_SETS
 from interp.progress import task
 from interp.report.page import write_report
 from interp.report.saved import LOADING, Failure, folder_name
 from interp.results.result import Result
-from interp.storage import LaterFormat, PathLike, check_writable
-from interp.studies.catalogue import Study, StudyLike, expand, find, reusing, run_study
+from interp.storage import EditedTable, LaterFormat, PathLike, check_writable
+from interp.studies.catalogue import STUDIES, Finished, Study, StudyLike, expand, find, reusing, run_study
 from interp.studies.settings import Settings
 
 
@@ -37,9 +40,10 @@ class Run:
     report: Path
 
 
+@checked
 def run(
-    studies: Iterable[StudyLike] = (),
-    models: Iterable[PathLike | Model] = (DEFAULT_MODEL,),
+    studies: Iterable[StudyLike] | StudyLike = (),
+    models: Iterable[PathLike | Model] | PathLike | Model = (DEFAULT_MODEL,),
     settings: Settings | None = None,
     *,
     out: PathLike = "results",
@@ -63,7 +67,7 @@ def run(
         on_done: Called with each result or failure as it comes.
         **loading: For `load_model`, such as `device` and `dtype`.
     """
-    wanted, root = expand(studies), Path(out)
+    wanted, root = expand(studies), Path(out).expanduser()
     jobs = [Job(model, wanted, settings or Settings(), root, overwrite, loading) for model in _each_model(models)]
     if len({job.folder for job in jobs}) < len(jobs):
         raise InputError("two of these models have the same name, so their results would share a folder. Rename one.")
@@ -92,11 +96,23 @@ def run(
     return Run([outcome for outcome in outcomes if isinstance(outcome, Result)], failures, write_report(root))
 
 
-def _each_model(models: Iterable[PathLike | Model]) -> list[PathLike | Model]:
+def _each_model(models: Iterable[PathLike | Model] | PathLike | Model) -> list[PathLike | Model]:
     listed: list[PathLike | Model] = []
-    for model in as_list("models", [models] if isinstance(models, str | Path | Model) else models):
+    for model in as_list("models", [models] if isinstance(models, str | os.PathLike | Model) else models):
+        if not isinstance(model, str | os.PathLike):
+            check_model(model)
         listed += MODEL_SETS.get(model, [model])
     return list(dict.fromkeys(listed))
+
+
+def _state(model: Model) -> tuple[object, ...]:
+    """All that a study could leave changed, its `identity` first."""
+    edits = [id(edit) for edit in options.active_edits(model)]
+    return identity(model), wiring(model), code_names(model), edits
+
+
+def _is_in(model: Model, state: tuple[object, ...]) -> bool:
+    return _state(model) == state
 
 
 @dataclass(frozen=True)
@@ -110,6 +126,8 @@ class Job:
     overwrite: bool
     loading: Mapping[str, Any]
     _saved: dict[str, Result] = field(default_factory=dict)
+    _saved_meta: dict[str, Mapping[str, Any]] = field(default_factory=dict)
+    """Also of the results that no longer load, since the user has edited a table."""
 
     @property
     def name(self) -> str:
@@ -127,13 +145,16 @@ class Job:
             if self.overwrite or not (path := self.folder / f"{study}.json").exists():
                 continue
             try:
-                saved = self._saved[study] = Result.load(path)
+                self._saved[study] = Result.load(path)
+                meta = self._saved_meta[study] = self._saved[study].meta
             except LaterFormat:
                 raise
             except StorageError as error:
                 warn(f"{error} The study is run again.")
-                continue
-            theirs = {**saved.meta.get("settings", {}), "dtype": saved.meta.get("dtype")}
+                if not isinstance(error, EditedTable):
+                    continue
+                meta = self._saved_meta[study] = error.meta
+            theirs = {**meta.get("settings", {}), "dtype": meta.get("dtype")}
             if differing := [name for name in ours if ours[name] != theirs.get(name)]:
                 raise self._conflict(study, f"other settings ({', '.join(differing)})")
 
@@ -146,10 +167,11 @@ class Job:
         try:
             model = self.model if isinstance(self.model, Model) else self._load()
             check_layers(model, "resid_post", self.settings.layers)
+            state = _state(model)
             # What edits and hooks do cannot be compared between runs.
-            signature = f"altered {time.time_ns()}" if options.altered(model) else identity(model)
-            for name, saved in self._saved.items():
-                if saved.meta.get("identity") != signature:
+            signature = f"altered {time.time_ns()}" if options.altered(model) else str(state[0])
+            for name, meta in self._saved_meta.items():
+                if meta.get("identity") != signature:
                     raise self._conflict(name, "other weights, edits or hooks, or another tokenizer")
         except Exception as error:
             if alone:
@@ -159,15 +181,29 @@ class Job:
         (self.folder / f"{LOADING}.failed").unlink(missing_ok=True)
 
         outcomes: list[Result | Failure] = []
-        finished: dict[tuple[str, int, int], Result] = {}
-        with reusing(finished), task(self.name, len(self.studies)) as advance:
+        finished: dict[str, Result] = {}
+        changed_by = None
+        with task(self.name, len(self.studies)) as advance:
             for study in map(find, self.studies):
                 try:
-                    result = finished[study.name, id(model), id(self.settings)] = self._result(study, model, signature)
+                    if changed_by:
+                        if isinstance(self.model, Model):
+                            raise ModelError(
+                                f"the study {changed_by} changed the model's weights or hooks and did not put them "
+                                "back. Run it last, or give the model by its name so that it can be loaded again."
+                            )
+                        model = None  # type: ignore[assignment]  # so that two copies are never held
+                        gc.collect()
+                        model = self._load()
+                        state, changed_by = _state(model), None
+                    with reusing(Finished(model, partial(_is_in, model, state), self.settings, finished)):
+                        finished[study.name] = self._result(study, model, signature)
                     (self.folder / f"{study.name}.failed").unlink(missing_ok=True)
-                    outcomes.append(result)
+                    outcomes.append(finished[study.name])
                 except Exception as error:
                     outcomes.append(self.failed(study.name, error))
+                if not changed_by and study.name not in STUDIES and not _is_in(model, state):
+                    changed_by = study.name
                 done(outcomes[-1])
                 advance()
         return outcomes

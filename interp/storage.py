@@ -1,5 +1,6 @@
 """Writing files so that a crash or a full disk leaves the earlier ones intact."""
 
+import itertools
 import json
 import os
 import uuid
@@ -8,13 +9,21 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from interp.errors import StorageError
+import xxhash
+
+from interp.errors import StorageError, warn
 
 PathLike = str | os.PathLike[str]
 
 
 class LaterFormat(StorageError):
     """The file is sound, but a later release wrote it."""
+
+
+class EditedTable(StorageError):
+    """A result's record is sound, and its `meta` is known, but a table of it has changed."""
+
+    meta: Mapping[str, Any]
 
 
 @contextmanager
@@ -52,6 +61,23 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
             draft.replace(folder / name)
 
 
+def checksum(data: bytes) -> str:
+    return xxhash.xxh3_64_hexdigest(data.replace(b"\r\n", b"\n"))  # git may change the line endings
+
+
+def keep_if_edited(path: Path, *checksums: str | None) -> None:
+    """Before a table is replaced: unless it has one of these checksums it is the user's work, and is copied aside."""
+    if not path.is_file():
+        return
+    with writing_to(path.parent):
+        if checksum(data := path.read_bytes()) in checksums:
+            return
+        copies = (path.with_name(f"{path.stem} (edited{f' {n}' * (n > 1)}){path.suffix}") for n in itertools.count(1))
+        copy = next(copy for copy in copies if not copy.exists() or copy.read_bytes() == data)
+    write_files(path.parent, {copy.name: data})
+    warn(f"{path} is not as interp saved it, so it is kept as {copy.name!r} and written afresh.")
+
+
 def check_writable(folder: Path) -> None:
     with writing_to(folder), draft_in(folder) as draft:
         draft.write_bytes(b"\0")
@@ -60,7 +86,7 @@ def check_writable(folder: Path) -> None:
 def stamp(kind: str, version: int, content: Mapping[str, Any]) -> str:
     """`content` as JSON that says which format it is in."""
     record = {"format": f"interp.{kind}", "format_version": version, **content}
-    return json.dumps(record, indent=1, default=_plain)
+    return json.dumps(record, indent=1, default=_plain, skipkeys=True)
 
 
 def unstamp(text: str | bytes, kind: str, version: int, path: Path) -> dict[str, Any]:

@@ -12,12 +12,13 @@ from jaxtyping import Float, Int
 from numpy.typing import NDArray
 from torch import Tensor
 
-from interp.errors import InputError
+from interp.errors import InputError, warn
 from interp.measures.logistic import solver
 from interp.results.intervals import best_on_others, wilson
 from interp.tasks.splits import held_out
 
 MIN_EXAMPLES = 10
+_BIN = "If the label is a quantity, bin it."
 
 
 def classify(name: str, values: list[Any]) -> tuple[tuple[Any, ...], Int[Tensor, "n"]]:
@@ -28,8 +29,12 @@ def classify(name: str, values: list[Any]) -> tuple[tuple[Any, ...], Int[Tensor,
     if len(values) < MIN_EXAMPLES or sum(count > 1 for count in counts.values()) < 2:
         raise InputError(
             f"{name}: too few examples ({len(values)} in {len(counts)} classes). "
-            f"A probe needs {MIN_EXAMPLES}, and two classes that each occur twice."
+            f"A probe needs {MIN_EXAMPLES}, and two classes that each occur twice. {_BIN}"
         )
+    floats = [value for value in counts if isinstance(value, float)]
+    is_continuous = len(floats) > 10 or (len(floats) > 2 and not all(value.is_integer() for value in floats))
+    if is_continuous or len(counts) > max(10, len(values) / 3):
+        warn(f"{name}: each of {len(counts)} values in {len(values)} examples is a class, however near another. {_BIN}")
     index = {value: i for i, value in enumerate(sorted(counts, key=lambda value: (type(value).__name__, value)))}
     return tuple(index), torch.tensor([index[value] for value in values])
 

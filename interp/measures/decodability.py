@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from interp import limits
+from interp.arguments import checked
 from interp.engine.activations import Activations, ActivationsLike
 from interp.errors import InputError, as_list, check_count, warn
 from interp.measures.cross_validation import Predictions, Splits, cross_predict
@@ -25,6 +26,7 @@ HELD_OUT = "held-out"
 CONTROLS = {"majority": "majority class", "control": "shuffled labels", "operands": "probe on operand digits"}
 
 
+@checked
 def fit_probes(
     acts: ActivationsLike,
     labels: Labels | Mapping[str, Labels],
@@ -67,6 +69,7 @@ def fit_probes(
 
     # The examples are the prompts to fit on, followed by those of each transfer set.
     sets = {HELD_OUT: acts, **(transfer or {})}
+    as_list("the sets in transfer", sets.values(), Activations)
     prompts: list[Any] = [prompt for one in sets.values() for prompt in one.prompts]
     keys = list(map(split_key, prompts)) if groups is None else label_values(acts, groups)
     tests = _tests(sets, subsets or {})
@@ -134,6 +137,8 @@ def _tests(
     set_of = np.repeat(list(sets), [len(one.prompts) for one in sets.values()])
     tests = {name: set_of == name for name in sets}
     for name, condition in subsets.items():
+        if not callable(condition):
+            raise InputError(f"the subset {name!r} must be a function of the prompt, not {condition!r}.")
         members = np.zeros(len(set_of), dtype=bool)
         members[set_of == HELD_OUT] = [bool(condition(prompt)) for prompt in sets[HELD_OUT].prompts]
         tests[name] = members

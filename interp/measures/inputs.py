@@ -3,12 +3,11 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.engine.activations import Activations
+from interp.engine.activations import Activations, as_tensor
 from interp.errors import InputError, as_list
 from interp.tasks.prompts import split_key
 
@@ -20,10 +19,9 @@ def as_activations(acts: object) -> Activations:
     """The examples of a bare tensor are named by their indices."""
     if isinstance(acts, Activations):
         return acts
-    if not isinstance(acts, Tensor | np.ndarray) or acts.ndim not in (2, 3):
-        found = tuple(acts.shape) if hasattr(acts, "shape") else type(acts).__name__
-        raise InputError(f"activations must be shaped (layer, prompt, d) or (prompt, d), not {found}.")
-    values = torch.as_tensor(acts).float()
+    values = as_tensor("activations", acts).float()
+    if values.ndim not in (2, 3) or not values.numel():
+        raise InputError(f"activations must be shaped (layer, prompt, d) or (prompt, d), not {tuple(values.shape)}.")
     values = values if values.ndim == 3 else values[None]
     return Activations(values, tuple(range(len(values))), tuple(map(str, range(values.shape[1]))), {})
 

@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 import torch
 
+from interp.arguments import checked
 from interp.engine.logits import Readout
 from interp.engine.model import Model
 from interp.engine.positions import At, Format, require_answers, token_text
 from interp.engine.runner import run_record
-from interp.engine.sites import Layers, check_layers
+from interp.engine.site_checks import check_layers
+from interp.engine.sites import Layers
 from interp.engine.tokens import encode, n_logits
 from interp.errors import check_count
 from interp.measures.ranks import rank_true_tokens, summarise
@@ -20,6 +22,7 @@ from interp.results.result import Result
 from interp.tasks.prompts import AnyPrompt
 
 
+@checked
 def logit_lens(
     model: Model, problems: Iterable[AnyPrompt], *, layers: Layers = None, norm: bool = True, **format: Unpack[Format]
 ) -> Result:
@@ -79,6 +82,7 @@ def _charts() -> list[Chart]:
     ]
 
 
+@checked
 def top_tokens(
     model: Model,
     prompt: AnyPrompt,

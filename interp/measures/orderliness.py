@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
 from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
-import torch
 from scipy import sparse
 from torch import Tensor
 
 from interp import limits
-from interp.engine.activations import Activations
-from interp.errors import InputError, as_list, check_choice, check_count
+from interp.arguments import checked
+from interp.engine.activations import Activations, as_tensor
+from interp.errors import InputError, as_list, check_choice, check_count, warn
 from interp.measures.neighbours import share_nearest
 
 Distance = Literal["euclidean", "cosine"]
@@ -21,6 +22,7 @@ TieRule = Literal["miss", "hit"]
 _NULL_DIMENSIONS, _NULL_DECAY = 16, 0.25
 
 
+@checked
 def orderliness(
     vectors: Any,
     *,
@@ -34,7 +36,7 @@ def orderliness(
         vectors: A tensor or an array shaped (item, d), which gives a float. `Activations`, or the shape
             (layer, item, d), give an array with a score for each layer.
         metric: The distance: a name, or a function of two numpy vectors.
-        labels: A value for each item to sort by. By default the items are in order.
+        labels: A value for each item to sort by. Numerals are sorted as numbers. By default the items are in order.
         ties: A tie for nearest is a `miss`, as in the authors' code. `hit` is the paper's equation taken
             literally, by which identical vectors score 1.
     """
@@ -55,6 +57,7 @@ class Chance:
     std: float
 
 
+@checked
 def orderliness_chance(n: int, *, dimensions: int = 2, trials: int = 300, seed: int = 0) -> Chance:
     """The orderliness of `n` items in random order: its exact mean, and its spread over Gaussian points.
 
@@ -69,11 +72,12 @@ def orderliness_chance(n: int, *, dimensions: int = 2, trials: int = 300, seed: 
     """
     check_count("n", n, limits.ITEMS, least=2)
     check_count("dimensions", dimensions, 100_000)
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(abs(seed))
     scores = [orderliness(rng.standard_normal((n, dimensions))) for _ in range(_affordable(trials, n))]
     return Chance(sum(1 / m for m in range(1, n)) / (n - 1), float(np.std(scores, ddof=1)))
 
 
+@checked
 def orderliness_null(tokens: Iterable[Sequence[Hashable]], *, trials: int = 300, seed: int = 0) -> Chance:
     """The orderliness that tokens alone can give: that of random vectors which know how each item is spelt.
 
@@ -87,11 +91,11 @@ def orderliness_null(tokens: Iterable[Sequence[Hashable]], *, trials: int = 300,
         trials: How many sets of vectors to draw. Long lists get fewer.
         seed: Chooses the vectors.
     """
-    items = [tuple(item.tolist() if hasattr(item, "tolist") else item) for item in as_list("tokens", tokens)]
+    items = [tuple(item.tolist() if hasattr(item, "tolist") else item) for item in as_list("tokens", tokens, Iterable)]
     n = check_count("the number of items", len(items), limits.ITEMS, least=2)
     while all(items) and len({item[0] for item in items}) == 1:  # such as BOS, or a context
         items = [item[1:] for item in items]
-    rng, found = np.random.default_rng(seed), []
+    rng, found = np.random.default_rng(abs(seed)), []
     for by_length in (False, True):
         index: dict[Hashable, int] = {}
         rows, columns, weights = [], [], []
@@ -113,21 +117,24 @@ def _affordable(trials: int, n: int) -> int:
 
 
 def _as_tensor(vectors: Any) -> Tensor:
-    try:
-        if isinstance(vectors, list | tuple) and vectors and isinstance(vectors[0], Tensor):
-            vectors = torch.stack(list(vectors))
-        values = vectors.detach() if isinstance(vectors, Tensor) else torch.from_numpy(np.array(vectors, float))
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError("orderliness needs an array of numbers, with every vector of one length.") from error
+    values = as_tensor("the vectors", vectors).detach()
     if values.ndim not in (2, 3) or not values.shape[-1]:
         raise InputError(f"orderliness needs the shape (item, d) or (layer, item, d), not {tuple(values.shape)}.")
     return values
 
 
 def _order(labels: Iterable[Any], n: int) -> list[int]:
-    listed = labels.tolist() if hasattr(labels, "tolist") else list(labels)
+    listed = as_list("labels", list(labels) if isinstance(labels, str) else labels)
     if len(listed) != n:
         raise InputError(f"there are {len(listed)} labels for {n} items.")
+    if all(isinstance(label, str) for label in listed):
+        try:
+            listed = list(map(Decimal, listed))
+        except InvalidOperation:
+            if listed != sorted(listed):
+                warn(
+                    "these labels are text, so they are sorted alphabetically. Leave them out to keep the given order."
+                )
     if any(label != label for label in listed):
         raise InputError("a label is NaN, so it has no place in the order.")
     try:
@@ -136,5 +143,5 @@ def _order(labels: Iterable[Any], n: int) -> list[int]:
         raise InputError(f"the labels cannot be sorted: {error}.") from error
     for i, j in pairwise(order):
         if listed[i] == listed[j]:
-            raise InputError(f"the label {listed[i]!r} is repeated: each item needs its own place in the order.")
+            raise InputError(f"the label {listed[i]} is repeated: each item needs its own place in the order.")
     return order

@@ -11,6 +11,7 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 from torch import Tensor
 
+from interp.arguments import checked
 from interp.engine.activations import Activations, ActivationsLike
 from interp.errors import InputError, warn
 from interp.measures.cross_validation import classify
@@ -21,6 +22,7 @@ from interp.results.tensors import check_same_model, load_tensors, record_groups
 from interp.storage import PathLike
 
 
+@checked
 @dataclass(frozen=True, eq=False)
 class Probe:
     """What `train_probe` returns: a linear classifier for each layer.
@@ -44,6 +46,7 @@ class Probe:
     def __post_init__(self) -> None:
         vars(self).update(record_groups(self.fitted_on, self.meta))
 
+    @checked
     def predict(self, acts: ActivationsLike) -> NDArray[Any]:
         """The class of each prompt at each of the activations' layers, shaped (layer, prompt).
 
@@ -65,6 +68,7 @@ class Probe:
             found.append((x.to(self.weight) @ self.weight[i].T + self.bias[i]).argmax(-1).tolist())
         return np.array([[self.classes[k] for k in row] for row in found])
 
+    @checked
     def save(self, path: PathLike) -> Path:
         """Write it as safetensors.
 
@@ -75,6 +79,7 @@ class Probe:
         return save_tensors(path, "probe", {"weight": self.weight, "bias": self.bias}, record)
 
     @classmethod
+    @checked
     def load(cls, path: PathLike) -> "Probe":
         """Read what `save` wrote.
 
@@ -86,6 +91,7 @@ class Probe:
         return cls(tensors["weight"], tensors["bias"], tuple(record["layers"]), classes, record["meta"])
 
 
+@checked
 def train_probe(acts: ActivationsLike, labels: Labels, *, recipe: Recipe = "converged", seed: int = 0) -> Probe:
     """Fit on all of `acts`, to use elsewhere. To learn how well a label can be read, use `fit_probes`.
 

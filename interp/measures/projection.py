@@ -10,6 +10,8 @@ from scipy.sparse import SparseEfficiencyWarning
 from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.manifold import TSNE, Isomap
 
+from interp.arguments import checked
+from interp.engine.activations import as_tensor
 from interp.errors import InputError, check_choice
 from interp.measures.orderliness import orderliness
 from interp.names import ProjectionMethod
@@ -28,6 +30,7 @@ class Projection:
     perplexity: float | None = None
 
 
+@checked
 def project(vectors: Any, *, method: ProjectionMethod = "tsne", tolerance: float = 0.02, seed: int = 0) -> Projection:
     """Project ordered vectors onto a plane, and measure what that does to their orderliness.
 
@@ -38,10 +41,10 @@ def project(vectors: Any, *, method: ProjectionMethod = "tsne", tolerance: float
         seed: Seeds the method.
     """
     check_choice("projection", method, ProjectionMethod)
-    before = orderliness(vectors)
-    x = np.asarray(vectors, dtype=float)
+    x = as_tensor("the vectors", vectors).detach().cpu().double().numpy()
     if x.ndim != 2 or min(x.shape) < 3 or not np.ptp(x, axis=0).any():
         raise InputError("a projection needs at least three vectors, of three dimensions or more, that differ.")
+    before = orderliness(x)
 
     def attempt(reducer: Any, perplexity: float | None = None) -> Projection:
         with warnings.catch_warnings():  # Isomap joins up a graph that falls apart, and is loud about it
@@ -54,10 +57,10 @@ def project(vectors: Any, *, method: ProjectionMethod = "tsne", tolerance: float
     if method == "isomap":
         return attempt(Isomap(n_neighbors=min(10, len(x) - 1), eigen_solver="dense"))
     if method != "tsne":
-        return attempt((PCA if method == "pca" else TruncatedSVD)(2, random_state=seed))
+        return attempt((PCA if method == "pca" else TruncatedSVD)(2, random_state=seed % 2**32))
     attempts = []
     for perplexity in (p for p in _PERPLEXITIES if p < len(x)):
-        attempts.append(attempt(TSNE(perplexity=perplexity, random_state=seed), perplexity))
+        attempts.append(attempt(TSNE(perplexity=perplexity, random_state=seed % 2**32), perplexity))
         if attempts[-1].faithful:
             break
     return min(attempts, key=lambda found: abs(found.after - before))

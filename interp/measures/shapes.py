@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 from numpy.typing import NDArray
 
-from interp.errors import InputError
+from interp.arguments import checked
+from interp.errors import InputError, as_list
 
 MIN_CHANGE = 0.08
 """The least rise or fall that counts: ten times the spread of orderliness by chance, for 201 items."""
@@ -23,6 +25,7 @@ class Decline:
         return self.valley is not None
 
 
+@checked
 def find_decline(curve: Iterable[float], *, min_change: float = MIN_CHANGE) -> Decline:
     """The curve's first maximum and, if it declines in two phases, its valley and rebound.
 
@@ -44,6 +47,7 @@ def find_decline(curve: Iterable[float], *, min_change: float = MIN_CHANGE) -> D
     return found
 
 
+@checked
 def find_late_rise(curve: Iterable[float], *, min_change: float = MIN_CHANGE) -> int | None:
     """Where the largest rise in the curve's second half begins, or None if there is none.
 
@@ -70,6 +74,7 @@ class Onset:
     peak: tuple[int, int, int]
 
 
+@checked
 def find_onset(
     curve: Iterable[float], low: Iterable[float], high: Iterable[float], control: Iterable[float], *, share: float = 0.5
 ) -> Onset | None:
@@ -89,6 +94,8 @@ def find_onset(
     if not 0 < share <= 1:
         raise InputError(f"the share must be above 0 and at most 1, not {share!r}.")
     y, lower, upper, floor = map(_values, (curve, low, high, control))
+    if {len(lower), len(upper), len(floor)} - {1, len(y)}:
+        raise InputError("the curve, its interval and its control must be equally long.")
     if (lower - floor).max() < MIN_CHANGE:
         return None
     peak = int(y.argmax())
@@ -105,7 +112,7 @@ def find_onset(
 
 
 def _values(curve: Iterable[float]) -> NDArray[np.float64]:
-    y = np.array([float(value) for value in curve])
-    if not len(y) or not np.isfinite(y).all():
-        raise InputError("a curve needs at least one value, and no NaN.")
+    y = np.array(as_list("a curve's values", curve, Real), dtype=float)
+    if not np.isfinite(y).all():
+        raise InputError("a curve must hold no NaN or infinity.")
     return y

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from interp.arguments import checked
 from interp.errors import InputError, as_list
 from interp.results.charts import MAIN_TABLE, Bars, Chart, Curves
 from interp.results.result import Result
@@ -35,6 +36,7 @@ def _shared_chart(results: list[Result]) -> Chart:
     return next(filter(fits_all, charts), charts[0])
 
 
+@checked
 def compare(results: Iterable[Result], *, published: bool = False) -> Result:
     """One study's first chart, for several models: by relative depth and, as the chart `layers`, by layer.
 

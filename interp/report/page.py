@@ -10,6 +10,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
+from interp.arguments import checked
 from interp.errors import InputError, warn
 from interp.report.claims import CLAIMS
 from interp.report.comparison import can_compare, compare
@@ -17,21 +18,23 @@ from interp.report.saved import read_folder
 from interp.results.charts import MAIN_TABLE
 from interp.results.result import Result, data_url, image
 from interp.results.tables import to_csv
-from interp.storage import PathLike, write_files
+from interp.storage import PathLike, checksum, keep_if_edited, write_files
 from interp.studies.catalogue import HEADLINE, STUDIES
 
 _LEAD = "carry-swap", "readable-versus-used"
+_CHECKSUM = ".verdicts.checksum"
 _LARGEST_DOWNLOAD = 500_000
 """Further tables above this many bytes are named, not embedded."""
 
 
+@checked
 def write_report(folder: PathLike) -> Path:
     """Write `report.html` and `verdicts.csv`, and for several models the figures that compare them.
 
     Args:
         folder: Where the results were saved. The report goes there too.
     """
-    root = Path(folder)
+    root = Path(folder).expanduser()
     saved, failures = read_folder(root)
     if not saved and not failures:
         raise InputError(f"{root} holds no results. Make some with `interp run --out {root}`.")
@@ -57,6 +60,7 @@ def write_report(folder: PathLike) -> Path:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
+    table = to_csv(verdicts)[0]
     page = environment.get_template("page.html").render(
         models=models,
         claims=claims,
@@ -64,10 +68,13 @@ def write_report(folder: PathLike) -> Path:
         differences=_differences(result for _, result in saved),
         comparisons=_comparisons(root, [result for results in by_folder.values() for result in results.values()]),
     )
-    files = {"verdicts.csv": to_csv(verdicts)[0], "report.html": page.encode()}
+    files = {"verdicts.csv": table, _CHECKSUM: checksum(table).encode(), "report.html": page.encode(errors="replace")}
     if any(place == root and result.name == "verdicts" for place, result in saved):
         warn(f"{root / 'verdicts.csv'} is the table of a result of yours, so the verdicts are in the report alone.")
-        del files["verdicts.csv"]
+        del files["verdicts.csv"], files[_CHECKSUM]
+    else:
+        written = (root / _CHECKSUM).read_text(errors="replace") if (root / _CHECKSUM).is_file() else None
+        keep_if_edited(root / "verdicts.csv", written, checksum(table))
     write_files(root, files)
     return root / "report.html"
 
@@ -110,7 +117,7 @@ def _study(folder: Path, result: Result) -> dict[str, Any]:
         "figures": figures,
         "downloads": downloads,
         "command": result.meta.get("command"),
-        "provenance": json.dumps(dict(result.meta), ensure_ascii=False),
+        "provenance": json.dumps(dict(result.meta), ensure_ascii=False, default=str, skipkeys=True),
     }
 
 
@@ -119,7 +126,7 @@ def _differences(results: Iterable[Result]) -> list[str]:
     seen: dict[str, set[str]] = defaultdict(set)
     for result in results:
         for name, value in result.meta.get("settings", {}).items():
-            seen[name].add(json.dumps(value))
+            seen[name].add(json.dumps(value, default=str))
         for name in {"dtype", "identity"} & set(result.meta):
             seen[f"{name.replace('identity', 'weights')} of {result.meta.get('model')}"].add(result.meta[name])
     return [name for name, values in seen.items() if len(values) > 1]
@@ -129,7 +136,7 @@ def _comparisons(root: Path, results: list[Result]) -> list[dict[str, Any]]:
     """Only results made with the same settings share a figure."""
     alike = defaultdict(list)
     for result in filter(can_compare, results):
-        alike[result.name, json.dumps(result.meta.get("settings"), sort_keys=True)].append(result)
+        alike[result.name, json.dumps(result.meta.get("settings"), sort_keys=True, default=str)].append(result)
     found = {}
     for (name, _), group in sorted(alike.items(), key=lambda item: len(item[1])):
         if len({result.meta["model"] for result in group}) == len(group) > 1:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from interp.arguments import checked
 from interp.docstrings import inherit_arguments
 
 MAIN_TABLE = ""
@@ -40,7 +41,10 @@ class Chart:
         inherit_arguments(cls, Chart)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"kind": type(self).__name__, **asdict(self)}
+        """A subclass of the user's is saved as the built-in kind that it is drawn as."""
+        kind = next(kind for kind in type(self).__mro__ if kind.__module__ == __name__)
+        own = {name: value for name, value in asdict(self).items() if name in kind.__dataclass_fields__}  # type: ignore[attr-defined]
+        return {"kind": kind.__name__, **own}
 
     @staticmethod
     def from_dict(fields: Mapping[str, Any]) -> "Chart":
@@ -53,6 +57,7 @@ class Chart:
         return kinds[fields["kind"]](**{name: value for name, value in fields.items() if name != "kind"})
 
 
+@checked
 @dataclass(frozen=True, kw_only=True)
 class Curves(Chart):
     """Lines. A line's band comes from the columns `<y>_low` and `<y>_high`, or else `low` and `high`.
@@ -72,6 +77,7 @@ class Curves(Chart):
     log: bool = False
 
 
+@checked
 @dataclass(frozen=True, kw_only=True)
 class Bars(Chart):
     """Bars over the categories of `x`, with intervals as for `Curves`.
@@ -83,6 +89,7 @@ class Bars(Chart):
     hue: Sequence[str] = ()
 
 
+@checked
 @dataclass(frozen=True, kw_only=True)
 class Heatmap(Chart):
     """A cell for each `x` and `y`, on a scale that is white at zero.
@@ -96,6 +103,7 @@ class Heatmap(Chart):
     text: str = ""
 
 
+@checked
 @dataclass(frozen=True, kw_only=True)
 class Trail(Chart):
     """Points joined in the table's order.
@@ -109,6 +117,7 @@ class Trail(Chart):
     text: str
 
 
+@checked
 @dataclass(frozen=True, kw_only=True)
 class Dots(Chart):
     """A dot at `x` for each category of `y`, with its interval.

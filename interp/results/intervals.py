@@ -1,18 +1,21 @@
 """95% intervals, and two ways to keep them honest when the best of several candidates is reported."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, ValuesView
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
-from interp.errors import InputError, check_count
+from interp.arguments import checked
+from interp.errors import InputError, check_count, first_line
 
 _Z = 1.959964
 _FOLDS = 10
 
 
+@checked
 def wilson(rate: float, n: float, *, among: int = 1) -> tuple[float, float]:
     """Wilson's interval for a rate. Unlike a bootstrap, it has width at 0 and at 1.
 
@@ -23,12 +26,15 @@ def wilson(rate: float, n: float, *, among: int = 1) -> tuple[float, float]:
     """
     if n <= 0:
         return math.nan, math.nan
+    if rate < 0 or rate > 1 + 1e-9:
+        raise InputError(f"a rate is a share from 0 to 1, not {rate!r}.")
     z = _Z if among == 1 else float(stats.norm.isf(_tail(among)))
     centre = (rate + z**2 / (2 * n)) / (1 + z**2 / n)
     half = z * math.sqrt(max(0.0, rate * (1 - rate)) / n + z**2 / (4 * n**2)) / (1 + z**2 / n)
     return max(0.0, min(rate, centre - half)), min(1.0, max(rate, centre + half))
 
 
+@checked
 def rate(name: str, hits: ArrayLike, *, prefix: str = "", n: int | None = None) -> dict[str, float]:
     """Table columns for a share, with Wilson's interval as `low` and `high`.
 
@@ -38,12 +44,13 @@ def rate(name: str, hits: ArrayLike, *, prefix: str = "", n: int | None = None) 
         prefix: Goes before `low` and `high`, to tell two intervals in one table apart.
         n: The number of independent trials, if that is fewer than the hits.
     """
-    values = np.asarray(hits, dtype=float)
+    values = _floats("hits", hits)
     mean = float(values.mean()) if values.size else math.nan
     low, high = wilson(mean, values.size if n is None else n)
     return {name: mean, f"{prefix}low": low, f"{prefix}high": high}
 
 
+@checked
 def mean(name: str, values: ArrayLike, *, prefix: str = "", seed: int = 0, among: int = 1) -> dict[str, float]:
     """Table columns for a mean, with a percentile bootstrap as `low` and `high`.
 
@@ -55,19 +62,20 @@ def mean(name: str, values: ArrayLike, *, prefix: str = "", seed: int = 0, among
         among: How many means this one was picked from. The interval is then Student's, widened to hold for all at
             once, since a bootstrap cannot reach so far into the tails.
     """
-    sample = np.asarray(values, dtype=float)
+    sample = _floats("values", values)
     sample = sample[~np.isnan(sample)]
     low = high = math.nan
     if sample.size > 1 and among != 1:
         half = float(stats.t.isf(_tail(among), sample.size - 1) * stats.sem(sample))
         low, high = float(sample.mean()) - half, float(sample.mean()) + half
     elif sample.size > 1:
-        rng = np.random.default_rng(seed)
+        rng = np.random.default_rng(abs(seed))
         means = [rng.choice(sample, (100, sample.size)).mean(1) for _ in range(10)]
         low, high = np.quantile(means, [0.025, 0.975]).tolist()
     return {name: float(sample.mean()) if sample.size else math.nan, f"{prefix}low": low, f"{prefix}high": high}
 
 
+@checked
 def best_on_others(scores: ArrayLike, *, groups: Iterable[Hashable] | None = None) -> NDArray[np.intp]:
     """For each example, the index of the candidate, such as a layer, that scores highest on other examples.
 
@@ -79,7 +87,7 @@ def best_on_others(scores: ArrayLike, *, groups: Iterable[Hashable] | None = Non
         scores: Shaped (candidate, example). Higher is better.
         groups: A key for each example. Those that share one are not independent, so they stay in one fold.
     """
-    table = np.asarray(scores, dtype=float)
+    table = _floats("scores", scores)
     if table.ndim != 2 or not table.size or np.isnan(table).any():
         raise InputError(f"scores must be shaped (candidate, example), with no NaN. These are shaped {table.shape}.")
     keys = list(range(table.shape[1]) if groups is None else groups)
@@ -93,3 +101,11 @@ def best_on_others(scores: ArrayLike, *, groups: Iterable[Hashable] | None = Non
 
 def _tail(among: int) -> float:
     return 0.025 / check_count("among", among, 10**9)
+
+
+def _floats(what: str, values: Any) -> NDArray[np.float64]:
+    try:
+        values = values.tolist() if hasattr(values, "detach") else values  # a tensor, which may be on a GPU
+        return np.array(list(values) if isinstance(values, Iterator | ValuesView) else values, dtype=float)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{what} must be numbers: {first_line(error)}") from error

@@ -12,18 +12,21 @@ from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
-import xxhash
 from matplotlib.figure import Figure
 
-from interp.errors import InputError, StorageError, check_choice
+from interp.arguments import checked
+from interp.errors import InputError, StorageError, as_list, check_choice
+from interp.results import exact
 from interp.results.charts import MAIN_TABLE, Chart, Curves
 from interp.results.drawing import draw
-from interp.results.tables import from_csv, tidy, to_csv
-from interp.storage import PathLike, stamp, unstamp, write_files
+from interp.results.tables import beyond_csv, from_csv, tidy, to_csv
+from interp.storage import EditedTable, PathLike, checksum, keep_if_edited, stamp, unstamp, write_files
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 adds the `exact` values that CSV and JSON do not hold. A result that has none is saved as version 1."""
 
 
+@checked
 @dataclass(frozen=True, eq=False)
 class Result:
     """What a measurement or a study returns.
@@ -47,8 +50,10 @@ class Result:
     reading: str = field(default="", repr=False)
 
     def __post_init__(self) -> None:
+        if len(self.charts):
+            as_list("charts", self.charts, Chart)
         for name in (self.name, *self.tables, *(chart.name for chart in self.charts if chart.name)):
-            if not re.fullmatch(r"[\w-]{1,80}", name):
+            if not isinstance(name, str) or not re.fullmatch(r"[\w-]{1,80}", name):
                 raise InputError(f"{name!r} cannot name a file. Use letters, digits, - and _.")
         if len({chart.name for chart in self.charts}) < len(self.charts):
             raise InputError("a result's charts each need a name of their own.")
@@ -63,6 +68,7 @@ class Result:
         """The main table and the further ones, by the keys that charts and file names use."""
         return {MAIN_TABLE: self.table, **self.tables}
 
+    @checked
     def plot(self, name: str | None = None) -> Figure:
         """Draw a chart. A result that has none gets its table's last column by layer.
 
@@ -87,42 +93,62 @@ class Result:
         """
         return ".".join(filter(None, (self.name, part, suffix)))
 
+    @checked
     def save(self, folder: PathLike) -> Path:
         """Write `<name>.csv`, the figures as PNG and PDF, and last `<name>.json`, whose path is returned.
 
         Args:
-            folder: Where to write them. A result of the same name there is replaced.
+            folder: Where to write them. A result of the same name there is replaced, but a table that you have
+                edited is first copied to `<name> (edited).csv`.
         """
         files, tables = {}, {}
         for part, table in self.all_tables.items():
+            table = tidy(table, None)  # it may have been changed in place
             data, dtypes = to_csv(table)
             files[self.file_name(part, "csv")] = data
-            tables[part] = {"dtypes": dtypes, "checksum": _checksum(data)}
+            tables[part] = {"dtypes": dtypes, "checksum": checksum(data)}
+            if beyond := beyond_csv(table):
+                tables[part]["exact"] = beyond
         for chart in self.charts:
             figure = self.plot(chart.name)
             files |= {self.file_name(chart.name, kind): image(figure, kind) for kind in ("png", "pdf")}
         own = {"name": self.name, "findings": list(self.findings), "reading": self.reading, "meta": dict(self.meta)}
         record = own | {"tables": tables, "charts": [chart.to_dict() for chart in self.charts]}
-        files[f"{self.name}.json"] = stamp("result", FORMAT_VERSION, record).encode()
-        path, earlier = Path(folder) / f"{self.name}.json", []
-        with suppress(OSError, StorageError, KeyError, TypeError):
-            before = unstamp(path.read_bytes(), "result", FORMAT_VERSION, path)
-            earlier += [self.file_name(part, "csv") for part in before["tables"]]
-            earlier += [self.file_name(chart["name"], kind) for chart in before["charts"] for kind in ("png", "pdf")]
+        if not exact.is_json(dict(self.meta)):
+            record["exact"] = exact.encoded(dict(self.meta))
+        version = 2 if "exact" in record or any("exact" in entry for entry in tables.values()) else 1
+        files[f"{self.name}.json"] = stamp("result", version, record).encode()
+
+        path = Path(folder).expanduser() / f"{self.name}.json"
+        earlier = self._earlier_files(path)
+        for name in {*earlier, *files}:
+            if name.endswith(".csv"):
+                keep_if_edited(path.with_name(name), earlier.get(name), checksum(files.get(name, b"")))
         write_files(path.parent, files)
-        for file in path.parent.glob(f"{self.name}.*"):  # parts of the replaced result would pass for this one's
-            if file.name in earlier and file.name not in files:
-                file.unlink()
+        for name in earlier.keys() - files.keys():  # parts of the replaced result would pass for this one's
+            path.with_name(name).unlink()
         return path
 
+    def _earlier_files(self, path: Path) -> dict[str, str | None]:
+        """Those of the result that is saved at `path`, if there is one, with each table's checksum."""
+        files: dict[str, str | None] = {}
+        with suppress(OSError, StorageError, KeyError, TypeError, AttributeError):
+            before = unstamp(path.read_bytes(), "result", FORMAT_VERSION, path)
+            files |= {self.file_name(part, "csv"): entry["checksum"] for part, entry in before["tables"].items()}
+            files |= {
+                self.file_name(chart["name"], kind): None for chart in before["charts"] for kind in ("png", "pdf")
+            }
+        return {file.name: files[file.name] for file in path.parent.glob(f"{self.name}.*") if file.name in files}
+
     @classmethod
+    @checked
     def load(cls, path: PathLike) -> "Result":
         """Read what `save` wrote.
 
         Args:
             path: A result's `.json` or `.csv`, or a folder that holds just one result.
         """
-        path = Path(path)
+        path = Path(path).expanduser()
         if path.is_dir():
             found = sorted(path.glob("*.json"))
             if len(found) != 1:
@@ -133,13 +159,16 @@ class Result:
             record = unstamp(path.read_bytes(), "result", FORMAT_VERSION, path)
             charts = [Chart.from_dict(chart) for chart in record["charts"]]
             bare = cls(record["name"], pd.DataFrame(), {}, {}, charts, record["findings"], record["reading"])
+            meta = exact.decoded(record["exact"]) if "exact" in record else record["meta"]
             tables = {}
             for part, entry in record["tables"].items():
                 file = path.with_name(bare.file_name(part, "csv"))
-                if _checksum(data := file.read_bytes()) != entry["checksum"]:
-                    raise StorageError(f"{file} has changed since it was saved, so its provenance no longer holds.")
-                tables[part] = from_csv(data, entry["dtypes"])
-            return replace(bare, table=tables.pop(MAIN_TABLE), tables=tables, meta=record["meta"])
+                if checksum(data := file.read_bytes()) != entry["checksum"]:
+                    edited = EditedTable(f"{file} has changed since it was saved, so its provenance no longer holds.")
+                    edited.meta = meta
+                    raise edited
+                tables[part] = from_csv(data, entry["dtypes"], entry.get("exact"))
+            return replace(bare, table=tables.pop(MAIN_TABLE), tables=tables, meta=meta)
         except OSError as error:
             raise StorageError(f"cannot read {error.filename}: {error.strerror}.") from error
         except (KeyError, TypeError, ValueError, AttributeError) as error:
@@ -161,7 +190,3 @@ def image(figure: Figure, kind: str) -> bytes:
 
 def data_url(data: bytes, media_type: str) -> str:
     return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
-
-
-def _checksum(data: bytes) -> str:
-    return xxhash.xxh3_64_hexdigest(data.replace(b"\r\n", b"\n"))  # git may change the line endings

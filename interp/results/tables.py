@@ -5,11 +5,13 @@ import io
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
 
-from interp.errors import InputError
+from interp.errors import InputError, as_number
+from interp.results import exact
 
 # Text that a spreadsheet would run as a formula, trim, or turn into a number, a date or a truth value.
 _FRAGILE = re.compile(r"\A(?:[=+\-@'\s]|[0-9.,:/$%()eE\s-]*\Z|(?i:true|false)\Z)")
@@ -21,16 +23,35 @@ def tidy(table: pd.DataFrame, model: str | None) -> pd.DataFrame:
     """The table in the form that loads back unchanged, with the model's name as its first column."""
     if not isinstance(table, pd.DataFrame):
         raise InputError(f"a result's tables must be pandas DataFrames, not {type(table).__name__}.")
-    table = table.reset_index(drop=not any(table.index.names))  # a named index is data
+    table = _with_row_names(table)
     names = ["_".join(filter(None, map(str, c))) if isinstance(c, tuple) else str(c) for c in table.columns]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"a result's table has two columns named {repeated[0]!r}. Rename one.")
     table = table.set_axis(pd.Index(names, dtype=str), axis=1)
     for name in names:
         if len(table) and str(table[name].dtype) in ("object", "category"):  # such as tensors of one number
-            plain = [value.item() if getattr(value, "ndim", None) == 0 else value for value in table[name]]
-            table[name] = pd.Series(plain)
+            plain = pd.Series(list(map(as_number, table[name])), dtype=object).infer_objects()
+            if not any(isinstance(value, int) and abs(value) > 2**53 for value in table[name]) or plain.dtype != float:
+                table[name] = plain
     return table if model is None or "model" in table else table.assign(model=model)[["model", *names]]
+
+
+def _with_row_names(table: pd.DataFrame) -> pd.DataFrame:
+    """An index becomes columns, unless it only numbers the rows or repeats what a column holds."""
+    index, columns = table.index, {}
+    for i, name in enumerate(index.names):
+        level = index.get_level_values(i)
+        numbers_rows = name is None and (pd.api.types.is_integer_dtype(level) or level.empty)
+        repeats = name in table and list(level) == list(table[name])
+        if not (repeats or (numbers_rows and not any(index.names) and i == index.nlevels - 1)):
+            name = ("index" if index.nlevels == 1 else f"level_{i}") if name is None else name
+            columns[f"{name}_index" if name in table or name in columns else name] = level.to_series(
+                index=range(len(level))
+            )
+    table = table.reset_index(drop=True)
+    for place, (name, level) in enumerate(columns.items()):
+        table.insert(place, name, level)
+    return table
 
 
 def to_csv(table: pd.DataFrame) -> tuple[bytes, dict[str, str]]:
@@ -39,16 +60,55 @@ def to_csv(table: pd.DataFrame) -> tuple[bytes, dict[str, str]]:
     writer = csv.writer(text)
     writer.writerow(_cell(str(name)) for name in table.columns)
     writer.writerows([_cell(value) for value in row] for row in table.astype(object).itertuples(index=False))
-    return text.getvalue().encode(), {str(name): str(dtype) for name, dtype in table.dtypes.items()}
+    data = text.getvalue().encode(errors="backslashreplace")
+    return data, {str(name): str(dtype) for name, dtype in table.dtypes.items()}
 
 
-def from_csv(data: bytes, dtypes: dict[str, str]) -> pd.DataFrame:
-    _, *rows = csv.reader(io.StringIO(data.decode(), newline=""))
+def beyond_csv(table: pd.DataFrame) -> dict[str, list[Any]]:
+    """The exact values of each column that its CSV would not give back."""
+    read = from_csv(*to_csv(table))
+    return {name: exact.encoded(table[name].tolist()) for name in table if not _same(table[name], read[name])}
+
+
+def from_csv(data: bytes, dtypes: dict[str, str], exactly: dict[str, list[Any]] | None = None) -> pd.DataFrame:
+    limit = csv.field_size_limit(max(len(data), csv.field_size_limit()))
+    try:
+        _, *rows = csv.reader(io.StringIO(data.decode(), newline=""))
+    finally:
+        csv.field_size_limit(limit)
     columns = {}
     for i, (name, dtype) in enumerate(dtypes.items()):
-        parse = _NUMBERS.get(pd.api.types.pandas_dtype(dtype).kind, _any if dtype == "object" else _text)
-        columns[name] = pd.Series([parse(row[i]) if row[i] else None for row in rows], dtype=dtype)
+        if exactly and name in exactly:
+            columns[name] = pd.Series(exact.decoded(exactly[name]), dtype=object)
+            with suppress(TypeError, ValueError):
+                columns[name] = columns[name].astype(dtype)
+        else:
+            columns[name] = _column([row[i] for row in rows], dtype)
     return pd.DataFrame(columns)
+
+
+def _column(cells: list[str], dtype: str) -> pd.Series:
+    """It stays text if it cannot be read as its type."""
+    try:
+        special = _any if dtype == "object" else _interval if dtype.startswith("interval") else _text
+        parse = _NUMBERS.get(pd.api.types.pandas_dtype(dtype).kind, special)
+        return pd.Series([parse(cell) if cell else None for cell in cells], dtype=dtype)
+    except (TypeError, ValueError, NotImplementedError):
+        return pd.Series([_text(cell) if cell else None for cell in cells], dtype=object)
+
+
+def _same(column: pd.Series, read: pd.Series) -> bool:
+    if column.dtype != object:
+        return bool(column.equals(read))
+    return all(
+        type(ours) is type(theirs) and repr(ours) == repr(theirs) for ours, theirs in zip(column, read, strict=True)
+    )
+
+
+def _interval(cell: str) -> pd.Interval:
+    closed = {"(]": "right", "[)": "left", "[]": "both", "()": "neither"}.get(cell[0] + cell[-1])
+    left, right = map(_any, cell[1:-1].split(", "))
+    return pd.Interval(left, right, closed)
 
 
 def _cell(value: object) -> str:

@@ -3,7 +3,7 @@
 import pandas as pd
 
 import interp
-from interp.studies.common.addition import with_caveat
+from interp.studies.common.addition import own_problems, with_caveat
 from interp.studies.common.claims import FOUR_MOVEMENTS, Verdict, above, all_of, claim
 
 READING = "An answer counts only if the whole number is right, so chance is close to 0. Lines are 95% intervals."
@@ -11,7 +11,7 @@ READING = "An answer counts only if the whole number is right, so chance is clos
 
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Decode the answers to sums of one to six digits, and count the right ones by length and by carries."""
-    problems = settings.own_problems[: settings.n]
+    problems = own_problems(settings)
     if not problems:
         for digits in range(1, 7):
             problems += interp.sample_problems(settings.size(60, 4000), digits=digits, seed=settings.seed)

@@ -1,15 +1,17 @@
 """The studies by name, users' own studies, and running one."""
 
+import copy
 import importlib
 import inspect
+import os
 import re
 import runpy
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,7 +19,9 @@ from typing import Any
 import xxhash
 
 import interp
+from interp.arguments import checked
 from interp.errors import InputError, InterpWarning, check_choice, first_line
+from interp.notes import collected_warnings
 from interp.studies.settings import Settings
 
 STUDIES = {
@@ -43,9 +47,9 @@ STUDIES = {
 
 HEADLINE = ("orderliness", "carry", "lens", "patching", "carry-swap")
 
-StudyLike = str | Callable[..., Any]
+StudyLike = str | os.PathLike[str] | Callable[..., Any]
 
-_finished: ContextVar[Mapping[tuple[str, int, int], Any]] = ContextVar("finished", default={})  # noqa: B039 (never changed)
+_finished: ContextVar["Finished | None"] = ContextVar("finished", default=None)
 
 
 @dataclass(frozen=True)
@@ -58,11 +62,14 @@ class Study:
     """A hash of its source, so that a changed study is run again. None if the source is not known."""
 
 
-def expand(studies: Iterable[StudyLike]) -> list[StudyLike]:
+def expand(studies: Iterable[StudyLike] | StudyLike) -> list[StudyLike]:
     """No study means the headline set, and `all` means every one. Unknown names are refused."""
     listed: list[StudyLike] = []
-    for study in [studies] if isinstance(studies, str) else list(studies) or HEADLINE:
-        if isinstance(study, str) and not re.search(r"\.py(:\w+)?$", study):
+    for study in (
+        [studies] if isinstance(studies, str | os.PathLike) or callable(studies) else list(studies) or HEADLINE
+    ):
+        study = os.fspath(study) if isinstance(study, os.PathLike) else study
+        if not callable(study) and not re.search(r"\.py(:\w+)?$", str(study)):
             check_choice("study", study, [*STUDIES, "all"])
         listed += STUDIES if study == "all" else [study]
     return list(dict.fromkeys(listed))
@@ -73,6 +80,7 @@ def find(study: StudyLike) -> Study:
     if callable(study):
         name = getattr(study, "__name__", "study").strip("<>")
         return _own(Study(name, study, f"FILE.py:{name}", None))
+    study = str(study)
     if match := re.fullmatch(r"(.*\.py)(?::(\w+))?", study):
         path = Path(match[1])
         sys.path.insert(0, str(path.parent))  # as for a script, so that it can import the files beside it
@@ -109,19 +117,36 @@ def _own(study: Study) -> Study:
     return study
 
 
-@contextmanager
-def reusing(results: Mapping[tuple[str, int, int], Any]) -> Iterator[None]:
-    """Within one run, a study that builds on others is handed those that are done.
+@dataclass(frozen=True)
+class Finished:
+    """A run's results so far, which hold only for this model in this state, with these settings."""
 
-    The key is the name, then the `id` of the model and of the settings.
-    """
-    token = _finished.set(results)
+    model: Any
+    is_unchanged: Callable[[], bool]
+    """Whether the model has the weights, hooks and edits that it had."""
+    settings: Settings
+    results: dict[str, Any] = field(default_factory=dict)
+
+
+@contextmanager
+def reusing(finished: Finished) -> Iterator[None]:
+    """Within one run, a study that builds on others is handed those that are done."""
+    token = _finished.set(finished)
     try:
         yield
     finally:
         _finished.reset(token)
 
 
+def _done_already(study: Study, model: Any, settings: Settings) -> Any:
+    """A copy, which is the caller's to change."""
+    done = _finished.get()
+    if not (done and done.model is model and done.settings is settings and study.name in done.results):
+        return None
+    return copy.deepcopy(done.results[study.name]) if done.is_unchanged() else None
+
+
+@checked
 def run_study(study: StudyLike | Study, model: Any, settings: Settings | None = None) -> "interp.Result":
     """Run one study, and record in its result the settings and any warnings. Nothing is saved.
 
@@ -132,17 +157,16 @@ def run_study(study: StudyLike | Study, model: Any, settings: Settings | None = 
     """
     settings = settings or Settings()
     found = study if isinstance(study, Study) else find(study)
-    if (done := _finished.get().get((found.name, id(model), id(settings)))) is not None:
+    if (done := _done_already(found, model, settings)) is not None:
         return done
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", InterpWarning)
+    with collected_warnings() as caught:
         result = found.function(model, settings)
-    raised = {str(warning.message): warning for warning in caught}
+    raised = {str(warning): warning for warning in caught}
     for warning in raised.values():
-        warnings.warn(warning.message, stacklevel=2)
+        warnings.warn(warning, stacklevel=2)
     if not isinstance(result, interp.Result):
         raise InputError(f"the study {found.name!r} must return an interp.Result, not {type(result).__name__}.")
-    notes = [text for text, warning in raised.items() if warning.category is InterpWarning]
+    notes = [text for text, warning in raised.items() if isinstance(warning, InterpWarning)]
     meta: dict[str, Any] = interp.provenance(model, **settings.format) | {"seeds": [settings.seed], **result.meta}
     meta |= {"settings": settings.record(), "warnings": notes}
     findings, layers = list(result.findings), list(settings.layers or ())

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.common.addition import peak, pool, with_caveat
+from interp.studies.common.addition import own_problems, peak, pool, with_caveat
 from interp.studies.common.claims import FOUR_MOVEMENTS, UNSURE, Verdict, above, all_of, claim, clears, weakest
 
 READING = (
@@ -18,7 +18,7 @@ READING = (
 
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Look for the true answer in every layer's logits, and keep the top tokens of one problem as an example."""
-    problems = (settings.own_problems or pool(settings))[: settings.size(200, 1000)]
+    problems = own_problems(settings) or pool(settings)[: settings.size(200, 1000)]
     options: dict[str, Any] = {"layers": settings.layers, "norm": not settings.raw_lens, **settings.format}
     lens = interp.logit_lens(model, problems, **options)
     example = interp.top_tokens(model, problems[0], **options)

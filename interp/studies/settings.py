@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, get_origin
 
 from interp import limits
+from interp.arguments import checked
 from interp.errors import InputError, as_list, check_choice, check_count
 from interp.names import DEFAULT_TEMPLATE, ProjectionMethod, Recipe
 from interp.storage import PathLike
@@ -22,6 +23,7 @@ _DEEPEST_LAYER = 10_000
 Preset = Literal["quick", "paper"]
 
 
+@checked
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """What a study is run with. All is checked, and all files are read, when the settings are made.
@@ -170,7 +172,7 @@ class Settings:
         if isinstance(self.contexts, str | os.PathLike):
             return read_contexts(self.contexts)
         given = CONTEXTS if self.contexts is None else self.contexts
-        patterns = dict(given) if isinstance(given, Mapping) else {pattern: pattern for pattern in given}
+        patterns = dict(given) if isinstance(given, Mapping) else {one: one for one in as_list("contexts", given, str)}
         for pattern in as_list("contexts", patterns.values(), str):
             Prompt.marked(pattern, 0)
         return patterns

@@ -5,7 +5,7 @@ from collections import Counter
 import pandas as pd
 
 import interp
-from interp.studies.common.addition import CONTROLS, accuracies, at_prompt, with_caveat
+from interp.studies.common.addition import CONTROLS, accuracies, at_prompt, say_taken, with_caveat
 from interp.studies.common.claims import FOUR_MOVEMENTS, Verdict, claim, every_probe_reaches
 
 READING = (
@@ -16,6 +16,7 @@ READING = (
 
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Probe two-digit sums for their form at the last prompt token, and test those probes on other lengths."""
+    say_taken(settings, 0, "`structure` makes its own")
     n_train = settings.size(400, 5000)
     n_test = min(n_train, settings.by_preset(80, 1000))
     train = interp.structure_problems(n_train, digits=2, seed=settings.seed)

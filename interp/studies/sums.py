@@ -3,7 +3,7 @@
 import pandas as pd
 
 import interp
-from interp.studies.common.addition import accuracies, at_prompt, probe_chart, solved, with_caveat
+from interp.studies.common.addition import accuracies, at_prompt, probe_chart, say_taken, solved, with_caveat
 from interp.studies.common.claims import FOUR_MOVEMENTS, Verdict, claim, every_probe_reaches
 
 FEWEST = 50
@@ -15,6 +15,7 @@ READING = (
 
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """For 500 to 509, 600 to 609 and so on, probe the last prompt token for which of the ten the sum is."""
+    say_taken(settings, 0, "`sums` makes its own")
     each = max(5, settings.size(400, 4000) // 10)
     fits, counts = [], {}
     for start in range(500, 1000, 100):

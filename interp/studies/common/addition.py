@@ -16,22 +16,43 @@ CAN_ADD = 0.2
 CONTROLS = {"majority": "majority class", "control": "shuffled labels", "operands": "probe on operand digits"}
 
 
+def say_taken(settings: interp.Settings, n: int, which: str) -> None:
+    """Warn, which a result records, if fewer than all of the user's problems are used."""
+    if n < len(settings.own_problems):
+        note = f"some studies use only {n} of your {len(settings.own_problems)} problems: {which}."
+        warnings.warn(note, interp.InterpWarning, stacklevel=3)
+
+
+def own_problems(settings: interp.Settings) -> list[interp.Problem]:
+    problems = settings.own_problems[: settings.n]
+    say_taken(settings, len(problems), f"the first {settings.n}, as n asks")
+    return problems
+
+
 def own_sums(settings: interp.Settings) -> list[interp.Problem]:
     """The distinct additions among the user's problems."""
+    sums = _distinct_sums(settings)
+    say_taken(settings, len(sums), f"distinct sums{_up_to_n(settings)}")
+    return sums
+
+
+def _distinct_sums(settings: interp.Settings) -> list[interp.Problem]:
     sums = list(dict.fromkeys(p for p in settings.own_problems if p.op == "+"))
     if settings.own_problems and not sums:
         raise interp.InputError("this study needs additions, and there is none among your problems.")
     return sums[: settings.n]
 
 
+def _up_to_n(settings: interp.Settings) -> str:
+    return f", from the first {settings.n}" if settings.n and settings.n < len(settings.own_problems) else ""
+
+
 def pool(settings: interp.Settings, paper: int = 1000) -> list[interp.Problem]:
     """Three-digit sums of three-digit numbers, or the user's sums that have the commonest answer length."""
-    if sums := own_sums(settings):
+    if sums := _distinct_sums(settings):
         ((length, _),) = Counter(len(str(p.answer)) for p in sums).most_common(1)
         kept = [p for p in sums if len(str(p.answer)) == length]
-        if len(kept) < len(given := settings.own_problems[: settings.n]):
-            note = f"some studies use only {len(kept)} of your {len(given)} problems: the sums of {length} digits."
-            warnings.warn(note, interp.InterpWarning, stacklevel=2)
+        say_taken(settings, len(kept), f"distinct sums with answers of {length} digits{_up_to_n(settings)}")
         return kept
     return interp.sample_problems(settings.size(1000, paper), digits=3, answer_digits=3, seed=settings.seed)
 
