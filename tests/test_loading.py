@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +11,7 @@ from huggingface_hub import errors as hub
 from safetensors.torch import load_file, save_file
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 from transformer_lens.model_bridge import TransformerBridge
-from transformers import AutoTokenizer, BertConfig, T5Config
+from transformers import AutoModelForCausalLM, AutoTokenizer, BertConfig, Gemma3Config, T5Config
 
 import interp
 from interp import InputError, InterpWarning, ModelError, Problem, patching
@@ -23,11 +25,12 @@ def folder(checkpoint, tmp_path):
     return shutil.copytree(checkpoint("qwen3"), tmp_path / "copy")
 
 
-def test_there_is_one_copy_of_the_weights(checkpoint):
-    hf = tiny.hugging_face(checkpoint("llama3"))
+@pytest.mark.parametrize(("family", "copied"), [("llama3", []), ("qwen2.5", ["unembed.W_U"])])
+def test_there_is_one_copy_of_the_weights_and_a_second_of_a_tied_embedding(checkpoint, family, copied):
+    hf = tiny.hugging_face(checkpoint(family))
     theirs = {weight.untyped_storage().data_ptr() for weight in hf.parameters()}
-    matrices = [weight for name, weight in conversion.convert(hf).named_parameters() if "W_" in name]
-    assert {weight.untyped_storage().data_ptr() for weight in matrices} <= theirs
+    matrices = {name: weight for name, weight in conversion.convert(hf).named_parameters() if "W_" in name}
+    assert [name for name, weight in matrices.items() if weight.untyped_storage().data_ptr() not in theirs] == copied
 
 
 def test_an_unfaithful_conversion_falls_back_to_a_bridge(checkpoint):
@@ -108,11 +111,90 @@ def test_remote_code_does_not_run_unasked(folder, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_pickled_weights_are_not_read(folder):
-    torch.save(load_file(folder / "model.safetensors"), folder / "pytorch_model.bin")
+class MakesAFile:
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return open, (self.path, "w")
+
+
+def test_bin_weights_load_and_their_pickled_code_never_runs(folder, model, tmp_path):
+    weights = {name: weight.clone() for name, weight in load_file(folder / "model.safetensors").items()}
     (folder / "model.safetensors").unlink()
-    with pytest.raises(ModelError, match="safetensors"):
+    torch.save(weights, folder / "pytorch_model.bin")
+    loaded = interp.load_model(folder, device="cpu")
+    torch.save({name: 2 * weight for name, weight in weights.items()}, folder / "pytorch_model.bin")  # a later step
+    assert torch.equal(interp.logits(loaded, PAIR), interp.logits(model, PAIR))
+
+    torch.save(weights | {"extra": MakesAFile(tmp_path / "ran")}, folder / "pytorch_model.bin")
+    with pytest.raises(ModelError, match="pickled code"):
         interp.load_model(folder)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_saving_over_a_checkpoint_leaves_a_loaded_model_as_it_was(folder, model):
+    loaded, later = interp.load_model(folder, device="cpu"), tiny.hugging_face(folder).requires_grad_(False)
+    for weight in later.parameters():
+        weight.mul_(2)
+    later.save_pretrained(folder)
+    assert torch.equal(interp.logits(loaded, PAIR), interp.logits(model, PAIR))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_an_adapter_is_refused(folder, dtype):
+    (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "base_model_name_or_path": "base"}))
+    with pytest.raises(ModelError, match=r"adapter.*merge_and_unload"):
+        interp.load_model(folder, dtype=dtype)
+    (folder / "config.json").unlink()
+    with pytest.raises(ModelError, match="adapter"):
+        interp.load_model(folder, dtype=dtype)
+
+
+def test_weights_that_would_be_dropped_are_named(folder):
+    weights = {name: weight.clone() for name, weight in load_file(folder / "model.safetensors").items()}
+    save_file(weights | {"model.layers.0.mlp.up_proj.lora_A.weight": torch.ones(2, 32)}, folder / "model.safetensors")
+    with pytest.raises(ModelError, match="adapter's weights"):
+        interp.load_model(folder)
+    save_file(weights | {"model.layers.0.mlp.up_proj.bias": torch.ones(48)}, folder / "model.safetensors")
+    with pytest.warns(InterpWarning, match=r"does not use.*up_proj\.bias"):
+        interp.load_model(folder)
+
+
+@pytest.mark.parametrize("family", [*tiny.FAMILIES, "gptj"])
+@torch.no_grad()
+def test_weights_can_be_edited_and_processed(checkpoint, family):
+    model = interp.load_model(checkpoint(family), device="cpu")
+    weights = list(model.parameters())
+    originals = [weight.clone() for weight in weights]
+    for weight in weights:
+        weight.mul_(2)
+    assert all(torch.equal(weight, 2 * original) for weight, original in zip(weights, originals, strict=True))
+
+    model = interp.load_model(checkpoint(family), device="cpu")
+    before = model("12+34=46").log_softmax(-1)
+    model.process_weights_()
+    torch.testing.assert_close(model("12+34=46").log_softmax(-1), before, atol=1e-3, rtol=0)
+    with pytest.warns(InterpWarning, match="processed"):
+        after = interp.logits(model, ["12+34=46"]).log_softmax(-1)
+    torch.testing.assert_close(after, before[:, -1], atol=1e-3, rtol=0)
+
+
+def test_a_model_with_a_vision_tower_starts_no_installer(tmp_path, monkeypatch):
+    started = []
+    monkeypatch.setattr(subprocess, "check_call", started.append)
+    monkeypatch.setitem(sys.modules, "torchvision", None)
+    words, sizes = tiny.tokenizer("digits"), {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4}
+    text = sizes | {"num_hidden_layers": 2, "head_dim": 8, "num_key_value_heads": 2, "vocab_size": len(words) + 3}
+    vision = sizes | {"num_hidden_layers": 1, "image_size": 28, "patch_size": 14}
+    config = Gemma3Config(text_config=text, vision_config=vision, mm_tokens_per_image=4)
+    AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
+    words.save_pretrained(tmp_path)
+    with pytest.warns(InterpWarning, match="TransformerBridge"):
+        model = interp.load_model(tmp_path, device="cpu")
+    expected = tiny.hugging_face(tmp_path)(torch.tensor([words.encode("12+34")])).logits[:, -1]
+    torch.testing.assert_close(interp.logits(model, ["12+34"]), expected, atol=1e-4, rtol=0)
+    assert not started
 
 
 def test_missing_weights_are_not_made_up(folder):

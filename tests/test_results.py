@@ -89,8 +89,8 @@ def test_changed_damaged_and_later_files_are_refused(tmp_path):
     (tmp_path / "mine.csv").write_text("token,layer,score\n")
     with pytest.raises(StorageError, match="has changed"):
         Result.load(path)
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
-    with pytest.raises(StorageError, match="format version 2"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
+    with pytest.raises(StorageError, match="format version 3"):
         Result.load(path)
     path.write_text("{")
     for load in (Result.load, interp.Probe.load, interp.patching.Direction.load):
@@ -145,3 +145,76 @@ def test_a_library_result_that_bears_a_studys_name_is_reported_but_not_judged(mo
     interp.patching.ablate(model, interp.sample_problems(4), layers=1).save(tmp_path)
     page = interp.write_report(tmp_path).read_text()
     assert ">holds<" not in page and ">cannot tell<" not in page and 'download="ablation.csv"' in page
+
+
+ODD_COLUMNS = {
+    "interval": pd.cut([0.1, 0.7], 2),
+    "whole interval": pd.arrays.IntervalArray.from_breaks([0, 1, 2], closed="left"),
+    "dated": pd.to_datetime(["2026-01-02 03:04:05", None]).tz_localize("Europe/Oslo"),
+    "elapsed": pd.to_timedelta([1, None], unit="s"),
+    "month": pd.period_range("2026-01", periods=2, freq="M"),
+    "complex": [1 + 2j, 3j],
+    "tuple": [(10, 9), (10, "a")],
+    "list": [[1, 2], []],
+    "dict": [{1: "a"}, {"b": (2,)}],
+    "problem": [interp.Problem(1, 2), interp.Problem(3, 1, "-")],
+    "prompt": [interp.Prompt("a b", {"x": "a"}, answer=" c"), None],
+    "mixed": ["1", 1],
+    "huge": [10**30, 1],
+    "huge or missing": pd.Series([2**60 + 1, None], dtype=object),
+    "single": np.array([0.1, np.inf], dtype="float32"),
+    "nullable": pd.array([True, None], dtype="boolean"),
+    "long": ["x" * 200_000, "\0"],
+}
+
+
+@pytest.mark.parametrize("name", ODD_COLUMNS)
+def test_whatever_a_column_holds_loads_back(tmp_path, name):
+    column = pd.Series(ODD_COLUMNS[name])
+    result = Result("mine", pd.DataFrame({name: column}))
+    loaded = Result.load(result.save(tmp_path))
+    pd.testing.assert_frame_equal(loaded.table, result.table, check_exact=True)
+    assert list(map(str, loaded.table[name])) == list(map(str, column))
+
+
+def test_row_names_and_interval_keys_load_back(tmp_path):
+    values = pd.DataFrame({"x": range(8), "y": range(8)})
+    tables = {
+        "binned": values.groupby(pd.cut(values.x, 2), observed=True).mean(),
+        "stacked": pd.concat({"one": values[:1], "two": values[:1]}),
+        "filtered": values[values.x > 6],
+    }
+    path = Result("mine", values.describe(), tables=tables).save(tmp_path)
+    loaded = Result.load(path)
+    assert loaded.table.set_index("index").x["mean"] == 3.5 and json.loads(path.read_text())["format_version"] == 1
+    assert loaded.tables["binned"].x_index.tolist() == [pd.Interval(-0.007, 3.5), pd.Interval(3.5, 7.0)]
+    assert loaded.tables["stacked"].to_dict("list") == {"level_0": ["one", "two"], "x": [0, 0], "y": [0, 0]}
+    assert list(loaded.tables["filtered"]) == ["x", "y"]
+
+
+def test_meta_loads_back_and_what_cannot_is_said(tmp_path):
+    meta = {"by layer": {1: 0.5}, "by head": {(10, 9): "mover"}, "at": ("a", "b"), "seen": {3}}
+    path = Result("mine", TABLE, meta).save(tmp_path)
+    assert Result.load(path).meta == meta and json.loads(path.read_text())["format_version"] == 2
+    assert interp.write_report(tmp_path).is_file()
+    with pytest.warns(interp.InterpWarning, match="saved as its text"):
+        Result("mine", TABLE, {"function": len}).save(tmp_path)
+
+
+def test_an_edited_table_is_kept_whatever_would_replace_it(tmp_path):
+    def edit(name):
+        (tmp_path / name).write_bytes(edited := (tmp_path / name).read_bytes() + b"my remark\n")
+        return edited
+
+    Result("mine", TABLE, tables={"part": TABLE}).save(tmp_path)
+    interp.write_report(tmp_path)
+    edited = {name: edit(f"{name}.csv") for name in ("mine", "mine.part", "verdicts")}
+    with pytest.warns(interp.InterpWarning, match="is kept as"):
+        Result("mine", TABLE[:1]).save(tmp_path)
+        interp.write_report(tmp_path)
+        again = edit("mine.csv")
+        Result("mine", TABLE).save(tmp_path)
+    assert {name: (tmp_path / f"{name} (edited).csv").read_bytes() for name in edited} == edited
+    assert (tmp_path / "mine (edited 2).csv").read_bytes() == again
+    Result("mine", TABLE[:1]).save(tmp_path)
+    assert len(list(tmp_path.glob("*edited*"))) == 4 and len(Result.load(tmp_path / "mine.json").table) == 1

@@ -105,6 +105,7 @@ def test_bad_input_is_named(model, prompts, options, message):
         interp.capture(model, prompts, **options)
 
 
+@pytest.mark.filterwarnings("ignore:.*names no operation")
 @given(st.text(max_size=30), st.text(max_size=12) | st.integers() | st.sampled_from(["a", "op", "target", "answer"]))
 def test_any_text_and_position_resolve_or_are_refused(model, text, at):
     for prompt in (text, Problem(12, 345)):

@@ -84,6 +84,9 @@ class Checkpoint:
             key for key in report["unexpected_keys"] if not re.search(r"(attn|attention)\.(masked_)?bias$", key)
         ]:
             warn(f"{self.name} has weights that its architecture does not use, such as {min(unused)}.")
+        if Path(self.name).is_dir() and not any(Path(self.name).glob("*.safetensors")):
+            for weight in model.parameters():  # they are mapped from the file, which torch.save overwrites in place
+                weight.data = weight.data.clone()
         return model.eval()
 
     @contextmanager

@@ -3,6 +3,7 @@
 import copy
 import tempfile
 import warnings
+from functools import partial
 from typing import Any
 
 import torch
@@ -55,6 +56,8 @@ def convert(hf: Any) -> HookedTransformer:
             keep_scores_in_float32(block.attn)
             if rotary:
                 block.attn.rotary_cos, block.attn.rotary_sin = rotary
+    if cfg.output_logits_soft_cap > 0:  # centring moves the logits before they are capped, which changes predictions
+        model.process_weights_ = partial(model.process_weights_, center_unembed=False)  # type: ignore[method-assign]
     return model.eval()
 
 
@@ -145,7 +148,4 @@ def _by_transformer_lens(hf: Any) -> tuple[HookedTransformerConfig, dict[str, Te
     with tempfile.TemporaryDirectory() as folder:
         hf.config.save_pretrained(folder)
         cfg = lens_loading.get_pretrained_model_config(folder, fold_ln=False, device="cpu", dtype=hf.dtype)
-        window = getattr(hf.config, "sliding_window", None)
-        if window and not (cfg.use_local_attn and cfg.window_size == window):
-            cfg.n_ctx = min(cfg.n_ctx, window)  # a short prompt would not show that the window is lost
         return cfg, lens_loading.get_pretrained_state_dict(folder, cfg, hf, dtype=hf.dtype)

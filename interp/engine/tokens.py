@@ -204,7 +204,7 @@ class _Encoder:
                     lo = min(lo, max(start, lo - (len(piece) - len(piece.lstrip()))))
                     hi = max(hi, min(end, hi + len(piece) - len(piece.rstrip())))
                 elif lo == hi:
-                    lo = start
+                    lo, hi = start, max(hi, start + len(piece) * text.startswith(piece, start))
             spans.append((lo, hi))
         return spans
 

@@ -141,7 +141,9 @@ def reusing(finished: Finished) -> Iterator[None]:
 def _done_already(study: Study, model: Any, settings: Settings) -> Any:
     """A copy, which is the caller's to change."""
     done = _finished.get()
-    if not (done and done.model is model and done.settings is settings and study.name in done.results):
+    if not (done and done.model is model and done.settings is settings):
+        return None
+    if study.name not in STUDIES or study.name not in done.results:  # two of the user's functions may share a name
         return None
     return copy.deepcopy(done.results[study.name]) if done.is_unchanged() else None
 

@@ -10,7 +10,11 @@ from typing import Any
 
 from interp.errors import InputError
 from interp.storage import PathLike
+from interp.tasks.arithmetic.wording import operator_named
 from interp.tasks.tabular import Known, Row, Table, at, column_name, is_blank, under_header
+
+_SHARED = "op", "operator", "operation", "task"
+_OPERAND_LISTS = "operands", "addends", "factors", "terms", "numbers", "nums", "args"
 
 NESTED = "\0nested"
 """Stands for a JSON list or object within a record, which is never an operand or an item."""
@@ -21,9 +25,8 @@ def json_table(path: PathLike, lines: Sequence[str], known: Known) -> Table | No
     numbered = [(number, line) for number, line in enumerate(lines, start=1) if not is_blank(line)]
     text = "\n".join(line for _, line in numbered).strip()
     named_json = Path(path).suffix.lower() in (".json", ".jsonl", ".ndjson")
-    if not re.match(r"""\{\s*["'}]|\[\s*(["'{\]]|\[\s*["0-9]|-?[0-9.]+\s*,)""", text) and not (
-        named_json and text[0] in '{["'
-    ):
+    looks_json = re.match(r"""\{\s*["']|\[\s*\n|\[\s*(["'{\]]|\[\s*["0-9]|-?[0-9.]+\s*,[^)]*\Z)""", text)
+    if not (looks_json or (named_json and text[0] in '{["')):
         return None
     with at(path):
         try:
@@ -36,6 +39,8 @@ def json_table(path: PathLike, lines: Sequence[str], known: Known) -> Table | No
             try:
                 entries.append((f"line {number}", _parse(line.strip().removesuffix(","))))
             except json.JSONDecodeError as error:
+                if not named_json and re.search("%[ds]", line) and not entries and "]" in line[:-1]:
+                    return None  # a context such as {"age": [%d]}
                 if entries:
                     raise InputError(f"this is not valid JSON: {error.msg}.") from None
                 line_number = numbered[min(broken.lineno, len(numbered)) - 1][0]
@@ -62,35 +67,52 @@ class _Decimal(str):
 
 
 def _entries(document: Any, known: Known) -> list[tuple[str, Any]]:
-    """The list of records in a document, in any of the layouts that pandas and data sets use."""
-    if isinstance(document, dict):
-        values, lists = list(document.values()), [key for key, value in document.items() if isinstance(value, list)]
-        has_columns = any(known(column_name(key)) for key in document)
-        nested = [key for key in lists if any(isinstance(entry, dict | list) for entry in document[key])]
-        if {"columns", "data"} <= set(lists):
-            rows = [row if isinstance(row, list) else [row] for row in document["data"]]
-            document = [dict(zip(map(str, document["columns"]), row, strict=False)) for row in rows]
-        elif "data" in lists or {"features", "rows"} <= set(lists):
-            document = document.get("data") or document.get("rows") or []
-        elif len(nested) == 1 or (len(lists) == 1 and not (has_columns and not known(column_name(lists[0])))):
-            document = document[(nested or lists)[0]]
-        elif lists and not nested and any(known(column_name(key)) for key in lists):
-            document = _by_column({key: dict(enumerate(document[key])) for key in lists}, known)
-        elif lists and (nested or not has_columns):
-            raise InputError(f"there are several lists, under {', '.join(nested or lists)}. Keep one in the file.")
-        elif values and all(isinstance(value, dict) for value in values):
-            if all(key.isdecimal() for key in document) and any(not k.isdecimal() for v in values for k in v):
-                document = values
-            elif len(values) == 1 and not has_columns and not all(key.isdecimal() for key in values[0]):
-                return _entries(values[0], known)
-            else:
-                inner = any(known(column_name(key)) for value in values for key in value)
-                document = values if inner and not has_columns else _by_column(document, known)
-        elif has_columns:
-            document = [document]
-        else:
-            document = [{"id" if key.isdecimal() else "key": key, "value": value} for key, value in document.items()]
-    return [(f"entry {i}", entry) for i, entry in enumerate(document if isinstance(document, list) else [document], 1)]
+    records = _records(document, known) if isinstance(document, dict) else document
+    return [(f"entry {i}", entry) for i, entry in enumerate(records if isinstance(records, list) else [records], 1)]
+
+
+def _records(document: dict[str, Any], known: Known) -> list[Any]:
+    """The list of records in a JSON object, in any of the layouts that pandas and data sets use."""
+    lists = {key: value for key, value in document.items() if isinstance(value, list)}
+    objects = {key: value for key, value in document.items() if isinstance(value, dict)}
+    wanted = {key for key in document if known(column_name(key))}
+    if wanted - {*lists, *objects} and not wanted & {key for key in lists if len(lists[key]) > 1}:
+        return [document]
+    if {"columns", "data"} <= set(lists):
+        rows = [row if isinstance(row, list) else [row] for row in lists["data"]]
+        return [dict(zip(map(str, lists["columns"]), row, strict=False)) for row in rows]
+    if lists:
+        key, records = _from_lists(lists, known)
+        # What is said once of the whole file may be which operation it holds.
+        shared = {k: v for k, v in document.items() if k.lower() in _SHARED and isinstance(v, str)}
+        shared = shared or ({"task": key} if operator_named(key) else {})
+        if shared and all(isinstance(record, list) for record in records):
+            return [[*record, *shared.values()] for record in records]
+        return [shared | record if isinstance(record, dict) else record for record in records]
+    if not objects or len(objects) < len(document):
+        return [{"key": key, "value": value} for key, value in document.items()]
+    first = next(iter(objects.values()))
+    if len(objects) == 1 and not wanted and not all(key.isdecimal() for key in first):
+        return _records(first, known)
+    numbered = all(key.isdecimal() for key in objects)
+    inner_named = any(known(column_name(key)) or (numbered and not key.isdecimal()) for key in first)
+    if not wanted and (inner_named or (numbered and len(objects) > len(first))):
+        return list(objects.values())
+    return _by_column(objects, known)
+
+
+def _from_lists(lists: dict[str, list[Any]], known: Known) -> tuple[str, list[Any]]:
+    """The one list of records and its key, or records made from a list for each column."""
+    nested = [key for key, entries in lists.items() if any(isinstance(entry, dict | list) for entry in entries)]
+    wanted = [key for key in lists if known(column_name(key))]
+    if "data" in lists or {"features", "rows"} <= set(lists):
+        nested = ["data" if "data" in lists else "rows"]
+    if len(nested or lists) == 1:
+        (key,) = nested or lists
+        return key, lists[key]
+    if nested or not (wanted or len(set(map(len, lists.values()))) == 1):
+        raise InputError(f"there are several lists, under {', '.join(nested or lists)}. Keep one in the file.")
+    return "data", _by_column({key: dict(enumerate(entries)) for key, entries in lists.items()}, known)
 
 
 def _by_column(columns: dict[str, dict[Any, Any]], known: Known) -> list[dict[str, Any]]:
@@ -112,9 +134,15 @@ def _from_entries(entries: list[tuple[str, Any]], known: Known) -> Table:
         if not isinstance(entry, dict):
             raise InputError(f"{where} is not a JSON object, as the others are.")
         entry = entry["row"] if isinstance(entry.get("row"), dict) else entry  # as the hub's viewer exports them
-        records.append({column_name(key): _cell(value) for key, value in entry.items()})
-        if len(records[-1]) < len(entry):
-            raise InputError(f"in {where}, a key occurs twice.")
+        record: dict[str, str] = {}
+        for key, value in entry.items():
+            if (name := column_name(key)) in record and known(name):
+                raise InputError(f"in {where}, the key {key!r} occurs twice.")
+            if name in _OPERAND_LISTS and isinstance(value, list):
+                record |= {f"{name[:-1]}{i}": _cell(one) for i, one in enumerate(value, 1)}
+            else:
+                record[name] = _cell(value)
+        records.append(record)
     names = list(dict.fromkeys(name for record in records for name in record))
     cells = ([record.get(name, "") for name in names] for record in records)
     return Table(names, [Row(where, own) for (where, _), own in zip(entries, cells, strict=True)])
@@ -125,4 +153,4 @@ def _cell(value: Any) -> str:
         return _cell(value[0])
     if isinstance(value, _Decimal):
         return re.sub(r"\.00+$", ".0", value)
-    return NESTED if isinstance(value, list | dict) else "" if value is None else str(value).strip()
+    return NESTED if isinstance(value, list | dict) else "" if value is None else str(value)

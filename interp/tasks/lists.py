@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from fractions import Fraction
 from pathlib import Path
 
 from interp.errors import InputError, warn
@@ -10,6 +11,7 @@ from interp.storage import PathLike
 from interp.tasks.json_layouts import NESTED, json_table
 from interp.tasks.tabular import (
     DELIMITERS,
+    MARKDOWN_RULE,
     Row,
     Table,
     at,
@@ -29,20 +31,24 @@ _HEADERS = {
 """Most fitting first. Each may be plural."""
 
 _ORDER = "rank", "order", "position"
+_INTERVAL = r"[\[(][-0-9.]+, ?[-0-9.]+[\])]"
 
 
 def read_column(path: PathLike, kind: str) -> list[Row]:
     """A row for each item or context, in order. Its cells are its text and, for a context that has one, its name."""
     lines = read_lines(path)
-    table = json_table(path, lines, lambda name: _is_header(name, kind)) or _table(path, lines, kind)
+    are_intervals = len(rows := whole_lines(lines)) > 1 and all(re.fullmatch(_INTERVAL, row.cells[0]) for row in rows)
+    table = None if are_intervals else json_table(path, lines, lambda name: name.removesuffix("s") == kind)
+    table = table or (None if are_intervals else _table(path, lines, kind))
     if table is None:
-        return _normalised(_one_a_line(path, whole_lines(lines), kind))
+        return _normalised(_one_a_line(path, rows, kind))
     if not table.rows:
         return []
     check_widths(path, table)
     with at(path):
         chosen = _choose(table, kind)
     named = [i for i in table.data_columns() if kind == "context" and table.name(i) in ("name", "key") and i != chosen]
+    named = [i for i in named if not table.counts_rows(i)]
     rows = [
         Row(row.where, list(cells))
         for row, *cells in zip(table.rows, *map(table.column, [chosen, *named[:1]]), strict=True)
@@ -51,7 +57,7 @@ def read_column(path: PathLike, kind: str) -> list[Row]:
         if row.cells[0] in ("", NESTED):
             raise InputError(f"{path}, {row.where}: it has {'no' if not row.cells[0] else 'more than one'} {kind}.")
     order = [i for i in range(table.width) if table.name(i) in _ORDER and i != chosen]
-    if order and kind == "item":
+    if order and kind == "item" and any(map(is_number, table.column(order[0]))):
         rows = _in_order(path, rows, table.column(order[0]))
     return _normalised(rows)
 
@@ -65,41 +71,49 @@ def _is_context(cell: str) -> bool:
 
 
 def _table(path: PathLike, lines: Sequence[str], kind: str) -> Table | None:
-    """None if each line is one entry. An entry may hold commas, so only a header or a column of numbers tells."""
-    if any(row.cells[0].lower() in (kind, f"{kind}s") for row in whole_lines(lines)) and not any(
-        re.fullmatch(rf'(?i)\s*[,;\t]"?{kind}s?"?\s*', line) for line in lines
-    ):
-        return None
-    for delimiter in DELIMITERS:
+    """None if each line is one entry. An entry may hold commas, so only a header or the file's suffix tells."""
+    if len(lines) > 2 and re.fullmatch(MARKDOWN_RULE, lines[1]):
+        return under_header(split_lines(lines, "|"), 0)
+    for delimiter in DELIMITERS + " ":
         rows = split_lines(lines, delimiter)
-        for i, row in enumerate(rows[:1000]):
-            names = list(map(column_name, row.cells))
-            if len(names) > 1 and any(n.removesuffix("s") == kind or (not i and _is_header(n, kind)) for n in names):
-                table = under_header(rows, i)
-                return None if table.names == ["", kind] and not any(table.column(0)) else table
+        for i, row in enumerate(rows[: max(1, min(len(rows) - 1, 1000))]):
+            names = [column_name(cell).removesuffix("s") for cell in row.cells]
+            if delimiter == " " and not set(names) <= {kind, *_ORDER}:
+                continue
+            if len(names) > 1 and _are_names(row) and (kind in names or _is_ranked(names, kind)):
+                return under_header(rows, i)
+    if any(column_name(row.cells[0]).removesuffix("s") == kind for row in whole_lines(lines)):
+        has_line_breaks = _is_csv(path) and any(line.startswith('"') and line.count('"') % 2 for line in lines)
+        return under_header(split_lines(lines, ","), 0) if has_line_breaks else None
     for delimiter in DELIMITERS:
         rows = split_lines(lines, delimiter)
         widths = {len(row.cells) for row in rows}
-        if len(widths) > 1 or widths <= {1} or not any(row.cells[0] for row in rows):
+        if len(widths) > 1 or widths <= {1} or (delimiter != "|" and not any(row.cells[0] for row in rows)):
             continue
-        is_prose = delimiter in ",;" and all(f"{delimiter} " in row.cells[0] for row in whole_lines(lines))
-        if not is_prose and (unnamed := _unnamed_table(path, rows, kind, delimiter)):
-            return unnamed
+        headed, texts = under_header(rows, 0), [row.cells[0] for row in whole_lines(lines)]
+        is_prose = all(re.search(f"[{delimiter}] ", text) for text in texts) and delimiter in ",;"
+        numbered = any(all(map(is_number, headed.column(i))) and not is_number(c) for i, c in enumerate(rows[0].cells))
+        has_known_name = any(_is_header(name, kind) for name in headed.names or ())
+        if _are_names(rows[0]) and headed.rows and (numbered or kind == "context" or (has_known_name and not is_prose)):
+            return headed
+        if delimiter == "," and all(re.search(r"[0-9],[0-9]", text) for text in texts):  # 1,000 km or 0,5 l
+            if _is_csv(path) and Table(None, rows).counts_rows(0) and not all(re.search(",[0-9]{3}", t) for t in texts):
+                warn(f"{path} has no header, so each line is one {kind}, such as {texts[0]!r}. Add the header {kind}.")
+        elif delimiter == "\t" or (not is_prose and (_is_csv(path) or _has_index(rows))):
+            return Table(None, rows)
     return None
 
 
-def _unnamed_table(path: PathLike, rows: list[Row], kind: str, delimiter: str) -> Table | None:
-    headed, bare = under_header(rows, 0), Table(None, rows)
-    numeric = [i for i in range(bare.width) if len(rows) > 1 and all(map(is_number, headed.column(i)))]
-    if any(not is_number(rows[0].cells[i]) for i in numeric):
-        return headed
-    if kind == "context" and not any(map(_is_context, rows[0].cells)):
-        return headed
-    if delimiter == "," and len(numeric) == bare.width:  # numbers such as 1,000 or 0,5
-        return None
-    if delimiter == "\t" or (numeric and (kind == "item" or bare.counts_rows(0))):
-        return bare
-    return bare if kind == "item" and _is_csv(path) else None
+def _is_ranked(names: list[str], kind: str) -> bool:
+    return len(names) == 2 and names[0] in _HEADERS[kind] and names[1] in _ORDER
+
+
+def _are_names(row: Row) -> bool:
+    return all(re.fullmatch(r"[\w .:#()/'-]{0,40}", cell) and not _is_context(cell) for cell in row.cells)
+
+
+def _has_index(rows: list[Row]) -> bool:
+    return len(rows) > 1 and Table(None, rows).counts_rows(0) and all(row.cells[1][:1].isalpha() for row in rows)
 
 
 def _is_csv(path: PathLike) -> bool:
@@ -107,17 +121,22 @@ def _is_csv(path: PathLike) -> bool:
 
 
 def _choose(table: Table, kind: str) -> int:
-    columns = table.data_columns() or [table.width - 1]
+    columns = [i for i in table.data_columns() if table.name(i) not in _ORDER]
+    if not columns or any(table.name(i) == kind and not any(table.column(i)) for i in range(table.width)):
+        raise InputError(f"no column holds any {kind}s.")
     if kind == "context":
         columns = [i for i in columns if any(map(_is_context, table.column(i)))] or columns
-    for header in ["key"] * (table.names == ["key", "value"] and kind == "item") + _HEADERS[kind]:
+    if table.names == ["key", "value"] and kind == "item":  # a JSON object: an index for each item, or its rank
+        return 1 if table.counts_rows(0) or _of_text(table, [0, 1]) == [1] else 0
+    of_text = _of_text(table, columns)
+    for header in _HEADERS[kind]:
         if named := [i for i in columns if (table.name(i) or "").removesuffix("s") == header]:
             if len(named) > 1:
                 raise InputError(f"the column {header!r} occurs twice.")
-            if header == kind or len(_of_text(table, columns)) <= 1:
-                return named[0] if header == kind else next(iter(_of_text(table, columns)), named[0])
-    columns = [i for i in columns if table.name(i) not in _ORDER] or columns
-    columns = _of_text(table, columns) or [i for i in columns if not table.counts_rows(i)] or columns[-1:]
+            if header == kind or of_text in ([], named):
+                return named[0]
+            of_text = list({*named, *of_text})
+    columns = of_text or [i for i in columns if not table.counts_rows(i)] or columns[-1:]
     if len(columns) > 1:
         raise InputError(f"there is more than one column that could hold the {kind}s. Give one the header {kind}.")
     return columns[0]
@@ -131,9 +150,11 @@ def _in_order(path: PathLike, rows: list[Row], ranks: list[str]) -> list[Row]:
     numbers = []
     for row, rank in zip(rows, ranks, strict=True):
         try:
-            numbers.append(float(rank.lstrip("'").replace(",", ".")))
-        except ValueError:
+            numbers.append(Fraction(rank.lstrip("'").replace(",", ".")))
+        except (ValueError, ZeroDivisionError):
             raise InputError(f"{path}, {row.where}: its place in the order, {rank!r}, is not a number.") from None
+    if len(rows) > 2 and rows[-1].cells[0].lower() == "total" and numbers[-1] == sum(numbers[:-1]):
+        raise InputError(f"{path}, {rows[-1].where}: this looks like a row of totals, and not an item. Remove it.")
     return [rows[i] for i in sorted(range(len(rows)), key=numbers.__getitem__)]
 
 
@@ -141,16 +162,20 @@ def _one_a_line(path: PathLike, rows: list[Row], kind: str) -> list[Row]:
     for row in rows:
         if "\t" in row.cells[0]:
             raise InputError(f"{path}, {row.where}: there is more than one column. Keep one {kind} a line.")
+        if kind == "item" and re.search(r"""[\[{]\s*["'].*["']\s*[,:]|= \[\Z""", row.cells[0]):
+            raise InputError(f"{path}, {row.where}: this is JSON or code among other text. Keep the list alone.")
     texts = [row.cells[0] for row in rows]
-    if headers := [i for i, text in enumerate(texts) if text.lower() in (kind, f"{kind}s")]:
+    if headers := [i for i, text in enumerate(texts) if text.lower().removesuffix(":") in (kind, f"{kind}s")]:
         return [row for i, row in enumerate(rows) if i > headers[0] and i not in headers]
     first, *rest = texts
     if kind == "context":
         return rows[1:] if rest and not _is_context(first) and len(first.split()) == 1 else rows
-    if first == "0" and rest and ("0" in rest or not any(map(is_number, rest))):  # pandas' name for a Series
+    if (
+        first == "0" and rest and ("0" in rest or (_is_csv(path) and not re.search("[0-9]", "".join(rest))))
+    ):  # pandas' name for a Series
         return rows[1:]
     over_numbers = len(rest) > 1 and not is_number(first) and all(map(is_number, rest))
-    if (over_numbers or _is_csv(path)) and _is_header(column_name(first), kind):
+    if sum([over_numbers, _is_csv(path), _is_header(column_name(first), kind)]) > 1:  # one sign alone is not enough
         return rows[1:]
     if over_numbers or (_is_csv(path) and not is_number(first)):
         warn(f"{path} has no header item, so its first line, {first!r}, is read as an item.")

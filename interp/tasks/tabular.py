@@ -13,7 +13,8 @@ from interp import limits
 from interp.errors import InputError
 from interp.storage import PathLike
 
-DELIMITERS = "\t,;|"
+DELIMITERS = "\t;|,"
+MARKDOWN_RULE = r"\s*\|[-:|\s]*-[-:|\s]*"
 _ENCODINGS = "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"
 _INDEX = re.compile(r"|unnamed[0-9]*|level0|indexlevel0|(row|problem|question|item|example)?(id|idx|index)|no|nr|row")
 
@@ -58,11 +59,11 @@ class Table:
 
 def column_name(cell: str) -> str:
     """`operand1` for `Operand 1`, `operand_1` and so on."""
-    return re.sub(r"[\s_:#.']|(?<=\w\w)-", "", cell.lower())
+    return re.sub(r"[\s_:#.]|\A'|(?<=\w\w)-", "", cell.lower())
 
 
 def is_number(cell: str) -> bool:
-    return re.fullmatch(r"'?[-+]?[0-9][0-9.,' ]*([eE][-+]?[0-9]+)?", cell) is not None
+    return re.fullmatch(r"'?[-+]?[0-9][0-9.,' ]*([eE][-+]?[0-9]+)?", cell.strip()) is not None
 
 
 @contextmanager
@@ -96,6 +97,17 @@ def read_lines(path: PathLike) -> list[str]:
     lines = re.split(r"\r*\n|\r", re.sub("[\ufeff\u200b\x1a]", "", text))
     if all(map(is_blank, lines)):
         raise InputError(f"{path} is empty.")
+    return _printed_as_tabs(lines)
+
+
+def _printed_as_tabs(lines: list[str]) -> list[str]:
+    """A table as pandas prints it has two spaces or more between its columns, and its index has no name."""
+    filled = [line for line in lines if line.strip()]
+    has_header = filled[0].startswith(" ") and not re.match(r" +[0-9]", filled[0])
+    body = filled[has_header:]
+    index = [r"[0-9]+" if has_header else str(i) for i in range(len(body))]
+    if len(body) > 1 and all(re.match(rf"{i} {{2,}}\S", line) for i, line in zip(index, body, strict=True)):
+        return [re.sub(" {2,}", "\t", line) for line in lines]
     return lines
 
 
@@ -112,14 +124,13 @@ def whole_lines(lines: Sequence[str]) -> list[Row]:
 
 def split_lines(lines: Sequence[str], delimiter: str) -> list[Row]:
     """The rows, without empty cells at their ends. None are found if the lines are not CSV with this delimiter."""
-    kept = ("\n" if is_blank(line) and '"' not in line else line.strip(" ") + "\n" for line in lines)
-    reader, rows, start = csv.reader(kept, delimiter=delimiter, skipinitialspace=True), [], 1
+    reader, rows, start = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True), [], 1
     try:
         for raw in reader:
             cells = [cell.strip() for cell in raw]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells:
+            if cells and (reader.line_num > start or not is_blank(lines[start - 1])):
                 rows.append(Row(f"line {start}", cells))
             start = reader.line_num + 1
     except csv.Error:
@@ -144,5 +155,5 @@ def check_widths(path: PathLike, table: Table) -> None:
 
 
 def is_blank(line: str) -> bool:
-    """Or an empty row, a comment, or the rule under a Markdown table's header."""
-    return re.fullmatch(r'[\s,;|"]*|\s*#(\s.*)?|\s*\|[-:|\s]+|sep=.', line) is not None
+    """Or an empty row, a comment, or Markdown's fence or the rule under its table's header."""
+    return re.fullmatch(r'[\s,;|"]*|\s*(#|//)(\s.*)?|```\w*|sep=.|' + MARKDOWN_RULE, line) is not None

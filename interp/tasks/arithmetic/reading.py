@@ -9,6 +9,7 @@ from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.arithmetic.wording import OTHER, PLAIN_WORDS, plain, wording
 
 _NUMBER = r"[0-9]{1,3}(?:[ '][0-9]{3})+(?![0-9])|[0-9]+(?:[.,][0-9]+)*(?:e\+?[0-9]+)?"
+_NUMBERING = r"\A(\(?[0-9]+[.)] +(?=\S+ ?[-+x*a-z])|(q|question|problem) ?[0-9]+[:.)] )"
 _ANSWER = re.compile(r"(?:=>?|->|\?|:|\bis|\bequals)[\s?$]*(?:(?:a|answer) ?:\s*)?(-?[0-9][0-9.,' ]*?)[\s.$]*\Z")
 
 
@@ -35,9 +36,15 @@ def whole_number(name: str, cell: str) -> int:
     return int(whole[1])
 
 
+def _unwrapped(cell: str) -> str:
+    """On one line, and out of the `b'...'` in which some data sets keep their text."""
+    text = re.sub(r"\Ab(['\"])(.*)\1\Z", r"\2", cell.strip())
+    return plain(text).replace("\\n", " ").replace("\n", " ").strip()
+
+
 def stated_number(cell: str) -> int | None:
-    """An answer as data sets write it: ` 88`, `-27`, `1,234`, or after working and `####`."""
-    text = plain(cell).rpartition("####")[2].strip(" '=\n").removesuffix(".")
+    """An answer as data sets write it: ` 88`, `-27`, `1,234`, `The answer is 88.`, or after working and `####`."""
+    text = re.split(r"####|=|:|\bis\b", _unwrapped(cell))[-1].strip(" '$").removesuffix(".")
     if re.fullmatch(r"-?[0-9]{1,3}(,[0-9]{3})+", text):
         text = text.replace(",", "")
     try:
@@ -48,8 +55,7 @@ def stated_number(cell: str) -> int | None:
 
 def question_in(cell: str) -> Question | None:
     """None if the text is anything but one operation on two numbers, in signs or in plain words."""
-    text = re.sub(r"\Ab(['\"])(.*)\1\Z", r"\2", cell.strip()).replace("\\n", " ")  # bytes, as Python prints them
-    text = re.sub(r"\A[0-9]+[.)] +(?=\S+ ?[-+x*a-z])", "", plain(text).replace("\n", " ").strip())  # a list's numbering
+    text = re.sub(_NUMBERING, "", _unwrapped(cell))
     stated = ""
     if (answer := _ANSWER.search(text)) and len(re.findall(_NUMBER, text[: answer.start()])) == 2:
         text, stated = text[: answer.start()], answer[1]
@@ -61,10 +67,13 @@ def question_in(cell: str) -> Question | None:
     if asked and asked.op == OTHER:
         raise InputError(f"{cell!r} is not a sum, a difference or a product of two whole numbers of zero or more.")
     rest = f"{before} {between} {after}"
-    if not asked or not set(re.findall(r"[^\W\d_]+", rest)) <= PLAIN_WORDS | {"cdot"}:
+    if not asked or not set(re.findall(r"[^\W\d_]+", rest)) <= PLAIN_WORDS:
         return None
-    if re.search(r"[-+*/^%<>]", (before + after).replace("->", "").replace("=>", "")) or re.search(r"-\Z", between[1:]):
-        raise InputError(f"{cell!r} has a sign too many. Operands are whole numbers of zero or more.")
+    around = re.sub("[-=]>", "", f"{before}\0{after}")
+    if re.search(r"[^\w\s\0:?=.,!$()'\"]|(?<!\w)\.\0|\b(plus|minus|times|less)\b", around) or re.search(
+        r"\S *-\Z", between
+    ):
+        raise InputError(f"{cell!r} asks for more than one operation on two whole numbers of zero or more.")
     a, b = whole_number("a", first), whole_number("b", second)
     op: Any = asked.op
     if op == "-" and "difference" in rest and a < b:

@@ -73,6 +73,9 @@ class Template:
         for i in range(1, len(parts) - 3, 4):
             before, first, between, second, after = parts[i - 1 : i + 4]
             has_field = "\1" in before + between + after
+            has_third_term = i + 4 < len(parts) and re.fullmatch(r"[\s()]*[-+*/x\x01][\s()]*", after)
+            if has_third_term or ("\1" in between and re.search(r"[-0-9*/=^]|\bx\b", between)):
+                return [], True
             asked = wording(before.replace("\1", ""), "+" if has_field else between, after.replace("\1", ""))
             if first == second or asked is None:
                 continue

@@ -9,13 +9,13 @@ OTHER = "other"
 
 _SIGNS = str.maketrans(
     {"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{MULTIPLICATION SIGN}": "x", "\N{DIVISION SIGN}": "/"}
-    | {"\N{MIDDLE DOT}": "x", "\N{DOT OPERATOR}": "x"}
+    | {"\N{RIGHT SINGLE QUOTATION MARK}": "'", "\N{MIDDLE DOT}": "x", "\N{DOT OPERATOR}": "x"}
 )
 
 # What stands between the operands, the operator, and whether the second operand is the one to start from.
 _BETWEEN = [
-    (r"\+|plus|add|added to|increased by|more than", "+", False),
-    (r"-|minus|less|take away|subtract|decreased by|reduced by", "-", False),
+    (r"\+|([a-z, ]* )?plus|add|added to|increased by|more than", "+", False),
+    (r"-|([a-z, ]* )?(minus|take away|subtract)|less|decreased by|reduced by", "-", False),
     (r"(subtracted|taken|taken away) from|(less|fewer) than", "-", True),
     (r"\*", "*", False),
     (r"x|times|multiplied (by|with)|\\times|\\cdot", "x", False),
@@ -27,14 +27,20 @@ _BETWEEN = [
 _AROUND = [
     (r"divide|division|quotient|remainder|ratio|average|mean|maximum|minimum|gcd|lcm", r".*", OTHER, False),
     (r"subtract|take|deduct", r"(away )?from", "-", True),
-    (r"difference|subtract|subtraction", r"and|,|", "-", False),
-    (r"multiply|multiplication|product", r"and|by|with|,|", "x", False),
+    (r"difference|sub|subtract|subtraction", r"and|,|", "-", False),
+    (r"decrease|reduce", r"by", "-", False),
+    (r"mul|multiply|multiplication|product", r"and|by|with|,|", "x", False),
     (r"add|addition|sum|total|altogether|together|combined", r"and|to|with|,|", "+", False),
 ]
 
-# More arithmetic next to the operands, as in `2*a+b`, `-a+b`, `twice the sum of a and b` and `a+b+1`.
-_MORE_BEFORE = r"(?<![a-z0-9])[0-9]+ *[-+*/x^] *\(?|(?<![-\w])-|[1-9]|\b(twice|double|half)( of| the \w+ of)? \(?"
-_MORE_AFTER = r"\)? *([-+*/x^]|plus|minus|times) *[0-9]|\.?[0-9]"
+# More to do next to the operands, as in `2*a+b`, `-a+b`, `the last digit of a+b`, `a+b+1` and `(a+b) mod 7`.
+_MORE_BEFORE = (
+    r"(?<![a-z0-9])[0-9]+( *[+*/x^] *|-)\(?|(?<![-\w])-|[1-9]|\b0\.|\b(minus|negative) "
+    r"|\b(twice|double|half|(digit|square|root|parity) of)( of| the \w+ of)? \(?"
+)
+_MORE_AFTER = (
+    r"\)? *(([-+*/x^%]|plus|minus|times) *[0-9]|(mod|modulo|divided|squared|even|odd|in (base|binary))\b)|\.?[0-9]"
+)
 
 _NAMES = {
     "+": "+ plus add addition sum",
@@ -45,11 +51,11 @@ _NAMES = {
 }
 
 PLAIN_WORDS = frozenset(
-    """a add added addition and answer are away between by calculate can compute decreased deduct determine difference
-    do does equal equals evaluate fewer find following from get give how i if increased is it less me minus more much
-    multiplication multiplied multiply number numbers of out please plus problem product q question reduced result s
-    solve subtract subtracted subtraction sum take taken tell than the these this times to together total two up value
-    we what when with work x you""".split()  # noqa: SIM905
+    """a add added addition and answer are away between by calculate can cdot compute decreased deduct determine
+    difference do does equal equals evaluate fewer find following from get give how i if increased is it just
+    less make makes me minus more much multiplication multiplied multiply number numbers of only out please plus
+    problem product put q question reduced result s simplify solve step subtract subtracted subtraction sum take
+    taken tell than the these this times to together total two up value we what when with work x you""".split()  # noqa: SIM905
 )
 """A question in these words alone asks for its operation and nothing more."""
 
@@ -62,14 +68,22 @@ class Wording:
     """As in `subtract 3 from 8`."""
 
 
+def normalised(text: str) -> str:
+    """With one form of each character, such as a digit. A superscript would become an ordinary digit."""
+    return unicodedata.normalize("NFKC", re.sub("[\u00b2\u00b3\u00b9\u2070-\u2079]+", r"^\g<0>", text))
+
+
 def plain(text: str) -> str:
     """In lower case, with one form of each sign and of white space."""
-    return re.sub(r"[^\S\n]", " ", unicodedata.normalize("NFKC", text).lower().translate(_SIGNS))
+    return re.sub(r"[^\S\n]", " ", normalised(text).lower().translate(_SIGNS))
 
 
 def operator_named(text: str) -> str | None:
-    """From a cell such as `-` or `Subtraction`."""
-    return next((op for op, names in _NAMES.items() if plain(text).strip(" '") in names.split()), None)
+    """From a cell such as `-`, `Subtraction` or `2d_addition`."""
+    text = plain(text).strip(" '")
+    words = set(text.split("_") if re.fullmatch(r"\w+", text) else [text])
+    named = [op for op, names in _NAMES.items() if words & set(names.split())]
+    return named[0] if len(named) == 1 else None
 
 
 def wording(before: str, between: str, after: str) -> Wording | None:

@@ -1,0 +1,84 @@
+"""Calls do what they appear to: with templates, with labels, and with the user's problems."""
+
+import numpy as np
+import pytest
+import torch
+
+import interp
+from interp import InputError, InterpWarning, Problem, Prompt
+
+
+@pytest.mark.parametrize(
+    ("template", "operators"),
+    [
+        ("{a}+{b}=", "+-x*"),
+        ("1+1=2,{a} {op} {b} = ", "+-x*"),
+        ("{b}+{a}=", "+x*"),
+        ("{op} {b} {a} =", "+x*"),
+        ("The sum of {b} and {a} is", "+"),
+        ("Add {a} to {b}:", "+"),
+        ("{a} plus {b} is {a}+{b}=", "+"),
+        ("({a}) \N{MINUS SIGN} ({b}) =", "-"),
+        ("{a} Minus {b} is", "-"),
+        ("Subtract {b} from {a}:", "-"),
+        ("What is {b} less than {a}?", "-"),
+        ("The difference between {a} and {b} is", "-"),
+        ("{a} \N{MULTIPLICATION SIGN} {b} =", "x*"),
+        ("{b} multiplied by {a} is", "x*"),
+        ("The product of {a} and {b} is", "x*"),
+        ("{b}-{a}=", ""),
+        ("Subtract {a} from {b}:", ""),
+        ("{a}/{b}=", ""),
+        ("{a} divided by {b} is", ""),
+        ("{a} mod {b} =", ""),
+        ("{a}+{b}+1=", ""),
+        ("-{a}+{b}=", ""),
+        ("2*{a}+{b}=", ""),
+        ("Twice the sum of {a} and {b} is", ""),
+    ],
+)
+def test_a_template_shows_only_what_it_asks_for(template, operators):
+    for op in "+-x*":
+        if op in operators:
+            assert int(Problem(50, 8, op).prompt(template).answer) == {"+": 58, "-": 42}.get(op, 400)
+        else:
+            with pytest.raises(InputError, match="cannot show"):
+                Problem(50, 8, op).prompt(template)
+
+
+def test_a_template_in_unknown_words_says_that_it_is_scored_as_a_sum():
+    with pytest.warns(InterpWarning, match="scored as a sum"):
+        assert Problem(50, 8).prompt("{a} menos {b} es").answer == " 58"
+
+
+def test_a_percent_sign_is_no_placeholder():
+    assert Prompt.marked("A 50%discount on [%d]", 7).text == "A 50%discount on 7"
+    assert Prompt.marked("The %dth of [%d]", 7).text == "The 7th of 7"
+
+
+@pytest.mark.parametrize(
+    "labels", [[float(i % 20) for i in range(80)], [i % 4 / 8 for i in range(80)], [i // 2 for i in range(80)]]
+)
+def test_a_quantity_does_not_become_classes_in_silence(labels):
+    x = torch.randn(80, 4, generator=torch.Generator().manual_seed(0))
+    for fit in (interp.train_probe, interp.patching.fit_direction):
+        with pytest.warns(InterpWarning, match="is a class"):
+            fit(x, labels)
+    assert interp.train_probe(x, [0.0, 1.0] * 40).classes == (0.0, 1.0)
+
+
+def test_labels_that_are_numerals_sort_as_numbers():
+    assert interp.orderliness(np.arange(21.0)[:, None], labels=interp.sequence("0..20")) == 1
+    assert interp.orderliness(np.arange(9.0)[:, None], labels=interp.sequence("-1..1:0.25")) == 1
+    with pytest.warns(InterpWarning, match="alphabetically"):
+        interp.orderliness(np.arange(12.0)[:, None], labels=interp.sequence("months"))
+
+
+def test_a_study_uses_all_the_problems_or_says_how_many(model):
+    sums, quick = interp.sample_problems(250, answer_digits=3), {"layers": [3], "probe_seeds": 1}
+    assert interp.run_study("lens", model, interp.Settings(problems=sums, **quick)).table.n.item() == 250
+    mixed = [*sums[:60], sums[0], Problem(5, 3, "-")]
+    for study, settings, taken in [("lens", {"n": 10}, 10), ("carry", {}, 60), ("structure", {"n": 30}, 0)]:
+        with pytest.warns(InterpWarning):
+            result = interp.run_study(study, model, interp.Settings(problems=mixed, **quick, **settings))
+        assert any(f"only {taken} of your 62 problems" in note for note in result.meta["warnings"])
