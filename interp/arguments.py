@@ -4,7 +4,8 @@ import functools
 import inspect
 import os
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Integral, Real
 from types import UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
@@ -39,12 +40,13 @@ def checked(function: F) -> F:
     def take(name: str, value: Any) -> Any:
         if name not in kinds or value is parameters[name].default:
             return value
-        value = as_number(value)
+        value, default = as_number(value), parameters[name].default
         if name == "seed":
-            return secrets.randbelow(2**31) if value is None else check_count(name, value, 2**63, least=-(2**63))
-        if not any(_fits(value, kind) for kind in kinds[name]):
-            raise InputError(f"{name} must be {_described(kinds[name])}, not {_shown(value)}.")
-        return value
+            return secrets.randbelow(2**31) if value is None else check_count(name, value, 2**64, least=-(2**63))
+        for candidate in (value, *_stand_ins(value, kinds[name], default)):
+            if any(_fits(candidate, kind) for kind in kinds[name]) or candidate is default:
+                return candidate
+        raise InputError(f"{name} must be {_described(kinds[name])}, not {_shown(value)}.")
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -54,6 +56,18 @@ def checked(function: F) -> F:
     return call  # type: ignore[return-value]
 
 
+def _stand_ins(value: Any, kinds: list[Any], default: Any) -> Iterator[Any]:
+    """What a value plainly stands for: None for the default, `1e3` for 1000, and an array for a tensor."""
+    if value is None and default is not inspect.Parameter.empty:
+        yield default
+    if isinstance(value, float) and value.is_integer():
+        yield int(value)
+    if getattr(value, "shape", None) == (1,) and float in kinds:
+        yield value.item()
+    if type(value).__name__ == "ndarray" and value.dtype.kind == "f" and any(k.__name__ == "Tensor" for k in kinds):
+        yield sys.modules["torch"].from_numpy(value.copy())
+
+
 def _kinds(annotation: Any) -> list[Any]:
     origin = get_origin(annotation)
     if origin in (Union, UnionType):
@@ -61,7 +75,8 @@ def _kinds(annotation: Any) -> list[Any]:
     if origin is Literal:
         return [str]
     kind = getattr(annotation, "array_type", origin or annotation)  # jaxtyping's shapes stand for their arrays
-    return [kind if inspect.isclass(kind) and kind not in (Any, inspect.Parameter.empty) else object]
+    is_plain = inspect.isclass(kind) and kind not in (Any, inspect.Parameter.empty) and "numpy._" not in kind.__module__
+    return [kind if is_plain else object]
 
 
 def _fits(value: Any, kind: type) -> bool:

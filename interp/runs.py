@@ -108,7 +108,8 @@ def _each_model(models: Iterable[PathLike | Model] | PathLike | Model) -> list[P
 def _state(model: Model) -> tuple[object, ...]:
     """All that a study could leave changed, its `identity` first."""
     edits = [id(edit) for edit in options.active_edits(model)]
-    return identity(model), wiring(model), code_names(model), edits
+    marks = [getattr(model.tokenizer, name, None) for name in ("special_tokens_map", "padding_side")]
+    return identity(model), wiring(model), code_names(model), edits, repr(marks)
 
 
 def _is_in(model: Model, state: tuple[object, ...]) -> bool:

@@ -203,8 +203,9 @@ def test_a_mistake_is_never_a_raw_exception(calls, model, name, function):
             for mistake in MISTAKES:
                 if mistake is len and "Callable" in str(parameter.annotation):
                     continue  # what a user's own function raises is theirs to see
-                if name == "run" and argument == "studies" and isinstance(mistake, list) and not mistake:
-                    continue  # that is the main studies
+                is_nothing = mistake is None or (isinstance(mistake, list) and not mistake)
+                if is_nothing and (name, argument) in (("run", "studies"), ("run", "models"), ("load_model", "name")):
+                    continue  # that is the main studies, or the default model
                 try:
                     with warnings.catch_warnings():
                         warnings.simplefilter("ignore", InterpWarning)
@@ -214,6 +215,15 @@ def test_a_mistake_is_never_a_raw_exception(calls, model, name, function):
                 except Exception as error:
                     raw.append(f"{argument}={' '.join(repr(mistake).split())[:14]}: {error!r:.70}")
     assert not raw, "\n".join(raw)
+
+
+def test_a_value_stands_for_what_it_plainly_means(model, tmp_path):
+    assert len(interp.sample_problems(1e1)) == 10 and interp.Result("own", TABLE, findings=None).findings == ()
+    assert interp.intervals.mean("a", {"x": 1, "y": 3}.values())["a"] == 2
+    assert isinstance(patching.Direction("own", np.ones((1, 1, 32), dtype="float32"), (1,)).basis, torch.Tensor)
+    for cache, entries in ((False, 0), (True, 1)):
+        interp.capture(model, [PROBLEM], cache=cache)
+        assert len(interp.Cache().entries()) == entries
 
 
 def test_a_refusal_names_the_argument(model):

@@ -9,6 +9,7 @@ import tiny
 import torch
 import zoo
 from tokenizers import processors
+from transformer_lens import HookedTransformer, HookedTransformerConfig
 from transformers import PreTrainedTokenizerFast
 
 import interp
@@ -55,8 +56,7 @@ def test_a_dated_template_is_the_same_on_any_day(tmp_path):
         clock.now.return_value = datetime.datetime(2031, 5, 3)
         assert fed(model)[0].startswith("26 Jul 2024<user>")
     model.tokenizer.chat_template = "{% set year = '%Y' %}{{ strftime_now(year) }}" + TURNS
-    with pytest.warns(InterpWarning, match="reads the clock"):
-        fed(model)
+    assert fed(model)[0].startswith("2024<user>")
 
 
 @pytest.mark.parametrize(
@@ -67,6 +67,7 @@ def test_a_dated_template_is_the_same_on_any_day(tmp_path):
         ("<bot>", "<bot><final>", "<bot><final>", "7"),  # gpt-oss
         ("<bot>{{ '<think></think>' if enable_thinking is false }}", "<bot>", "<bot><think></think>", "7"),  # Qwen 3
         ("<bot>{{ '<think>\n' }}", "<bot>", "<bot><think>\n\n</think>\n\n", "7"),  # DeepSeek R1
+        ("<bot>[THINK]", "<bot>", "<bot>[THINK][/THINK]", "7"),
     ],
 )
 def test_the_answer_comes_where_a_replys_content_does(model, monkeypatch, generation_prompt, reply, ending, answer):
@@ -114,6 +115,15 @@ def test_a_tokenizer_with_no_special_tokens_works_in_direct_calls(tmp_path, kind
     torch.testing.assert_close(interp.logits(model, texts), torch.stack([one[-1] for one in expected]))
     with patching.apply(model, patching.Steer(layers=1, vector=torch.ones(32))):
         torch.testing.assert_close(model(texts[0])[:, -1], interp.logits(model, texts[:1]))
+
+
+def test_a_model_that_is_given_a_character_tokenizer_takes_text():
+    cfg = HookedTransformerConfig(n_layers=1, d_model=16, d_head=8, n_ctx=8, act_fn="relu", device="cpu")
+    toy = HookedTransformer(cfg, interp.character_tokenizer("0123456789+="))
+    assert toy.to_tokens(["1+2=", "3+0="]).tolist() == [[1, 10, 2, 11], [3, 10, 0, 11]] and toy.cfg.d_vocab == 12
+    torch.testing.assert_close(toy("1+2=")[:, -1], interp.logits(toy, ["1+2="]))
+    with pytest.raises(interp.InputError, match="no token to pad with"):
+        toy(["1+2=", "11+2="])
 
 
 def test_whatever_a_tokenizer_puts_first_is_fed(tmp_path):

@@ -62,6 +62,8 @@ def test_a_large_drift_is_reported_with_its_figure(tmp_path, stored):
         for m in (half, interp.load_model(tmp_path))
     )
     (said,) = (int(figure) for warning in caught for figure in re.findall(r"(\d+)% away", str(warning.message)))
+    with pytest.warns(InterpWarning, match="as bfloat16, the states"):
+        interp.capture(interp.load_model(tmp_path).to(torch.bfloat16), [prompt])
     assert said == pytest.approx(100 * float(((ours - theirs).norm(dim=1) / theirs.norm(dim=1)).mean()), rel=0.1)
 
 

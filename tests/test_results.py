@@ -182,13 +182,20 @@ def test_row_names_and_interval_keys_load_back(tmp_path):
     tables = {
         "binned": values.groupby(pd.cut(values.x, 2), observed=True).mean(),
         "stacked": pd.concat({"one": values[:1], "two": values[:1]}),
+        "counts": pd.Series([9, 9, 3]).value_counts().to_frame(),
         "filtered": values[values.x > 6],
     }
     path = Result("mine", values.describe(), tables=tables).save(tmp_path)
     loaded = Result.load(path)
     assert loaded.table.set_index("index").x["mean"] == 3.5 and json.loads(path.read_text())["format_version"] == 1
     assert loaded.tables["binned"].x_index.tolist() == [pd.Interval(-0.007, 3.5), pd.Interval(3.5, 7.0)]
-    assert loaded.tables["stacked"].to_dict("list") == {"level_0": ["one", "two"], "x": [0, 0], "y": [0, 0]}
+    assert loaded.tables["stacked"].to_dict("list") == {
+        "level_0": ["one", "two"],
+        "level_1": [0, 0],
+        "x": [0, 0],
+        "y": [0, 0],
+    }
+    assert loaded.tables["counts"].to_dict("list") == {"index": [9, 3], "count": [2, 1]}
     assert list(loaded.tables["filtered"]) == ["x", "y"]
 
 
@@ -197,6 +204,9 @@ def test_meta_loads_back_and_what_cannot_is_said(tmp_path):
     path = Result("mine", TABLE, meta).save(tmp_path)
     assert Result.load(path).meta == meta and json.loads(path.read_text())["format_version"] == 2
     assert interp.write_report(tmp_path).is_file()
+    long = pd.DataFrame({"a": range(100), "b": 0.5}).set_index("a")
+    loaded = Result.load(Result("mine", TABLE, {"table": long, "column": long.b}).save(tmp_path)).meta
+    assert loaded["table"].equals(long) and loaded["column"].equals(long.b)
     with pytest.warns(interp.InterpWarning, match="saved as its text"):
         Result("mine", TABLE, {"function": len}).save(tmp_path)
 

@@ -209,6 +209,12 @@ def test_a_module_spliced_in_for_a_hook_point_is_that_site(own, model, point):
         assert not interp.capture(own, PAIR, site=site, layers=2).values.any()
 
 
+def test_an_edit_that_would_never_act_is_refused(own):
+    replace_a_method(own)
+    with pytest.raises(ModelError, match="never runs the site post at layer 1"):
+        patching.measure(own, PAIR, {"zero": patching.Ablate(site="post", layers=1, kind="zero")})
+
+
 def test_a_site_that_a_model_lacks_is_refused():
     cfg = HookedTransformerConfig(n_layers=2, d_model=16, d_head=8, n_ctx=8, d_vocab=9, attn_only=True, device="cpu")
     toy, refusal = HookedTransformer(cfg), "attention-only HookedTransformer has no site mlp_out"

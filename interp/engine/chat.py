@@ -8,13 +8,13 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from interp.errors import ModelError, first_line, warn
+from interp.errors import ModelError, first_line
 from interp.tasks.prompts import Span
 
 TODAY = date(2024, 7, 26)
 """What a template is told, so that a prompt is the same on any day. It is the date in Llama 3.1's template."""
 
-THINKING = re.compile(r"<((?:\w+:)?think(?:ing)?)>(\s*)")
+THINKING = re.compile(r"(<(?:\w+:)?(?:think|thinking|thought|reasoning)>|\[THINK\]|<\|START_THINKING\|>)(\s*)")
 
 _NO_THINKING = {"enable_thinking": False, "thinking": False, "thinking_budget": 0}
 """The switches of Qwen 3, GLM and SmolLM3; of DeepSeek and Granite; and of Seed."""
@@ -40,8 +40,9 @@ class Chat:
         opening = _reply_opening(tokenizer, asked)
         unclosed = [tag for tag in THINKING.finditer(asked + opening) if tag.end() == len(asked + opening)]
         if unclosed:  # this template always thinks, so it is given an empty thought
-            name, blank = unclosed[0].groups()
-            opening += f"{blank}</{name}>{blank * 2}"
+            tag, blank = unclosed[0].groups()
+            closing = tag.replace("START", "END") if "START" in tag else f"{tag[0]}/{tag[1:]}"
+            opening += blank + closing + blank * 2
         kept = opening.rstrip(" ")
         return cls(tokenizer, asked.find(_MESSAGE), kept, opening[len(kept) :])
 
@@ -67,11 +68,13 @@ def _reply_opening(tokenizer: Any, asked: str) -> str:
 
 
 def _undated(template: str) -> str:
-    """The template with `TODAY` written wherever it asks the clock."""
-    fixed = re.sub(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""", lambda call: repr(TODAY.strftime(call[2])), template)
-    if re.search(r"strftime_now\s*\(", fixed):
-        warn("this chat template reads the clock in a way that cannot be fixed, so results may change with the date.")
-    return fixed
+    """The template, after a macro that stands in for its clock. A template can be given data, but no function."""
+    if "strftime_now" not in template:
+        return template
+    codes = {f"%{letter}": TODAY.strftime(f"%{letter}") for letter in "aAbBdHIjmMpSyY"}
+    codes |= {"%-d": str(TODAY.day), "%e": str(TODAY.day), "%-m": str(TODAY.month), "%F": TODAY.isoformat()}
+    written = "format" + "".join(f".replace({code!r}, {text!r})" for code, text in codes.items())
+    return "{% macro strftime_now(format) %}{{ " + written + " }}{% endmacro +%}" + template
 
 
 def _render(tokenizer: Any, text: str, *later: dict[str, str]) -> str:

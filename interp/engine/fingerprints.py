@@ -50,7 +50,7 @@ def identity(model: Model) -> str:
 
 def wiring(model: Model) -> tuple[object, ...]:
     """The parts, methods and hooks that a model has just now. It compares equal only within one process."""
-    return tuple((id(part), *map(id, _replaced_methods(part)), *foreign_hooks(part)) for part in parts_of(model))
+    return tuple((id(part), *map(id, replaced_methods(part)), *foreign_hooks(part)) for part in parts_of(model))
 
 
 def code_names(model: Model) -> list[str]:
@@ -66,7 +66,7 @@ def code_names(model: Model) -> list[str]:
 def is_stock(module: torch.nn.Module) -> bool:
     """Whether every part of a model, or of one of its modules, runs the code that its library shipped."""
     return all(
-        type(part).__module__.startswith(_LIBRARIES) and not any(_replaced_methods(part)) for part in module.modules()
+        type(part).__module__.startswith(_LIBRARIES) and not any(replaced_methods(part)) for part in module.modules()
     )
 
 
@@ -84,15 +84,16 @@ def describe(model: Model) -> dict[str, Any]:
     }
 
 
-def _replaced_methods(part: torch.nn.Module) -> Iterator[Any]:
+def replaced_methods(part: torch.nn.Module) -> Iterator[Any]:
     """What a user has set on one module in place of a method or an activation function, as in `mlp.forward = ...`."""
     kind: type = type(part)
     for name in _method_names(kind) & vars(part).keys():
         method = vars(part)[name]
         while shadowed := getattr(getattr(method, "__self__", None), "shadowed", None):  # by `patching.apply`
             method = shadowed[name]
-        function = getattr(method, "func", method)
-        if callable(method) and not f"{getattr(function, '__module__', '')}.".startswith(_LIBRARIES):
+        home = f"{getattr(getattr(method, 'func', method), '__module__', '')}."
+        is_usual = home.startswith(_LIBRARIES) and (name == "act_fn" or not home.startswith("torch."))
+        if callable(method) and not is_usual:
             yield method
 
 

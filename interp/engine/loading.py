@@ -74,11 +74,11 @@ def load_model(
         )
     else:
         _place(model, devices)
-    if precision in HALF:
-        stored.check_drift(model, name)
     _give_tokenizer(model, origin)
     model.cfg.model_name = name
     origins[model] = origin
+    if precision in HALF:
+        stored.check_drift(model)
     return model
 
 

@@ -38,6 +38,8 @@ def check_model(model: object) -> Model:
         raise InputError(f"expected a model from interp.load_model or TransformerLens, not {type(model).__name__}.")
     if getattr(model.cfg, "attention_dir", "causal") != "causal":
         raise ModelError("this model attends in both directions. Only causal language models can be studied.")
+    if isinstance(model, HookedTransformer) and len(model.blocks) != model.cfg.n_layers:
+        raise ModelError(f"this model has {len(model.blocks)} blocks, and its cfg.n_layers is {model.cfg.n_layers}.")
     return model
 
 

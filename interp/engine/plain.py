@@ -11,9 +11,9 @@ from torch.nn import Module
 from transformer_lens import HookedTransformer
 
 from interp.engine.hooks import Hook, Read, Variant, Write, attached
-from interp.engine.model import Model, device_of
+from interp.engine.model import Model, architecture_of, device_of
 from interp.engine.sites import BY_KEY, hook_point
-from interp.errors import InputError
+from interp.errors import InputError, ModelError
 
 
 def padded(sequences: Sequence[Sequence[int]], fill: int = 0) -> Int[Tensor, "batch pos"]:
@@ -74,8 +74,16 @@ class PlainBatch:
             hooks += write_hooks(model, [write for write in writes if write.layer == layer], prompts)
             if layer in read.layers:
                 hooks.append((hook_point(model, read.site, layer), partial(keep, layer)))
+        fired: set[Module] = set()
+        written = {hook_point(model, write.site, write.layer): write for write in writes}
+        hooks += [(point, partial(lambda point, _: fired.add(point), point)) for point in written]
         with attached(hooks):
             model(tokens, return_type=None, **masking)
+        for point in written.keys() - fired:
+            site, layer = written[point].site, written[point].layer
+            raise ModelError(
+                f"{architecture_of(model)} never runs the site {site} at layer {layer}, so it cannot be edited."
+            )
         if len(kept) < len(read.layers):
             raise InputError(f"the site {read.site} is switched off on this model. Turn it on in model.cfg.")
         return torch.stack([kept[layer] for layer in read.layers])

@@ -55,12 +55,13 @@ class _Float32Scores(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "")
-        if name == "baddbmm":  # scores added to ALiBi's biases
+        if name == "baddbmm" and not any(map(_is_weight, tree_leaves((args, kwargs)))):  # with ALiBi's biases
             args, kwargs = tree_map(_widened, (args, kwargs))
         elif name in ("matmul", "__matmul__", "bmm") and len(args) == 2 and args[1].dtype in HALF:
             first, second = args
-            is_weight = isinstance(second if second._base is None else second._base, torch.nn.Parameter)
-            are_keys = second.ndim > 2 and second.stride(-2) == 1 and not is_weight  # transposed, unlike values
+            are_keys = (
+                second.ndim > 2 and second.stride(-2) == 1 and not _is_weight(second)
+            )  # transposed, unlike values
             args = (first.float(), second.float()) if are_keys else (first.to(second.dtype), second)
         return func(*args, **kwargs)
 
@@ -83,6 +84,10 @@ class _InFloat32(TorchFunctionMode):
         if any(isinstance(leaf, torch.dtype) or getattr(leaf, "dtype", None) is torch.float32 for leaf in leaves):
             args, kwargs = tree_map(_widened, (args, kwargs))
         return func(*args, **kwargs)
+
+
+def _is_weight(value: Any) -> bool:
+    return any(isinstance(one, torch.nn.Parameter) for one in (value, getattr(value, "_base", None)))
 
 
 def _widened(value: Any) -> Any:

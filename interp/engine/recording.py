@@ -16,7 +16,8 @@ from interp.engine.model import Model, device_of, versions
 from interp.errors import InputError
 from interp.storage import PathLike
 
-CacheLike = Cache | PathLike | None
+CacheLike = Cache | PathLike | bool | None
+"""True is the user's own cache, and False is none."""
 
 _VERSION = 2
 """Raise it with any change to what a cached value means."""
@@ -35,9 +36,9 @@ def record(
     not cached, and yields a name, a prompt's index and its values. Edits, hooks and replaced modules
     cannot be hashed, so with any of them the cache is bypassed.
     """
-    if cache is None or options.altered(model) or type(model) is not HookedTransformer:
+    if cache is None or cache is False or options.altered(model) or type(model) is not HookedTransformer:
         return _in_memory(n_prompts, compute(list(recipes)))
-    store = cache if isinstance(cache, Cache) else Cache(cache)
+    store = cache if isinstance(cache, Cache) else Cache(None if cache is True else cache)
     precision = torch.backends.cuda.matmul.fp32_precision if hasattr(torch.backends, "fp32_precision") else None
     precision = precision or torch.get_float32_matmul_precision()
     device = device_of(model).type

@@ -4,21 +4,25 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import Module, ModuleList
 
-from interp.engine.hooks import evaluating
+from interp.engine import options
+from interp.engine.hooks import evaluating, without_foreign_hooks
 from interp.engine.model import Model, device_of
-from interp.engine.precision import drift, in_float32, is_half
+from interp.engine.precision import HALF, drift, in_float32, is_half
 from interp.errors import ModelError, first_line, warn
 
 PROMPT = "Calculate: 278+145 = 423, and 96+7 = 103."
 
 MOST_DRIFT = 0.05
 """Half precision gets a warning if it moves the states of some layer by more than this share of their length."""
+
+_measured: WeakKeyDictionary[Module, set[str]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -52,27 +56,60 @@ class Reference:
             logits = model(self.tokens.to(device_of(model)))
         ours, theirs = (one.float().cpu().log_softmax(-1) for one in (logits, self.logits))
         error = float((ours - theirs).norm() / (theirs - theirs.mean(-1, keepdim=True)).norm().clamp(min=1e-6))
-        # In half precision a conversion rounds what it derives, such as Gemma's scaled embedding.
-        if not error <= (0.03 if is_half(model) else 1e-3):
+        if not error <= _tolerance(model):
             raise ModelError(f"its log-probabilities are {error:.1%} away from Hugging Face's")
 
-    def check_drift(self, model: Model, name: str) -> None:
-        dtype = str(next(model.parameters()).dtype).removeprefix("torch.")
-        with evaluating(model), _outputs_of(model.blocks) as states:
-            logits = model(self.tokens.to(device_of(model)))
+    def check_drift(self, model: Model) -> None:
+        name, dtype = model.cfg.model_name, _precision(model)
+        _measured.setdefault(model, set()).add(dtype)
+        logits, states = _run(model, self.tokens)
         if not logits.isfinite().all():
             raise ModelError(f"{name} gives NaN or infinite logits as {dtype}. Try float32, or check its weights.")
-        if torch.stack(states).shape != self.states.shape:
+        if states.shape != self.states.shape:
             warn(f"cannot measure how far {dtype} moves the states of {name}. Compare them with float32's.")
-        elif (by_layer := drift(torch.stack(states), self.states)).max() > MOST_DRIFT:
+        elif (by_layer := drift(states, self.states)).max() > MOST_DRIFT:
             warn(
                 f"as {dtype}, the states of {name} are {by_layer.max():.0%} away from float32's at layer "
                 f"{int(by_layer.argmax()) + 1}, on a short prompt. Confirm what you find in float32."
             )
 
 
+def check_own_drift(model: Model) -> None:
+    """For half precision that `load_model` has not seen, as after `.to(dtype)` or under autocast. It is done once."""
+    device = device_of(model).type
+    if (is_half(model) or torch.is_autocast_enabled(device)) and _precision(model) not in _measured.get(model, ()):
+        tokens = torch.tensor([_prompt(model.tokenizer, model.cfg.d_vocab)[: model.cfg.n_ctx]])
+        with torch.autocast(device, enabled=False), in_float32(model):
+            reference = Reference(tokens, *_run(model, tokens))
+        reference.check_drift(model)
+
+
+def _precision(model: Model) -> str:
+    device = device_of(model).type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else next(model.parameters()).dtype
+    return str(dtype).removeprefix("torch.")
+
+
+def _run(model: Model, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    with (
+        without_foreign_hooks(model),
+        evaluating(model),
+        options.overridden(edits=()),
+        _outputs_of(model.blocks) as states,
+    ):
+        return model(tokens.to(device_of(model))), torch.stack(states)
+
+
+def _tolerance(model: Model) -> float:
+    """In half precision a conversion rounds what it derives: Gemma's norms, and TransformerLens's own rotary angles."""
+    if not is_half(model):
+        return 1e-3
+    rounded_angles = any("rotary_cos" in name and table.dtype in HALF for name, table in model.named_buffers())
+    return 0.1 if rounded_angles or "Gemma" in str(model.cfg.original_architecture) else 0.03
+
+
 def _prompt(tokenizer: Any, d_vocab: int) -> list[int]:
-    """A toy vocabulary may not spell the prompt, and then any tokens will do."""
+    """A toy model may have no tokenizer that spells the prompt, and then any tokens will do."""
     try:
         tokens = tokenizer.encode(PROMPT)
     except Exception:  # the tokenizers library raises nothing narrower

@@ -15,6 +15,7 @@ from interp.engine.model import Model, device_of
 from interp.engine.packed import PackedBatch, can_pack, fork_layer
 from interp.engine.plain import PlainBatch
 from interp.engine.positions import Encoded
+from interp.engine.reference import check_own_drift
 from interp.engine.sites import BY_KEY
 from interp.errors import ModelError
 from interp.names import DEFAULT_TEMPLATE
@@ -31,6 +32,7 @@ class Runner:
     """
 
     def __init__(self, model: Model, prompts: Sequence[Encoded], read: Read, *, reuse: bool = False) -> None:
+        check_own_drift(model)
         self.model, self.prompts, self.read = model, prompts, read
         self._kept: dict[tuple[object, ...], PackedBatch] | None = {} if reuse else None
         self._active = [write for edit in options.active_edits(model) for write in edit.bind(prompts)]

@@ -6,10 +6,9 @@ from numbers import Integral
 from transformer_lens import HookedTransformer
 from transformer_lens.components import TransformerBlock
 
-from interp.engine.fingerprints import is_stock
 from interp.engine.model import Model, architecture_of, check_model
 from interp.engine.site_trials import ABSENT, faults_of
-from interp.engine.sites import SHORT_NAMES, STREAM_SITES, Layers, hook_points, short_name
+from interp.engine.sites import SHORT_NAMES, Layers, hook_points, short_name
 from interp.errors import InputError, ModelError, as_list, check_choice
 
 
@@ -57,14 +56,12 @@ def _in_range(model: Model, site: str, layers: Layers) -> tuple[int, ...]:
 
 def _faults(model: Model, site: str, layers: Iterable[int], editing: bool) -> dict[int, str]:
     """What is wrong, at the layers where something is. TransformerLens's own blocks need no trial."""
-    if not (isinstance(model, HookedTransformer) and all(_defines(model.blocks[max(k - 1, 0)], site) for k in layers)):
+    if not (isinstance(model, HookedTransformer) and all(_is_usual(model.blocks[max(k - 1, 0)]) for k in layers)):
         return faults_of(model, site, editing)
     points = {} if site == "mlp_out" and model.cfg.attn_only else hook_points(model, site, layers)
     return {layer: ABSENT for layer in layers if layer not in points}
 
 
-def _defines(block: TransformerBlock, site: str) -> bool:
-    """The block's own code gives the stream's sites their meaning, whatever has been spliced into it."""
-    if site in STREAM_SITES:
-        return type(block) is TransformerBlock and "forward" not in vars(block)
-    return is_stock(block)
+def _is_usual(block: TransformerBlock) -> bool:
+    """The block's own code gives its sites their meaning, whatever has been spliced into it."""
+    return type(block) is TransformerBlock and "forward" not in vars(block)

@@ -68,7 +68,7 @@ class Trial:
     @classmethod
     def run(cls, model: Model, sites: Sequence[str], changes: Mapping[Point, _Change] | None = None) -> "Trial":
         cfg, arrived, left = model.cfg, defaultdict(list), {}
-        length = min(cfg.n_ctx, 5 if cfg.n_heads == 7 else 7)  # so that heads cannot pass for positions
+        length = min(cfg.n_ctx, 19 if cfg.n_heads == 17 else 17)  # so that heads cannot pass for positions
         tokens = torch.randint(cfg.d_vocab, (2, length), generator=torch.Generator().manual_seed(0))
         tokens[1, :2] = tokens[0, :2]
 

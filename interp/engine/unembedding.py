@@ -9,7 +9,7 @@ from torch.nn import Module
 from transformer_lens import HookedTransformer
 from transformer_lens.model_bridge import TransformerBridge
 
-from interp.engine.fingerprints import is_stock, wiring
+from interp.engine.fingerprints import is_stock, replaced_methods, wiring
 from interp.engine.hooks import evaluating, is_hooked, without_foreign_hooks
 from interp.engine.kernels import FastKernels, linear
 from interp.engine.model import Model, architecture_of, device_of
@@ -55,7 +55,7 @@ def unembed(
 
 def check_unembedding(model: Model) -> None:
     """Every logit comes from `unembed`, so at the last layer it must give the model's own output."""
-    if type(model) is HookedTransformer and is_stock(model):
+    if type(model) is HookedTransformer and not any(replaced_methods(model)):
         return
     with without_foreign_hooks(model):
         if _checked.get(model) == (now := wiring(model)):

@@ -37,6 +37,9 @@ class Chart:
     labels: Mapping[str, str] = field(default_factory=dict)
     of_model: bool = True
 
+    def __post_init__(self) -> None:
+        vars(self).update({name: value.tolist() for name, value in vars(self).items() if hasattr(value, "tolist")})
+
     def __init_subclass__(cls) -> None:
         inherit_arguments(cls, Chart)
 

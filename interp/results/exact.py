@@ -41,6 +41,12 @@ _KINDS: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
         lambda value: [value.tolist(), str(value.dtype).removeprefix("torch.")],
         lambda parts: torch.tensor(parts[0], dtype=getattr(torch, parts[1])),
     ),
+    "table": (pd.DataFrame, lambda value: value.to_dict("tight"), lambda parts: pd.DataFrame.from_dict(parts, "tight")),
+    "series": (
+        pd.Series,
+        lambda value: {"data": value.tolist(), "index": value.index.tolist(), "name": value.name},
+        lambda parts: pd.Series(**parts),
+    ),
     "problem": (Problem, lambda value: [value.a, value.b, value.op], lambda parts: Problem(*parts)),
     "prompt": (Prompt, lambda value: dict(vars(value)), lambda parts: Prompt(**parts)),
 }

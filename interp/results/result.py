@@ -4,7 +4,7 @@ import base64
 import html
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,7 +15,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from interp.arguments import checked
-from interp.errors import InputError, StorageError, as_list, check_choice
+from interp.errors import InputError, StorageError, as_list, check_choice, first_line
 from interp.results import exact
 from interp.results.charts import MAIN_TABLE, Chart, Curves
 from interp.results.drawing import draw
@@ -50,6 +50,8 @@ class Result:
     reading: str = field(default="", repr=False)
 
     def __post_init__(self) -> None:
+        if isinstance(self.charts, Iterator):
+            object.__setattr__(self, "charts", list(self.charts))
         if len(self.charts):
             as_list("charts", self.charts, Chart)
         for name in (self.name, *self.tables, *(chart.name for chart in self.charts if chart.name)):
@@ -58,6 +60,8 @@ class Result:
         if len({chart.name for chart in self.charts}) < len(self.charts):
             raise InputError("a result's charts each need a name of their own.")
         model = self.meta.get("model")
+        if not (model is None or pd.api.types.is_scalar(model) or isinstance(model, Path)):
+            raise InputError(f"a result's meta['model'] is the model's name, not a {type(model).__name__}.")
         object.__setattr__(self, "table", tidy(self.table, model))
         object.__setattr__(self, "tables", {name: tidy(table, model) for name, table in self.tables.items()})
         if isinstance(self.findings, str):
@@ -82,7 +86,12 @@ class Result:
         chart = charts[next(iter(charts)) if name is None else check_choice("chart", name, charts)]
         table = self.tables[check_choice("table", chart.table, self.tables)] if chart.table else self.table
         model = str(self.meta.get("model", "")) if chart.of_model else ""
-        return draw(replace(chart, title="\n".join(filter(None, (chart.title, model)))), table)
+        try:
+            return draw(replace(chart, title="\n".join(filter(None, (chart.title, model)))), table)
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            if isinstance(error, InputError):
+                raise
+            raise InputError(f"this {type(chart).__name__} does not fit its table: {first_line(error)}") from error
 
     def file_name(self, part: str, suffix: str) -> str:
         """What `save` calls a table or a chart.

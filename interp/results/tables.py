@@ -37,17 +37,21 @@ def tidy(table: pd.DataFrame, model: str | None) -> pd.DataFrame:
 
 
 def _with_row_names(table: pd.DataFrame) -> pd.DataFrame:
-    """An index becomes columns, unless it only numbers the rows or repeats what a column holds."""
+    """An index becomes columns, unless it only numbers the rows or repeats what a column holds.
+
+    Filtering and sorting leave unnamed whole numbers behind too. Those are names only if nothing else could be.
+    """
     index, columns = table.index, {}
+    has_keys = table.shape[1] != 1 and not all(map(pd.api.types.is_float_dtype, table.dtypes))
     for i, name in enumerate(index.names):
         level = index.get_level_values(i)
-        numbers_rows = name is None and (pd.api.types.is_integer_dtype(level) or level.empty)
-        repeats = name in table and list(level) == list(table[name])
-        if not (repeats or (numbers_rows and not any(index.names) and i == index.nlevels - 1)):
-            name = ("index" if index.nlevels == 1 else f"level_{i}") if name is None else name
-            columns[f"{name}_index" if name in table or name in columns else name] = level.to_series(
-                index=range(len(level))
-            )
+        is_numbered = name is None and index.nlevels == 1 and (pd.api.types.is_integer_dtype(level) or level.empty)
+        if is_numbered and (has_keys or level.has_duplicates or list(level) == list(range(len(level)))):
+            continue
+        if name in table and list(level) == list(table[name]):
+            continue
+        name = ("index" if index.nlevels == 1 else f"level_{i}") if name is None else name
+        columns[f"{name}_index" if name in table or name in columns else name] = pd.Series(level.array)
     table = table.reset_index(drop=True)
     for place, (name, level) in enumerate(columns.items()):
         table.insert(place, name, level)

@@ -41,7 +41,7 @@ class Settings:
             pads and reverses numbers.
         chat: Send prompts through the tokenizer's chat template.
         bos: Whether BOS comes first. By default it does what the checkpoint's tokenizer does.
-        problems: A file of your own, in place of the sampled sums: CSV, TSV, JSON Lines or lines like 12 + 34.
+        problems: A file of your own, in place of the sampled sums: CSV, TSV, JSON or lines like 12 + 34.
             `structure` and `sums` need their own, and ignore it.
         items: The ordered list of the number-line studies: a file, or one such as -1..1:0.1, words:0..99 or months.
         contexts: A file of patterns such as `It costs [%d]`, in place of the paper's eight.

@@ -34,7 +34,7 @@ class Feature:
     Args:
         name: What tables and charts call it.
         value: From a prompt or a problem to the feature's value there.
-        at: The position where it is read and swapped.
+        at: The position where it is read and swapped: a name, or an index.
         place: For problems, the digit of the answer that it decides, which is then scored alone. Without one,
             the first token at which the counterfactual leaves the base's answer is scored.
         counterfactual: From (base, source) to the base's answer if this feature alone came from the source:
@@ -46,7 +46,7 @@ class Feature:
 
     name: str
     value: Callable[[Any], Hashable]
-    at: str
+    at: Any
     place: str | None = None
     counterfactual: Callable[[Any, Any], Any] = _sources_answer
     is_output: bool = False
@@ -135,7 +135,7 @@ class Feature:
         """
         if not isinstance(problem, Problem):
             return getattr(problem, "answer", None) is not None
-        number, _, part = self.at.partition(".")
+        number, _, part = str(self.at).partition(".")
         digits_written = as_template(template).digits_written
         needed = [("answer", self.place), (number, part)]
         return problem.op in self.operators and all(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from interp.errors import InputError, warn
 from interp.names import DEFAULT_TEMPLATE
 from interp.tasks.arithmetic.notation import Notation
-from interp.tasks.arithmetic.wording import OTHER, wording
+from interp.tasks.arithmetic.wording import OTHER, hints_at_other_than_a_sum, wording
 from interp.tasks.prompts import Prompt, Span, parse_fields
 
 if TYPE_CHECKING:
@@ -83,7 +83,9 @@ class Template:
             shown = _OPERATORS if has_field and asked.op != OTHER else {"x": "x*", "*": "x*"}.get(asked.op, [asked.op])
             in_order = (first == "a") != asked.swapped
             operators = [op for op in operators if op in shown and (in_order or op != "-")]
-        return operators if is_worded else ["+"], is_worded
+        if is_worded:
+            return operators, True
+        return [] if hints_at_other_than_a_sum("".join(piece.literal for piece in self._pieces)) else ["+"], False
 
     def _parse(self) -> list[_Piece]:
         pieces = []

@@ -39,7 +39,8 @@ _MORE_BEFORE = (
     r"|\b(twice|double|half|(digit|square|root|parity) of)( of| the \w+ of)? \(?"
 )
 _MORE_AFTER = (
-    r"\)? *(([-+*/x^%]|plus|minus|times) *[0-9]|(mod|modulo|divided|squared|even|odd|in (base|binary))\b)|\.?[0-9]"
+    r"\)? *([-+*/x^%]|plus|minus|times) *[0-9]|\.?[0-9]"
+    r"|\)?,? *(mod|modulo|divided|doubled|halved|squared|even|odd|in (base|binary))\b"
 )
 
 _NAMES = {
@@ -99,3 +100,11 @@ def wording(before: str, between: str, after: str) -> Wording | None:
         if re.search(rf"\b({words})\b", f"{before} {between} {after}") and re.fullmatch(joint, between):
             return Wording(op, swapped)
     return None
+
+
+def hints_at_other_than_a_sum(text: str) -> bool:
+    """For text that `wording` does not understand, such as `x=5; y=3; x-y=`."""
+    words = (
+        r"minus|subtract\w*|differen\w*|times|multipl\w*|product|divi\w*|left|remain\w*|(much|many) (more|less|fewer)"
+    )
+    return bool(re.search(rf"\b({words})\b|\b[a-z] ?[-*/] ?[a-z]\b|(\A| )[-*/] *=?\s*\Z|\A[-*/] ", plain(text)))
