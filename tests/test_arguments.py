@@ -150,7 +150,7 @@ def calls(load, checkpoint, tmp_path_factory):
 def called(function, owner, arguments, model):
     """What it returns, once that has been put to use."""
     found = function(**arguments) if owner is None else function(owner, **arguments)
-    if hasattr(found, "__enter__"):
+    if hasattr(found, "__enter__") and not isinstance(found, Path):
         with found:
             return interp.logits(model, [PROBLEM])
     if isinstance(found, patching.Edit):
@@ -159,8 +159,10 @@ def called(function, owner, arguments, model):
 
 
 def as_numpy(value):
+    if isinstance(value, torch.Tensor):
+        return value.numpy()
     is_numbers = isinstance(value, list | range) and len(value) and isinstance(value[0], int | float | list)
-    return np.array(value)[()] if is_numbers or isinstance(value, int | float | torch.Tensor) else value
+    return np.array(value)[()] if is_numbers or isinstance(value, int | float) else value
 
 
 def as_torch(value):
