@@ -10,55 +10,31 @@ from interp.errors import InputError, warn
 from interp.storage import PathLike
 from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.arithmetic.reading import Question, check_stated, question_in, stated_number, whole_number
+from interp.tasks.arithmetic.result_columns import (
+    RESULT_NAMES,
+    check_results,
+    operators_giving,
+    with_operators_of_results,
+)
 from interp.tasks.arithmetic.wording import OTHER, operator_named, wording
 from interp.tasks.tabular import Row, Table, at, is_number
 
 _STEMS = "operand op num number n x addend summand term arg input value val int integer factor"
+_FORMS = ("{}0", "{}1"), ("{}1", "{}2"), ("{}a", "{}b"), ("first{}", "second{}"), ("left{}", "right{}")
 _OPERANDS = [
     ("a", "b"),
-    *(
-        (first.format(stem), second.format(stem))
-        for stem in _STEMS.split()
-        for first, second in [
-            ("{}0", "{}1"),
-            ("{}1", "{}2"),
-            ("{}a", "{}b"),
-            ("first{}", "second{}"),
-            ("left{}", "right{}"),
-        ]
-    ),
+    *((first.format(stem), second.format(stem)) for stem in _STEMS.split() for first, second in _FORMS),
     *[("x", "y"), ("first", "second"), ("left", "right"), ("lhs", "rhs"), ("augend", "addend")],
     *[("minuend", "subtrahend"), ("multiplicand", "multiplier"), ("dividend", "divisor")],
 ]
 _IMPLIED = {"minuend": "-", "multiplicand": "x", "factor": "x", "dividend": OTHER}
 _OPERATOR = "op", "operator", "operation"
 _MAYBE_OPERATOR = "sign", "symbol", "task", "type", "kind", "mode", "category"
-_QUESTION = (
-    "problem",
-    "question",
-    "expression",
-    "equation",
-    "prompt",
-    "input",
-    "context",
-    "instruction",
-    "query",
-    "text",
-)
-_RESULT = "answer", "result", "sum", "total", "difference", "product", "target", "solution", "completion", "output"
-
-_RESULTS: dict[str, Callable[[int, int], tuple[float, ...]]] = {
-    "a sum": lambda a, b: (a + b,),
-    "a difference": lambda a, b: (a - b, b - a),
-    "a product": lambda a, b: (a * b,),
-    "a quotient": lambda a, b: (a // b, round(a / b, 1)) if b else (),
-    "a power": lambda a, b: (a**b,) if b < 64 else (),
-    "a remainder": lambda a, b: (a % b,) if b else (),
-}
+_QUESTION = "problem question expression equation prompt input context instruction query text".split()  # noqa: SIM905
 
 
 def is_known(name: str) -> bool:
-    return name.removesuffix("s") in (*_QUESTION, *_RESULT) or any(name in pair for pair in _OPERANDS)
+    return name.removesuffix("s") in (*_QUESTION, *RESULT_NAMES) or any(name in pair for pair in _OPERANDS)
 
 
 def names_operands(names: Sequence[str]) -> tuple[str, str] | None:
@@ -90,15 +66,8 @@ def problems_in(path: PathLike, table: Table) -> list[Problem]:
         problems.append(problem)
         said.append(says_operator)
     if not any(said):
-        problems = _by_results(path, table, roles, problems)
-    confirmed = any([p.answer for p in problems] == list(map(stated_number, table.column(i))) for i in roles.results)
-    for i in roles.results:
-        if table.name(i) == "answer" or (table.name(i) or "0").isdecimal():
-            for row, problem, cell in zip(table.rows, problems, table.column(i), strict=True):
-                with at(path, row):
-                    check_stated(problem, cell.strip())
-        elif not confirmed and not (all(said) and table.name(i) not in _RESULT):
-            _check_for_another_operation(path, table, i, problems)
+        problems = with_operators_of_results(path, table, roles.results, problems)
+    check_results(path, table, roles.results, problems, operators_given=all(said))
     return problems
 
 
@@ -164,10 +133,10 @@ def is_question(cell: str) -> bool:
 
 def _unnamed_operands(table: Table, numbers: list[int]) -> tuple[tuple[int, int], list[int]]:
     """The first two columns of numbers, after any that counts the rows. A third must be their result."""
-    candidates = [i for i in numbers if table.name(i) not in _RESULT]
+    candidates = [i for i in numbers if table.name(i) not in RESULT_NAMES]
     if len(candidates) > 2 and table.counts_rows(candidates[0]):
         rows = zip(*(map(stated_number, table.column(i)) for i in candidates[:3]), strict=True)
-        if len(candidates) > 3 or not all(None not in row and _operators(*row) for row in rows):
+        if len(candidates) > 3 or not all(None not in row and operators_giving(*row) for row in rows):
             numbers, candidates = [i for i in numbers if i != candidates[0]], candidates[1:]
     if len(candidates) not in (2, 3):
         raise InputError(
@@ -204,55 +173,3 @@ def read_question(text: str) -> Question:
         raise InputError(f"{text!r} is not like '123 + 456' or 'What is 123 plus 456?'.")
     check_stated(question.problem, question.stated)
     return question
-
-
-def _operators(a: int, b: int, result: int | None) -> list[str]:
-    return [op for op, value in (("+", a + b), ("-", a - b), ("x", a * b)) if value == result]
-
-
-def _by_results(path: PathLike, table: Table, roles: _Roles, sums: list[Problem]) -> list[Problem]:
-    """Problems with no operator are sums, unless a column holds the results of other operations and none their sums."""
-    found: dict[int, list[Any]] = {}
-    for i in roles.results:
-        stated = list(map(stated_number, table.column(i)))
-        fits = [_operators(p.a, p.b, number) for p, number in zip(sums, stated, strict=True)]
-        is_flag = set(stated) <= {0, 1, None} and table.name(i) not in (*_RESULT, None)  # such as a carry
-        if not is_flag and all(fits):
-            shared = [op for op in "+-x" if all(op in own for own in fits)]
-            found[i] = [(shared or own)[0] for own in fits]
-    if not found or any(set(ops) == {"+"} for ops in found.values()):
-        return sums
-    i, ops = next(iter(found.items()))
-    if any(other != ops for other in found.values()):
-        raise InputError(f"{path}: its columns hold the results of several operations. Add a column op.")
-    if table.name(i) not in (*_RESULT, None):
-        warn(f"the column {table.name(i)!r} of {path} does not hold sums, so the operators are read from it.")
-    return [replace(problem, op=op) for problem, op in zip(sums, ops, strict=True)]
-
-
-def _check_for_another_operation(path: PathLike, table: Table, i: int, problems: list[Problem]) -> None:
-    """Any column but `answer` may be what some model wrote, or a label, so only a pattern in it counts."""
-    name, wrong = table.name(i), []
-    for row, problem, cell in zip(table.rows, problems, table.column(i), strict=True):
-        if cell.strip() and stated_number(cell) != problem.answer:
-            number = round(float(cell), 1) if re.fullmatch(r"[0-9]+\.[0-9]+", cell) else stated_number(cell)
-            wrong.append((row, problem, number))
-    for meaning, results in _RESULTS.items():
-        fitting = [(row, p, n) for row, p, n in wrong if n in results(p.a, p.b) and n not in (0, 1, p.a, p.b)]
-        if fitting and 2 * len(fitting) >= len(problems):
-            row, problem, number = fitting[0]
-            raise InputError(
-                f"{path}, {row.where}: {problem} is {problem.answer}, but the column {name!r} has {number}, which "
-                f"is {meaning}. Give each problem's operator in a column op, or remove that one."
-            )
-    if wrong and name in _RESULT:
-        row, problem, _ = wrong[0]
-        if len(wrong) == len(problems) > 1 and name not in ("output", "completion"):
-            raise InputError(
-                f"{path}, {row.where}: {problem} is {problem.answer}, and in no row does the column {name!r} hold "
-                "the answer. If it is not meant to, rename it."
-            )
-        warn(
-            f"in {len(wrong)} of {len(problems)} rows of {path}, the column {name!r} is not the answer: "
-            f"on {row.where}, {problem} is {problem.answer}. The true answers are used."
-        )
