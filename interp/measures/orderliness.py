@@ -131,7 +131,7 @@ def _order(labels: Iterable[Any], n: int) -> list[int]:
         try:
             listed = list(map(Decimal, listed))
         except InvalidOperation:
-            if listed != sorted(listed):
+            if listed != sorted(listed) and max(map(len, listed)) > 1:  # letters do have that order
                 warn(
                     "these labels are text, so they are sorted alphabetically. Leave them out to keep the given order."
                 )
