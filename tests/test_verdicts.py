@@ -14,7 +14,7 @@ from transformer_lens import HookedTransformer, HookedTransformerConfig
 import interp
 from interp import Result, Settings
 from interp.report.claims import CLAIMS
-from interp.studies.catalogue import STUDIES, reusing
+from interp.studies.catalogue import STUDIES, Finished, reusing
 
 OWN = Settings(problems=EVEN_PROBLEMS, template=TEMPLATE, pairs=24, probe_seeds=1)
 
@@ -32,10 +32,10 @@ def random_model(kind, width, seed, depth=4):
 
 def run_all(model, settings):
     done = {}
-    with reusing(done):
+    with reusing(Finished(model, lambda: True, settings, done)):
         for study in STUDIES:
-            done[study, id(model), id(settings)] = interp.run_study(study, model, settings)
-    return {result.name: result for result in done.values()}
+            done[study] = interp.run_study(study, model, settings)
+    return done
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,9 @@ def test_random_weights_earn_no_holds(kind, width, seed, n):
 
 
 def test_verdicts_csv_has_every_claim_for_every_model(tmp_path, load):
-    interp.run(["accuracy"], [Planted("digits").model, load("qwen3")], replace(OWN, n=40), out=tmp_path)
+    interp.run(
+        ["accuracy"], [Planted("digits").model, load("qwen3")], replace(OWN, problems=EVEN_PROBLEMS[:40]), out=tmp_path
+    )
     interp.run(["heads"], [Planted("digits").model], OWN, out=tmp_path)
     table = pd.read_csv(tmp_path / "verdicts.csv")
     assert list(table.columns) == ["model", "study", "claim", "verdict", "numbers"]
