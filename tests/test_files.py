@@ -52,6 +52,16 @@ def saved(tmp_path, content, name="file.txt"):
         '{"context": "\\n\\nQ: What is 123 plus 456?\\n\\nA:", "completion": " 579"}\n{"context": "70 - 8 ="}',
         '[{"operands": [123, 456]}, {"operands": [70, 8], "operator": "-"}]',
         '{"123+456": 579, "70-8": 62}',
+        "a,b,expr\n123,456,123+456\n70,8,070-008\n",
+        "a,b,instruction,input\n123,456,Solve this.,123+456\n70,8,Solve this.,70-8\n",
+        "a,b,type\n123,456,3-digit addition\n70,8,two-digit subtraction\n",
+        "n1,n2,expr\n3,3,123+456\n2,1,70-8\n",
+        "Q,A,B,C,correct\n123+456,578,579,580,B\n70-8,62,63,64,A\n",
+        '"a" "b" "op"\n"1" 123 456 "+"\n"2" 70 8 "-"\n',
+        '[{"instruction": "123+456", "input": "123 + 456"}, {"instruction": "Hey, do 70-8!", "input": "70 - 8"}]',
+        '{"inputs": "What is 123 plus 456?\\n  choice: 1\\n  choice: 579\\nA:"}\n{"inputs": "70-8"}',
+        '{"messages": [{"role": "user", "content": "123+456"}, {"role": "assistant", "content": "579"}]}\n'
+        '{"messages": [{"role": "user", "content": "70-8"}, {"role": "assistant", "content": "62"}]}',
     ],
 )
 def test_problems_as_people_save_them(tmp_path, content):
@@ -84,7 +94,16 @@ def test_problems_as_people_save_them(tmp_path, content):
         ("123+456 578\n", "is 579, not 578"),
         ("a,b,quotient\n12,3,4\n30,6,5\n", "line 2: .*a quotient"),
         ("a,b,difference\n25,52,27\n90,11,79\n", "a difference"),
-        ("a,b,c,sum\n1,2,3,6\n4,5,7,16\n", "in no row"),
+        ("a,b,sum\n1,2,6\n4,5,16\n", "in no row"),
+        ("a,b,c,label\n1,2,4,7\n4,5,7,16\n", "three operands"),
+        ("1,5,6\n2,7,9\n3,4,8\n", "line 3: .*is 7, not 8"),
+        ("Subtraction problems\na,b\n52,25\n", "says 'subtraction', but no row has an operator"),
+        ("# to multiply\n52,25\n90,11\n", "no row has an operator"),
+        ('{"name": "2_digit_subtraction", "examples": [{"a": 52, "b": 25}]}', "no row has an operator"),
+        ('{"a": 52, "b": 25, "meta": {"op": "-"}}', "no row has an operator"),
+        ("a,b,prompt\n52,25,fifty-two minus twenty-five\n", "no row has an operator"),
+        ("Give the product of 12 and 34 as an integer\n5+3\n", "line 1"),
+        ("What is 12 + 34 multiplied by two?\n", "line 1"),
         ("num1,num2,num3\n1,2,3\n", "third operand"),
         ("Divide 10 by 2.\n1+2\n", "line 1"),
         ("What is minus 5 plus 3?\n", "line 1"),
@@ -149,6 +168,11 @@ def test_pandas_exports(tmp_path, name):
         ("a,b,product\n2,5,10\n", ["2x5"]),
         ("minuend,subtrahend\n5,2\n", ["5-2"]),
         ('{"op": "-", "a": [52, 90], "b": [25, 11]}', ["52-25", "90-11"]),
+        ("a,b,op_symbol\n52,25,-\n90,11,-\n", ["52-25", "90-11"]),
+        ("# two digits\n# minuend,subtrahend\n52,25\n", ["52-25"]),
+        ('a,b,prompt\n5200,25,"5,200 - 25 ="\n', ["5200-25"]),
+        ("a,b,source\n12,34,15-4\n", ["12+34"]),
+        ("a,b\n1e+05,25\n", ["100000+25"]),
         ("Problems 1-100\n1 000 + 2 000\n", ["1000+2000"]),
     ],
 )
@@ -178,18 +202,56 @@ def test_short_lists_are_read_as_written(tmp_path, items, encoding):
 
 def test_a_header_or_raw_json_is_no_item(tmp_path):
     for content in (
-        "year\n1990\n2000\n",
+        "number\n1990\n2000\n",
+        '"x"\n"1" 1990\n"2" 2000\n',
+        "# Years\n\n| year |\n|---|\n| 1990 |\n| 2000 |\n",
         "0\t1990\n1\t2000\n",
         "[1990, 2000]",
         "```json\n// mine\n[1990, 2000]\n```",
         ",0\n0,1990\n1,2000\n",
     ):
         assert interp.read_items(saved(tmp_path, content, "items.csv")) == ("1990", "2000")
-    with pytest.warns(interp.InterpWarning, match="'size', is read as an item"):
-        interp.read_items(saved(tmp_path, "size\ntiny\nlarge\n", "items.csv"))
     for content, message in [("['a', 'b']", "not valid JSON"), ("en,fr\none,un\ntwo,deux", "more than one column")]:
         with pytest.raises(InputError, match=message):
             interp.read_items(saved(tmp_path, content, "items.csv"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"large": 3, "small": 2, "tiny": 1}',
+        "rank,level\ntiny,1\nsmall,2\nlarge,3\n",
+        "size,number\ntiny,1\nsmall,2\nlarge,3\n",
+        "Sizes\nsize,rank\nsmall,2\ntiny,1\nlarge,3\n",
+        "size,count\ntiny,4\nsmall,9\nlarge,2\n",
+        "items:\n  - tiny\n  - small\n  - large\n",
+    ],
+)
+def test_items_come_in_their_order(tmp_path, content):
+    assert interp.read_items(saved(tmp_path, content, "items.csv")) == ("tiny", "small", "large")
+
+
+@pytest.mark.parametrize(
+    ("kind", "content", "expected", "message"),
+    [
+        ("items", "size\ntiny\nlarge\n", ["size", "tiny", "large"], "'size', is read as an item"),
+        ("items", "Ace\n2\n3\n", ["Ace", "2", "3"], "'Ace', is read as an item"),
+        ("items", "year\n1990\n2000\n", ["1990", "2000"], "'year', is read as a header"),
+        ("items", "word\nphrase\nsentence\n", ["phrase", "sentence"], "'word', is read as a header"),
+        ("items", '{"1": "a", "10": "c", "2": "b"}', ["a", "c", "b"], "not in order"),
+        ("contexts", "Well, it is [%d]\nIn 1990,[%d]\n", ["Well, it is [%d]", "In 1990,[%d]"], "each line is one"),
+        ("problems", "a,b,note\n1,2,not subtraction\n", ["1+2"], "read as sums"),
+    ],
+)
+def test_a_file_that_could_be_read_two_ways_says_which(tmp_path, kind, content, expected, message):
+    with pytest.warns(interp.InterpWarning, match=message):
+        found = getattr(interp, f"read_{kind}")(saved(tmp_path, content, "file.csv"))
+    assert list(map(str, found)) == expected
+
+
+def test_a_table_may_have_empty_cells_at_the_ends_of_rows(tmp_path):
+    path = saved(tmp_path, "name,template,note\nprice,It costs [%d],\nyear,In [%d],old\n", "contexts.csv")
+    assert interp.read_contexts(path) == {"price": "It costs [%d]", "year": "In [%d]"}
 
 
 @pytest.mark.filterwarnings("ignore::interp.InterpWarning")

@@ -140,6 +140,8 @@ def _from_entries(entries: list[tuple[str, Any]], known: Known) -> Table:
                 raise InputError(f"in {where}, the key {key!r} occurs twice.")
             if name in _OPERAND_LISTS and isinstance(value, list):
                 record |= {f"{name[:-1]}{i}": _cell(one) for i, one in enumerate(value, 1)}
+            elif name == "messages" and isinstance(value, list) and all(isinstance(one, dict) for one in value):
+                record |= {str(turn.get("role")): _cell(turn.get("content")) for turn in value}
             else:
                 record[name] = _cell(value)
         records.append(record)

@@ -97,7 +97,7 @@ def read_lines(path: PathLike) -> list[str]:
     lines = re.split(r"\r*\n|\r", re.sub("[\ufeff\u200b\x1a]", "", text))
     if all(map(is_blank, lines)):
         raise InputError(f"{path} is empty.")
-    return _printed_as_tabs(lines)
+    return _written_by_r_as_tabs(_printed_as_tabs(lines))
 
 
 def _printed_as_tabs(lines: list[str]) -> list[str]:
@@ -106,9 +106,20 @@ def _printed_as_tabs(lines: list[str]) -> list[str]:
     has_header = filled[0].startswith(" ") and not re.match(r" +[0-9]", filled[0])
     body = filled[has_header:]
     index = [r"[0-9]+" if has_header else str(i) for i in range(len(body))]
-    if len(body) > 1 and all(re.match(rf"{i} {{2,}}\S", line) for i, line in zip(index, body, strict=True)):
+    is_indexed = all(re.match(rf"{i} {{2,}}\S", line) for i, line in zip(index, body, strict=True))
+    if is_indexed and len({line.split(maxsplit=1)[1] for line in body}) > 1:  # unlike 0  km, 1  km
         return [re.sub(" {2,}", "\t", line) for line in lines]
     return lines
+
+
+def _written_by_r_as_tabs(lines: list[str]) -> list[str]:
+    """R's `write.table` has spaces between its columns, and no header over the quoted numbers of its rows."""
+    header, *body = lines
+    if not (any(body) and all(re.match(r'"[0-9]+"[ \t]\S', line) for line in body if line)):
+        return lines
+    tabbed = [re.sub(r'("[^"]*")| ', lambda found: found[1] or "\t", line) for line in lines]
+    is_short = header.startswith('"') and tabbed[0].count("\t") + 1 == tabbed[1].count("\t")
+    return [f"\t{tabbed[0]}", *tabbed[1:]] if is_short else lines
 
 
 def whole_lines(lines: Sequence[str]) -> list[Row]:
@@ -122,15 +133,15 @@ def whole_lines(lines: Sequence[str]) -> list[Row]:
     return rows
 
 
-def split_lines(lines: Sequence[str], delimiter: str) -> list[Row]:
-    """The rows, without empty cells at their ends. None are found if the lines are not CSV with this delimiter."""
+def split_lines(lines: Sequence[str], delimiter: str, *, trim: bool = True) -> list[Row]:
+    """The rows, trimmed of empty cells at their ends. None are found if the lines are not CSV with this delimiter."""
     reader, rows, start = csv.reader((f"{line}\n" for line in lines), delimiter=delimiter, skipinitialspace=True), [], 1
     try:
         for raw in reader:
             cells = [cell.strip() for cell in raw]
-            while cells and not cells[-1]:
+            while trim and cells and not cells[-1]:
                 cells.pop()
-            if cells and (reader.line_num > start or not is_blank(lines[start - 1])):
+            if any(cells) and (reader.line_num > start or not is_blank(lines[start - 1])):
                 rows.append(Row(f"line {start}", cells))
             start = reader.line_num + 1
     except csv.Error:

@@ -29,7 +29,8 @@ _OPERANDS = [
 ]
 _IMPLIED = {"minuend": "-", "multiplicand": "x", "factor": "x", "dividend": OTHER}
 _OPERATOR = "op", "operator", "operation"
-_MAYBE_OPERATOR = "sign", "symbol", "task", "type", "kind", "mode", "category"
+_MAYBE_OPERATOR = "sign|symbol|task|type|kind|mode|category|op(s|type|name|str|code|sym.*|era.*)"
+_THIRD = {("a", "b"): "c", ("x", "y"): "z"}
 _QUESTION = "problem question expression equation prompt input context instruction query text".split()  # noqa: SIM905
 
 
@@ -48,7 +49,8 @@ def names_question(names: Sequence[str]) -> bool:
 @dataclass(frozen=True)
 class _Roles:
     operands: tuple[int, int] | None
-    question: int | None
+    questions: list[int]
+    """Without operands, the first is the problem. Beside them, any may show the operator."""
     operator: list[int]
     results: list[int]
     """Every other column of numbers. Any of them may show which operation is meant."""
@@ -86,35 +88,50 @@ def _roles(table: Table) -> _Roles:
     operands = (names.index(pair[0]), names.index(pair[1])) if pair else None
     numbers = mostly(lambda cell: is_number(cell) or (stated_number(cell) is not None and not is_question(cell)))
     named = [i for i in columns if names_question([table.name(i) or ""])]
-    questions = sorted(mostly(is_question), key=lambda i: i not in named)
+    questions = mostly(is_question)
+    if len(questions) > 1:  # a free wording of the problem often stands beside a plain one
+        questions.sort(key=lambda i: (i not in named, not all(map(is_question, table.column(i)))))
     if operands and questions and not _holds_operands(table, operands, questions[0], numbers, named):
         operands = None
     if not operands and (asked := questions or named):
         if len(questions) > 1 and not table.names:
             raise InputError("there are several problems in a row. Write one a line.")
         later = [i for i in numbers if table.names or i > asked[0]]
-        return _Roles(None, asked[0], [], _with_answer(table, later if table.names else later[:1]))
+        return _Roles(None, asked, [], _with_answer(table, later if table.names else later[:1]))
     if not operands:
         operands, numbers = _unnamed_operands(table, mostly(is_number))
 
     def holds_operators(i: int) -> bool:
         """A column of `-` or `x` alone may be marks of the user's."""
-        expected = table.name(i) in (*_MAYBE_OPERATOR, None) or min(operands) < i < max(operands)
-        return expected or not set(table.column(i)) <= {"-", "x", "X", "*", ""}
+        expected = not table.names or re.fullmatch(_MAYBE_OPERATOR, names[i]) or min(operands) < i < max(operands)
+        return bool(expected) or not set(table.column(i)) <= {"-", "x", "X", "*", ""}
 
     operator = [i for i in columns if table.name(i) in _OPERATOR]
     operator = operator or list(filter(holds_operators, mostly(operator_named)))[:1]
     results = [i for i in numbers if i not in (*operands, *operator)]
-    return _Roles(operands, next(iter(named), None), operator, _with_answer(table, results))
+    if pair and _THIRD.get(pair) in names:
+        _check_not_added(table, (*operands, names.index(_THIRD[pair])), results)
+    return _Roles(operands, list(dict.fromkeys([*named, *questions])), operator, _with_answer(table, results))
+
+
+def _check_not_added(table: Table, terms: tuple[int, ...], results: list[int]) -> None:
+    """A column `c` is usually the result. Where another holds a + b + c, it is a third operand."""
+    rows = zip(*(map(stated_number, table.column(i)) for i in terms), strict=True)
+    totals = [sum(row) if all(row) else None for row in rows]
+    for i in results:
+        fits = [total == stated_number(cell) for total, cell in zip(totals, table.column(i), strict=True) if total]
+        if fits and all(fits):
+            raise InputError(f"the column {table.name(i)!r} adds up three operands, and a problem has two.")
 
 
 def _holds_operands(table: Table, pair: tuple[int, int], question: int, numbers: list[int], named: list[int]) -> bool:
-    """Beside a question, `x` and `y` may be it and its answer, and `A` and `B` may be choices."""
+    """Beside a question, `x` and `y` may be it and its answer, and `A`, `B` and `C` may be choices."""
     if not set(pair) <= set(numbers):
         return False
     cells = table.rows[0].cells + [""] * table.width
+    are_usual = [table.name(i) for i in pair] == ["a", "b"] and "c" not in (table.names or ())
     with suppress(InputError):
-        if question in named and (asked := question_in(cells[question])):
+        if (question in named or not are_usual) and (asked := question_in(cells[question])):
             return {asked.problem.a, asked.problem.b} == {stated_number(cells[i]) for i in pair}
     return True
 
@@ -136,7 +153,8 @@ def _unnamed_operands(table: Table, numbers: list[int]) -> tuple[tuple[int, int]
     candidates = [i for i in numbers if table.name(i) not in RESULT_NAMES]
     if len(candidates) > 2 and table.counts_rows(candidates[0]):
         rows = zip(*(map(stated_number, table.column(i)) for i in candidates[:3]), strict=True)
-        if len(candidates) > 3 or not all(None not in row and operators_giving(*row) for row in rows):
+        add_up = sum(None not in row and bool(operators_giving(*row)) for row in rows)
+        if len(candidates) > 3 or 2 * add_up <= len(table.rows):
             numbers, candidates = [i for i in numbers if i != candidates[0]], candidates[1:]
     if len(candidates) not in (2, 3):
         raise InputError(
@@ -151,18 +169,20 @@ def _unnamed_operands(table: Table, numbers: list[int]) -> tuple[tuple[int, int]
 
 def _problem(table: Table, roles: _Roles, row: Row) -> tuple[Problem, bool]:
     """The problem, and whether the row says what its operator is."""
-    text = "" if roles.question is None else row.cells[roles.question]
+    texts = [row.cells[i] for i in roles.questions]
     if roles.operands is None:
-        return read_question(text).problem, True
+        return read_question(texts[0]).problem, True
     a, b = (whole_number(name, row.cells[i]) for name, i in zip("ab", roles.operands, strict=True))
     sign = next(filter(None, (row.cells[i].strip() for i in roles.operator)), "")
     implied = [op for stem, op in _IMPLIED.items() if stem in (table.name(roles.operands[0]) or "")]
     op: Any = (operator_named(sign) or sign) if sign else next(iter(implied), None)
-    parts = re.split(rf"(?<![0-9])({a}|{b})(?![0-9])", text)[-5:]
-    if op is None and len(parts) == 5 and (asked := wording(*parts[::2])):
-        op = asked.op
-        if op == "-":
-            a, b = (int(parts[3]), int(parts[1])) if asked.swapped else (int(parts[1]), int(parts[3]))
+    for text in texts:
+        without_thousands = re.sub(r"(?<=[0-9]),(?=[0-9]{3})", "", text) if max(a, b) > 999 else text
+        parts = re.split(rf"(?<![0-9])0*({a}|{b})(?![0-9])", without_thousands)[-5:]
+        if op is None and len(parts) == 5 and (asked := wording(*parts[::2])):
+            op = asked.op
+            if op == "-":
+                a, b = (int(parts[3]), int(parts[1])) if asked.swapped else (int(parts[1]), int(parts[3]))
     if op == OTHER:
         raise InputError("only the sum, the difference or the product of two numbers can be studied.")
     return Problem(a, b, op or "+"), op is not None

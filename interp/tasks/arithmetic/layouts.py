@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import takewhile
 
 from interp.errors import InputError, warn
 from interp.storage import PathLike
@@ -26,7 +27,11 @@ from interp.tasks.tabular import (
     whole_lines,
 )
 
-_OPERATION = r"[0-9]\s*[+x*/^]\s*-?[0-9]|[0-9] - |[0-9].*[?=]|\b(plus|minus|times|divided?|add|subtract|multiply|sum)\b"
+_OPERATION = (
+    r"[0-9]\s*[+x*/^]\s*-?[0-9]|[0-9] - |[0-9].*[?=]|\b(plus|minus|times|divided?|add|subtract|multiply|sum)\b"
+    r"|\b(take|product of|difference (of|between)) [0-9]"
+)
+_NOT_A_SUM = r"subtra(ct|hend)\w*|multipl(y|ic)\w*|divi(de|sion)|\bminus\b|\b(left|remain)\?|\"op\w*\": ?\"[-*x/]\""
 
 
 def problems_in(path: PathLike) -> list[Problem]:
@@ -43,10 +48,18 @@ def problems_in(path: PathLike) -> list[Problem]:
             raise InputError(f"{path}, {row.where}: {line!r} looks like a problem, but is {where}.")
     check_widths(path, table)
     problems = columns.problems_in(path, table)
-    title = " ".join(cell for row in table.above for cell in row.cells)
-    if not table.names and re.search("(?i)subtract|multipl|divi", title) and {p.op for p in problems} == {"+"}:
-        raise InputError(f"{path}: its title is {title!r}, but no row has an operator. Add the header a,b,op.")
+    if {problem.op for problem in problems} == {"+"}:
+        _check_sums_are_meant(path, "\n".join(lines).lower())
     return problems
+
+
+def _check_sums_are_meant(path: PathLike, text: str) -> None:
+    """Operands with no operator are sums, but a title, a comment, a key or some column may say otherwise."""
+    if re.search(r"(?<!e)\+|\bplus\b", text) or not (other := re.search(_NOT_A_SUM, text)):
+        return
+    if not re.search(r"\b(add|addition|sums?|notes?|comments?)\b", text):
+        raise InputError(f"{path} says {other[0]!r}, but no row has an operator. Give each one, in a column op.")
+    warn(f"{path} says {other[0]!r}, but its problems are read as sums. If they are not, add a column op.")
 
 
 def _named_table(lines: Sequence[str]) -> Table | None:
@@ -67,8 +80,9 @@ def _named_table(lines: Sequence[str]) -> Table | None:
 
 
 def _under_comment(lines: Sequence[str]) -> Table | None:
-    """NumPy writes its header as a comment."""
-    table = _named_table([lines[0][2:], *lines[1:]]) if lines[0].startswith("# ") else None
+    """NumPy writes its header as a comment, whose last line may name the columns."""
+    n = len(list(takewhile(lambda line: line.startswith("# "), lines)))
+    table = _named_table([*lines[: n - 1], lines[n - 1][2:], *lines[n:]]) if n else None
     return table if table and all(len(row.cells) > 1 and is_number(row.cells[0]) for row in table.rows) else None
 
 

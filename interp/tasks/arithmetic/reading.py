@@ -28,6 +28,8 @@ def whole_number(name: str, cell: str) -> int:
         raise InputError(f"{name} = {text!r} could be thousands or a decimal. Write it without the separator.")
     if re.fullmatch(r"[0-9]{1,3}([ '][0-9]{3})+", text):
         text = re.sub("[ ']", "", text)
+    if re.fullmatch(r"[1-9]e\+0[0-9]", text):  # as R writes 100000
+        return int(float(text))
     # A spreadsheet's 1.23E+02 is exact only if it shows every digit.
     if (parts := re.fullmatch(r"([0-9])[.,]([0-9]+)e\+?([0-9]{1,2})", text)) and int(parts[3]) <= len(parts[2]):
         text = f"{parts[1]}{parts[2][: int(parts[3])]}.{parts[2][int(parts[3]) :]}"
@@ -37,8 +39,9 @@ def whole_number(name: str, cell: str) -> int:
 
 
 def _unwrapped(cell: str) -> str:
-    """On one line, and out of the `b'...'` in which some data sets keep their text."""
+    """On one line, out of the `b'...'` in which some data sets keep their text, and without BIG-bench's choices."""
     text = re.sub(r"\Ab(['\"])(.*)\1\Z", r"\2", cell.strip())
+    text = re.sub(r"\n +choice: .*", "", text)
     return plain(text).replace("\\n", " ").replace("\n", " ").strip()
 
 

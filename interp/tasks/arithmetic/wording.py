@@ -37,10 +37,11 @@ _AROUND = [
 _MORE_BEFORE = (
     r"(?<![a-z0-9])[0-9]+( *[+*/x^] *|-)\(?|(?<![-\w])-|[1-9]|\b0\.|\b(minus|negative) "
     r"|\b(twice|double|half|(digit|square|root|parity) of)( of| the \w+ of)? \(?"
+    r"|\bin (base[ -](?!10|ten)|binary|octal|hex).*"
 )
 _MORE_AFTER = (
-    r"\)? *([-+*/x^%]|plus|minus|times) *[0-9]|\.?[0-9]"
-    r"|\)?,? *(mod|modulo|divided|doubled|halved|squared|even|odd|in (base|binary))\b"
+    r"\)? *[-+*/x^%] *[0-9]|\.?[0-9]|\)? *(plus|minus|times)(?![a-z])"
+    r"|\)?,? *(mod|modulo|multiplied|divided|doubled|halved|squared|rounded|even|odd|ends in|in (base|binary))\b"
 )
 
 _NAMES = {
@@ -80,8 +81,8 @@ def plain(text: str) -> str:
 
 
 def operator_named(text: str) -> str | None:
-    """From a cell such as `-`, `Subtraction` or `2d_addition`."""
-    text = plain(text).strip(" '")
+    """From a cell such as `-`, `Subtraction`, `2d_addition` or `2-digit addition`."""
+    text = re.sub(r"\A\w+[- ]digits? ", "", plain(text).strip(" '"))
     words = set(text.split("_") if re.fullmatch(r"\w+", text) else [text])
     named = [op for op, names in _NAMES.items() if words & set(names.split())]
     return named[0] if len(named) == 1 else None
