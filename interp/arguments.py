@@ -43,6 +43,8 @@ def checked(function: F) -> F:
         value, default = as_number(value), parameters[name].default
         if name == "seed":
             return secrets.randbelow(2**31) if value is None else check_count(name, value, 2**64, least=-(2**63))
+        if inspect.isfunction(value) and (count := _argument_count(parameters[name].annotation)) is not None:
+            check_takes(name, value, count)
         for candidate in (value, *_stand_ins(value, kinds[name], default)):
             if any(_fits(candidate, kind) for kind in kinds[name]) or candidate is default:
                 return candidate
@@ -54,6 +56,23 @@ def checked(function: F) -> F:
         return function(*taken, **{name: take(name, value) for name, value in kwargs.items()})
 
     return call  # type: ignore[return-value]
+
+
+def check_takes(what: str, function: Callable[..., Any], count: int) -> None:
+    signature = inspect.signature(function, follow_wrapped=False)
+    try:
+        signature.bind(*range(count))
+    except TypeError:
+        arguments = "one argument" if count == 1 else f"{count} arguments"
+        raise InputError(f"{what} is called with {arguments}, and yours takes {signature}.") from None
+
+
+def _argument_count(annotation: Any) -> int | None:
+    """How many arguments a function of this annotation is called with, if it says."""
+    for part in get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]:
+        if get_origin(part) is Callable and isinstance(get_args(part)[0], list):
+            return len(get_args(part)[0])
+    return None
 
 
 def _stand_ins(value: Any, kinds: list[Any], default: Any) -> Iterator[Any]:

@@ -2,7 +2,7 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any, get_args
 
@@ -79,8 +79,18 @@ def as_list(what: str, values: Iterable[Any], kinds: type | tuple[type, ...] = o
         raise InputError(f"the list of {what} is empty.")
     if len(found) > limits.PROMPTS:
         raise InputError(f"too many {what}: the limit is {limits.PROMPTS:,}.")
+    kinds = kinds if isinstance(kinds, tuple) else (kinds,)
     for value in found:
-        if not isinstance(value, kinds):
-            names = " or ".join(kind.__name__ for kind in (kinds if isinstance(kinds, tuple) else (kinds,)))
-            raise InputError(f"{what} must each be a {names}, not {value!r}.")
+        is_mask = isinstance(value, bool) and (int in kinds or Integral in kinds)  # it would count as 0 or 1
+        if is_mask or not isinstance(value, kinds):
+            raise InputError(f"{what} must each be a {' or '.join(kind.__name__ for kind in kinds)}, not {value!r}.")
     return found
+
+
+def as_ordered(what: str, values: Iterable[Any], kinds: type | tuple[type, ...] = object) -> list[Any]:
+    """`as_list`, where an entry's place says what it belongs to. A dict would give its keys, and a set any order."""
+    if isinstance(values, Mapping):
+        raise InputError(f"{what} must be a list, not a dict. Pass its values, in order.")
+    if isinstance(values, set | frozenset):
+        raise InputError(f"{what} must be a list, since a set has no order.")
+    return as_list(what, values, kinds)

@@ -66,7 +66,7 @@ def checksum(data: bytes) -> str:
 
 
 def keep_if_edited(path: Path, *checksums: str | None) -> None:
-    """Before a table is replaced: unless it has one of these checksums it is the user's work, and is copied aside."""
+    """Before a file is replaced: unless it has one of these checksums it is the user's work, and is copied aside."""
     if not path.is_file():
         return
     with writing_to(path.parent):

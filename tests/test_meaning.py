@@ -1,11 +1,12 @@
 """Calls do what they appear to: with templates, with labels, and with the user's problems."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 import interp
-from interp import InputError, InterpWarning, Problem, Prompt
+from interp import InputError, InterpWarning, Problem, Prompt, patching
 
 
 @pytest.mark.parametrize(
@@ -41,6 +42,10 @@ from interp import InputError, InterpWarning, Problem, Prompt
         ("-{a}+{b}=", ""),
         ("2*{a}+{b}=", ""),
         ("Twice the sum of {a} and {b} is", ""),
+        ("{a}+{b} times two =", ""),
+        ("{a}+{b}, rounded to the nearest ten, is", ""),
+        ("In base 8, {a}+{b}=", ""),
+        ("In base 10, {a}+{b}=", "+-x*"),
     ],
 )
 def test_a_template_shows_only_what_it_asks_for(template, operators):
@@ -71,6 +76,43 @@ def test_a_quantity_does_not_become_classes_in_silence(labels):
         with pytest.warns(InterpWarning, match="is a class"):
             fit(x, labels)
     assert interp.train_probe(x, [0.0, 1.0] * 40).classes == (0.0, 1.0)
+
+
+def test_bins_are_classes():
+    x = torch.linspace(0, 1, 80)[:, None]
+    assert interp.train_probe(x, pd.cut(x[:, 0].numpy(), [-1, 0.5, 1])).classes == ((-1, 0.5), (0.5, 1))
+
+
+def test_a_dict_a_set_or_a_mask_is_no_list(model):
+    for call, message in [
+        (lambda: interp.find_decline({0: 0.9, 1: 0.2, 2: 0.1}), "not a dict"),
+        (lambda: interp.orderliness(np.arange(3.0)[:, None], labels={0: 2, 1: 0, 2: 1}), "not a dict"),
+        (lambda: interp.sequence({"a", "b", "c"}), "a set has no order"),
+        (lambda: interp.Settings(items={"a", "b", "c"}), "a set has no order"),
+        (lambda: interp.capture(model, ["1"], layers=np.arange(4) >= 2), "not False"),
+        (lambda: interp.Activations(torch.zeros(4, 1, 8), (1,), ("1",), {}), "not of 1 layers"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            call()
+    with pytest.warns(InterpWarning, match="its keys are used, such as 'Card Number'"):
+        interp.capture(model, interp.CONTEXTS)
+
+
+def test_a_function_with_other_arguments_is_refused_before_it_is_called(model):
+    for call in (
+        lambda: interp.sample_problems(5, where=lambda a, b: a > b),
+        lambda: patching.Custom(layers=1, function=lambda acts: acts),
+        lambda: patching.measure(model, [Problem(1, 2)], metric=lambda logits: 1.0),
+        lambda: interp.run_study(lambda model: None, model),
+    ):
+        with pytest.raises(InputError, match=r"is called with (one|2) arguments?, and yours takes \("):
+            call()
+
+
+def test_a_sweep_takes_an_array_of_positions(model):
+    pairs = [(Problem(123, 156), Problem(723, 151))]
+    found, expected = (patching.sweep(model, pairs, at=at, min_gap=0).table for at in (np.array([11, 12]), [11, 12]))
+    pd.testing.assert_frame_equal(found, expected)
 
 
 def test_labels_that_are_numerals_sort_as_numbers():

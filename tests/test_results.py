@@ -228,3 +228,19 @@ def test_an_edited_table_is_kept_whatever_would_replace_it(tmp_path):
     assert (tmp_path / "mine (edited 2).csv").read_bytes() == again
     Result("mine", TABLE[:1]).save(tmp_path)
     assert len(list(tmp_path.glob("*edited*"))) == 4 and len(Result.load(tmp_path / "mine.json").table) == 1
+
+
+def test_a_result_changed_in_place_is_checked_before_it_is_saved(tmp_path):
+    result = Result("own", pd.DataFrame({"value": [1]}))
+    result.tables["layer 0.5"] = result.table
+    with pytest.raises(interp.InputError, match="cannot name a file"):
+        result.save(tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_users_own_json_is_not_overwritten(tmp_path):
+    (tmp_path / "own.json").write_text('{"my": "config"}')
+    with pytest.warns(interp.InterpWarning, match="is kept as"):
+        path = Result("own", pd.DataFrame({"value": [1]})).save(tmp_path)
+    assert (tmp_path / "own (edited).json").read_text() == '{"my": "config"}'
+    assert Result.load(path).table.value.tolist() == [1]

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.arguments import checked
-from interp.errors import InputError
+from interp.errors import InputError, as_number
 from interp.tasks.prompts import AnyPrompt, as_prompts
 
 TensorLike = Tensor | np.ndarray | Sequence[Any]
@@ -46,6 +46,16 @@ class Activations:
     layers: tuple[int, ...]
     prompts: tuple[AnyPrompt, ...] = field(repr=False)
     meta: Mapping[str, Any] = field(repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "layers", tuple(map(as_number, self.layers)))
+        object.__setattr__(self, "prompts", tuple(self.prompts))
+        counts = (len(self.layers), len(self.prompts)) if self.prompts else (len(self.layers),)
+        if self.values.shape[: len(counts)] != counts:
+            raise InputError(
+                f"values shaped {tuple(self.values.shape)} are not of {len(self.layers)} layers "
+                f"by {len(self.prompts)} prompts."
+            )
 
     @checked
     def layer(self, layer: int) -> Float[Tensor, "prompt *shape"]:

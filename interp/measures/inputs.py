@@ -3,12 +3,13 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
+import pandas as pd
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from interp.engine.activations import Activations, as_tensor
-from interp.errors import InputError, as_list
+from interp.errors import InputError, as_ordered
 from interp.tasks.prompts import split_key
 
 Labels = Iterable[Any] | Callable[[Any], Any]
@@ -33,9 +34,10 @@ def groups_in(acts: object) -> frozenset[Hashable]:
 
 def label_values(acts: Activations, labels: Labels) -> list[Any]:
     """One plain Python value for each prompt."""
-    listed = [labels(prompt) for prompt in acts.prompts] if callable(labels) else as_list("labels", labels)
+    listed = [labels(prompt) for prompt in acts.prompts] if callable(labels) else as_ordered("labels", labels)
     if len(listed) != len(acts.prompts):
         raise InputError(f"there are {len(listed)} labels for {len(acts.prompts)} prompts.")
+    listed = [(float(label.left), float(label.right)) if isinstance(label, pd.Interval) else label for label in listed]
     values = [label.tolist() if hasattr(label, "tolist") else label for label in listed]
     for value in values:
         if not isinstance(value, str | int | float | tuple) or value != value:

@@ -13,7 +13,7 @@ from torch import Tensor
 from interp import limits
 from interp.arguments import checked
 from interp.engine.activations import Activations, as_tensor
-from interp.errors import InputError, as_list, check_choice, check_count, warn
+from interp.errors import InputError, as_list, as_ordered, check_choice, check_count, warn
 from interp.measures.neighbours import share_nearest
 
 Distance = Literal["euclidean", "cosine"]
@@ -124,7 +124,7 @@ def _as_tensor(vectors: Any) -> Tensor:
 
 
 def _order(labels: Iterable[Any], n: int) -> list[int]:
-    listed = as_list("labels", list(labels) if isinstance(labels, str) else labels)
+    listed = as_ordered("labels", list(labels) if isinstance(labels, str) else labels)
     if len(listed) != n:
         raise InputError(f"there are {len(listed)} labels for {n} items.")
     if all(isinstance(label, str) for label in listed):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from interp.arguments import checked
-from interp.errors import InputError, as_list
+from interp.errors import InputError, as_ordered
 
 MIN_CHANGE = 0.08
 """The least rise or fall that counts: ten times the spread of orderliness by chance, for 201 items."""
@@ -112,7 +112,7 @@ def find_onset(
 
 
 def _values(curve: Iterable[float]) -> NDArray[np.float64]:
-    y = np.array(as_list("a curve's values", curve, Real), dtype=float)
+    y = np.array(as_ordered("a curve's values", curve, Real), dtype=float)
     if not np.isfinite(y).all():
         raise InputError("a curve must hold no NaN or infinity.")
     return y

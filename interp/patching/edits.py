@@ -17,7 +17,7 @@ from interp.docstrings import inherit_arguments
 from interp.engine.activations import Activations, TensorLike, as_tensor
 from interp.engine.positions import At, Encoded, Positions, as_positions
 from interp.engine.sites import HEAD_SITES, Layers, Site
-from interp.errors import InputError, as_list, check_choice
+from interp.errors import InputError, as_list, as_ordered, check_choice
 from interp.patching.directions import Direction
 from interp.patching.sources import NewValues, SourceCache, row_by_row
 from interp.tasks.prompts import AnyPrompt, as_prompts
@@ -153,7 +153,7 @@ class Replace(Edit):
             if absent := [prompt for prompt in prompts if prompt.source not in self.source]:
                 raise InputError(f"Replace has no source for {absent[0]}.")
             return [self.source[prompt.source] for prompt in prompts]
-        sources = as_list("sources", self.source)  # type: ignore[arg-type]
+        sources = as_ordered("sources", self.source)  # type: ignore[arg-type]
         if len(sources) != len(prompts):
             raise InputError(f"Replace has {len(sources)} sources, and {len(prompts)} prompts are being run.")
         return sources
@@ -177,7 +177,7 @@ class Replace(Edit):
 
     def _fit_rows(self, values: Any, call: Call, positions: Positions) -> list[Tensor]:
         """For each prompt, a tensor shaped (position, ...)."""
-        given = as_list("values", values)
+        given = as_ordered("values", values)
         if len(given) != len(call.prompts):
             raise InputError(f"Replace has {len(given)} rows of values, and {len(call.prompts)} prompts are being run.")
         rows = []

@@ -19,7 +19,7 @@ from interp.engine.model import Model
 from interp.engine.positions import At, Encoded, Format, Positions, require_answers
 from interp.engine.runner import run_record
 from interp.engine.tokens import encode, with_answer
-from interp.errors import InputError, as_list, check_choice
+from interp.errors import InputError, as_list, as_ordered, check_choice
 from interp.patching import metrics
 from interp.patching.applying import CheckedEdit
 from interp.patching.directions import Direction
@@ -173,7 +173,7 @@ def _answer_score(model: Model, prompts: Sequence[Encoded], metric: str, against
 
         return [prompt.slots for prompt in prompts], is_right
 
-    wrong = [against(prompt.source) for prompt in prompts] if callable(against) else as_list("against", against)
+    wrong = [against(prompt.source) for prompt in prompts] if callable(against) else as_ordered("against", against)
     if len(wrong) != len(prompts):
         raise InputError(f"against has {len(wrong)} answers, for {len(prompts)} prompts.")
     slots, tokens = [], []

@@ -11,7 +11,7 @@ import pandas as pd
 from interp.arguments import checked
 from interp.engine import options
 from interp.engine.model import Model
-from interp.engine.positions import At, Format, Positions, index_label, position_labels, position_name
+from interp.engine.positions import At, Format, Positions, as_positions, index_label, position_labels, position_name
 from interp.engine.runner import run_record
 from interp.engine.site_checks import check_layers, check_site
 from interp.engine.sites import HEAD_SITES, Layers, Site, site_shape
@@ -82,6 +82,8 @@ def sweep(
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
     listed = as_pairs(pairs)
+    if not isinstance(at, str | int | list | tuple):  # an array, or an iterator that could be read only once
+        at = as_positions(at)
     column = "value" if callable(metric) else check_choice("metric", metric, MetricName)
     aligned = align_pairs(model, listed, metric, format)
     site = check_site(model, site)

@@ -20,7 +20,7 @@ from interp.results import exact
 from interp.results.charts import MAIN_TABLE, Chart, Curves
 from interp.results.drawing import draw
 from interp.results.tables import beyond_csv, from_csv, tidy, to_csv
-from interp.storage import EditedTable, PathLike, checksum, keep_if_edited, stamp, unstamp, write_files
+from interp.storage import EditedTable, PathLike, checksum, keep_if_edited, stamp, unstamp, write_files, writing_to
 
 FORMAT_VERSION = 2
 """Version 2 adds the `exact` values that CSV and JSON do not hold. A result that has none is saved as version 1."""
@@ -52,6 +52,14 @@ class Result:
     def __post_init__(self) -> None:
         if isinstance(self.charts, Iterator):
             object.__setattr__(self, "charts", list(self.charts))
+        self._check_names()
+        model = self.meta.get("model")
+        object.__setattr__(self, "table", tidy(self.table, model))
+        object.__setattr__(self, "tables", {name: tidy(table, model) for name, table in self.tables.items()})
+        if isinstance(self.findings, str):
+            object.__setattr__(self, "findings", [self.findings])
+
+    def _check_names(self) -> None:
         if len(self.charts):
             as_list("charts", self.charts, Chart)
         for name in (self.name, *self.tables, *(chart.name for chart in self.charts if chart.name)):
@@ -62,10 +70,6 @@ class Result:
         model = self.meta.get("model")
         if not (model is None or pd.api.types.is_scalar(model) or isinstance(model, Path)):
             raise InputError(f"a result's meta['model'] is the model's name, not a {type(model).__name__}.")
-        object.__setattr__(self, "table", tidy(self.table, model))
-        object.__setattr__(self, "tables", {name: tidy(table, model) for name, table in self.tables.items()})
-        if isinstance(self.findings, str):
-            object.__setattr__(self, "findings", [self.findings])
 
     @property
     def all_tables(self) -> dict[str, pd.DataFrame]:
@@ -110,6 +114,7 @@ class Result:
             folder: Where to write them. A result of the same name there is replaced, but a table that you have
                 edited is first copied to `<name> (edited).csv`.
         """
+        self._check_names()  # its dicts may have been changed in place
         files, tables = {}, {}
         for part, table in self.all_tables.items():
             table = tidy(table, None)  # it may have been changed in place
@@ -129,6 +134,9 @@ class Result:
         files[f"{self.name}.json"] = stamp("result", version, record).encode()
 
         path = Path(folder).expanduser() / f"{self.name}.json"
+        with writing_to(path.parent):
+            if path.is_file() and b"interp.result" not in path.read_bytes():  # a file of the user's with that name
+                keep_if_edited(path)
         earlier = self._earlier_files(path)
         for name in {*earlier, *files}:
             if name.endswith(".csv"):

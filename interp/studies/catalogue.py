@@ -19,7 +19,7 @@ from typing import Any
 import xxhash
 
 import interp
-from interp.arguments import checked
+from interp.arguments import check_takes, checked
 from interp.errors import InputError, InterpWarning, check_choice, first_line
 from interp.notes import collected_warnings
 from interp.studies.settings import Settings
@@ -107,6 +107,8 @@ def _code_hash(*own: Path) -> str:
 
 
 def _own(study: Study) -> Study:
+    if inspect.isfunction(study.function):
+        check_takes(f"the study {study.name!r}, as run(model, settings),", study.function, 2)
     if study.name in STUDIES:
         raise InputError(f"your study would overwrite the built-in {study.name!r}. Give it another name.")
     with suppress(ValueError):  # some callables have no signature to look at

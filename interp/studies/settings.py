@@ -8,7 +8,7 @@ from typing import Any, Literal, get_origin
 
 from interp import limits
 from interp.arguments import checked
-from interp.errors import InputError, as_list, check_choice, check_count
+from interp.errors import InputError, as_list, as_ordered, check_choice, check_count
 from interp.names import DEFAULT_TEMPLATE, ProjectionMethod, Recipe
 from interp.storage import PathLike
 from interp.tasks.arithmetic.problem import Problem
@@ -88,7 +88,7 @@ class Settings:
             object.__setattr__(self, "layers", tuple(sorted(layers)))
         for name in ("problems", "items", "contexts"):  # an iterator could be read only once
             if not isinstance(value := getattr(self, name), str | os.PathLike | Mapping | None):
-                object.__setattr__(self, name, tuple(as_list(name, value)))
+                object.__setattr__(self, name, tuple((as_ordered if name == "items" else as_list)(name, value)))
         vars(self).update(_problems=self._read_problems(), _items=self._read_items(), _contexts=self._read_contexts())
 
     @property

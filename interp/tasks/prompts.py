@@ -190,6 +190,8 @@ AnyPrompt = Prompt | Templated | str
 
 def as_prompts(what: str, prompts: Iterable[AnyPrompt]) -> list[Any]:
     listed = as_list(what, prompts)
+    if isinstance(prompts, Mapping) and isinstance(listed[0], str) and prompts[listed[0]] is not None:
+        warn(f"the {what} are a dict, so its keys are used, such as {listed[0]!r}. Pass a list to be sure.")
     for prompt in listed:
         if not isinstance(prompt, AnyPrompt):
             hint = " Prompt.from_tokens makes one of token ids." if isinstance(prompt, Iterable) else ""

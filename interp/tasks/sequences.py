@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 
 from interp import limits
 from interp.arguments import checked
-from interp.errors import InputError, as_list, check_count
+from interp.errors import InputError, as_ordered, check_count
 
 CONTEXTS = {
     "Card Number": "The digit of this card number starts with [%d]",
@@ -46,7 +46,8 @@ def sequence(spec: str | Iterable[object]) -> tuple[str, ...]:
         spec: A list, or one of: `0..200`, `-1..1:0.25` (both ends included, with a step), `words:0..100`,
             `months`, `weekdays`, `letters`, `low,middle,high`.
     """
-    items = _parse(spec) if isinstance(spec, str) else [str(item) for item in as_list("items", spec)]
+    spec = list(spec) if isinstance(spec, Mapping) else spec  # a dict's keys do have an order
+    items = _parse(spec) if isinstance(spec, str) else [str(item) for item in as_ordered("items", spec)]
     check_count("the number of items", len(items), limits.ITEMS, least=2)
     if not all(item.strip() for item in items):
         raise InputError("an item of the ordered list is blank.")
