@@ -18,7 +18,7 @@ from interp import cluster
 from interp.arguments import checked
 from interp.engine import options
 from interp.engine.checkpoints import Checkpoint
-from interp.engine.fingerprints import code_names, describe, identity, wiring
+from interp.engine.fingerprints import code_names, describe, identity, part_settings, wiring
 from interp.engine.loading import check_loading, load_model
 from interp.engine.model import Model, check_model
 from interp.engine.site_checks import check_layers
@@ -109,7 +109,7 @@ def _state(model: Model) -> tuple[object, ...]:
     """All that a study could leave changed, its `identity` first."""
     edits = [id(edit) for edit in options.active_edits(model)]
     marks = [getattr(model.tokenizer, name, None) for name in ("special_tokens_map", "padding_side")]
-    return identity(model), wiring(model), code_names(model), edits, repr(marks)
+    return identity(model), wiring(model), code_names(model), part_settings(model), edits, repr(marks)
 
 
 def _is_in(model: Model, state: tuple[object, ...]) -> bool:

@@ -133,3 +133,21 @@ def test_whatever_a_tokenizer_puts_first_is_fed(tmp_path):
     model = reciting(tmp_path, words, [])
     assert interp.tokens(model, "12").id.tolist() == words.encode("12") == [1, 0, *words.encode("12")[2:]]
     assert interp.tokens(model, "12", bos=False).token.tolist() == ["1", "2"]
+
+
+def test_a_chat_does_not_start_with_a_bos_that_the_checkpoint_lacks(tmp_path):
+    words = chatting("{{ bos_token }}" + TURNS)
+    words.bos_token = None
+    model = interp.load_model(zoo.save("llama", tmp_path, words), device="cpu")
+    assert interp.tokens(model, "3+4", chat=True).id.tolist() == words.encode("<user>3+4<assistant>")
+
+
+@pytest.mark.parametrize("leading", ["</s>", "<s> </s>"])
+@torch.no_grad()
+def test_a_direct_call_has_its_names_whatever_tokens_come_first(tmp_path, leading):
+    words = tiny.tokenizer("digits")
+    marks = [("<s>", 0), ("</s>", 1)]
+    words.backend_tokenizer.post_processor = processors.TemplateProcessing(f"{leading} $A", special_tokens=marks)
+    model = interp.load_model(zoo.save("llama", tmp_path, words), device="cpu")
+    with patching.apply(model, patching.Steer(layers=1, at="a", vector=torch.arange(32.0))):
+        assert tiny.relative_error(model("Calculate: 3+4 = ")[:, -1], interp.logits(model, [PROBLEM])) < 1e-4

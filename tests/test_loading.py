@@ -1,3 +1,4 @@
+import copy
 import json
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 import tiny
 import torch
+import zoo
 from huggingface_hub import errors as hub
 from safetensors.torch import load_file, save_file
 from transformer_lens import HookedTransformer, HookedTransformerConfig
@@ -178,6 +180,35 @@ def test_weights_can_be_edited_and_processed(checkpoint, family):
     with pytest.warns(InterpWarning, match="processed"):
         after = interp.logits(model, ["12+34=46"]).log_softmax(-1)
     torch.testing.assert_close(after, before[:, -1], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["olmo3", "gpt_oss"])
+@torch.no_grad()
+def test_processing_leaves_out_what_would_change_predictions(name, tmp_path):
+    model = interp.load_model(zoo.save(name, tmp_path), device="cpu")
+    before = model("12+34=46").log_softmax(-1)
+    model.process_weights_(True, True, True)
+    torch.testing.assert_close(model("12+34=46").log_softmax(-1), before, atol=1e-3, rtol=0)
+
+
+def test_processing_that_changes_predictions_even_so_says_it(model):
+    own = copy.deepcopy(model)
+    own.ln_final.eps = 100.0  # the norm that takes its place has the config's
+    with pytest.warns(InterpWarning, match="processing has moved the log-probabilities"):
+        own.process_weights_()
+
+
+@torch.no_grad()
+def test_a_heads_keys_and_values_can_be_edited_where_heads_are_not_grouped(checkpoint):
+    model, hf = interp.load_model(checkpoint("llama2"), device="cpu"), tiny.hugging_face(checkpoint("llama2"))
+    model.blocks[0].attn.W_V[1], model.blocks[0].attn.W_K[2] = 0, 0
+    hf.model.layers[0].self_attn.v_proj.weight[8:16], hf.model.layers[0].self_attn.k_proj.weight[16:24] = 0, 0
+    assert tiny.relative_error(interp.logits(model, ["12+34="]), hf(model.to_tokens("12+34=")).logits[:, -1]) < 1e-4
+
+
+def test_loading_is_the_same_under_autocast(tmp_path):
+    with torch.autocast("cpu", torch.bfloat16), pytest.warns(InterpWarning, match="TransformerBridge"):
+        assert interp.load_model(zoo.save("qwen3_moe", tmp_path), device="cpu").W_E.dtype == torch.float32
 
 
 def test_a_model_with_a_vision_tower_starts_no_installer(tmp_path, monkeypatch):

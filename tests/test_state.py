@@ -5,6 +5,7 @@ import copy
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from threading import Barrier
 
 import pandas as pd
@@ -54,6 +55,10 @@ def replace_an_activation(model):
     model.blocks[0].mlp.act_fn = torch.zeros_like
 
 
+def set_a_number(model):
+    model.ln_final.eps = 100
+
+
 CHANGES = [zero_a_weight, add_a_hook, replace_a_method, replace_an_activation]
 
 
@@ -77,7 +82,7 @@ def test_a_study_under_an_edit_gets_no_result_or_cache_entry_made_without_it(own
         torch.testing.assert_close(interp.capture(own, PROBLEMS, cache=tmp_path / "cache").values, expected)
 
 
-@pytest.mark.parametrize("change", CHANGES[:3])
+@pytest.mark.parametrize("change", [*CHANGES[:3], set_a_number])
 def test_a_study_that_changes_the_model_cannot_spoil_the_next(checkpoint, model, own, tmp_path, change):
     def careless(model, settings):
         change(model)
@@ -92,9 +97,21 @@ def test_a_study_that_changes_the_model_cannot_spoil_the_next(checkpoint, model,
 def test_a_source_is_run_again_once_the_model_has_changed(own):
     with patching.apply(own, patching.Replace(layers=3, source=PAIR[1])):
         interp.logits(own, PAIR[:1])
-        zero_a_weight(own)
+        own.blocks[0].mlp.W_out.data[5, 7] += 3
         found = interp.logits(own, PAIR[:1])
     torch.testing.assert_close(found, interp.logits(own, PAIR[1:]))
+
+
+def test_the_cache_sees_a_whole_number_set_on_a_module(own, tmp_path):
+    for scale in (1, 4):
+        own.blocks[0].attn.attn_scale = scale
+        assert torch.equal(interp.capture(own, PAIR, cache=tmp_path).values, interp.capture(own, PAIR).values)
+
+
+def test_threads_can_load_models(checkpoint):
+    with ThreadPoolExecutor(3) as pool:
+        first, *others = pool.map(partial(interp.load_model, device="cpu"), [checkpoint("qwen2.5")] * 6)
+    assert all(torch.equal(other.W_U, first.W_E.T) for other in others)
 
 
 def test_an_edited_table_still_guards_its_settings(model, tmp_path):
@@ -183,6 +200,41 @@ def test_a_direct_call_is_edited_in_its_last_problem(model, text, at, expected):
     with patching.apply(model, patching.Steer(layers=3, at=at, vector=torch.arange(32.0))):
         moved = (model(text)[0] - plain).abs().amax(-1) > 1e-4
     assert moved.nonzero().flatten().tolist() == [len(plain) + expected]
+
+
+@pytest.mark.parametrize(
+    ("text", "at"),
+    [("Calculate: 12+34 = 46\nCalculate: 278 + 145 =", "a"), ("user: Calculate: 12+34 = \nassistant:", "answer")],
+)
+def test_a_name_that_would_land_on_other_tokens_is_refused(model, text, at):
+    with (
+        patching.apply(model, patching.Steer(layers=1, at=at, vector=torch.ones(32))),
+        pytest.raises(InputError, match="unknown position"),
+    ):
+        model(text)
+
+
+@pytest.mark.parametrize("cached", [True, False])
+def test_streamed_generation_is_edited_once(model, cached):
+    greedy = {"max_new_tokens": 5, "do_sample": False, "verbose": False, "use_past_kv_cache": cached}
+    tokens = model.to_tokens("1+2=")
+    with patching.apply(model, patching.Steer(layers=3, at="last", vector=100 * torch.arange(32.0))):
+        streamed = torch.cat(list(model.generate_stream(tokens, max_tokens_per_yield=2, **greedy)), dim=1)
+        assert torch.equal(streamed, model.generate(tokens, **greedy))
+    assert not torch.equal(streamed, model.generate(tokens, **greedy))
+
+
+def test_generation_that_would_miss_the_edits_is_refused(checkpoint):
+    with pytest.warns(InterpWarning, match="TransformerBridge"):
+        bridge = interp.load_model(checkpoint("biased-llama"), device="cpu")
+    with patching.apply(bridge, SILENCE), pytest.raises(InputError, match="a Bridge's own hf_generate"):
+        bridge.hf_generate("1+2=")
+
+
+def test_a_block_that_runs_twice_is_not_read_at_the_wrong_layer(own):
+    own.blocks[2] = own.blocks[1]
+    with interp.configure(fast=False), pytest.raises(ModelError, match="one block as several layers"):
+        interp.capture(own, PAIR, layers=2)
 
 
 class Dictionary(torch.nn.Module):

@@ -53,6 +53,7 @@ CONFIGS = {
     "nemotron_h": HEADS | {"layers_block_type": ["attention", "mlp"]},
     "olmo": {},
     "olmo2": {},
+    "olmo3": GROUPED,
     "olmoe": {"num_experts": 4, "num_experts_per_tok": 2},
     "openai-gpt": {},
     "opt": {"ffn_dim": 48},

@@ -3,7 +3,6 @@
 import copy
 import tempfile
 import warnings
-from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +14,7 @@ from transformer_lens.model_bridge.sources import build_bridge_from_module
 from transformer_lens.pretrained import weight_conversions as converters
 
 from interp.engine.precision import keep_scores_in_float32
+from interp.engine.weight_edits import make_editable
 
 MAX_ROTARY_CONTEXT = 4096
 """Every block holds a table of rotary angles, so the context is kept short of the 128k that some allow."""
@@ -56,8 +56,7 @@ def convert(hf: Any) -> HookedTransformer:
             keep_scores_in_float32(block.attn)
             if rotary:
                 block.attn.rotary_cos, block.attn.rotary_sin = rotary
-    if cfg.output_logits_soft_cap > 0:  # centring moves the logits before they are capped, which changes predictions
-        model.process_weights_ = partial(model.process_weights_, center_unembed=False)  # type: ignore[method-assign]
+    make_editable(model)
     return model.eval()
 
 

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 import torch
 
 from interp.arguments import checked
+from interp.engine import options
 from interp.engine.chat import THINKING
 from interp.engine.logits import Readout, top_token
 from interp.engine.model import Model, origin_of, tokenizer_of
@@ -80,6 +81,7 @@ def text_after(model: Model, prompt: Encoded, tokens: Sequence[int]) -> str:
     return decode([last, *tokens])[len(decode([last])) :]
 
 
+@options.decoding()
 def greedy(
     model: Model,
     prompts: Sequence[Encoded],

@@ -11,7 +11,7 @@ from transformer_lens import HookedTransformer
 
 from interp.engine import options
 from interp.engine.hooks import Write, attached, turn_on
-from interp.engine.model import Model, tokenizer_of
+from interp.engine.model import Model, origin_of, tokenizer_of
 from interp.engine.plain import write_hooks
 from interp.engine.positions import Encoded, Format
 from interp.engine.tokens import encode
@@ -27,11 +27,11 @@ Recognise = Callable[[str], tuple[AnyPrompt, bool] | None]
 
 @contextmanager
 def editing_direct_calls(model: Model, template: str, recognise: Recognise) -> Iterator[None]:
-    """Shadow `forward` and `generate` on this one model, and put back what was there afterwards."""
-    before = {name: vars(model).get(name) for name in ("forward", "generate")}
+    """Shadow the methods that run this one model, and put back what was there afterwards."""
     calls = _Calls(model, template, recognise)
+    before = {name: vars(model).get(name) for name in calls.shadowed}
     try:
-        vars(model).update(forward=calls.forward, generate=calls.generate)
+        vars(model).update({name: getattr(calls, name) for name in calls.shadowed})
         yield
     finally:
         for name, method in before.items():
@@ -43,8 +43,9 @@ def editing_direct_calls(model: Model, template: str, recognise: Recognise) -> I
 class _Calls:
     def __init__(self, model: Model, template: str, recognise: Recognise) -> None:
         self.model, self.template, self.recognise = model, template, recognise
-        self._forward, self._generate = model.forward, model.generate
-        self.shadowed = {"forward": self._forward, "generate": self._generate}
+        names = "forward", "generate", "generate_stream", "hf_generate"
+        self.shadowed = {name: getattr(model, name) for name in names if hasattr(type(model), name)}
+        self._forward = model.forward
         self._prompts: list[Encoded] = []
         self._generating = False
 
@@ -73,15 +74,37 @@ class _Calls:
                 return self._forward(*args, **kwargs)
 
     def generate(self, *args: Any, **kwargs: Any) -> Any:
+        with self._continuing(self._prompts_to_continue("generate", args, kwargs)):
+            return self.shadowed["generate"](*args, **kwargs)
+
+    def generate_stream(self, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        prompts = self._prompts_to_continue("generate_stream", args, kwargs)
+        stream = self.shadowed["generate_stream"](*args, **kwargs)
+        while True:
+            with self._continuing(prompts):  # the user's own calls may come between two chunks
+                chunk = next(stream, None)
+            if chunk is None:
+                return
+            yield chunk
+
+    def hf_generate(self, *args: Any, **kwargs: Any) -> Any:
+        with self._continuing(self._prompts_to_continue("hf_generate", args, kwargs)):
+            return self.shadowed["hf_generate"](*args, **kwargs)
+
+    def _prompts_to_continue(self, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Encoded]:
         if not options.active_edits(self.model):
-            return self._generate(*args, **kwargs)
+            return []
         if not isinstance(self.model, HookedTransformer):
-            raise InputError(f"edits cannot follow a Bridge's own generate. {_CURE}")
-        with turn_on(self.model):
-            self._prompts = self._read(self._arguments("generate", args, kwargs))
-            self._generating = True
+            raise InputError(f"edits cannot follow a Bridge's own {method}. {_CURE}")
+        return self._read(self._arguments(method, args, kwargs))
+
+    @contextmanager
+    def _continuing(self, prompts: list[Encoded]) -> Iterator[None]:
+        """Each pass in this block continues these prompts, so its new tokens are not a prompt's `last`."""
+        with turn_on(self.model), options.decoding():
+            self._prompts, self._generating = prompts, bool(prompts)
             try:
-                return self._generate(*args, **kwargs)
+                yield
             finally:
                 self._generating = False
 
@@ -109,14 +132,17 @@ class _Calls:
         pad = tokenizer.pad_token_id
         if tokenizer.padding_side == "left" and len({row[0] == pad for row in rows}) > 1:
             return True
-        return any(len(row) > 1 and pad in (row[1], row[-1]) for row in rows)
+        second = max(1, len(origin_of(self.model).leading_tokens))
+        return any(len(row) > second and pad in (row[second], row[-1]) for row in rows)
 
     def _prompt(self, row: tuple[int, ...]) -> Encoded:
         tokenizer = tokenizer_of(self.model)
         if tokenizer is None:
             return Encoded(Prompt.from_tokens(row), row, len(row), (), {"target": tuple(range(len(row)))}, {})
-        bos = row[0] == tokenizer.bos_token_id
-        text = tokenizer.decode(row[bos:])
+        leading = origin_of(self.model).leading_tokens or (tokenizer.bos_token_id,)
+        bos = row[: len(leading)] == leading
+        start = len(leading) if bos else 0
+        text, whole = tokenizer.decode(row[start:]), {"target": tuple(range(start, len(row)))}
         format: Format = {"template": self.template, "bos": bos}
         if recognised := self.recognise(text):
             prompt, rest_is_answer = recognised
@@ -125,5 +151,5 @@ class _Calls:
                 if rest_is_answer:
                     return known
                 names = {name: where for name, where in known.names.items() if max(where) < len(row)}
-                return Encoded(text, row, len(row), (), names | {"target": tuple(range(bos, len(row)))}, format, bos)
-        return Encoded(text, row, len(row), (), {"target": tuple(range(bos, len(row)))}, format, bos)
+                return Encoded(text, row, len(row), (), names | whole, format, bos)
+        return Encoded(text, row, len(row), (), whole, format, bos)

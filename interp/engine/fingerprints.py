@@ -63,6 +63,19 @@ def code_names(model: Model) -> list[str]:
     ]
 
 
+def part_settings(model: Model) -> list[object]:
+    """The numbers that each part holds, such as a norm's `eps`, and the config that a Bridge's model reads."""
+    found: list[object] = [
+        (name, value)
+        for part in parts_of(model)
+        for name, value in vars(part).items()
+        if type(value) in (int, float) and not name.startswith("_") and "cache" not in name
+    ]
+    if (wrapped := vars(model).get("original_model")) is not None:
+        found.append(wrapped.config.to_json_string(use_diff=False))
+    return found
+
+
 def is_stock(module: torch.nn.Module) -> bool:
     """Whether every part of a model, or of one of its modules, runs the code that its library shipped."""
     return all(

@@ -2,6 +2,9 @@
 
 import gc
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -20,9 +23,26 @@ from interp.errors import InputError, ModelError, check_choice, check_count, fir
 from interp.names import DEFAULT_MODEL, DType
 from interp.storage import PathLike
 
+_loading = threading.RLock()
+
+
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """Out of the caller's modes, and one load at a time, since Hugging Face patches torch while it loads.
+
+    Weights made under `inference_mode` could be neither edited nor differentiated through.
+    """
+    with (
+        _loading,
+        torch.inference_mode(False),
+        torch.autocast("cpu", enabled=False),
+        torch.autocast("cuda", enabled=False),
+    ):
+        yield
+
 
 @checked
-@torch.inference_mode(False)  # weights made in that mode could be neither edited nor differentiated through
+@_undisturbed()
 def load_model(
     name: PathLike = DEFAULT_MODEL,
     *,
@@ -121,7 +141,8 @@ def _give_tokenizer(model: Model, origin: Origin) -> None:
     """`set_tokenizer` would rebuild it to add BOS. This way `model.to_tokens` agrees with the checkpoint."""
     tokenizer = origin.tokenizer
     allow_padding(tokenizer)
-    tokenizer.bos_token = tokenizer.bos_token or tokenizer.eos_token
+    if tokenizer.bos_token is None and "bos_token" not in str(tokenizer.chat_template):  # a chat would start with it
+        tokenizer.bos_token = tokenizer.eos_token
     model.tokenizer = tokenizer
     model.cfg.tokenizer_prepends_bos = model.cfg.default_prepend_bos = bool(origin.leading_tokens)
 

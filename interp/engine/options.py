@@ -31,6 +31,8 @@ class Options:
     edits: tuple[ActiveEdit, ...] = ()
     blocks: tuple[object, ...] = ()
     """A token for each `in_force` block that this code is inside, even while its edits are set aside."""
+    decoding: object = None
+    """A token for the `decoding` block that this code is inside, if any."""
 
 
 _options: ContextVar[Options] = ContextVar("options", default=Options())  # noqa: B039 (it is frozen)
@@ -63,6 +65,13 @@ def configure(*, fast: bool | None = None, onednn: bool | None = None, memory: i
         check_count("memory", memory, 2**50)
     given = {"fast": fast, "onednn": onednn, "memory": memory}
     with overridden(**{name: value for name, value in given.items() if value is not None}):
+        yield
+
+
+@contextmanager
+def decoding() -> Iterator[None]:
+    """The passes of one decoding. The model stays the same between them, so edits need run their sources only once."""
+    with overridden(decoding=object()):
         yield
 
 

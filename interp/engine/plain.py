@@ -74,11 +74,13 @@ class PlainBatch:
             hooks += write_hooks(model, [write for write in writes if write.layer == layer], prompts)
             if layer in read.layers:
                 hooks.append((hook_point(model, read.site, layer), partial(keep, layer)))
-        fired: set[Module] = set()
+        fired: list[Module] = []
         written = {hook_point(model, write.site, write.layer): write for write in writes}
-        hooks += [(point, partial(lambda point, _: fired.add(point), point)) for point in written]
+        hooks += [(point, partial(lambda point, _: fired.append(point), point)) for point in dict(hooks)]
         with attached(hooks):
             model(tokens, return_type=None, **masking)
+        if len(set(fired)) < len(fired):
+            raise ModelError(f"{architecture_of(model)} runs one block as several layers. Give each a copy of it.")
         for point in written.keys() - fired:
             site, layer = written[point].site, written[point].layer
             raise ModelError(

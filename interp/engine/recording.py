@@ -11,7 +11,7 @@ from transformer_lens import HookedTransformer
 
 from interp.engine import options
 from interp.engine.cache import Cache
-from interp.engine.fingerprints import code_names, weights_hash
+from interp.engine.fingerprints import code_names, part_settings, weights_hash
 from interp.engine.model import Model, device_of, versions
 from interp.errors import InputError
 from interp.storage import PathLike
@@ -43,7 +43,8 @@ def record(
     precision = precision or torch.get_float32_matmul_precision()
     device = device_of(model).type
     autocast = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
-    shared = _VERSION, versions(), weights_hash(model), code_names(model), device, precision, autocast
+    computes = weights_hash(model), code_names(model), part_settings(model)
+    shared = _VERSION, versions(), computes, device, precision, autocast
     keys = {name: xxhash.xxh3_128_hexdigest(repr((shared, recipe)).encode()) for name, recipe in recipes.items()}
     found = {name: values for name, key in keys.items() if (values := store.get(key)) is not None}
     if missing := [name for name in recipes if name not in found]:

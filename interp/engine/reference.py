@@ -1,4 +1,4 @@
-"""What Hugging Face computes on a short prompt, which a loaded model is held to."""
+"""What Hugging Face, or a model before some change, computes on a short prompt, and holding a model to that."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -50,14 +50,26 @@ class Reference:
             raise ModelError(f"{name} gives NaN or infinite logits as {hf.dtype}. Try float32, or check its weights.")
         return cls(tokens, logits, torch.stack(states) if states else torch.empty(0))
 
+    @classmethod
+    def of_own(cls, model: Model) -> "Reference":
+        tokens = torch.tensor([_prompt(model.tokenizer, model.cfg.d_vocab)[: model.cfg.n_ctx]])
+        with torch.autocast(device_of(model).type, enabled=False), in_float32(model):
+            return cls(tokens, *_run(model, tokens))
+
     def check_logits(self, model: Model) -> None:
-        """Compare log-probabilities, relative to their spread so that a near-uniform model is tested too."""
         with torch.no_grad(), in_float32(model):
             logits = model(self.tokens.to(device_of(model)))
+        if error := self.mismatch(model, logits):
+            raise ModelError(f"its log-probabilities are {error:.1%} away from Hugging Face's")
+
+    def mismatch(self, model: Model, logits: Tensor) -> float | None:
+        """How far off the log-probabilities are, if by more than rounding.
+
+        It is relative to their spread, so that a near-uniform model is tested too.
+        """
         ours, theirs = (one.float().cpu().log_softmax(-1) for one in (logits, self.logits))
         error = float((ours - theirs).norm() / (theirs - theirs.mean(-1, keepdim=True)).norm().clamp(min=1e-6))
-        if not error <= _tolerance(model):
-            raise ModelError(f"its log-probabilities are {error:.1%} away from Hugging Face's")
+        return None if error <= _tolerance(model) else error
 
     def check_drift(self, model: Model) -> None:
         name, dtype = model.cfg.model_name, _precision(model)
@@ -78,10 +90,7 @@ def check_own_drift(model: Model) -> None:
     """For half precision that `load_model` has not seen, as after `.to(dtype)` or under autocast. It is done once."""
     device = device_of(model).type
     if (is_half(model) or torch.is_autocast_enabled(device)) and _precision(model) not in _measured.get(model, ()):
-        tokens = torch.tensor([_prompt(model.tokenizer, model.cfg.d_vocab)[: model.cfg.n_ctx]])
-        with torch.autocast(device, enabled=False), in_float32(model):
-            reference = Reference(tokens, *_run(model, tokens))
-        reference.check_drift(model)
+        Reference.of_own(model).check_drift(model)
 
 
 def _precision(model: Model) -> str:

@@ -32,7 +32,7 @@ from interp.tasks.arithmetic.templates import as_template
 @checked
 @contextmanager
 def apply(model: Model, edits: Edit | Iterable[Edit], *, template: str = DEFAULT_TEMPLATE) -> Iterator[None]:
-    """Put edits in force: whatever runs the model inside the block sees them. Blocks may nest.
+    """Put edits in force: whatever runs the model inside the block sees them, or is refused. Blocks may nest.
 
     Args:
         model: The model.
@@ -132,7 +132,7 @@ def _own_layers(edit: Edit) -> tuple[int, ...] | None:
 
 
 def _writes_of(edit: CheckedEdit, sources: SourceCache, prompts: Sequence[Encoded]) -> list[Write]:
-    sources.forget_if_changed()
+    sources.forget_earlier_calls()
     writes = edit.writes(prompts, sources)
     sources.run()
     return writes

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from interp.engine import options
-from interp.engine.fingerprints import weights_hash, wiring
 from interp.engine.hooks import Read, TokenIndex
 from interp.engine.model import Model
 from interp.engine.positions import Encoded, Format, Positions
@@ -61,13 +60,13 @@ class SourceCache:
         self.model, self.edited = model, edited
         self._earlier: dict[object, Sources] = {}
         self._current: dict[object, Sources] = {}
-        self._made_with: object = None
+        self._decoding: object = None
 
-    def forget_if_changed(self) -> None:
+    def forget_earlier_calls(self) -> None:
         """Between two calls in one block, the user may have added a hook or changed a weight."""
-        now = wiring(self.model), weights_hash(self.model, sampled=True)
-        if now != self._made_with:
-            self._earlier, self._made_with = {}, now
+        now = options.current().decoding
+        if now is None or now is not self._decoding:
+            self._earlier, self._decoding = {}, now
 
     def of(self, prompts: Sequence[AnyPrompt] | Sequence[Encoded], format: Format) -> Sources:
         key = tuple(prompts), tuple(format.items())

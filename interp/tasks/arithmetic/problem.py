@@ -129,7 +129,7 @@ def problem_in(text: str, template: str) -> Problem | None:
 def last_prompt_in(text: str, template: str) -> tuple[Problem | Prompt, bool] | None:
     """The text up to the end of its last problem, with that one's positions, and whether the rest is only a number.
 
-    In a few-shot prompt, the earlier problems are the examples.
+    In a few-shot prompt, the earlier problems are the examples. None if the question itself does not fit the template.
     """
     if not (found := _problems_in(text, template)):
         return None
@@ -137,8 +137,14 @@ def last_prompt_in(text: str, template: str) -> tuple[Problem | Prompt, bool] | 
     own = problem.prompt(template)
     end = start + len(own.text)
     spans = {name: (start + lo, start + hi) for name, (lo, hi) in own.spans.items()}
-    rest_is_answer = str(own.answer).startswith(text[end:]) or re.fullmatch(r" ?[-+]?[0-9]*", text[end:])
-    return replace(own, text=text[:end], spans=spans) if start else problem, bool(rest_is_answer)
+    rest, opening = text[end:], own.text[: min(own.spans["a"][0], own.spans["b"][0])]
+    if re.search(rf"\n{re.escape(opening)}[0-9]+ ?[-+x*] ?[0-9]+[\s=?]*\Z", rest):
+        return None
+    if str(own.answer).startswith(rest) or re.fullmatch(r" ?[-+]?[0-9]*", rest):
+        return replace(own, text=text[:end], spans=spans) if start else problem, True
+    if not re.match(r" ?[-+]?[0-9]", rest):  # as in a chat, where other tokens stand in the answer's place
+        own = replace(own, answer=None, answer_spans={})
+    return replace(own, text=text[:end], spans=spans), False
 
 
 def _problems_in(text: str, template: str) -> list[tuple[int, Problem]]:

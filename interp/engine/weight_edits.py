@@ -1,0 +1,49 @@
+"""Making a converted model's weights safe to edit and to process, where TransformerLens's own code is not."""
+
+from functools import partial
+
+from transformer_lens import HookedTransformer
+from transformer_lens.components import GroupedQueryAttention
+from transformer_lens.utilities.architectures import POST_NORM_ARCHITECTURES
+
+from interp.engine.reference import Reference
+from interp.errors import warn
+
+
+class UngroupedAttention(GroupedQueryAttention):
+    """With a key-value head for each query head, `W_K` can be the weight itself, and not a copy that ignores edits."""
+
+    W_K = property(lambda self: self._W_K)
+    W_V = property(lambda self: self._W_V)
+    b_K = property(lambda self: self._b_K)
+    b_V = property(lambda self: self._b_V)
+
+
+def make_editable(model: HookedTransformer) -> None:
+    for block in model.blocks:
+        if type(block.attn) is GroupedQueryAttention and block.attn.repeat_kv_heads == 1:
+            block.attn.__class__ = UngroupedAttention
+    model.process_weights_ = partial(_process_weights, model)  # type: ignore[method-assign]
+
+
+def _process_weights(
+    model: HookedTransformer,
+    fold_ln: bool = True,
+    center_writing_weights: bool = True,
+    center_unembed: bool = True,
+    refactor_factored_attn_matrices: bool = False,
+) -> None:
+    """`process_weights_`, less the steps that would change what this architecture predicts."""
+    cfg, before = model.cfg, Reference.of_own(model)
+    norms_come_first = cfg.original_architecture not in POST_NORM_ARCHITECTURES
+    has_sinks = any("sinks" in name for name in model.state_dict())  # attention then sums to less than 1
+    model.load_and_process_state_dict(
+        model.state_dict(),
+        fold_ln=fold_ln and norms_come_first,
+        center_writing_weights=center_writing_weights and norms_come_first,
+        center_unembed=center_unembed and cfg.output_logits_soft_cap <= 0,
+        fold_value_biases=not has_sinks,
+        refactor_factored_attn_matrices=refactor_factored_attn_matrices,
+    )
+    if error := before.mismatch(model, Reference.of_own(model).logits):
+        warn(f"processing has moved the log-probabilities of {cfg.model_name} by {error:.1%}. Load it again.")
