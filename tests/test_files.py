@@ -171,6 +171,9 @@ def test_pandas_exports(tmp_path, name):
         ("a,b,op_symbol\n52,25,-\n90,11,-\n", ["52-25", "90-11"]),
         ("# two digits\n# minuend,subtrahend\n52,25\n", ["52-25"]),
         ('a,b,prompt\n5200,25,"5,200 - 25 ="\n', ["5200-25"]),
+        ("a,b,note\n1,2,easy\n3,4,-\n", ["1+2", "3+4"]),
+        ("a,b,c,digits\n123,456,1,3x3\n", ["123+456"]),
+        ("# no minus signs\na,b\n1,2\n", ["1+2"]),
         ("a,b,source\n12,34,15-4\n", ["12+34"]),
         ("a,b\n1e+05,25\n", ["100000+25"]),
         ("Problems 1-100\n1 000 + 2 000\n", ["1000+2000"]),
@@ -247,6 +250,10 @@ def test_a_file_that_could_be_read_two_ways_says_which(tmp_path, kind, content, 
     with pytest.warns(interp.InterpWarning, match=message):
         found = getattr(interp, f"read_{kind}")(saved(tmp_path, content, "file.csv"))
     assert list(map(str, found)) == expected
+
+
+def test_spaced_units_are_no_printed_table(tmp_path):
+    assert interp.read_items(saved(tmp_path, "0  days\n1  day\n2  days\n")) == ("0  days", "1  day", "2  days")
 
 
 def test_a_table_may_have_empty_cells_at_the_ends_of_rows(tmp_path):

@@ -107,9 +107,14 @@ def _printed_as_tabs(lines: list[str]) -> list[str]:
     body = filled[has_header:]
     index = [r"[0-9]+" if has_header else str(i) for i in range(len(body))]
     is_indexed = all(re.match(rf"{i} {{2,}}\S", line) for i, line in zip(index, body, strict=True))
-    if is_indexed and len({line.split(maxsplit=1)[1] for line in body}) > 1:  # unlike 0  km, 1  km
+    if is_indexed and len(body) > 1 and (has_header or _differ_after_the_index(body)):
         return [re.sub(" {2,}", "\t", line) for line in lines]
     return lines
+
+
+def _differ_after_the_index(lines: list[str]) -> bool:
+    """Unlike the items `0  km`, `1  km` and `2  km`."""
+    return len({line.split(maxsplit=1)[1] for line in lines}) == len(lines)
 
 
 def _written_by_r_as_tabs(lines: list[str]) -> list[str]:

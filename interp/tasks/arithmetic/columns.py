@@ -102,9 +102,10 @@ def _roles(table: Table) -> _Roles:
         operands, numbers = _unnamed_operands(table, mostly(is_number))
 
     def holds_operators(i: int) -> bool:
-        """A column of `-` or `x` alone may be marks of the user's."""
+        """Where none is expected, a column of notes, or of `-` or `x` alone, may be the user's own."""
         expected = not table.names or re.fullmatch(_MAYBE_OPERATOR, names[i]) or min(operands) < i < max(operands)
-        return bool(expected) or not set(table.column(i)) <= {"-", "x", "X", "*", ""}
+        cells = set(table.column(i)) - {""}
+        return bool(expected) or (all(map(operator_named, cells)) and not cells <= {"-", "x", "X", "*"})
 
     operator = [i for i in columns if table.name(i) in _OPERATOR]
     operator = operator or list(filter(holds_operators, mostly(operator_named)))[:1]
@@ -129,7 +130,8 @@ def _holds_operands(table: Table, pair: tuple[int, int], question: int, numbers:
     if not set(pair) <= set(numbers):
         return False
     cells = table.rows[0].cells + [""] * table.width
-    are_usual = [table.name(i) for i in pair] == ["a", "b"] and "c" not in (table.names or ())
+    may_be_choices = "c" in (table.names or ()) and question < min(pair)
+    are_usual = [table.name(i) for i in pair] == ["a", "b"] and not may_be_choices
     with suppress(InputError):
         if (question in named or not are_usual) and (asked := question_in(cells[question])):
             return {asked.problem.a, asked.problem.b} == {stated_number(cells[i]) for i in pair}

@@ -31,7 +31,10 @@ _OPERATION = (
     r"[0-9]\s*[+x*/^]\s*-?[0-9]|[0-9] - |[0-9].*[?=]|\b(plus|minus|times|divided?|add|subtract|multiply|sum)\b"
     r"|\b(take|product of|difference (of|between)) [0-9]"
 )
-_NOT_A_SUM = r"subtra(ct|hend)\w*|multipl(y|ic)\w*|divi(de|sion)|\bminus\b|\b(left|remain)\?|\"op\w*\": ?\"[-*x/]\""
+_NOT_A_SUM = (
+    r"subtra(ct|hend)\w*|multipl(y|ic)\w*|\bdivi(de|sion)\b(?! of)|\bminus\b(?! sign)|\b(left|remain)\?"
+    r'|"op\w*": ?"[-*x/]"'
+)
 
 
 def problems_in(path: PathLike) -> list[Problem]:
