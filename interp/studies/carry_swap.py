@@ -1,11 +1,10 @@
 """Does the model use the carry? Swap it between problems, at the slot of the digit that receives it and before."""
 
 import interp
-from interp.studies.common.addition import carrying_places
-from interp.studies.common.causal import SplitSums, split_sums, unless_too_few
+from interp.studies.common.causal import split_sums, unless_too_few
 from interp.studies.common.claims import CAUSAL, HOLDS, UNSURE, Verdict, above, claim, clears, weakest
-from interp.studies.common.decoys import large_digit
-from interp.studies.common.swap_protocol import Hypothesis, swap_each
+from interp.studies.common.swap_protocol import column_hypotheses, swap_each
+from interp.studies.common.swap_sizes import sizes_for
 from interp.studies.common.swap_summary import COLUMNS, swap_result
 from interp.studies.common.swap_verdicts import (
     MOVES_RULE,
@@ -22,22 +21,9 @@ from interp.studies.common.swap_verdicts import (
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Put the ones and the tens carry through the swap protocol, and try each one's direction on the other."""
     sums = split_sums(model, settings)
-    hypotheses = {place: hypothesis(sums, place) for place in carrying_places(sums.pool)}
-    n_pairs = settings.pairs or settings.by_preset(80, 300)
-    swaps, gaps = swap_each(sums, hypotheses, n_pairs=n_pairs, n_das_layers=settings.by_preset(2, 3))
+    hypotheses = column_hypotheses(sums)
+    swaps, gaps = swap_each(sums, hypotheses, sizes_for(settings))
     return swap_result(sums, hypotheses, swaps, gaps)
-
-
-def hypothesis(sums: SplitSums, place: str) -> Hypothesis:
-    other_place = "tens" if place == "ones" else "ones"
-    column = f"a.{place}", f"b.{place}"
-    every_sum_has_it = all(min(problem.operands) >= 10 for problem in sums.pool) or place == "ones"
-    return Hypothesis(
-        feature=interp.Feature.carry(place),
-        decoys=[large_digit(operand, place) for operand in ("a", "b")],
-        positions=[column, ("last",)] if every_sum_has_it else [("last",)],
-        other_column=interp.Feature.carry(other_place) if other_place in carrying_places(sums.pool) else None,
-    )
 
 
 @claim(

@@ -1,11 +1,14 @@
 """Does the model use digits? Swap an operand's digit at its token, and each digit of the result at its slot."""
 
+from dataclasses import replace
+
 import interp
 from interp.studies.common.addition import middle_place, places
 from interp.studies.common.causal import split_sums, unless_too_few
 from interp.studies.common.claims import CAUSAL, Verdict, claim
 from interp.studies.common.decoys import column_sum
 from interp.studies.common.swap_protocol import Hypothesis, swap_each
+from interp.studies.common.swap_sizes import PAPER, QUICK, sizes_for
 from interp.studies.common.swap_summary import COLUMNS, swap_result
 from interp.studies.common.swap_verdicts import NEEDS, USED_RULE, each_is_used
 
@@ -22,8 +25,8 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     place = middle_place(sums.pool)
     hypotheses = {f"b.{place}": operand_digit(place)}
     hypotheses |= {f"answer.{place}": answer_digit(place) for place in reversed(places(sums.pool))}
-    n_pairs = settings.pairs or settings.by_preset(40, 200)
-    swaps, gaps = swap_each(sums, hypotheses, n_pairs=n_pairs, n_das_layers=settings.by_preset(1, 3))
+    sizes = sizes_for(settings, replace(QUICK, test_pairs=40, das_layers=1), replace(PAPER, test_pairs=200))
+    swaps, gaps = swap_each(sums, hypotheses, sizes)
     return swap_result(sums, hypotheses, swaps, [EXPECTED, *gaps])
 
 

@@ -47,14 +47,29 @@ def _up_to_n(settings: interp.Settings) -> str:
     return f", from the first {settings.n}" if settings.n and settings.n < len(settings.own_problems) else ""
 
 
-def pool(settings: interp.Settings, paper: int = 1000) -> list[interp.Problem]:
+def pool(settings: interp.Settings, paper: int = 1000, quick: int = 1000) -> list[interp.Problem]:
     """Three-digit sums of three-digit numbers, or the user's sums that have the commonest answer length."""
     if sums := _distinct_sums(settings):
-        ((length, _),) = Counter(len(str(p.answer)) for p in sums).most_common(1)
-        kept = [p for p in sums if len(str(p.answer)) == length]
-        say_taken(settings, len(kept), f"distinct sums with answers of {length} digits{_up_to_n(settings)}")
-        return kept
-    return interp.sample_problems(settings.size(1000, paper), digits=3, answer_digits=3, seed=settings.seed)
+        return _of_the_commonest_length(settings, sums, "sums")
+    return interp.sample_problems(settings.size(quick, paper), digits=3, answer_digits=3, seed=settings.seed)
+
+
+def subtraction_pool(settings: interp.Settings, quick: int, paper: int) -> list[interp.Problem]:
+    """Like `pool`, with no negative answers. It is empty if the user's problems hold no such subtraction."""
+    if not settings.own_problems:
+        n = settings.size(quick, paper)
+        return interp.sample_problems(n, digits=3, op="-", answer_digits=3, seed=settings.seed)
+    own = list(dict.fromkeys(p for p in settings.own_problems if p.op == "-" and p.answer >= 0))
+    return _of_the_commonest_length(settings, own[: settings.n], "subtractions, not negative,") if own else []
+
+
+def _of_the_commonest_length(
+    settings: interp.Settings, problems: Sequence[interp.Problem], kind: str
+) -> list[interp.Problem]:
+    ((length, _),) = Counter(len(str(p.answer)) for p in problems).most_common(1)
+    kept = [p for p in problems if len(str(p.answer)) == length]
+    say_taken(settings, len(kept), f"distinct {kind} with answers of {length} digits{_up_to_n(settings)}")
+    return kept
 
 
 def places(problems: Sequence[interp.Problem]) -> tuple[str, ...]:
@@ -126,7 +141,8 @@ def inability(model: interp.Model, settings: interp.Settings, sums: Sequence[int
     written = interp.answers(model, sums, **settings.format)
     right = sum(p.answer == number for p, number in zip(sums, written, strict=True))
     if right < CAN_ADD * len(sums):
-        return f"This model cannot add: it solves {right} of {len(sums)} problems."
+        verb = "subtract" if sums[0].op == "-" else "add"
+        return f"This model cannot {verb}: it solves {right} of {len(sums)} problems."
     return (
         f"This model solves {right} of {len(sums)} problems, but not in the tokens that are expected after this "
         "template. Add or remove the space at its end, and see `interp tokens`."

@@ -8,12 +8,12 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.common.addition import at_slots, inability, pool, solved
+from interp.studies.common.addition import at_slots, carrying_places, inability, pool, solved
 
 FEWEST = 8
 """A rate over fewer pairs or problems than this is not reported."""
 
-Study = Callable[[interp.Model, interp.Settings], interp.Result]
+Study = Callable[..., interp.Result]
 
 
 class TooFew(Exception):
@@ -25,9 +25,9 @@ def unless_too_few(*columns: str) -> Callable[[Study], Study]:
 
     def decorate(study: Study) -> Study:
         @functools.wraps(study)
-        def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
+        def run(model: interp.Model, settings: interp.Settings, **more: Any) -> interp.Result:
             try:
-                return study(model, settings)
+                return study(model, settings, **more)
             except TooFew as reason:
                 finding = f"Not measured, since the effects would be noise. {reason}"
                 return interp.Result(
@@ -56,6 +56,11 @@ class SplitSums:
     positions: Sequence[str] = ()
     """To capture in the same pass as the slots. Every problem must have them."""
 
+    @property
+    def op(self) -> Any:
+        """The pool holds sums or, for `borrow-swap`, subtractions."""
+        return self.pool[0].op
+
     @functools.cached_property
     def _captured(self) -> dict[Any, interp.Activations]:
         return at_slots(self.model, self.settings, self.pool, self.positions)
@@ -82,6 +87,11 @@ class SplitSums:
         last = self.model.cfg.n_layers
         layers = list(self.settings.layers or range(last + 1))
         return [layer for layer in layers if layer < last] or layers
+
+    def shortlist(self, pairs: Sequence[Any], feature: interp.Feature, direction: Any) -> list[int]:
+        """The 6 layers at which a swap moves most of the first 16 pairs. A tie goes to the later layer."""
+        swaps = self.interchange(pairs[:16], feature, [direction], self.layers_to_choose_from()).table
+        return sorted(swaps.sort_values(["counterfactual", "layer"]).layer.tail(6).tolist())
 
     def interchange(
         self, pairs: Sequence[Any], feature: interp.Feature, directions: list[Any], layers: Any = None, **more: Any
@@ -110,10 +120,12 @@ class SplitSums:
         raise TooFew(f"Too few of {len(pairs)} pairs align token for token and are solved by the model.")
 
 
-def split_sums(model: interp.Model, settings: interp.Settings) -> SplitSums:
-    """68% of the pool to fit on, 12% to choose by, and those of the last 20% that the model solves to test on."""
-    problems = pool(settings, paper=2500)
-    rest, held = interp.split_problems(problems, test_share=0.2, seed=settings.seed)
+def split_sums(
+    model: interp.Model, settings: interp.Settings, problems: Sequence[interp.Problem] = (), test_share: float = 0.2
+) -> SplitSums:
+    """Hold out `test_share` of the problems, by default the pool. Fit on 85% of the rest, and choose on 15%."""
+    problems = list(problems) or pool(settings, paper=2500)
+    rest, held = interp.split_problems(problems, test_share=test_share, seed=settings.seed)
     fit, validation = interp.split_problems(rest, test_share=0.15, seed=settings.seed)
     test = solved(model, settings, held)
     if len(test) < FEWEST:
@@ -121,6 +133,12 @@ def split_sums(model: interp.Model, settings: interp.Settings) -> SplitSums:
         raise TooFew(inability(model, settings, held[:50]) or few)
     counts = {"fit": len(fit), "validation": len(validation), "test": len(held), "test_solved": len(test)}
     return SplitSums(model, settings, problems, fit, validation, test, held, counts)
+
+
+def column_features(sums: SplitSums) -> dict[str, interp.Feature]:
+    """The carry, or in subtractions the borrow, of each place that has one."""
+    feature_of = interp.Feature.borrow if sums.op == "-" else interp.Feature.carry
+    return {place: feature_of(place) for place in carrying_places(sums.pool)}
 
 
 def block_layers(settings: interp.Settings) -> list[int] | None:

@@ -1,4 +1,4 @@
-"""Variables that go with a carry or a digit, and could pass for it in a causal test."""
+"""Variables that go with a carry, a borrow or a digit, and could pass for it in a causal test."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,17 +6,18 @@ from typing import Any
 import interp
 
 
-def large_digit(operand: Any, place: str) -> interp.Feature:
-    """The model adds one where a single digit is large. That is the carry in about 3 sums of 4."""
+def large_digit(operand: Any, place: str, op: str = "+") -> interp.Feature:
+    """The model goes by whether a single digit is large. That gives the carry, or the borrow, about 3 times in 4."""
+    step = 10 ** (interp.PLACES.index(place) + 1) * (-1 if op + operand == "-b" else 1)
 
     def is_large(problem: interp.Problem) -> int:
         return int(problem.digit(place, operand) >= 5)
 
     def counterfactual(base: interp.Problem, source: interp.Problem) -> int:
-        return base.answer + (is_large(source) - is_large(base)) * 10 ** (interp.PLACES.index(place) + 1)
+        return base.answer + (is_large(source) - is_large(base)) * step
 
-    name = f"{operand}'s {place} digit is 5 or more"
-    return replace(interp.Feature.carry(place), name=name, value=is_large, counterfactual=counterfactual)
+    real = interp.Feature.borrow(place) if op == "-" else interp.Feature.carry(place)
+    return replace(real, name=f"{operand}'s {place} digit is 5 or more", value=is_large, counterfactual=counterfactual)
 
 
 def column_sum(place: str) -> interp.Feature:

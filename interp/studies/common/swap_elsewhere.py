@@ -10,18 +10,18 @@ import interp
 from interp.studies.common.addition import solved
 from interp.studies.common.causal import SplitSums, TooFew, slot_of
 from interp.studies.common.selection import at_best_layer
+from interp.studies.common.swap_sizes import Sizes, evenly_spaced
 
 _TEMPLATES = ("What is {a}+{b}? The answer is ", "Calculate: {a}+{b} = ")
 
 
 def by_position(
-    sums: SplitSums, feature: interp.Feature, others: Sequence[tuple[str, ...]], best_layer: int, n_pairs: int
+    sums: SplitSums, feature: interp.Feature, others: Sequence[tuple[str, ...]], best_layer: int, sizes: Sizes
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The mean difference, fitted afresh at each position: by layer, and at a layer chosen on other pairs."""
     settings, layers = sums.settings, sums.layers_to_choose_from()
-    if settings.preset == "quick" and settings.layers is None:  # an early position costs ten times what a slot does
-        layers = sorted({*layers[:2], *layers[:: max(1, len(layers) // 8)], best_layer})
-    pairs = sums.pairs(sums.test, feature, min(n_pairs, settings.by_preset(32, 150)))
+    layers = sorted({*layers[:2], *evenly_spaced(layers, sizes.position_layers), best_layer})
+    pairs = sums.pairs(sums.test, feature, sizes.position_pairs)
     positions = _distinct(sums, pairs[0][0], [(feature.at,), *others])
     train = {at: sums.training(feature, at) for group in positions for at in group}
     options: dict[str, Any] = {"train": train, "seed": settings.seed}
@@ -56,7 +56,7 @@ def transfer(
     other: interp.Feature | None,
     best: interp.patching.Direction,
     tested: pd.DataFrame,
-    n_pairs: int,
+    sizes: Sizes,
 ) -> tuple[pd.DataFrame, list[str]]:
     """The best direction used unchanged elsewhere, and the tests for which too few problems are solved."""
     seed, matched = sums.settings.seed, f"{best.name}-matched"
@@ -69,9 +69,9 @@ def transfer(
     }
     tables = [tested[tested.layer.isin(best.layers) & tested.direction.isin(kinds)].assign(test="same")]
     untested = []
-    for name, swapped, problems, format in _other_sums(sums, feature, other):
+    for name, swapped, problems, format in _other_sums(sums, feature, other, sizes.transfer_problems):
         try:
-            pairs = sums.pairs(problems, swapped, min(n_pairs, sums.settings.by_preset(32, 100)))
+            pairs = sums.pairs(problems, swapped, sizes.transfer_pairs)
         except TooFew:
             untested.append(name)
             continue
@@ -83,15 +83,15 @@ def transfer(
 
 
 def _other_sums(
-    sums: SplitSums, feature: interp.Feature, other: interp.Feature | None
+    sums: SplitSums, feature: interp.Feature, other: interp.Feature | None, n: int
 ) -> Iterator[tuple[str, interp.Feature, list[interp.Problem], dict[str, Any]]]:
     """Each transfer test: its name, its feature, solved problems for it, and how they are put."""
     settings = sums.settings
     if other:
         yield "other column", other, sums.test, {}
-    n, seen = settings.by_preset(64, 200), {problem.operands for problem in sums.fit}
+    seen = {problem.operands for problem in sums.fit}
     for digits in (2, 4):
-        sample = interp.sample_problems(n, digits=digits, answer_digits=digits, seed=settings.seed)
+        sample = interp.sample_problems(n, digits=digits, op=sums.op, answer_digits=digits, seed=settings.seed)
         problems = _solved_if_readable(sums, [problem for problem in sample if problem.operands not in seen])
         if other and not feature.applies_to(sample[0]):  # a two-digit answer has no hundreds
             yield f"{digits} digits, other column", other, problems, {}

@@ -1,4 +1,4 @@
-"""The protocol of `carry-swap` and `digit-swap`: fit directions, select their layers, and only then test."""
+"""The protocol of the swap studies: fit directions, select their layers, and only then test."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,8 +8,11 @@ import pandas as pd
 
 import interp
 from interp.studies.common.addition import CONTROLS, peak, solved
-from interp.studies.common.causal import SplitSums, TooFew, in_words
+from interp.studies.common.causal import SplitSums, TooFew, column_features, in_words
+from interp.studies.common.coordinate import Coordinate, fit_coordinate
+from interp.studies.common.decoys import large_digit
 from interp.studies.common.swap_elsewhere import by_position, transfer
+from interp.studies.common.swap_sizes import Sizes, evenly_spaced
 
 Direction = interp.patching.Direction
 
@@ -45,17 +48,32 @@ class Swap:
     left_out: int
     untested: list[str]
     """The transfer tests for which too few problems are solved."""
+    coordinate: Coordinate | None
+    """The mean difference and its chosen layer, if the feature is a bit."""
 
 
-def swap_each(
-    sums: SplitSums, hypotheses: Mapping[str, Hypothesis], *, n_pairs: int, n_das_layers: int
-) -> tuple[dict[str, Swap], list[str]]:
+def column_hypotheses(sums: SplitSums) -> dict[str, Hypothesis]:
+    """That the model uses the carry, or in subtractions the borrow, of the ones and of the tens."""
+    features = column_features(sums)
+    hypotheses = {}
+    for place, feature in features.items():
+        all_have_it = place == "ones" or all(min(problem.operands) >= 10 for problem in sums.pool)
+        hypotheses[place] = Hypothesis(
+            feature,
+            decoys=[large_digit(operand, place, sums.op) for operand in ("a", "b")],
+            positions=[(f"a.{place}", f"b.{place}"), ("last",)] if all_have_it else [("last",)],
+            other_column=features.get("tens" if place == "ones" else "ones"),
+        )
+    return hypotheses
+
+
+def swap_each(sums: SplitSums, hypotheses: Mapping[str, Hypothesis], sizes: Sizes) -> tuple[dict[str, Swap], list[str]]:
     """Each hypothesis's `Swap` under its key, and a sentence for whatever could not be tested."""
     sums = replace(sums, positions=[at for one in hypotheses.values() for group in one.positions for at in group])
     swaps, gaps = {}, []
     for key, hypothesis in hypotheses.items():
         try:
-            swaps[key] = swap(sums, hypothesis, n_pairs, n_das_layers)
+            swaps[key] = swap(sums, hypothesis, sizes)
         except TooFew as reason:
             gaps.append(str(reason))
             continue
@@ -66,15 +84,15 @@ def swap_each(
     return swaps, gaps
 
 
-def swap(sums: SplitSums, hypothesis: Hypothesis, n_pairs: int, n_das_layers: int) -> Swap:
+def swap(sums: SplitSums, hypothesis: Hypothesis, sizes: Sizes) -> Swap:
     settings, feature = sums.settings, hypothesis.feature
-    test = sums.pairs(sums.test, feature, n_pairs)
+    test = sums.pairs(sums.test, feature, sizes.test_pairs)
 
     # Fit on some sums. On others, choose each direction's layer and the best direction.
     mean_diff, probe = sums.direction(feature, "mean-diff"), sums.direction(feature, "probe")
     pattern = probe.pattern(sums.training(feature))
     random, matched = mean_diff.random(settings.seed), mean_diff.matched(settings.seed)
-    das, das_shuffled, scores = _learn_and_validate(sums, feature, mean_diff, pattern, n_das_layers)
+    das, das_shuffled, scores = _learn_and_validate(sums, feature, mean_diff, pattern, sizes)
     chosen = {
         one.name: one.select([int(peak(scores[scores.direction == one.name], "score").layer)])
         for one in (mean_diff, pattern, das)
@@ -82,21 +100,26 @@ def swap(sums: SplitSums, hypothesis: Hypothesis, n_pairs: int, n_das_layers: in
     best = chosen[peak(scores[scores.direction != "pattern"], "score").direction]
     controls = [replace(one.matched(settings.seed), name=f"{name}-matched") for name, one in chosen.items()]
 
-    # Test every direction at every layer, and each chosen one beside a random patch of its own size.
+    # Test every direction layer by layer, and each chosen one beside a random patch of its own size.
     directions: list[Any] = ["full", mean_diff, das, das_shuffled, probe, random, pattern, matched, *controls]
-    tested = sums.interchange(test, feature, directions, settings.layers)
+    layers = list(mean_diff.layers)
+    near = {layer + step for one in chosen.values() for layer in one.layers for step in (-1, 0, 1)} & set(layers)
+    tested = sums.interchange(test, feature, directions, sorted({*evenly_spaced(layers, sizes.test_layers), *near}))
 
     # Test the chosen ones again with sources that need not be solved, where a decoy can disagree with the feature.
     unfiltered = sums.interchange(
-        sums.unfiltered_pairs(feature, 2 * n_pairs), feature, [*chosen.values(), *controls], rivals=hypothesis.decoys
+        sums.unfiltered_pairs(feature, 2 * sizes.test_pairs),
+        feature,
+        [*chosen.values(), *controls],
+        rivals=hypothesis.decoys,
     )
     sources = [_beside_matched(tested.table, "solved"), _beside_matched(unfiltered.table, "unfiltered")]
 
     # Decode the best one's answers whole, and try it on other sums. Then look for the feature at other positions.
-    fewer = sums.pairs(sums.test, feature, min(n_pairs, settings.by_preset(40, 100)))
+    fewer = sums.pairs(sums.test, feature, sizes.decoded_pairs)
     whole = sums.interchange(fewer, feature, ["full", best, random], best.layers, whole_answer=True)
-    transferred, untested = transfer(sums, feature, hypothesis.other_column, best, tested.table, n_pairs)
-    positions, best_positions = by_position(sums, feature, hypothesis.positions, chosen["mean-diff"].layers[0], n_pairs)
+    transferred, untested = transfer(sums, feature, hypothesis.other_column, best, tested.table, sizes)
+    positions, best_positions = by_position(sums, feature, hypothesis.positions, chosen["mean-diff"].layers[0], sizes)
 
     rates = _rates(tested.table, chosen, best, sums.model.cfg.d_model)
     tables = {
@@ -110,22 +133,25 @@ def swap(sums: SplitSums, hypothesis: Hypothesis, n_pairs: int, n_das_layers: in
         "positions": positions,
         "best-positions": best_positions,
     }
-    return Swap(rates, tables, tested.meta["left_out"], untested)
+    is_a_bit = {feature.value(problem) for problem in sums.training(feature).prompts} == {0, 1}
+    coordinate = fit_coordinate(sums, feature, chosen["mean-diff"].layers[0]) if is_a_bit else None
+    return Swap(rates, tables, tested.meta["left_out"], untested, coordinate)
 
 
 def _learn_and_validate(
-    sums: SplitSums, feature: interp.Feature, mean_diff: Direction, pattern: Direction, n_das_layers: int
+    sums: SplitSums, feature: interp.Feature, mean_diff: Direction, pattern: Direction, sizes: Sizes
 ) -> tuple[Direction, Direction, pd.DataFrame]:
     """DAS and its control, and a `score` for each candidate: the share moved, times the share of controls kept."""
     model, settings = sums.model, sums.settings
-    validation = sums.pairs(solved(model, settings, sums.validation), feature, settings.by_preset(32, 150))
-    teachable = solved(model, settings, sums.fit[: settings.by_preset(200, 600)])
-    training = sums.pairs(teachable, feature, settings.by_preset(128, 512))
+    validation = sums.pairs(solved(model, settings, sums.validation), feature, sizes.validation_pairs)
+    teachable = solved(model, settings, sums.fit[: sizes.das_problems])
+    training = sums.pairs(teachable, feature, sizes.das_pairs)
 
     # DAS is slow, so it gets only the layers at which the mean difference does best. A tie goes to the later layer.
-    screen = sums.interchange(validation, feature, [mean_diff, pattern], sums.layers_to_choose_from()).table
-    promising = screen[screen.direction == "mean-diff"].sort_values(["counterfactual", "layer"]).tail(n_das_layers)
-    schedule: dict[str, Any] = {"rank": mean_diff.rank, "steps": settings.by_preset(30, 150), "seed": settings.seed}
+    layers = sums.shortlist(validation, feature, mean_diff) if sizes.test_layers else sums.layers_to_choose_from()
+    screen = sums.interchange(validation, feature, [mean_diff, pattern], layers).table
+    promising = screen[screen.direction == "mean-diff"].sort_values(["counterfactual", "layer"]).tail(sizes.das_layers)
+    schedule: dict[str, Any] = {"rank": mean_diff.rank, "steps": sizes.das_steps, "seed": settings.seed}
     das, das_shuffled = interp.patching.fit_das(
         model, training, feature, layers=sorted(promising.layer.tolist()), **schedule, **settings.format
     )

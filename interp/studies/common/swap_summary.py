@@ -1,4 +1,4 @@
-"""The result of `carry-swap` or `digit-swap`: the protocol's tables as sentences and charts."""
+"""The result of a swap study: the protocol's tables as sentences and charts."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -43,7 +43,7 @@ def about_the_best(best: Any, tables: Mapping[str, pd.DataFrame]) -> str:
     return (
         f"Swapping the {best.feature} at {in_words(best.position)}, at the layer and along the direction chosen on "
         f"other pairs (layer {best.layer}, {best.direction}, rank {best.rank}), gives the counterfactual digit in "
-        f"{best.counterfactual:.0%} of {best.n} pairs of solved sums, and in {unfiltered.counterfactual:.0%} of "
+        f"{best.counterfactual:.0%} of {best.n} pairs of solved problems, and in {unfiltered.counterfactual:.0%} of "
         f"{unfiltered.n} with unfiltered sources. A random patch of the same size gives {solved.matched:.0%}. Control "
         f"pairs keep their digit in {best.kept:.0%}, and the answer's other digits survive in {others_kept:.0%}."
     )

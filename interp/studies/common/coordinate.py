@@ -1,0 +1,66 @@
+"""The causal coordinate: where a state lies along the direction whose swap moves a carry or a borrow."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from jaxtyping import Float
+from numpy import ndarray
+from torch import Tensor
+
+import interp
+from interp.studies.common.addition import solved
+from interp.studies.common.causal import SplitSums, TooFew, column_features
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    """It is 0 at the mean state of the problems without the carry, and 1 at the mean of those with it."""
+
+    feature: interp.Feature
+    direction: interp.patching.Direction
+    """The mean difference at every layer. It points towards the carry."""
+    origin: Float[Tensor, "layer d"]
+    difference: Float[Tensor, "layer d"]
+    layer: int
+    """Where a swap along it works best, on problems that are not tested on."""
+
+    def read(self, acts: interp.Activations, layer: int) -> Float[ndarray, "problem"]:
+        i = self.direction.layers.index(layer)
+        along = (acts.layer(layer).cpu().float() - self.origin[i]) @ self.difference[i]
+        return (along / self.difference[i].square().sum().clamp_min(1e-30)).double().numpy()
+
+    def set_to(self, values: Sequence[float]) -> interp.patching.Replace:
+        """The edit that gives each problem of a call its value, and changes nothing off the direction."""
+        i = self.direction.layers.index(self.layer)
+        states = self.origin[i] + torch.tensor(values)[:, None] * self.difference[i]
+        return interp.patching.Replace(layers=self.layer, at=self.feature.at, subspace=self.direction, values=states)
+
+
+def fit_coordinate(sums: SplitSums, feature: interp.Feature, layer: int) -> Coordinate:
+    acts, direction = sums.training(feature), sums.direction(feature, "mean-diff")
+    has_it = torch.tensor([bool(feature.value(problem)) for problem in acts.prompts])
+    states = [acts.layer(one).cpu().float() for one in direction.layers]
+    origin = torch.stack([x[~has_it].mean(0) for x in states])
+    difference = torch.stack([x[has_it].mean(0) for x in states]) - origin
+    oriented = direction.basis * (direction.basis @ difference[..., None]).sign()
+    return Coordinate(feature, replace(direction, basis=oriented), origin, difference, layer)
+
+
+def find_coordinates(sums: SplitSums) -> tuple[dict[str, Coordinate], dict[str, str]]:
+    """Each place's coordinate, and the reason for each place that has none."""
+    validation = solved(sums.model, sums.settings, sums.validation)
+    found, gaps = {}, {}
+    for place, feature in column_features(sums).items():
+        try:
+            pairs = sums.pairs(validation, feature, sums.settings.by_preset(48, 150))
+        except TooFew as reason:
+            gaps[place] = str(reason)
+            continue
+        direction = sums.direction(feature, "mean-diff")
+        swaps = sums.interchange(pairs, feature, [direction], sums.shortlist(pairs, feature, direction)).table
+        ranked = swaps.assign(score=swaps.counterfactual * swaps.kept.fillna(1)).sort_values(["score", "layer"])
+        found[place] = fit_coordinate(sums, feature, int(ranked.layer.iloc[-1]))  # a tie goes to the later layer
+    if not found:
+        raise TooFew(" ".join(gaps.values()) or "The answers are too short to have a carry.")
+    return found, gaps

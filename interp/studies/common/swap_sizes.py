@@ -1,0 +1,82 @@
+"""How much work each step of the swap protocol does."""
+
+from dataclasses import dataclass, replace
+
+import interp
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sizes:
+    """Each set of pairs comes with half as many controls."""
+
+    test_pairs: int
+    validation_pairs: int
+    das_layers: int
+    das_problems: int
+    das_pairs: int
+    das_steps: int
+    decoded_pairs: int
+    transfer_problems: int
+    transfer_pairs: int
+    position_pairs: int
+    position_layers: int | None
+    """About how many evenly spaced layers other positions are tried at. They cost ten times what a slot does."""
+    test_layers: int | None = None
+    """Likewise for the test itself, which adds those around the chosen ones. They are then chosen from a shortlist."""
+
+
+QUICK = Sizes(
+    test_pairs=80,
+    validation_pairs=32,
+    das_layers=2,
+    das_problems=200,
+    das_pairs=128,
+    das_steps=30,
+    decoded_pairs=40,
+    transfer_problems=64,
+    transfer_pairs=32,
+    position_pairs=32,
+    position_layers=8,
+)
+PAPER = Sizes(
+    test_pairs=300,
+    validation_pairs=150,
+    das_layers=3,
+    das_problems=600,
+    das_pairs=512,
+    das_steps=150,
+    decoded_pairs=100,
+    transfer_problems=200,
+    transfer_pairs=100,
+    position_pairs=150,
+    position_layers=None,
+)
+BRIEF = Sizes(
+    test_pairs=48,
+    validation_pairs=32,
+    das_layers=1,
+    das_problems=80,
+    das_pairs=64,
+    das_steps=18,
+    decoded_pairs=16,
+    transfer_problems=32,
+    transfer_pairs=16,
+    position_pairs=16,
+    position_layers=4,
+    test_layers=6,
+)
+"""For a study that has more to do in the quick preset's few minutes."""
+
+
+def sizes_for(settings: interp.Settings, quick: Sizes = QUICK, paper: Sizes = PAPER) -> Sizes:
+    """The preset's sizes, with the number of pairs and the layers that the user asked for."""
+    sizes = quick if settings.preset == "quick" else paper
+    if settings.layers is not None:
+        sizes = replace(sizes, position_layers=None, test_layers=None)
+    n = settings.pairs or sizes.test_pairs
+    fewer = {name: min(n, getattr(sizes, name)) for name in ("decoded_pairs", "transfer_pairs", "position_pairs")}
+    return replace(sizes, test_pairs=n, **fewer)
+
+
+def evenly_spaced(layers: list[int], about: int | None) -> list[int]:
+    return layers[:: max(1, len(layers) // about)] if about else layers
