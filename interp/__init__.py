@@ -29,8 +29,9 @@ _EXPORTS = {
     "report.page": ["write_report"],
     "results.result": ["Result"],
     "runs": ["run"],
-    "studies.catalogue": ["run_study"],
+    "studies.catalogue": ["compare_accounts", "run_study"],
     "studies.settings": ["Settings"],
+    "tasks.arithmetic.accounts": ["ACCOUNTS", "Account"],
     "tasks.arithmetic.datasets": [
         "borrow_problems",
         "carry_problems",
@@ -79,8 +80,9 @@ if TYPE_CHECKING:
     from interp.results import charts, intervals
     from interp.results.result import Result
     from interp.runs import run
-    from interp.studies.catalogue import run_study
+    from interp.studies.catalogue import compare_accounts, run_study
     from interp.studies.settings import Settings
+    from interp.tasks.arithmetic.accounts import ACCOUNTS, Account
     from interp.tasks.arithmetic.datasets import (
         borrow_problems,
         carry_problems,

@@ -44,6 +44,7 @@ def ordinary_calls(model, folder):
     run, pairs = {"model": model, "prompts": [PROBLEM]}, {"model": model, "pairs": PAIRS, "layers": 1}
     sums, one = {"model": model, "problems": PROBLEMS[:2]}, {"model": model, "prompt": PROBLEM}
     zero = patching.Ablate(layers=1, kind="zero")
+    few = interp.Settings(n=20)
     fit = {"acts": X, "labels": LABELS}
     return {
         **dict.fromkeys(["capture", "logits"], (None, run)),
@@ -97,6 +98,8 @@ def ordinary_calls(model, folder):
         "write_report": (None, {"folder": "saved"}),
         "run": (None, {"studies": [study], "models": [model], "overwrite": True}),
         "run_study": (None, {"study": study, "model": model}),
+        "Account": (None, {"name": "own", "value": interp.Problem.column}),
+        "compare_accounts": (None, {"model": model, "accounts": [interp.Account("own", max)], "settings": few}),
         "cascade_pairs": (None, {"problems": PROBLEMS, "place": "tens", "n": 2}),
         "digit_pairs": (None, {"problems": PROBLEMS, "place": "ones", "n": 2}),
         "feature_pairs": (None, {"problems": PROBLEMS, "feature": CARRY, "n": 2}),

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,9 +21,10 @@ import xxhash
 
 import interp
 from interp.arguments import check_takes, checked
-from interp.errors import InputError, InterpWarning, check_choice, first_line
+from interp.errors import InputError, InterpWarning, as_list, check_choice, first_line
 from interp.notes import collected_warnings
 from interp.studies.settings import Settings
+from interp.tasks.arithmetic.accounts import ACCOUNTS, Account
 
 STUDIES = {
     "orderliness": "How well numbers keep their order at each layer",
@@ -39,9 +41,12 @@ STUDIES = {
     "stages": "The order in which those signals appear",
     "patching": "Which layers and positions decide the answer",
     "carry-swap": "Whether the model uses the carry, and along which direction",
+    "borrow-swap": "The same for the borrow, and whether one direction serves both",
     "digit-swap": "Whether it uses operand and result digits",
     "ablation": "What breaks when a feature or a component is removed",
     "heads": "The heads and MLPs that bring the carry to its slot",
+    "mechanism": "What the carry's direction holds: a bit, a lookahead or a graded sum",
+    "errors": "Why answers go wrong, and whether the true carry mends them",
 }
 """A study is one line here, and a file of the same name beside this one."""
 
@@ -177,3 +182,20 @@ def run_study(study: StudyLike | Study, model: Any, settings: Settings | None = 
     if layers and len(layers) <= meta["n_layers"] and "layer" in result.table and len(result.table):
         findings.append(f"Only layers {', '.join(map(str, layers))} were run, and the findings are about those alone.")
     return replace(result, name=found.name, meta=meta, findings=findings)
+
+
+@checked
+def compare_accounts(model: Any, accounts: Iterable[Account], settings: Settings | None = None) -> "interp.Result":
+    """Run the study `mechanism` with accounts of your own beside those in `ACCOUNTS`. Nothing is saved.
+
+    Args:
+        model: The model.
+        accounts: Your own.
+        settings: The default is `Settings()`.
+    """
+    own = as_list("accounts", accounts, Account)
+    names = [account.name for account in (*ACCOUNTS, *own)] + [module_of("mechanism").BEST_BIT]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"the name {repeated[0]!r} is taken. Give your account another.")
+    with_own = partial(module_of("mechanism").run, own_accounts=own)
+    return replace(run_study(Study("accounts", with_own, "mechanism", None), model, settings), name="mechanism")

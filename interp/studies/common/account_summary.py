@@ -1,0 +1,180 @@
+"""The tables of `mechanism` as sentences, verdicts and charts."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+import interp
+from interp.studies.common.account_scores import BEST_BIT
+from interp.studies.common.causal import in_words
+from interp.studies.common.claims import FAILS, HOLDS, UNSURE, Verdict
+from interp.studies.common.disputed_sources import DISPUTED
+
+READING = (
+    "The coordinate is where a state lies along the carry's mean difference: 0 for the average sum without a carry, "
+    "and 1 for the average sum with one. Each account is scored twice on held-out sums: for how much of the "
+    "coordinate it explains, and for how well it predicts what a swap of the coordinate does. The winner is the best "
+    "of those tried, along this one direction. The model may hold other variables in other directions."
+)
+
+Tables = Mapping[str, pd.DataFrame]
+
+
+def _places(tables: Tables) -> Iterator[tuple[str, dict[str, pd.DataFrame]]]:
+    for place in tables["accounts"].place.unique():
+        yield place, {name: table[table.place == place] for name, table in tables.items()}
+
+
+def _swap_and_control(tables: Tables) -> tuple[Any, Any]:
+    real, matched = tables["use"].itertuples()
+    return real, matched
+
+
+def doubt(tables: Tables) -> str:
+    """Why no account can be named at one place, if that is so."""
+    real, matched = _swap_and_control(tables)
+    if not (real.low >= 0.5 and real.low > matched.high):
+        return "the swap is not shown to move most answers"
+    left, leads = tables["accounts"].query("standing"), tables["leads"]
+    if not (left.low >= 0.5).any():
+        return "none is shown to explain most of the coordinate"
+    if left.graded.all() and not leads.ahead[leads.hypothesis.isin(left.hypothesis) & (leads.rival == BEST_BIT)].any():
+        return "a bit that none of them describes could explain as much"
+    return ""
+
+
+def step_layer(shapes: pd.DataFrame) -> int | None:
+    """The first layer with a step that comes after a ramp."""
+    steps = shapes.layer[(shapes["shape"] == "step") & (shapes["shape"] == "ramp").cummax()]
+    return None if steps.empty else int(steps.min())
+
+
+def judge_accounts(tables: Tables, is_claimed: Callable[[pd.DataFrame], pd.Series]) -> list[Verdict]:
+    """At each place, whether the accounts that are left are all among those claimed, or none is."""
+    verdicts = []
+    for place, here in _places(tables):
+        left = here["accounts"].query("standing")
+        scores = ", ".join(f"{row.hypothesis} (R² {row.r2:.2f}, swaps {row.swap_r2:.2f})" for row in left.itertuples())
+        numbers = f"{place}, left at layer {left.layer.iloc[0]}: {scores}"
+        if reason := doubt(here):
+            verdicts.append(Verdict(UNSURE, f"{numbers}, but {reason}"))
+        else:
+            claimed = is_claimed(left)
+            verdicts.append(Verdict(HOLDS if claimed.all() else UNSURE if claimed.any() else FAILS, numbers))
+    return verdicts
+
+
+def findings(tables: Tables) -> list[str]:
+    sentences = (about_the_winner, about_the_dose, about_the_shape)
+    return [sentence(place, here) for place, here in _places(tables) for sentence in sentences]
+
+
+def about_the_winner(place: str, tables: Tables) -> str:
+    accounts, (real, matched) = tables["accounts"].sort_values("r2", ascending=False), _swap_and_control(tables)
+    names = tables["accounts"].groupby("same_as").hypothesis.agg(_with_its_other_names)
+    distinct = accounts[accounts.hypothesis == accounts.same_as]
+    left = list(names[distinct.hypothesis[distinct.standing]])
+    if reason := doubt(tables):
+        outcome = f"no account is named, since {reason}"
+    elif len(left) == 1:
+        outcome = f"the account that wins is {left[0]}"
+    else:
+        outcome = f"the data cannot separate {', '.join(left[:-1])} and {left[-1]}"
+    scores = ", ".join(f"{row.hypothesis} {row.r2:.2f} and {row.swap_r2:.2f}" for row in distinct.itertuples())
+    return (
+        f"For the {place} carry, {outcome}. At {in_words(real.position)} and layer {real.layer}, a swap of the "
+        f"coordinate moves {real.counterfactual:.0%} of {real.n} pairs, and a random one of the same size "
+        f"{matched.counterfactual:.0%}. The held-out R², for the coordinate and for what swaps do, is: {scores}. "
+        f"No bit could explain more than {accounts.best_bit.iloc[0]:.2f} of the coordinate."
+    )
+
+
+def _with_its_other_names(names: pd.Series) -> str:
+    first, *others = names
+    return f"{first} (here the same as {' and '.join(others)})" if others else first
+
+
+def about_the_dose(place: str, tables: Tables) -> str:
+    dose, trials = tables["dose"], tables["trials"]
+    cells = [
+        f"{row.carries:.0%} for {row.column_sum}{' with a carry in' * (row.carry_in == 'with a carry in')}"
+        for row in dose[dose.column_sum.isin(DISPUTED)].itertuples()
+    ]
+    far = {"5 or less": trials[trials.column_sum <= 5], "13 or more": trials[trials.column_sum >= 13]}
+    cells += [f"{some.carries.mean():.0%} for {name}" for name, some in far.items() if len(some)]
+    return (
+        f"Given the coordinate of a source, whether the model solves that source or not, the share of bases that "
+        f"write a carry is, by the sum of its {place} column: {', '.join(cells)}."
+    )
+
+
+def about_the_shape(place: str, tables: Tables) -> str:
+    shapes, start = tables["shapes"], f"The {place} carry's coordinate"
+    ramps, steps = (shapes.layer[shapes["shape"] == shape] for shape in ("ramp", "step"))
+    if ramps.empty:
+        return f"{start} is a ramp at no layer, and a step at {_some_layers(steps)}."
+    if (step := step_layer(shapes)) is None:
+        return f"{start} is a ramp at {_some_layers(ramps)}. At no later layer is it shown to be a step."
+    return f"{start} is a ramp at {_some_layers(ramps)}, and becomes a step at layer {step}."
+
+
+def _some_layers(layers: pd.Series) -> str:
+    if len(layers) < 2:
+        return f"layer {layers.iloc[0]}" if len(layers) else "no layer"
+    return f"{len(layers)} layers, from {layers.min()} to {layers.max()}"
+
+
+def charts(tables: Tables) -> list[interp.charts.Chart]:
+    labels = {
+        "r2": "held-out R² of the coordinate",
+        "swap_r2": "held-out R² of what swaps do",
+        "column_sum": "the column's sum",
+        "coordinate": "coordinate",
+        "carries": "share that write a carry",
+        "matched": "random swap of the same size",
+        "best_bit": "the most that any bit could explain",
+        "hypothesis": "",
+        "axis": "held-out R²",
+    }
+    common: dict[str, Any] = {"panels": ["place"], "labels": labels}
+    dose: dict[str, Any] = {"table": "dose", "x": "column_sum", "hue": ["carry_in"], **common}
+    causal, last = tables["accounts"].layer, int(tables["ramps"].layer.max())
+    shown = sorted({*map(int, causal), int(causal.max() + last + 1) // 2, last})
+    return [
+        interp.charts.Curves(
+            y="r2", hue=["hypothesis"], references=["best_bit"], title="What the carry's direction holds", **common
+        ),
+        interp.charts.Dots(
+            name="accounts",
+            table="accounts",
+            x="r2",
+            beside=["swap_r2"],
+            y="hypothesis",
+            title="Both tests, at the layer where the swap works best",
+            **common,
+        ),
+        interp.charts.Curves(name="dose", y="coordinate", limits=None, title="The sources' coordinate", **dose),
+        interp.charts.Curves(name="effect", y="carries", references=["matched"], title="What their swap does", **dose),
+        interp.charts.Curves(
+            name="response",
+            table="response",
+            x="coordinate",
+            y="carries",
+            hue=["base"],
+            references=["matched"],
+            title="The swap's effect against the coordinate that it writes",
+            **common,
+        ),
+        interp.charts.Curves(
+            name="ramps",
+            table="ramps",
+            x="column_sum",
+            y="coordinate",
+            where={"layer": shown},
+            hue=["layer"],
+            limits=None,
+            title="Ramp or step, from the causal layer on",
+            **common,
+        ),
+    ]

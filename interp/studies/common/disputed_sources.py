@@ -1,0 +1,90 @@
+"""Sources that are built so that the accounts of the carry disagree, and what a swap from each of them does."""
+
+import itertools
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+import interp
+from interp.studies.common.causal import FEWEST, SplitSums, TooFew
+from interp.studies.common.coordinate import Coordinate
+
+DISPUTED = (8, 9, 10)
+"""The column sums around the threshold. A 9 with a carry in is a cascade."""
+
+
+def carry_in(problem: interp.Problem, place: str) -> int:
+    k = interp.PLACES.index(place)
+    return problem.carry(k - 1) if k else 0
+
+
+def build_sources(sums: SplitSums, place: str) -> list[interp.Problem]:
+    """Held-out sums with this column and those below it rewritten: every column sum, with and without a carry in.
+
+    The disputed sums get six times as many. Whether the model solves a source has no say.
+    """
+    rng, seen = random.Random(sums.settings.seed), {p.group for p in (*sums.fit, *sums.validation)}
+    carries = (0,) if place == "ones" else (0, 1)
+    each = sums.settings.by_preset(8, 24) // len(carries)
+    sources: dict[tuple[int, int], interp.Problem] = {}
+    for column, incoming in itertools.product(range(19), carries):
+        wanted = len(sources) + each * (6 if column in DISPUTED else 1)
+        for source in itertools.islice(_rewritten(sums.unfiltered, place, column, rng), 2000):
+            if source and carry_in(source, place) == incoming and source.group not in seen:
+                sources.setdefault(source.group, source)
+            if len(sources) == wanted:
+                break
+    return list(sources.values())
+
+
+def _rewritten(
+    problems: Sequence[interp.Problem], place: str, column: int, rng: random.Random
+) -> Iterator[interp.Problem | None]:
+    """Endless draws with this column sum. None stands for one in which a number would change its length."""
+    unit = 10 ** interp.PLACES.index(place)
+    while True:
+        old, digit = rng.choice(problems), rng.randint(max(0, column - 9), min(9, column))
+        a = old.a - old.a % (10 * unit) + digit * unit + rng.randrange(unit)
+        b = old.b - old.b % (10 * unit) + (column - digit) * unit + rng.randrange(unit)
+        new = interp.Problem(a, b)
+        yield new if _lengths(new) == _lengths(old) else None
+
+
+def _lengths(problem: interp.Problem) -> list[int]:
+    return [len(str(number)) for number in (problem.a, problem.b, problem.answer)]
+
+
+def swap_from(sums: SplitSums, place: str, coordinate: Coordinate, sources: Sequence[interp.Problem]) -> pd.DataFrame:
+    """Give each source's coordinate to one solved base that carries and one that does not. A row for each trial.
+
+    `carries` is whether the base's digit is then written with a carry, and `matched` the same under a random patch.
+    """
+    carry, above = coordinate.feature, str(coordinate.feature.place)
+
+    def with_other_carry(base: interp.Problem, source: interp.Problem | None = None) -> int:
+        return base.answer + (1 - 2 * base.carry(place)) * 10 ** interp.PLACES.index(above)
+
+    def digits(base: interp.Problem) -> tuple[int, int]:
+        without = base.digit(above) - base.carry(place)
+        return without, without + 1
+
+    rng, pairs = random.Random(sums.settings.seed), []
+    bases = [base for base in sums.test if 1 <= digits(base)[0] <= 8]  # so that no other digit changes with the carry
+    for source, carries in itertools.product(sources, (0, 1)):
+        # A swap that copies the source's digit must not pass for either outcome.
+        if fitting := [b for b in bases if b.carry(place) == carries and source.digit(above) not in digits(b)]:
+            pairs.append((rng.choice(fitting), source))
+    if min(sum(base.carry(place) == carries for base, _ in pairs) for carries in (0, 1)) < FEWEST:
+        raise TooFew(f"Too few sources and solved bases can be made to test the accounts of the {carry.name}.")
+
+    # Every pair counts as differing, so that each is scored both for the base's own carry and for the other.
+    either_way = replace(carry, value=str, counterfactual=with_other_carry)
+    direction = coordinate.direction.select([coordinate.layer])
+    swaps = sums.interchange(pairs, either_way, [direction, direction.matched(sums.settings.seed)]).tables["pairs"]
+    swaps["base_carries"] = swaps.base_problem.map({str(base): bool(base.carry(place)) for base in bases})
+    swaps["carries"] = swaps.base.where(swaps.base_carries, swaps.counterfactual)
+    real, matched = swaps[swaps.direction == "mean-diff"], swaps[swaps.direction == "matched"]
+    trials = real[["base_problem", "source_problem", "base_carries", "written", "carries", "patch_size"]]
+    return trials.assign(matched=matched.carries.to_numpy()).reset_index(drop=True)

@@ -1,0 +1,42 @@
+"""The coordinate against the column sum, and the swap's effect against the coordinate."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+import interp
+
+_BINS = 10
+
+
+def dose(trials: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """A row for each column sum and carry in. A source's two trials count as one."""
+    rows = []
+    for (column, incoming), cell in trials.groupby(["column_sum", "carry_in"]):
+        sources = cell.drop_duplicates("source_problem")
+        row = {"column_sum": column, "carry_in": "with a carry in" if incoming else "no carry in", "n": len(sources)}
+        row |= interp.intervals.mean("coordinate", sources.coordinate, prefix="coordinate_", seed=seed)
+        row |= interp.intervals.rate("carries", cell.carries, prefix="carries_", n=len(sources))
+        rows.append(row | {"matched": cell.matched.mean(), "solved": sources.solved.mean()})
+    return pd.DataFrame(rows)
+
+
+def response(trials: pd.DataFrame) -> pd.DataFrame:
+    """A row for each tenth of the sources by their coordinate, and each kind of base."""
+    rows = []
+    for base_carries, some in trials.groupby("base_carries"):
+        for _, cell in some.groupby((some.coordinate.rank() - 1) * _BINS // len(some)):
+            base = "the base carries" if base_carries else "the base does not"
+            row = {"base": base, "n": len(cell), "coordinate": cell.coordinate.mean()}
+            row |= interp.intervals.rate("carries", cell.carries)
+            rows.append(row | {"matched": cell.matched.mean()})
+    return pd.DataFrame(rows)
+
+
+def by_layer(coordinates: Mapping[int, pd.Series], column_sums: pd.Series, seed: int) -> pd.DataFrame:
+    """The mean coordinate for each layer and column sum."""
+    return pd.DataFrame(
+        {"layer": layer, "column_sum": column, "n": len(cell)} | interp.intervals.mean("coordinate", cell, seed=seed)
+        for layer, values in coordinates.items()
+        for column, cell in values.groupby(column_sums)
+    )

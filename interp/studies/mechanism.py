@@ -1,0 +1,189 @@
+"""What does the carry's direction hold: a bit, a lookahead, or a graded sum? Fit rival accounts, and test them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+import interp
+from interp.studies.common import dose_response
+from interp.studies.common.account_scores import (
+    BEST_BIT,
+    are_the_same,
+    best_bit_errors,
+    coordinate_errors,
+    outcome_errors,
+    predictors,
+    r_squared,
+    shape,
+    standing,
+)
+from interp.studies.common.account_summary import READING, charts, findings, judge_accounts, step_layer
+from interp.studies.common.addition import solved
+from interp.studies.common.causal import SplitSums, TooFew, by_place, split_sums, unless_too_few
+from interp.studies.common.claims import CAUSAL, FAILS, HOLDS, UNSURE, Verdict, claim
+from interp.studies.common.coordinate import Coordinate, find_coordinates
+from interp.studies.common.disputed_sources import build_sources, carry_in, swap_from
+from interp.studies.common.swap_verdicts import for_every_place
+
+Tables = dict[str, pd.DataFrame]
+
+
+@unless_too_few("place", "layer", "hypothesis", "r2", "low", "high")
+def run(model: interp.Model, settings: interp.Settings, own_accounts: Sequence[interp.Account] = ()) -> interp.Result:
+    """Find each carry's causal coordinate, and score every account on what it holds and on what a swap of it does."""
+    accounts = [*interp.ACCOUNTS, *own_accounts]
+    sums = split_sums(model, settings, test_share=0.5)
+    coordinates, gaps = find_coordinates(sums)
+    found = {}
+    for place, coordinate in coordinates.items():
+        try:
+            found[place] = compare(sums, place, coordinate, accounts)
+        except TooFew as reason:
+            gaps[place] = str(reason)
+    if not found:
+        raise TooFew(" ".join(gaps.values()))
+
+    tables = {name: by_place({place: found[place][name] for place in found}) for name in next(iter(found.values()))}
+    table, meta = tables.pop("r2"), {"counts": sums.counts, "untested_places": list(gaps)}
+    return interp.Result("mechanism", table, meta, tables, charts(tables), [*findings(tables), *gaps.values()], READING)
+
+
+def compare(sums: SplitSums, place: str, coordinate: Coordinate, accounts: Sequence[interp.Account]) -> Tables:
+    settings, carry = sums.settings, coordinate.feature
+
+    # The coordinate is causal only if a swap along it moves answers, and more than a random one does.
+    direction = coordinate.direction.select([coordinate.layer])
+    pairs = sums.pairs(sums.test, carry, settings.pairs or settings.by_preset(80, 300))
+    use = sums.interchange(pairs, carry, [direction, direction.matched(settings.seed)]).table
+
+    # First test: how much of the coordinate does each account explain, on sums that it was not fitted on?
+    tables = explain_the_coordinate(sums, place, coordinate, accounts)
+    explained = tables["r2"][tables["r2"].layer == coordinate.layer]
+
+    # Second test: how well does each predict what a swap does, from sources on which they disagree?
+    sources = build_sources(sums, place)
+    trials = swap_from(sums, place, coordinate, sources).merge(describe(sums, place, coordinate, sources))
+    predicted, swap_leads = predict_the_swaps(trials, place, sources, accounts, settings.seed)
+
+    leads = pd.concat([tables["leads"].assign(test="coordinate"), swap_leads.assign(test="swap")])
+    left = standing(leads, dict(zip(explained.hypothesis, explained.parameters, strict=True)))
+    swap_columns = {"r2": "swap_r2", "low": "swap_r2_low", "high": "swap_r2_high"}
+    scores = explained.merge(predicted.rename(columns=swap_columns)).assign(
+        standing=lambda rows: rows.hypothesis.isin(left), same_as=first_names(accounts, place, [*sums.pool, *sources])
+    )
+    doses = {"dose": dose_response.dose(trials, settings.seed), "response": dose_response.response(trials)}
+    return tables | {"accounts": scores, "leads": leads, "use": use, "trials": trials} | doses
+
+
+def explain_the_coordinate(
+    sums: SplitSums, place: str, coordinate: Coordinate, accounts: Sequence[interp.Account]
+) -> Tables:
+    """Each account's R² and the coordinate's shape, by layer, and the accounts' leads at the causal layer."""
+    problems, n_fit, seed = [*sums.fit, *sums.unfiltered], len(sums.fit), sums.settings.seed
+    acts = sums.acts(coordinate.feature).select(problems)
+    values = np.column_stack([coordinate.read(acts, layer) for layer in acts.layers])
+    x = {account.name: predictors(account, place, problems) for account in accounts}
+    errors = {name: coordinate_errors(x[name], values, n_fit) for name in x}
+    baseline = (values[n_fit:] - values[:n_fit].mean(0)) ** 2
+
+    graded = [account.name for account in accounts if account.graded]
+    rows, shapes, leads = [], [], {}
+    for i, layer in enumerate(acts.layers):
+        here = {name: errors[name][:, i] for name in x} | {BEST_BIT: best_bit_errors(values[:, i], n_fit)}
+        scores, leads[layer] = r_squared(here, baseline[:, i], seed)
+        scores = scores[scores.hypothesis != BEST_BIT].assign(best_bit=scores.r2.iloc[-1])
+        scores.insert(0, "layer", layer)
+        parameters = [1 + x[name].shape[1] for name in x]
+        rows.append(scores.assign(n=len(baseline), parameters=parameters, graded=scores.hypothesis.isin(graded)))
+        shapes.append({"layer": layer, "shape": shape(scores, leads[layer], graded)})
+
+    held_out = {layer: pd.Series(values[n_fit:, i]) for i, layer in enumerate(acts.layers)}
+    ramps = dose_response.by_layer(held_out, pd.Series([p.column(place) for p in sums.unfiltered]), seed)
+    return {"r2": pd.concat(rows), "shapes": pd.DataFrame(shapes), "leads": leads[coordinate.layer], "ramps": ramps}
+
+
+def describe(sums: SplitSums, place: str, coordinate: Coordinate, sources: list[interp.Problem]) -> pd.DataFrame:
+    settings, right = sums.settings, set(solved(sums.model, sums.settings, sources))
+    where = {"at": coordinate.feature.at, "layers": coordinate.layer}
+    acts = interp.capture(sums.model, sources, **where, cache=settings.cache, **settings.format)
+    columns = {
+        "source_problem": map(str, sources),
+        "column_sum": [source.column(place) for source in sources],
+        "carry_in": [carry_in(source, place) for source in sources],
+        "coordinate": coordinate.read(acts, coordinate.layer),
+        "solved": [source in right for source in sources],
+    }
+    return pd.DataFrame(columns)
+
+
+def predict_the_swaps(
+    trials: pd.DataFrame, place: str, sources: list[interp.Problem], accounts: Sequence[interp.Account], seed: int
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """What each account's value of the source adds to knowing whether the base itself carries."""
+    outcomes, base = trials.carries.to_numpy(bool), trials[["base_carries"]].to_numpy(float)
+    groups = pd.factorize(trials.source_problem)[0]
+    if min(len(set(groups[outcomes])), len(set(groups[~outcomes]))) < 8:
+        raise TooFew(f"The swaps of the {place} carry nearly all end alike, so there is nothing to predict.")
+    of_each = list(trials.source_problem.map({str(source): source for source in sources}))
+    errors = {
+        account.name: outcome_errors(np.hstack([base, predictors(account, place, of_each)]), outcomes, groups)
+        for account in accounts
+    }
+    return r_squared(errors, outcome_errors(base, outcomes, groups), seed)
+
+
+def first_names(accounts: Sequence[interp.Account], place: str, problems: list[interp.Problem]) -> list[str]:
+    """For each account, the first that is the same variable on these problems, which may be itself."""
+    x = {account.name: predictors(account, place, problems) for account in accounts}
+    return [next((other for other in x if are_the_same(x[name], x[other])), name) for name in x]
+
+
+WINS_RULE = (
+    "At the layer chosen on other sums, a swap along the mean difference moves most answers, and more than a random "
+    "one of the same size. An account is ruled out by another that is ahead of it in explaining the coordinate or in "
+    "predicting swaps, and behind in neither. A tie goes to fewer parameters. At each place, "
+)
+
+
+@claim(
+    CAUSAL,
+    "The carry's direction holds the schoolbook carry: one bit, with the incoming carry counted in.",
+    rule=f"{WINS_RULE}only that account is left, and it explains most of the coordinate.",
+    of_shape=True,
+)
+def direction_holds_the_schoolbook_carry(result: interp.Result) -> Verdict:
+    return for_every_place(result, judge_accounts(result.tables, lambda accounts: accounts.same_as == "carry"))
+
+
+@claim(
+    CAUSAL,
+    "The carry's direction holds a graded amount, such as the column's sum, and not a bit.",
+    rule=f"{WINS_RULE}only graded accounts are left. They explain most of the coordinate, and more than any bit could.",
+    of_shape=True,
+)
+def direction_holds_a_graded_amount(result: interp.Result) -> Verdict:
+    return for_every_place(result, judge_accounts(result.tables, lambda accounts: accounts.graded))
+
+
+@claim(
+    CAUSAL,
+    "Along the carry's direction, a ramp in the column's sum becomes a step at a later layer.",
+    rule="At some layer a graded account explains most of the coordinate, and is ahead of the best bit and of every "
+    "account with classes. At a later one an account with classes explains most, and is ahead of the graded ones. It "
+    "fails if no layer after the last ramp could be a step.",
+    of_shape=True,
+)
+def ramp_becomes_a_step(result: interp.Result) -> Verdict:
+    verdicts = []
+    for place, rows in result.tables["shapes"].groupby("place", sort=False):
+        ramps, step = rows.layer[rows["shape"] == "ramp"], step_layer(rows)
+        if step is not None:
+            verdicts.append(Verdict(HOLDS, f"{place}: a ramp from layer {ramps.min()}, and a step at {step}"))
+        elif ramps.empty:
+            verdicts.append(Verdict(UNSURE, f"{place}: a ramp at no layer"))
+        else:
+            could_be = (rows["shape"][rows.layer > ramps.max()] == "undecided").any()
+            numbers = f"{place}: a ramp as late as layer {ramps.max()}, and no later step"
+            verdicts.append(Verdict(UNSURE if could_be else FAILS, numbers))
+    return for_every_place(result, verdicts)
