@@ -4,6 +4,7 @@ import functools
 from dataclasses import replace
 
 import planted
+import planted_columns
 import pytest
 import scripted
 from scripted import BLURRED, SHARP
@@ -102,6 +103,14 @@ CASES = {
     "digits_are_used": {"narrow adder": HOLDS, "whole numbers": FAILS},
     "carry_direction_is_needed": {"adder": HOLDS, "shortcut": FAILS, "narrow adder": UNSURE},
     "one_head_brings_the_carry": {"adder": HOLDS, "shared": FAILS},
+    "borrow_is_used": {"one direction": HOLDS, "two directions": HOLDS, "borrows by a decoy": FAILS},
+    "one_direction_serves_both": {"one direction": HOLDS, "two directions": FAILS},
+    "direction_holds_the_schoolbook_carry": {"carry": HOLDS, "lookahead": FAILS, "potential": FAILS, "decoy": FAILS},
+    "direction_holds_a_graded_amount": {"column-sum": HOLDS, "three-way": FAILS, "larger threshold": UNSURE},
+    "ramp_becomes_a_step": {"carry": HOLDS, "column-sum": FAILS, "larger threshold": UNSURE},
+    "errors_are_one_carry_off": {"lookahead": HOLDS, "slips": FAILS, "carry": UNSURE},
+    "states_predict_errors": {"slips": HOLDS, "decoy": FAILS, "lookahead": UNSURE},
+    "true_carry_mends_errors": {"lookahead": HOLDS, "slips": FAILS, "carry": UNSURE},
 }
 
 
@@ -112,6 +121,8 @@ def model_of(name):
 
 @functools.cache
 def result_of(study, name):
+    if name in planted_columns.MODELS:
+        return planted_columns.result_of(study, name)
     return interp.run_study(study, model_of(name), MODELS[name][1])
 
 

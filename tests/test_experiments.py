@@ -16,6 +16,7 @@ WITH_STUDIES = {
     "four_movements": "read_the_sum accuracy structure sums carry digits transfer lens stages",
     "causal_carry": "swap_the_carry patching carry-swap ablation heads",
     "causal_digits": "swap_a_digit digits digit-swap ablation",
+    "mend_errors": "mend_the_carry mechanism errors borrow-swap",
     "custom_ablation": "custom_ablation",
 }
 

@@ -18,8 +18,11 @@ COLUMNS = {
     "lens": "model layer top1 first_top1",
     "patching": "model site layer position effect",
     "carry-swap": "model place layer direction n counterfactual base source kept",
+    "borrow-swap": "model place layer direction n counterfactual base source kept",
+    "mechanism": "model place layer hypothesis r2",
+    "errors": "model condition n mended kept",
 }
-CAUSAL = ["patching", "carry-swap", "digit-swap", "ablation", "heads"]
+CAUSAL = ["patching", "carry-swap", "digit-swap", "ablation", "heads", "borrow-swap", "mechanism", "errors"]
 SMALL = Settings(n=64, probe_seeds=2, items="0..30", projection="pca")
 OWN = Settings(problems=PROBLEMS, template=TEMPLATE, pairs=24, probe_seeds=2)
 

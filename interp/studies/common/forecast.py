@@ -1,0 +1,100 @@
+"""Telling which answers are wrong without the true answer: from the model's states, or from the operands alone."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+from numpy import ndarray
+from scipy.stats import rankdata
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import interp
+from interp.studies.common.addition import places
+from interp.studies.common.causal import FEWEST, SplitSums, TooFew
+from interp.studies.common.coordinate import Coordinate
+
+AGAINST_THE_TRUTH = "coordinate, against the true carry"
+"""No forecast, since it needs the truth. It checks that wrong answers are where the coordinate is wrong."""
+
+
+def forecast(
+    sums: SplitSums, coordinates: Mapping[str, Coordinate], written: Mapping[interp.Problem, int]
+) -> pd.DataFrame:
+    """Each predictor's held-out AUC, and its `lead` over the better of the two that see only the operands."""
+    problems, seed, held_out = list(written), sums.settings.seed, set(sums.unfiltered)
+    wrong, test = np.array([written[p] != p.answer for p in problems]), np.array([p in held_out for p in problems])
+    if min(part.sum() for side in (test, ~test) for part in (wrong & side, ~wrong & side)) < FEWEST:
+        raise TooFew(f"Errors are not predicted: that needs {FEWEST} right and {FEWEST} wrong answers in each half.")
+
+    states, values = zip(*(own_states(sums, one, written) for one in coordinates.values()), strict=True)
+    state, operands = np.hstack(states), operand_features(problems)
+    probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000))
+    linear = GridSearchCV(probe, {"logisticregression__C": np.logspace(-3, 1, 5)}, scoring="roc_auc", cv=4)
+    forest = RandomForestClassifier(300, min_samples_leaf=3, random_state=seed)
+
+    def fitted(classifier: Any, x: Float[ndarray, "n d"], labels: Bool[ndarray, "n"]) -> Float[ndarray, "test"]:
+        return classifier.fit(x[~test], labels[~test]).predict_proba(x[test])[:, 1]
+
+    from_midpoint = np.stack(values)[:, test] - 0.5
+    truth = np.array([[2 * p.carry(place) - 1 for p in problems] for place in coordinates])[:, test]
+    scores = {
+        "state": fitted(linear, state, wrong),
+        "coordinate": -np.abs(from_midpoint).min(0),  # how near a carry is to being undecided
+        "operands": fitted(linear, operands, wrong),
+        "operands, forest": fitted(forest, operands, wrong),
+        "shuffled labels": fitted(linear, state, np.random.default_rng(seed).permutation(wrong)),
+        AGAINST_THE_TRUTH: -(from_midpoint * truth).min(0),
+    }
+    return _areas(scores, wrong[test], seed)
+
+
+def own_states(
+    sums: SplitSums, coordinate: Coordinate, written: Mapping[interp.Problem, int]
+) -> tuple[Float[ndarray, "n d"], Float[ndarray, "n"]]:
+    """The state and the coordinate at a carry's slot, with the model's own earlier digits fed and not the true ones."""
+    settings, layer, problems = sums.settings, coordinate.layer, list(written)
+    acts = sums.acts(coordinate.feature).select(problems)
+    states, values = acts.layer(layer).cpu().double().numpy().copy(), coordinate.read(acts, layer)
+
+    wrong = [i for i, problem in enumerate(problems) if written[problem] != problem.answer]
+    as_written = [problems[i].prompt(settings.template, answer=written[problems[i]]) for i in wrong]
+    where = {"at": coordinate.feature.at, "layers": layer}
+    own = interp.capture(sums.model, as_written, **where, cache=settings.cache, **settings.format)
+    states[wrong], values[wrong] = own.layer(layer).cpu().double().numpy(), coordinate.read(own, layer)
+    return states, values
+
+
+def operand_features(problems: Sequence[interp.Problem]) -> Float[ndarray, "n d"]:
+    """Each column's digits and their sum, as numbers and one-hot, and its carry: all that makes a sum hard on paper."""
+    columns = []
+    for place in places(problems):
+        numbers = np.array(
+            [[p.digit(place, "a"), p.digit(place, "b"), p.column(place), p.carry(place)] for p in problems]
+        )
+        columns += [numbers, np.eye(19)[numbers[:, :3]].reshape(len(problems), -1)]
+    return np.hstack(columns)
+
+
+def _areas(scores: Mapping[str, Float[ndarray, "n"]], wrong: Bool[ndarray, "n"], seed: int) -> pd.DataFrame:
+    """Intervals are from a bootstrap that keeps the number of wrong answers, and is the same for all predictors."""
+    rng, (errors, others) = np.random.default_rng(seed), (np.flatnonzero(wrong), np.flatnonzero(~wrong))
+    samples = np.hstack([np.vstack([some, rng.choice(some, (1000, len(some)))]) for some in (errors, others)])
+    k, areas = len(errors), {}
+    for name, values in scores.items():
+        rank_sums = rankdata(values[samples], axis=1)[:, :k].sum(1)
+        areas[name] = (rank_sums - k * (k + 1) / 2) / (k * len(others))
+
+    baseline, rows = np.maximum(areas["operands"], areas["operands, forest"]), []
+    for name, area in areas.items():
+        row = {"predictor": name, "n": len(wrong), "n_wrong": k}
+        for column, prefix, values in (("auc", "", area), ("lead", "lead_", area - baseline)):
+            low, high = np.quantile(values[1:], [0.025, 0.975])
+            row |= {column: values[0], f"{prefix}low": low, f"{prefix}high": high}
+        rows.append(row)
+    return pd.DataFrame(rows)

@@ -1,0 +1,90 @@
+"""Wrong answers to sums, sorted by kind and by the column that decides the carry."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+import interp
+from interp.studies.common.addition import carrying_places, places
+from interp.studies.common.disputed_sources import carry_in
+
+MISSED, SPURIOUS, OTHER, LENGTH = KINDS = ("missed carry", "spurious carry", "other wrong digit", "wrong length")
+
+Written = Mapping[interp.Problem, int | None]
+"""The number that the model writes for each sum, or None if it writes none."""
+
+
+def mistake(problem: interp.Problem, written: int | None, template: str) -> dict[str, object]:
+    """The `kind` of a wrong answer, by the first wrong digit that is written: later ones may only follow from it.
+
+    `off_by_one` is the control for the two kinds of carry: the digit is one off, but the way that no carry explains.
+    """
+    true = problem.prompt(template)
+    if (
+        written is None
+        or written < 0
+        or len(str(problem.prompt(template, answer=written).answer)) != len(str(true.answer))
+    ):
+        return {"kind": LENGTH, "digit": None, "off_by_one": False}
+    in_order = sorted(
+        (place for place in interp.PLACES if place in true.answer_spans), key=true.answer_spans.__getitem__
+    )
+    errors = {place: (written // 10 ** interp.PLACES.index(place) - problem.digit(place)) % 10 for place in in_order}
+    place = next(place for place in in_order if errors[place])
+    receives = carry_in(problem, place)
+    if place != "ones" and errors[place] == (9 if receives else 1):
+        return {"kind": MISSED if receives else SPURIOUS, "digit": place, "off_by_one": False}
+    return {"kind": OTHER, "digit": place, "off_by_one": errors[place] in (1, 9)}
+
+
+def list_mistakes(written: Written, template: str) -> pd.DataFrame:
+    rows = [
+        {"problem": str(problem), "answer": problem.answer, "written": number, "cascade": has_cascade(problem)}
+        | mistake(problem, number, template)
+        for problem, number in written.items()
+        if number != problem.answer
+    ]
+    columns = ["problem", "answer", "written", "cascade", "kind", "digit", "off_by_one"]
+    return pd.DataFrame(rows, columns=columns).astype({"written": "string"})  # it may be missing, or of any length
+
+
+def has_cascade(problem: interp.Problem) -> bool:
+    """Whether some column carries only because a carry comes into it."""
+    return any(problem.column(place) == 9 and carry_in(problem, place) for place in places([problem]))
+
+
+def by_kind(mistakes: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"kind": kind, "n": int((mistakes.kind == kind).sum())} | interp.intervals.rate("share", mistakes.kind == kind)
+        for kind in KINDS
+    )
+
+
+def by_column_sum(written: Written, mistakes: pd.DataFrame) -> pd.DataFrame:
+    """How often the digit that receives a column's carry is the first wrong one, and how often the answer is wrong."""
+    first_wrong = dict(zip(mistakes.problem, mistakes.digit, strict=True))
+    rows = []
+    for place in carrying_places(list(written)):
+        above = interp.Feature.carry(place).place
+        outcomes = pd.DataFrame(
+            [
+                (p.column(place), carry_in(p, place), first_wrong.get(str(p)) == above, written[p] != p.answer)
+                for p in written
+            ],
+            columns=["column_sum", "carry_in", "digit_wrong", "wrong"],
+        )
+        for (column, incoming), cell in outcomes.groupby(["column_sum", "carry_in"]):
+            row = {"place": place, "column_sum": column, "carry_in": "with a carry in" if incoming else "no carry in"}
+            row |= {"n": len(cell)} | interp.intervals.rate("digit_wrong", cell.digit_wrong)
+            rows.append(row | interp.intervals.rate("wrong", cell.wrong, prefix="wrong_"))
+    return pd.DataFrame(rows)
+
+
+def by_cascade(written: Written) -> pd.DataFrame:
+    rows = []
+    for cascade in (True, False):
+        wrong = [number != problem.answer for problem, number in written.items() if has_cascade(problem) == cascade]
+        rows.append(
+            {"cascade": cascade, "n": len(wrong), "n_wrong": sum(wrong)} | interp.intervals.rate("wrong", wrong)
+        )
+    return pd.DataFrame(rows)
