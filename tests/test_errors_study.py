@@ -93,7 +93,7 @@ def test_one_pass_scores_what_decoding_under_the_edits_does():
 def test_the_forecast_reads_the_models_own_digits_and_not_the_true_ones():
     sums = split_sums(column_adder("lookahead"), SETTINGS)
     ones, written = find_coordinates(sums)[0]["ones"], errors.written_answers(sums)
-    states, _ = forecast.own_states(sums, replace(ones, layer=0), written)
+    states, _ = forecast.own_states(sums, [replace(ones, layer=0)], written)
     fed = states @ sums.model.W_E[sums.model.tokenizer.convert_tokens_to_ids("1")].double().numpy()
     assert list(fed) == [number // 100 for number in written.values()] != [p.answer // 100 for p in written]
 

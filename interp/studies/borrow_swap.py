@@ -8,9 +8,9 @@ import pandas as pd
 
 import interp
 from interp.studies.common.addition import inability, pool, subtraction_pool
-from interp.studies.common.causal import SplitSums, TooFew, by_place, split_sums, unless_too_few
+from interp.studies.common.causal import SplitSums, TooFew, by_place, column_features, split_sums, unless_too_few
 from interp.studies.common.claims import CAUSAL, HOLDS, UNSURE, Verdict, above, claim, clears, weakest
-from interp.studies.common.coordinate import Coordinate, find_coordinates
+from interp.studies.common.coordinate import Coordinate, fit_coordinate
 from interp.studies.common.swap_protocol import column_hypotheses, swap_each
 from interp.studies.common.swap_sizes import BRIEF, sizes_for
 from interp.studies.common.swap_summary import COLUMNS, swap_result
@@ -59,26 +59,29 @@ def fits_the_template(problem: interp.Problem, settings: interp.Settings) -> boo
 
 
 def with_the_carry(differences: SplitSums, borrows: Mapping[str, Coordinate], n_pairs: int) -> pd.DataFrame:
-    """At each place, the borrow swapped along the carry's direction, and the reverse."""
+    """At each place, the borrow swapped along the carry's direction, and the reverse, at the borrow's layer."""
     settings = differences.settings
     if settings.own_problems and all(problem.op != "+" for problem in settings.own_problems):
         raise TooFew("None of your problems is a sum.")
     if not fits_the_template(replace(differences.pool[0], op="+"), settings):
         raise TooFew("The template cannot write sums.")
-    sums = split_sums(differences.model, settings, pool(settings, quick=300, paper=2500))
-    carries, _ = find_coordinates(sums)
+    tested = {problem.group for problem in differences.test}
+    if not (others := [problem for problem in pool(settings, quick=300, paper=2500) if problem.group not in tested]):
+        raise TooFew("Every sum has the operands of a subtraction that is tested.")
+    sums = split_sums(differences.model, settings, others)
     tables = {}
-    for place in [place for place in borrows if place in carries]:
-        carry, borrow = carries[place], borrows[place]
-        both_ways = [exchange(differences, borrow, carry, n_pairs), exchange(sums, carry, borrow, n_pairs)]
-        tables[place] = pd.concat(both_ways)
+    for place, feature in column_features(sums).items():
+        if (borrow := borrows.get(place)) and len(set(map(feature.value, sums.fit))) > 1:
+            carry = fit_coordinate(sums, feature, borrow.layer)
+            both_ways = [exchange(differences, borrow, carry, n_pairs), exchange(sums, carry, borrow, n_pairs)]
+            tables[place] = pd.concat(both_ways)
     if not tables:
-        raise TooFew("No place has enough pairs of both.")
+        raise TooFew("At no place do both vary.")
     return by_place(tables)
 
 
 def exchange(problems: SplitSums, own: Coordinate, other: Coordinate, n_pairs: int) -> pd.DataFrame:
-    """Swap a feature along the other operation's direction, at the layer where its own works best.
+    """Swap a feature along the other operation's direction, beside its own.
 
     A swap along a direction in which the states hardly differ is tiny, and its having no effect says little. So the
     difference is also read along the feature's own direction and written along the other's, with either sign.
@@ -92,7 +95,9 @@ def exchange(problems: SplitSums, own: Coordinate, other: Coordinate, n_pairs: i
         ours.matched(problems.settings.seed),
     ]
     unseen = [problem for problem in problems.test if problem.group not in theirs.fitted_on]
-    table = problems.interchange(problems.pairs(unseen, own.feature, n_pairs), own.feature, directions).table
+    pairs = problems.pairs(unseen, own.feature, n_pairs)
+    differing = [(base, source) for base, source in pairs if own.feature.value(base) != own.feature.value(source)]
+    table = problems.interchange(differing, own.feature, directions).table
     return table.assign(other=other.feature.name, cosine=float((ours.basis * theirs.basis).sum()))
 
 
@@ -135,8 +140,8 @@ def borrow_is_used(result: interp.Result) -> Verdict:
     CAUSAL,
     "One direction serves both the carry and the borrow.",
     rule="At each place and both ways round, a swap along the other's mean difference moves most answers, and more "
-    "than a random patch. It is judged at the layer where a swap along the feature's own does best, if that moves "
-    "most answers.",
+    "than a random patch. It is judged at the layer chosen for the borrow, if a swap along the feature's own moves "
+    "most answers there.",
 )
 def one_direction_serves_both(result: interp.Result) -> Verdict:
     if "exchange" not in result.tables:

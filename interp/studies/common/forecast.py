@@ -1,7 +1,6 @@
 """Telling which answers are wrong without the true answer: from the model's states, or from the operands alone."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,8 +8,7 @@ from jaxtyping import Bool, Float
 from numpy import ndarray
 from scipy.stats import rankdata
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
+from sklearn.linear_model import RidgeClassifierCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -32,42 +30,45 @@ def forecast(
     if min(part.sum() for side in (test, ~test) for part in (wrong & side, ~wrong & side)) < FEWEST:
         raise TooFew(f"Errors are not predicted: that needs {FEWEST} right and {FEWEST} wrong answers in each half.")
 
-    states, values = zip(*(own_states(sums, one, written) for one in coordinates.values()), strict=True)
-    state, operands = np.hstack(states), operand_features(problems)
-    probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000))
-    linear = GridSearchCV(probe, {"logisticregression__C": np.logspace(-3, 1, 5)}, scoring="roc_auc", cv=4)
-    forest = RandomForestClassifier(300, min_samples_leaf=3, random_state=seed)
+    state, values = own_states(sums, list(coordinates.values()), written)
+    operands = operand_features(problems)
+    forest = RandomForestClassifier(300, min_samples_leaf=3, random_state=seed).fit(operands[~test], wrong[~test])
 
-    def fitted(classifier: Any, x: Float[ndarray, "n d"], labels: Bool[ndarray, "n"]) -> Float[ndarray, "test"]:
-        return classifier.fit(x[~test], labels[~test]).predict_proba(x[test])[:, 1]
+    def linear_probe(x: Float[ndarray, "n d"], labels: Bool[ndarray, "n"]) -> Float[ndarray, "test"]:
+        probe = make_pipeline(StandardScaler(), RidgeClassifierCV(np.logspace(0, 5, 11)))
+        return probe.fit(x[~test], labels[~test]).decision_function(x[test])
 
-    from_midpoint = np.stack(values)[:, test] - 0.5
+    from_midpoint = values[:, test] - 0.5
     truth = np.array([[2 * p.carry(place) - 1 for p in problems] for place in coordinates])[:, test]
     scores = {
-        "state": fitted(linear, state, wrong),
+        "state": linear_probe(state, wrong),
         "coordinate": -np.abs(from_midpoint).min(0),  # how near a carry is to being undecided
-        "operands": fitted(linear, operands, wrong),
-        "operands, forest": fitted(forest, operands, wrong),
-        "shuffled labels": fitted(linear, state, np.random.default_rng(seed).permutation(wrong)),
+        "operands": linear_probe(operands, wrong),
+        "operands, forest": forest.predict_proba(operands[test])[:, 1],
+        "shuffled labels": linear_probe(state, np.random.default_rng(seed).permutation(wrong)),
         AGAINST_THE_TRUTH: -(from_midpoint * truth).min(0),
     }
     return _areas(scores, wrong[test], seed)
 
 
 def own_states(
-    sums: SplitSums, coordinate: Coordinate, written: Mapping[interp.Problem, int]
-) -> tuple[Float[ndarray, "n d"], Float[ndarray, "n"]]:
-    """The state and the coordinate at a carry's slot, with the model's own earlier digits fed and not the true ones."""
-    settings, layer, problems = sums.settings, coordinate.layer, list(written)
-    acts = sums.acts(coordinate.feature).select(problems)
-    states, values = acts.layer(layer).cpu().double().numpy().copy(), coordinate.read(acts, layer)
-
+    sums: SplitSums, coordinates: Sequence[Coordinate], written: Mapping[interp.Problem, int]
+) -> tuple[Float[ndarray, "n d"], Float[ndarray, "place n"]]:
+    """The states and the coordinates at the carries' slots, with the model's own digits fed and not the true ones."""
+    settings, problems = sums.settings, list(written)
     wrong = [i for i, problem in enumerate(problems) if written[problem] != problem.answer]
     as_written = [problems[i].prompt(settings.template, answer=written[problems[i]]) for i in wrong]
-    where = {"at": coordinate.feature.at, "layers": layer}
-    own = interp.capture(sums.model, as_written, **where, cache=settings.cache, **settings.format)
-    states[wrong], values[wrong] = own.layer(layer).cpu().double().numpy(), coordinate.read(own, layer)
-    return states, values
+    slots, layers = [one.feature.at for one in coordinates], sorted({one.layer for one in coordinates})
+    own = interp.capture_each(sums.model, as_written, slots, layers=layers, cache=settings.cache, **settings.format)
+
+    states, values = [], []
+    for one in coordinates:
+        with_true_digits, with_own = sums.acts(one.feature).select(problems), own[one.feature.at]
+        state, value = with_true_digits.layer(one.layer).double().numpy().copy(), one.read(with_true_digits, one.layer)
+        state[wrong], value[wrong] = with_own.layer(one.layer).double().numpy(), one.read(with_own, one.layer)
+        states.append(state)
+        values.append(value)
+    return np.hstack(states), np.stack(values)
 
 
 def operand_features(problems: Sequence[interp.Problem]) -> Float[ndarray, "n d"]:

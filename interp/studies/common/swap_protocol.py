@@ -117,7 +117,8 @@ def swap(sums: SplitSums, hypothesis: Hypothesis, sizes: Sizes) -> Swap:
 
     # Decode the best one's answers whole, and try it on other sums. Then look for the feature at other positions.
     fewer = sums.pairs(sums.test, feature, sizes.decoded_pairs)
-    whole = sums.interchange(fewer, feature, ["full", best, random], best.layers, whole_answer=True)
+    decoded: list[Any] = [best] if sizes.decodes_best_only else ["full", best, random]
+    whole = sums.interchange(fewer, feature, decoded, best.layers, whole_answer=True)
     transferred, untested = transfer(sums, feature, hypothesis.other_column, best, tested.table, sizes)
     positions, best_positions = by_position(sums, feature, hypothesis.positions, chosen["mean-diff"].layers[0], sizes)
 

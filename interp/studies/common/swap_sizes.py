@@ -23,6 +23,8 @@ class Sizes:
     """About how many evenly spaced layers other positions are tried at. They cost ten times what a slot does."""
     test_layers: int | None = None
     """Likewise for the test itself, which adds those around the chosen ones. They are then chosen from a shortlist."""
+    decodes_best_only: bool = False
+    """Otherwise the whole vector and a random direction are decoded too."""
 
 
 QUICK = Sizes(
@@ -56,14 +58,15 @@ BRIEF = Sizes(
     validation_pairs=32,
     das_layers=1,
     das_problems=80,
-    das_pairs=64,
-    das_steps=18,
+    das_pairs=48,
+    das_steps=15,
     decoded_pairs=16,
     transfer_problems=32,
     transfer_pairs=16,
     position_pairs=16,
     position_layers=4,
-    test_layers=6,
+    test_layers=4,
+    decodes_best_only=True,
 )
 """For a study that has more to do in the quick preset's few minutes."""
 
