@@ -96,7 +96,8 @@ def explain_the_coordinate(
         scores.insert(0, "layer", layer)
         parameters = [1 + x[name].shape[1] for name in x]
         rows.append(scores.assign(n=len(baseline), parameters=parameters, graded=scores.hypothesis.isin(graded)))
-        shapes.append({"layer": layer, "shape": shape(scores, leads[layer], graded)})
+        lead = rows[-1].query("graded").r2.max() - rows[-1].query("not graded").r2.max()
+        shapes.append({"layer": layer, "shape": shape(scores, leads[layer], graded), "graded_lead": lead})
 
     held_out = {layer: pd.Series(values[n_fit:, i]) for i, layer in enumerate(acts.layers)}
     ramps = dose_response.by_layer(held_out, pd.Series([p.column(place) for p in sums.unfiltered]), seed)

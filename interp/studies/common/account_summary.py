@@ -86,7 +86,7 @@ def about_the_winner(place: str, tables: Tables) -> str:
         f"For the {place} carry, {outcome}. At {in_words(real.position)} and layer {real.layer}, a swap of the "
         f"coordinate moves {real.counterfactual:.0%} of {real.n} pairs, and a random one of the same size "
         f"{matched.counterfactual:.0%}. The held-out R², for the coordinate and for what swaps do, is: {scores}. "
-        f"No bit could explain more than {accounts.best_bit.iloc[0]:.2f} of the coordinate."
+        f"The best possible bit explains {accounts.best_bit.iloc[0]:.2f} of the coordinate."
     )
 
 
@@ -115,7 +115,14 @@ def about_the_shape(place: str, tables: Tables) -> str:
     if ramps.empty:
         return f"{start} is a ramp at no layer, and a step at {_some_layers(steps)}."
     if (step := step_layer(shapes)) is None:
-        return f"{start} is a ramp at {_some_layers(ramps)}. At no later layer is it shown to be a step."
+        sentence = f"{start} is a ramp at {_some_layers(ramps)}. At no later layer is it shown to be a step."
+        later = shapes[(shapes.layer > ramps.max()) & (shapes["shape"] == "undecided")]
+        if len(later) and (later.graded_lead > 0).all():
+            sentence += (
+                f" At {_some_layers(later.layer)}, a graded account still leads those with classes, by "
+                f"{later.graded_lead.min():.2f} to {later.graded_lead.max():.2f}, but is not clear of them all and the best bit."
+            )
+        return sentence
     return f"{start} is a ramp at {_some_layers(ramps)}, and becomes a step at layer {step}."
 
 

@@ -113,7 +113,7 @@ def charts(tables: Tables) -> list[interp.charts.Chart]:
     ]
     if len(tables["mistakes"]):
         title = "Wrong answers, by their first wrong digit"
-        drawn.append(interp.charts.Bars(name="kinds", table="kinds", x="kind", y="share", title=title, labels=labels))
+        drawn.append(interp.charts.Dots(name="kinds", table="kinds", x="share", y="kind", title=title, labels=labels))
     if "forecast" in tables:
         title = "Telling which answers are wrong"
         drawn.append(

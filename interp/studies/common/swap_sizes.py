@@ -77,8 +77,13 @@ def sizes_for(settings: interp.Settings, quick: Sizes = QUICK, paper: Sizes = PA
     if settings.layers is not None:
         sizes = replace(sizes, position_layers=None, test_layers=None)
     n = settings.pairs or sizes.test_pairs
-    fewer = {name: min(n, getattr(sizes, name)) for name in ("decoded_pairs", "transfer_pairs", "position_pairs")}
-    return replace(sizes, test_pairs=n, **fewer)
+    return replace(
+        sizes,
+        test_pairs=n,
+        decoded_pairs=min(n, sizes.decoded_pairs),
+        transfer_pairs=min(n, sizes.transfer_pairs),
+        position_pairs=min(n, sizes.position_pairs),
+    )
 
 
 def evenly_spaced(layers: list[int], about: int | None) -> list[int]:
