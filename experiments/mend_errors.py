@@ -75,7 +75,7 @@ def mend_the_carry(model, settings):
     mended = {condition: (now & ~right["none"]).sum() for condition, now in right.items()}
     finding = (
         f"Of {(~right['none']).sum()} wrong answers, the true carry mends {mended['true-carry']} and a random patch "
-        f"{mended['random']}. This uses the true carry: it locates the fault, and is no way to improve the model."
+        f"{mended['random']}. It uses the true carry: a way to locate the fault, and none to improve the model."
     )
     chart = interp.charts.Dots(x="mended", beside=["kept"], y="condition", title="Setting the carry")
     return interp.Result("mend_the_carry", table, charts=[chart], findings=[finding])

@@ -72,8 +72,9 @@ class Neurons:
         self.line({a: -1, b: 1}, 9, {to: 1}, where | {minus: 1})
 
 
-def column_adder(account, *, borrow_apart=False, slips=False):
-    """With `borrow_apart` the borrow has a direction of its own.
+def column_adder(account, *, borrow_apart=False, slips=False, size=LARGE):
+    """With `borrow_apart` the borrow has a direction of its own. At a small `size`, the variable no longer dwarfs the
+    column sums that are left over beside it.
 
     With `slips`, the last digit is 3 too high when the operands' digit sums are within 1 of each other. That is hard
     to see in the operands, and plain in the state.
@@ -104,11 +105,11 @@ def column_adder(account, *, borrow_apart=False, slips=False):
         for slot, formula in (("at 7", tens), ("at 8", ones)):
             where = {slot: 1, "minus": minus}
             if isinstance(formula, dict):
-                variable.line(formula, 0, {held: LARGE}, where)
+                variable.line(formula, 0, {held: size}, where)
             else:
                 for reads, least, height in formula:
-                    variable.step(reads, least, {held: LARGE * height}, where)
-        total.step({held: 200 / LARGE}, 200 * threshold + 0.5, {"total": 1}, {"minus again": minus})
+                    variable.step(reads, least, {held: size * height}, where)
+        total.step({held: 200 / size}, 200 * threshold + 0.5, {"total": 1}, {"minus again": minus})
     for k in (0, 1, 2):
         total.column(k, "total", {f"at {9 - k}": 1}, " again")
     if slips:
@@ -139,6 +140,7 @@ def _embed(model, axis):
 BOTH = replace(SETTINGS, problems=SUMS[:300] + SUBTRACTIONS, pairs=60)
 MODELS = {
     **{account: (functools.partial(column_adder, account), SETTINGS) for account in ACCOUNTS},
+    "bit beside a ramp": (lambda: column_adder("carry", size=6.0), SETTINGS),
     "slips": (lambda: column_adder("carry", slips=True), SETTINGS),
     "one direction": (lambda: column_adder("carry"), BOTH),
     "two directions": (lambda: column_adder("carry", borrow_apart=True), BOTH),

@@ -45,6 +45,12 @@ def test_a_missed_carry_can_turn_a_0_into_a_9():
     assert mistake(Problem(148, 253), 491, TEMPLATE) == {"kind": "missed carry", "digit": "tens", "off_by_one": False}
 
 
+def test_a_carry_can_change_the_answers_length():
+    assert mistake(Problem(100, 898), 1098, TEMPLATE)["kind"] == "spurious carry"
+    assert mistake(Problem(503, 500), 903, TEMPLATE)["kind"] == "missed carry"
+    assert mistake(Problem(190, 718), 1008, TEMPLATE) == {"kind": "wrong length", "digit": None, "off_by_one": True}
+
+
 def test_the_lookahead_adders_mistakes_are_the_cascades():
     result = result_of("errors", "lookahead")
     cascades = {str(p) for p in SUMS if p.column("tens") == 9 and p.column("ones") > 9}

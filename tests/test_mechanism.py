@@ -38,7 +38,7 @@ def test_a_planted_account_is_identified(account):
     result = result_of(account)
     at_the_ones = next((one for one in ({"carry", "lookahead"}, {"column-sum", "potential"}) if account in one), None)
     assert left_standing(result) == {"ones": at_the_ones or {account}, "tens": {account}}
-    assert result.findings[3].startswith(f"For the tens carry, the account that wins is {account}.")
+    assert result.findings[3].startswith(f"For the tens carry, the account that wins is {account}")
     assert ("here the same as" in result.findings[0]) == bool(at_the_ones)
     assert result.table.query("hypothesis == @account and layer == 2").r2.min() > 0.99
     assert len(result.table) == 2 * 6 * 6 and result.table.query("layer == 0 and place == 'tens'").r2.isna().all()
@@ -76,9 +76,24 @@ def test_a_bit_that_no_account_describes_does_not_pass_for_a_ramp_and_ones_own_a
     )
 
 
+def test_a_ramp_that_is_only_left_over_is_not_named():
+    for model, (ramp, step) in {"bit beside a ramp": (0, 1), "column-sum": (1, 0)}.items():
+        moved = result_of(model).tables["use"].query("place == 'tens'").set_index("direction").counterfactual
+        assert (moved["ramp"], moved["step"]) == pytest.approx((ramp, step), abs=0.1)
+    assert "no account is named, since the ramp" in result_of("bit beside a ramp").findings[3]
+
+
+def test_a_layer_whose_states_are_all_alike_is_not_scored():
+    result = interp.run_study("mechanism", column_adder("carry"), replace(SETTINGS, layers=[0]))
+    assert set(result.table.place) == {"ones"} and "they are all alike" in result.findings[-2]
+
+
 def test_accounts_that_the_data_cannot_separate_are_both_named():
     nearly = Account("nearly", lambda problem, place: problem.column(place) + problem.a % 7 / 100, graded=True)
-    result = interp.compare_accounts(column_adder("column-sum"), [nearly], SETTINGS)
+    constant, bit = Account("constant", lambda *_: 1), Account("bit", Problem.carry, graded=True)
+    result = interp.compare_accounts(column_adder("column-sum"), [nearly, constant, bit], SETTINGS)
+    own = result.tables["accounts"].query("place == 'tens'").tail(3)
+    assert list(own.same_as) == ["nearly", "constant", "carry"] and list(own.graded) == [True, False, False]
     assert result.findings[3].startswith("For the tens carry, the data cannot separate column-sum and nearly.")
 
 

@@ -32,9 +32,10 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         "problems": by_problem.merge(wrong[["problem", "kind"]], how="left"),
     }
 
-    # An answer of the wrong length shows that it is wrong, and lacks the slots to read.
-    unreadable, notes = set(wrong.problem[wrong.kind == mistakes.LENGTH]), list(gaps.values())
-    readable = {p: number for p, number in written.items() if number is not None and str(p) not in unreadable}
+    # An answer of another length lacks the slots to read.
+    numbers = {problem: number for problem, number in written.items() if number is not None and number >= 0}
+    readable = {p: number for p, number in numbers.items() if mistakes.is_as_long(p, number, settings.template)}
+    notes = list(gaps.values())
     try:
         tables["forecast"] = forecast(sums, coordinates, readable)
     except TooFew as reason:

@@ -18,7 +18,15 @@ from interp.studies.common.account_scores import (
     shape,
     standing,
 )
-from interp.studies.common.account_summary import READING, charts, findings, judge_accounts, step_layer
+from interp.studies.common.account_summary import (
+    READING,
+    charts,
+    doubt,
+    each_place,
+    findings,
+    judge_accounts,
+    step_layer,
+)
 from interp.studies.common.addition import solved
 from interp.studies.common.causal import SplitSums, TooFew, by_place, split_sums, unless_too_few
 from interp.studies.common.claims import CAUSAL, FAILS, HOLDS, UNSURE, Verdict, claim
@@ -52,14 +60,17 @@ def run(model: interp.Model, settings: interp.Settings, own_accounts: Sequence[i
 def compare(sums: SplitSums, place: str, coordinate: Coordinate, accounts: Sequence[interp.Account]) -> Tables:
     settings, carry = sums.settings, coordinate.feature
 
-    # The coordinate is causal only if a swap along it moves answers, and more than a random one does.
-    direction = coordinate.direction.select([coordinate.layer])
-    pairs = sums.pairs(sums.test, carry, settings.pairs or settings.by_preset(80, 300))
-    use = sums.interchange(pairs, carry, [direction, direction.matched(settings.seed)]).table
-
     # First test: how much of the coordinate does each account explain, on sums that it was not fitted on?
     tables = explain_the_coordinate(sums, place, coordinate, accounts)
     explained = tables["r2"][tables["r2"].layer == coordinate.layer]
+    if explained.r2.isna().any():
+        raise TooFew(f"At layer {coordinate.layer}, the states hold nothing of the {carry.name}: they are all alike.")
+
+    # The coordinate is causal only if a swap of it moves answers. Its ramp is, only if that part does the moving.
+    direction = coordinate.direction.select([coordinate.layer])
+    pairs = sums.pairs(sums.test, carry, settings.pairs or settings.by_preset(80, 300))
+    parts = coordinate.ramp_and_step(sums.training(carry), [problem.column(place) for problem in sums.fit])
+    use = sums.interchange(pairs, carry, [direction, direction.matched(settings.seed), *parts]).table
 
     # Second test: how well does each predict what a swap does, from sources on which they disagree?
     sources = build_sources(sums, place)
@@ -87,7 +98,7 @@ def explain_the_coordinate(
     errors = {name: coordinate_errors(x[name], values, n_fit) for name in x}
     baseline = (values[n_fit:] - values[:n_fit].mean(0)) ** 2
 
-    graded = [account.name for account in accounts if account.graded]
+    graded = [one.name for one in accounts if one.graded and len(np.unique(x[one.name])) > 2]  # or it is a bit
     rows, shapes, leads = [], [], {}
     for i, layer in enumerate(acts.layers):
         here = {name: errors[name][:, i] for name in x} | {BEST_BIT: best_bit_errors(values[:, i], n_fit)}
@@ -159,8 +170,9 @@ def direction_holds_the_schoolbook_carry(result: interp.Result) -> Verdict:
 
 @claim(
     CAUSAL,
-    "The carry's direction holds a graded amount, such as the column's sum, and not a bit.",
-    rule=f"{WINS_RULE}only graded accounts are left. They explain most of the coordinate, and more than any bit could.",
+    "The carry's direction moves the answer by a graded amount, such as the column's sum.",
+    rule=f"{WINS_RULE}only graded accounts are left. They explain most of the coordinate, and more than any bit "
+    "could. A swap of the ramp's part of the mean difference moves more answers than one of the step's part.",
     of_shape=True,
 )
 def direction_holds_a_graded_amount(result: interp.Result) -> Verdict:
@@ -177,7 +189,8 @@ def direction_holds_a_graded_amount(result: interp.Result) -> Verdict:
 )
 def ramp_becomes_a_step(result: interp.Result) -> Verdict:
     verdicts = []
-    for place, rows in result.tables["shapes"].groupby("place", sort=False):
+    for place, here in each_place(result.tables):
+        rows = here["shapes"]
         ramps, step = rows.layer[rows["shape"] == "ramp"], step_layer(rows)
         if step is not None:
             verdicts.append(Verdict(HOLDS, f"{place}: a ramp from layer {ramps.min()}, and a step at {step}"))
@@ -186,5 +199,5 @@ def ramp_becomes_a_step(result: interp.Result) -> Verdict:
         else:
             could_be = (rows["shape"][rows.layer > ramps.max()] == "undecided").any()
             numbers = f"{place}: a ramp as late as layer {ramps.max()}, and no later step"
-            verdicts.append(Verdict(UNSURE if could_be else FAILS, numbers))
+            verdicts.append(Verdict(UNSURE if could_be or doubt(here) else FAILS, numbers))
     return for_every_place(result, verdicts)

@@ -42,8 +42,8 @@ def predictors(account: interp.Account, place: str, problems: Sequence[interp.Pr
 
 def are_the_same(first: Float[ndarray, "n k"], second: Float[ndarray, "n j"]) -> bool:
     """Whether two accounts are one variable under two names, as the carry and the lookahead are at the ones."""
-    both = np.column_stack([np.ones(len(first)), first, second])
-    return first.shape == second.shape and bool(np.linalg.matrix_rank(both, tol=1e-6) == 1 + first.shape[1])
+    ones, sides = np.ones(len(first)), ([first], [second], [first, second])
+    return len({np.linalg.matrix_rank(np.column_stack([ones, *side]), tol=1e-6) for side in sides}) == 1
 
 
 def coordinate_errors(

@@ -21,19 +21,14 @@ READING = (
 Tables = Mapping[str, pd.DataFrame]
 
 
-def _places(tables: Tables) -> Iterator[tuple[str, dict[str, pd.DataFrame]]]:
+def each_place(tables: Tables) -> Iterator[tuple[str, dict[str, pd.DataFrame]]]:
     for place in tables["accounts"].place.unique():
         yield place, {name: table[table.place == place] for name, table in tables.items()}
 
 
-def _swap_and_control(tables: Tables) -> tuple[Any, Any]:
-    real, matched = tables["use"].itertuples()
-    return real, matched
-
-
 def doubt(tables: Tables) -> str:
     """Why no account can be named at one place, if that is so."""
-    real, matched = _swap_and_control(tables)
+    real, matched, ramp, step = tables["use"].itertuples()
     if not (real.low >= 0.5 and real.low > matched.high):
         return "the swap is not shown to move most answers"
     left, leads = tables["accounts"].query("standing"), tables["leads"]
@@ -41,6 +36,8 @@ def doubt(tables: Tables) -> str:
         return "none is shown to explain most of the coordinate"
     if left.graded.all() and not leads.ahead[leads.hypothesis.isin(left.hypothesis) & (leads.rival == BEST_BIT)].any():
         return "a bit that none of them describes could explain as much"
+    if left.graded.all() and not ramp.low > step.high:
+        return "the ramp that the coordinate shows is not shown to be what moves the answer"
     return ""
 
 
@@ -53,7 +50,7 @@ def step_layer(shapes: pd.DataFrame) -> int | None:
 def judge_accounts(tables: Tables, is_claimed: Callable[[pd.DataFrame], pd.Series]) -> list[Verdict]:
     """At each place, whether the accounts that are left are all among those claimed, or none is."""
     verdicts = []
-    for place, here in _places(tables):
+    for place, here in each_place(tables):
         left = here["accounts"].query("standing")
         scores = ", ".join(f"{row.hypothesis} (R² {row.r2:.2f}, swaps {row.swap_r2:.2f})" for row in left.itertuples())
         numbers = f"{place}, left at layer {left.layer.iloc[0]}: {scores}"
@@ -67,11 +64,12 @@ def judge_accounts(tables: Tables, is_claimed: Callable[[pd.DataFrame], pd.Serie
 
 def findings(tables: Tables) -> list[str]:
     sentences = (about_the_winner, about_the_dose, about_the_shape)
-    return [sentence(place, here) for place, here in _places(tables) for sentence in sentences]
+    return [sentence(place, here) for place, here in each_place(tables) for sentence in sentences]
 
 
 def about_the_winner(place: str, tables: Tables) -> str:
-    accounts, (real, matched) = tables["accounts"].sort_values("r2", ascending=False), _swap_and_control(tables)
+    accounts = tables["accounts"].sort_values("r2", ascending=False)
+    real, matched, ramp, step = tables["use"].itertuples()
     names = tables["accounts"].groupby("same_as").hypothesis.agg(_with_its_other_names)
     distinct = accounts[accounts.hypothesis == accounts.same_as]
     left = list(names[distinct.hypothesis[distinct.standing]])
@@ -79,13 +77,18 @@ def about_the_winner(place: str, tables: Tables) -> str:
         outcome = f"no account is named, since {reason}"
     elif len(left) == 1:
         outcome = f"the account that wins is {left[0]}"
+        winner = distinct[distinct.standing].iloc[0]
+        next_best = distinct[~distinct.standing].iloc[0]
+        if winner.r2 - next_best.r2 < 0.05:
+            outcome += f", though {next_best.hypothesis} explains nearly as much of the coordinate"
     else:
         outcome = f"the data cannot separate {', '.join(left[:-1])} and {left[-1]}"
     scores = ", ".join(f"{row.hypothesis} {row.r2:.2f} and {row.swap_r2:.2f}" for row in distinct.itertuples())
     return (
         f"For the {place} carry, {outcome}. At {in_words(real.position)} and layer {real.layer}, a swap of the "
         f"coordinate moves {real.counterfactual:.0%} of {real.n} pairs, and a random one of the same size "
-        f"{matched.counterfactual:.0%}. The held-out R², for the coordinate and for what swaps do, is: {scores}. "
+        f"{matched.counterfactual:.0%}. The ramp's part of it alone moves {ramp.counterfactual:.0%}, and the step's "
+        f"{step.counterfactual:.0%}. The held-out R², for the coordinate and for what swaps do, is: {scores}. "
         f"The best possible bit explains {accounts.best_bit.iloc[0]:.2f} of the coordinate."
     )
 
@@ -120,7 +123,7 @@ def about_the_shape(place: str, tables: Tables) -> str:
         if len(later) and (later.graded_lead > 0).all():
             sentence += (
                 f" At {_some_layers(later.layer)}, a graded account still leads those with classes, by "
-                f"{later.graded_lead.min():.2f} to {later.graded_lead.max():.2f}, but is not clear of them all and the best bit."
+                f"{later.graded_lead.min():.2f} to {later.graded_lead.max():.2f}, but a bit is not ruled out."
             )
         return sentence
     return f"{start} is a ramp at {_some_layers(ramps)}, and becomes a step at layer {step}."

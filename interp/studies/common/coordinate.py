@@ -7,6 +7,7 @@ import torch
 from jaxtyping import Float
 from numpy import ndarray
 from torch import Tensor
+from torch.nn.functional import normalize
 
 import interp
 from interp.studies.common.addition import solved
@@ -35,6 +36,23 @@ class Coordinate:
         i = self.direction.layers.index(self.layer)
         states = self.origin[i] + torch.tensor(values)[:, None] * self.difference[i]
         return interp.patching.Replace(layers=self.layer, at=self.feature.at, subspace=self.direction, values=states)
+
+    def ramp_and_step(self, acts: interp.Activations, column_sums: Sequence[int]) -> list[interp.patching.Direction]:
+        """Two swaps that add up to the coordinate's. Each reads the coordinate, and writes one part of the difference.
+
+        The states are regressed on the column's sum and on the carry together. The `step` is what the carry adds, and
+        the `ramp` is the rest. A model may use the one, and only have the other left over.
+        """
+        x = torch.tensor(
+            [[1, total, self.feature.value(p)] for total, p in zip(column_sums, acts.prompts, strict=True)]
+        )
+        step = (torch.linalg.pinv(x.double()) @ acts.layer(self.layer).cpu().double())[2].float()
+        difference = self.difference[self.direction.layers.index(self.layer)]
+        reader, whole = difference / difference.square().sum(), self.direction.select([self.layer])
+        return [
+            replace(whole, name=name, basis=normalize(part, dim=0)[None, None], reader=part.norm() * reader[None, None])
+            for name, part in {"ramp": difference - step, "step": step}.items()
+        ]
 
 
 def fit_coordinate(sums: SplitSums, feature: interp.Feature, layer: int) -> Coordinate:

@@ -19,22 +19,30 @@ def mistake(problem: interp.Problem, written: int | None, template: str) -> dict
 
     `off_by_one` is the control for the two kinds of carry: the digit is one off, but the way that no carry explains.
     """
-    true = problem.prompt(template)
-    if (
-        written is None
-        or written < 0
-        or len(str(problem.prompt(template, answer=written).answer)) != len(str(true.answer))
-    ):
-        return {"kind": LENGTH, "digit": None, "off_by_one": False}
-    in_order = sorted(
-        (place for place in interp.PLACES if place in true.answer_spans), key=true.answer_spans.__getitem__
-    )
-    errors = {place: (written // 10 ** interp.PLACES.index(place) - problem.digit(place)) % 10 for place in in_order}
-    place = next(place for place in in_order if errors[place])
-    receives = carry_in(problem, place)
-    if place != "ones" and errors[place] == (9 if receives else 1):
+    wrong_length: dict[str, object] = {"kind": LENGTH, "digit": None, "off_by_one": False}
+    if written is None or written < 0:
+        return wrong_length
+
+    def error_from(place: str) -> int:
+        unit = 10 ** interp.PLACES.index(place)
+        return written // unit - problem.answer // unit
+
+    if is_as_long(problem, written, template):
+        spans = problem.prompt(template).answer_spans
+        in_order = sorted((place for place in interp.PLACES if place in spans), key=spans.__getitem__)
+        place = next(place for place in in_order if error_from(place) % 10)
+    elif abs(error_from(place := places([problem])[-1])) != 1:  # a carry can make 1098 of 998
+        return wrong_length
+    error, receives = error_from(place) % 10, carry_in(problem, place)
+    if place != "ones" and error == (9 if receives else 1):
         return {"kind": MISSED if receives else SPURIOUS, "digit": place, "off_by_one": False}
-    return {"kind": OTHER, "digit": place, "off_by_one": errors[place] in (1, 9)}
+    if is_as_long(problem, written, template):
+        return {"kind": OTHER, "digit": place, "off_by_one": error in (1, 9)}
+    return wrong_length | {"off_by_one": True}
+
+
+def is_as_long(problem: interp.Problem, written: int, template: str) -> bool:
+    return len(str(problem.prompt(template, answer=written).answer)) == len(str(problem.prompt(template).answer))
 
 
 def list_mistakes(written: Written, template: str) -> pd.DataFrame:
