@@ -31,8 +31,8 @@ def about_the_kinds(tables: Tables) -> str:
         return f"None of {n} answers is wrong."
     kinds = ", ".join(f"{row.kind} {row.n}" for row in tables["kinds"].itertuples())
     return (
-        f"Of {n} answers, {len(wrong)} are wrong. By their first wrong digit: {kinds}. Among the last two kinds, "
-        f"{wrong.off_by_one.sum()} are one off in a way that no carry explains."
+        f"Of {n} answers, {len(wrong)} are wrong. By their first wrong digit: {kinds}. The control, a digit that "
+        f"is one off in a way that no carry explains, occurs in {wrong.off_by_one.sum()}."
     )
 
 
