@@ -75,6 +75,12 @@ def test_the_default_model_uses_the_carry_along_the_probes_pattern_too():
         assert disputed.follows_feature_low > disputed.follows_rival_high
 
 
+def test_the_true_carry_mends_most_of_the_default_models_errors():
+    table = interp.run_study("errors", pretrained(DEFAULT_MODEL), interp.Settings(n=300, layers=[25])).table
+    _, true, wrong, random = table.itertuples()
+    assert true.low > max(random.high, wrong.high) and true.mended > 0.5 and true.kept >= 0.95
+
+
 def test_gpt2_cannot_add_and_its_trailing_space_is_noted():
     with pytest.warns(interp.InterpWarning, match="joins a space"):
         result = interp.run_study("carry-swap", pretrained(GPT2), interp.Settings(n=200))
