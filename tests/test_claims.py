@@ -119,7 +119,7 @@ CASES = {
         "bit beside a ramp": UNSURE,
     },
     "errors_are_one_carry_off": {"lookahead": HOLDS, "slips": FAILS, "carry": UNSURE},
-    "states_predict_errors": {"slips": HOLDS, "decoy": FAILS, "lookahead": UNSURE},
+    "states_predict_errors": {"slips": HOLDS, "lookahead": FAILS, "carry": UNSURE},
     "true_carry_mends_errors": {"lookahead": HOLDS, "slips": FAILS, "carry": UNSURE},
 }
 
