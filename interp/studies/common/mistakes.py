@@ -27,16 +27,20 @@ def mistake(problem: interp.Problem, written: int | None, template: str) -> dict
         unit = 10 ** interp.PLACES.index(place)
         return written // unit - problem.answer // unit
 
-    if is_as_long(problem, written, template):
+    same_length = is_as_long(problem, written, template)
+    if same_length:
         spans = problem.prompt(template).answer_spans
         in_order = sorted((place for place in interp.PLACES if place in spans), key=spans.__getitem__)
         place = next(place for place in in_order if error_from(place) % 10)
-    elif abs(error_from(place := places([problem])[-1])) != 1:  # a carry can make 1098 of 998
-        return wrong_length
+    else:  # a carry into the top digit can still explain it, as in 1098 for 998
+        place = places([problem])[-1]
+        if abs(error_from(place)) != 1:
+            return wrong_length
+
     error, receives = error_from(place) % 10, carry_in(problem, place)
     if place != "ones" and error == (9 if receives else 1):
         return {"kind": MISSED if receives else SPURIOUS, "digit": place, "off_by_one": False}
-    if is_as_long(problem, written, template):
+    if same_length:
         return {"kind": OTHER, "digit": place, "off_by_one": error in (1, 9)}
     return wrong_length | {"off_by_one": True}
 
