@@ -9,7 +9,7 @@ import interp
 from interp.studies.common.account_scores import BEST_BIT
 from interp.studies.common.causal import in_words
 from interp.studies.common.claims import FAILS, HOLDS, UNSURE, Verdict
-from interp.studies.common.disputed_sources import DISPUTED
+from interp.studies.common.disputed_sources import CARRY_IN, DISPUTED
 
 READING = (
     "The coordinate is where a state lies along the carry's mean difference: 0 for the average sum without a carry, "
@@ -100,10 +100,10 @@ def _with_its_other_names(names: pd.Series) -> str:
 
 def about_the_dose(place: str, tables: Tables) -> str:
     dose, trials = tables["dose"], tables["trials"]
-    cells = [
-        f"{row.carries:.0%} for {row.column_sum}{' with a carry in' * (row.carry_in == 'with a carry in')}"
-        for row in dose[dose.column_sum.isin(DISPUTED)].itertuples()
-    ]
+    cells = []
+    for row in dose[dose.column_sum.isin(DISPUTED)].itertuples():
+        cell = f"{row.carries:.0%} for {row.column_sum}"
+        cells.append(f"{cell} {CARRY_IN}" if row.carry_in == CARRY_IN else cell)
     far = {"5 or less": trials[trials.column_sum <= 5], "13 or more": trials[trials.column_sum >= 13]}
     cells += [f"{some.carries.mean():.0%} for {name}" for name, some in far.items() if len(some)]
     return (
@@ -123,7 +123,7 @@ def about_the_shape(place: str, tables: Tables) -> str:
         if len(later) and (later.graded_lead > 0).all():
             sentence += (
                 f" At {_some_layers(later.layer)}, a graded account still leads those with classes, by "
-                f"{later.graded_lead.min():.2f} to {later.graded_lead.max():.2f}, but a bit is not ruled out."
+                f"{later.graded_lead.min():.2f} or more, but a bit is not ruled out."
             )
         return sentence
     return f"{start} is a ramp at {_some_layers(ramps)}, and becomes a step at layer {step}."

@@ -13,6 +13,8 @@ from interp.studies.common.coordinate import Coordinate
 
 DISPUTED = (8, 9, 10)
 """The column sums around the threshold. A 9 with a carry in is a cascade."""
+CARRY_IN, NO_CARRY_IN = "with a carry in", "no carry in"
+"""How the tables by column sum label their rows."""
 
 
 def carry_in(problem: interp.Problem, place: str) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 import interp
+from interp.studies.common.disputed_sources import CARRY_IN, NO_CARRY_IN
 
 _BINS = 10
 
@@ -14,7 +15,7 @@ def dose(trials: pd.DataFrame, seed: int) -> pd.DataFrame:
     rows = []
     for (column, incoming), cell in trials.groupby(["column_sum", "carry_in"]):
         sources = cell.drop_duplicates("source_problem")
-        row = {"column_sum": column, "carry_in": "with a carry in" if incoming else "no carry in", "n": len(sources)}
+        row = {"column_sum": column, "carry_in": CARRY_IN if incoming else NO_CARRY_IN, "n": len(sources)}
         row |= interp.intervals.mean("coordinate", sources.coordinate, prefix="coordinate_", seed=seed)
         row |= interp.intervals.rate("carries", cell.carries, prefix="carries_", n=len(sources))
         rows.append(row | {"matched": cell.matched.mean(), "solved": sources.solved.mean()})

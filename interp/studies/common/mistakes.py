@@ -6,7 +6,7 @@ import pandas as pd
 
 import interp
 from interp.studies.common.addition import carrying_places, places
-from interp.studies.common.disputed_sources import carry_in
+from interp.studies.common.disputed_sources import CARRY_IN, NO_CARRY_IN, carry_in
 
 MISSED, SPURIOUS, OTHER, LENGTH = KINDS = ("missed carry", "spurious carry", "other wrong digit", "wrong length")
 
@@ -86,7 +86,7 @@ def by_column_sum(written: Written, mistakes: pd.DataFrame) -> pd.DataFrame:
             columns=["column_sum", "carry_in", "digit_wrong", "wrong"],
         )
         for (column, incoming), cell in outcomes.groupby(["column_sum", "carry_in"]):
-            row = {"place": place, "column_sum": column, "carry_in": "with a carry in" if incoming else "no carry in"}
+            row = {"place": place, "column_sum": column, "carry_in": CARRY_IN if incoming else NO_CARRY_IN}
             row |= {"n": len(cell)} | interp.intervals.rate("digit_wrong", cell.digit_wrong)
             rows.append(row | interp.intervals.rate("wrong", cell.wrong, prefix="wrong_"))
     return pd.DataFrame(rows)
