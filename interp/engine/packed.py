@@ -26,16 +26,17 @@ from interp.engine.hooks import Hook, Read, TokenIndex, Variant, Write, attached
 from interp.engine.kernels import FastKernels
 from interp.engine.model import Model, device_of
 from interp.engine.plain import padded
-from interp.engine.sites import NEURON_SITES, STREAM_SITES, hook_point
+from interp.engine.sites import BY_KEY, NEURON_SITES, STREAM_SITES, hook_point
 
 _SITES = {*STREAM_SITES, *NEURON_SITES, "q", "k", "v", "z"}
 
 
-def can_pack(model: Model, sites: set[str]) -> bool:
+def can_pack(model: Model, read_site: str, written_sites: set[str]) -> bool:
     """A subclass or a replaced module may mix positions in ways of its own, so those take the plain path."""
     return (
         type(model) is HookedTransformer
-        and sites <= _SITES
+        and read_site in _SITES
+        and written_sites <= {*_SITES, "attn_scores"}
         and model.cfg.positional_embedding_type in ("standard", "rotary")
         and not (model.cfg.use_dynamic_ntk_rope or model.cfg.num_experts)
         and is_stock(model)
@@ -163,10 +164,18 @@ class PackedBatch:
         def on_nodes(site: str, acts: Tensor) -> Tensor:
             return at_site(site, layer, acts[0])[None]
 
+        def on_rows(site: str, scores: Float[Tensor, "row head query key"]) -> Tensor:
+            scores = scores.clone()
+            scores[layout.row, :, layout.column] = at_site(site, layer, scores[layout.row, :, layout.column])
+            return scores
+
         block = self.model.blocks[layer - 1]
         hooks: list[tuple[Any, Hook]] = [
             (block.attn.hook_z, lambda z: z[layout.row, layout.column][None]),
-            *((hook_point(self.model, site, layer), partial(on_nodes, site)) for site in sites - {"resid_post"}),
+            *(
+                (hook_point(self.model, site, layer), partial(on_rows if site in BY_KEY else on_nodes, site))
+                for site in sites - {"resid_post"}
+            ),
             (block.attn.hook_q, lambda q: _take(q[0], layout.queries)),
         ]
         with attached(hooks), FastKernels():

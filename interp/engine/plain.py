@@ -27,15 +27,16 @@ def write_hooks(model: Model, writes: Variant, prompts: Sequence[int], offset: i
 
     def edit(write: Write, acts: Tensor) -> Tensor:
         acts = acts.clone()
+        by_position = acts.transpose(1, 2) if write.site in BY_KEY else acts  # a view, so that writes reach acts
         found = [
             (row, position - offset, (prompt, nth))
             for row, prompt in enumerate(prompts)
             for nth, position in enumerate(write.positions[prompt])
-            if 0 <= position - offset < acts.shape[1]
+            if 0 <= position - offset < by_position.shape[1]
         ]
         if found:
             rows, columns, indices = map(list, zip(*found, strict=True))
-            acts[rows, columns] = write.changed(acts[rows, columns], indices)
+            by_position[rows, columns] = write.changed(by_position[rows, columns], indices)
         return acts
 
     ordered = sorted(writes, key=lambda write: write.layer)  # layer 0 shares its point with resid_pre 1

@@ -48,8 +48,8 @@ class Runner:
         """
         read = self.read
         variants = [[*self._active, *variant] for variant in variants]
-        sites = {read.site, *(write.site for variant in variants for write in variant)}
-        fast = options.current().fast and can_pack(self.model, sites) and not is_hooked(self.model)
+        written = {write.site for variant in variants for write in variant}
+        fast = options.current().fast and can_pack(self.model, read.site, written) and not is_hooked(self.model)
         fork_layers = [fork_layer(variant) if variant else max(read.layers) + 1 for variant in variants]
         order = sorted(range(len(variants)), key=fork_layers.__getitem__)
         tokens = {}

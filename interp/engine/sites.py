@@ -61,7 +61,7 @@ def site_shape(model: Model, site: str) -> tuple[int, ...]:
     if site in NEURON_SITES:
         return (cfg.d_mlp or 0,)
     if site not in STREAM_SITES:
-        raise InputError(
-            f"{site} can be read but not edited. Edit {', '.join(STREAM_SITES + HEAD_SITES + NEURON_SITES)}."
-        )
+        editable = ", ".join(STREAM_SITES + HEAD_SITES + NEURON_SITES)
+        hint = " patching.Knockout stops a head from attending to a position." if site in BY_KEY else ""
+        raise InputError(f"{site} can be read but not edited. Edit {editable}.{hint}")
     return (cfg.d_model,)

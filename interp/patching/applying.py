@@ -17,12 +17,11 @@ from interp.engine.hooks import TokenIndex, Write
 from interp.engine.model import Model
 from interp.engine.positions import Encoded, Positions
 from interp.engine.site_checks import check_layers, check_site
-from interp.engine.sites import HEAD_SITES, NEURON_SITES, site_shape
+from interp.engine.sites import HEAD_SITES, NEURON_SITES
 from interp.errors import InputError, as_list, check_count
 from interp.names import DEFAULT_TEMPLATE
 from interp.patching.directions import Direction, orthonormal
 from interp.patching.edits import Call, Edit, Replace
-from interp.patching.sizes import in_a_random_direction
 from interp.patching.sources import NewValues, SourceCache
 from interp.results.tensors import check_same_model
 from interp.tasks.arithmetic.problem import last_prompt_in
@@ -43,7 +42,7 @@ def apply(model: Model, edits: Edit | Iterable[Edit], *, template: str = DEFAULT
     as_template(template)
     active = []
     for edit in as_list("edits", [edits] if isinstance(edits, Edit) else edits, Edit):
-        bind = partial(_writes_of, CheckedEdit(model, edit), SourceCache(model))
+        bind = partial(_writes_of, checked_edits(model, [edit]), SourceCache(model))
         active.append(options.ActiveEdit(model, str(edit), bind))
     recognise = partial(last_prompt_in, template=template)
     with options.in_force(model, active), editing_direct_calls(model, template, recognise):
@@ -56,13 +55,13 @@ class CheckedEdit:
     def __init__(self, model: Model, edit: Edit) -> None:
         self.edit = edit
         self.site = check_site(model, edit.site)
-        self.shape = site_shape(model, self.site)
+        self.shape = edit._shape(model, self.site)
         layers = _own_layers(edit) if edit.layers is None else edit.layers
         self.layers = check_layers(model, self.site, layers, editing=True)
         self.units: list[int] | None = None
         for name, units, sites in (("heads", edit.heads, HEAD_SITES), ("neurons", edit.neurons, NEURON_SITES)):
             if units is not None:
-                if self.site not in sites:
+                if self.site not in sites and (name, self.site) != ("heads", "attn_scores"):
                     raise InputError(f"{self.site} has no {name}. They are at {', '.join(sites)}.")
                 listed, last = as_list(name, [units] if isinstance(units, int) else units), self.shape[0] - 1
                 self.units = sorted({check_count(f"each of {name}", unit, last, least=0) for unit in listed})
@@ -72,12 +71,13 @@ class CheckedEdit:
 
     def writes(self, prompts: Sequence[Encoded], sources: SourceCache) -> list[Write]:
         """One for each layer. They can be used once `sources` has run."""
-        positions, new = self.edit._values(Call(prompts, self.site, self.layers, self.shape, sources))
+        call = Call(prompts, self.site, self.layers, self.shape, sources)
+        positions, new = self.edit._values(call)
         writes = []
         for layer, (basis, reader) in self.subspaces.items():
             write = partial_write(self.site, layer, positions, new, units=self.units, basis=basis, reader=reader)
             if self.edit.matched_seed is not None:
-                write = in_a_random_direction(write, prompts, self.units, self.edit.matched_seed)
+                write = self.edit._control(write, call, self.units, self.edit.matched_seed)
             writes.append(write)
         return writes
 
@@ -94,6 +94,10 @@ class CheckedEdit:
         if isinstance(subspace, Direction) and subspace.reader is not None:
             return vectors, subspace.reader[subspace.layers.index(layer)]
         return orthonormal(vectors), None
+
+
+def checked_edits(model: Model, edits: Iterable[Edit]) -> list[CheckedEdit]:
+    return [CheckedEdit(model, part) for edit in edits for part in edit._by_site(model)]
 
 
 def partial_write(
@@ -131,8 +135,8 @@ def _own_layers(edit: Edit) -> tuple[int, ...] | None:
     return edit.values.layers if isinstance(edit, Replace) and isinstance(edit.values, Activations) else None
 
 
-def _writes_of(edit: CheckedEdit, sources: SourceCache, prompts: Sequence[Encoded]) -> list[Write]:
+def _writes_of(edits: Sequence[CheckedEdit], sources: SourceCache, prompts: Sequence[Encoded]) -> list[Write]:
     sources.forget_earlier_calls()
-    writes = edit.writes(prompts, sources)
+    writes = [write for edit in edits for write in edit.writes(prompts, sources)]
     sources.run()
     return writes

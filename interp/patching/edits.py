@@ -15,10 +15,13 @@ from torch import Tensor
 from interp.arguments import checked
 from interp.docstrings import inherit_arguments
 from interp.engine.activations import Activations, TensorLike, as_tensor
+from interp.engine.hooks import Write
+from interp.engine.model import Model
 from interp.engine.positions import At, Encoded, Positions, as_positions
-from interp.engine.sites import HEAD_SITES, Layers, Site
+from interp.engine.sites import HEAD_SITES, Layers, Site, site_shape
 from interp.errors import InputError, as_list, as_ordered, check_choice
 from interp.patching.directions import Direction
+from interp.patching.sizes import in_a_random_direction
 from interp.patching.sources import NewValues, SourceCache, row_by_row
 from interp.tasks.prompts import AnyPrompt, as_prompts
 
@@ -92,6 +95,18 @@ class Edit(ABC):
     @abstractmethod
     def _values(self, call: Call) -> tuple[Positions, NewValues]:
         """The positions to write in each prompt, and what to write there."""
+
+    def _shape(self, model: Model, site: str) -> tuple[int, ...]:
+        """Of what it changes in one token. Any heads or neurons come first."""
+        return site_shape(model, site)
+
+    def _by_site(self, model: Model) -> list["Edit"]:
+        """The edit as several that each have one site. Only a circuit's has more than one."""
+        return [self]
+
+    def _control(self, write: Write, call: Call, units: Sequence[int] | None, seed: int) -> Write:
+        """What `matched` makes of one of this edit's writes."""
+        return in_a_random_direction(write, call.prompts, units, seed)
 
     def _positions(self, prompts: Sequence[Encoded], *, generated: bool = True) -> Positions:
         """Another prompt has no counterpart to a `generated` token, so without those `all` is the prompt."""

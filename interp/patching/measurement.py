@@ -21,7 +21,7 @@ from interp.engine.runner import run_record
 from interp.engine.tokens import encode, with_answer
 from interp.errors import InputError, as_list, as_ordered, check_choice
 from interp.patching import metrics
-from interp.patching.applying import CheckedEdit
+from interp.patching.applying import checked_edits
 from interp.patching.directions import Direction
 from interp.patching.edits import Edit
 from interp.patching.sizes import PatchSizes
@@ -153,7 +153,7 @@ def _writes(
     sources = SourceCache(model, edited=edited_sources)
     writes = []
     for variant in variants:
-        writes.append([write for edit in variant for write in CheckedEdit(model, edit).writes(prompts, sources)])
+        writes.append([write for edit in checked_edits(model, variant) for write in edit.writes(prompts, sources)])
     sources.run()
     return writes
 

@@ -26,7 +26,10 @@ class PatchSizes:
     def _recording(self, write: Write, v: int, w: int) -> Write:
         def change(acts: Tensor, indices: list[TokenIndex]) -> Tensor:
             values = write.change(acts, indices)
-            self._calls.append((v, w, indices, _squared_length(values.detach().to(acts) - acts.detach())))
+            before, after = acts.detach(), values.detach().to(acts)
+            if write.site == "attn_scores":  # a blocked score is infinite, so the pattern is compared
+                before, after = before.softmax(-1), after.softmax(-1)
+            self._calls.append((v, w, indices, _squared_length(after - before)))
             return values
 
         return replace(write, change=change)
