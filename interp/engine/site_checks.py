@@ -42,6 +42,16 @@ def check_layers(model: Model, site: str, layers: Layers, *, editing: bool = Fal
     return present
 
 
+def sublayers(model: Model) -> dict[str, tuple[int, ...]]:
+    """The layers of `z` and, unless the model is attention-only, of `mlp_out`.
+
+    Every block must have them, since a part that is neither a head nor an MLP would be left out of any account.
+    """
+    layers = range(1, check_model(model).cfg.n_layers + 1)
+    sites = ["z"] if model.cfg.attn_only else ["z", "mlp_out"]
+    return {site: check_layers(model, site, layers, editing=True) for site in sites}
+
+
 def _in_range(model: Model, site: str, layers: Layers) -> tuple[int, ...]:
     valid = range(0 if site == "resid_post" else 1, model.cfg.n_layers + 1)
     if layers is None:

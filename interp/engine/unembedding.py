@@ -47,6 +47,11 @@ def unembed(
         if not norm:
             return logits
         logits = logits + model.b_U.to(logits)
+    return scaled_and_capped(model, logits)
+
+
+def scaled_and_capped(model: Model, logits: Float[Tensor, "*batch token"]) -> Float[Tensor, "*batch token"]:
+    """Whatever the model does to each logit after the unembedding."""
     if isinstance(model, TransformerBridge):
         return model.adapter.apply_output_logits_transform(logits)
     cap = model.cfg.output_logits_soft_cap

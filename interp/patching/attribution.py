@@ -20,7 +20,7 @@ from interp.engine.sites import HEAD_SITES, NEURON_SITES, Layers, Site, site_sha
 from interp.errors import InputError, check_choice, check_count
 from interp.patching.applying import partial_write
 from interp.patching.edits import patch_from
-from interp.patching.effects import Scale, align_pairs, measure_effects, scaled_batches
+from interp.patching.effects import Scale, align_pairs, check_own_metric, measure_effects, scaled_batches
 from interp.patching.sources import source_values
 from interp.results import intervals
 from interp.results.charts import Chart, Dots, Heatmap
@@ -66,8 +66,7 @@ def attribute(
     """
     listed = as_pairs(pairs)
     aligned = align_pairs(model, listed, metric or "logit-diff", format)
-    if metric is not None and (not callable(metric) or any(pair.tokens for pair in aligned)):
-        raise InputError("a metric here is a function, for prompts with no answers. Answers give a logit difference.")
+    check_own_metric(metric, aligned)
     site = check_choice("site", check_site(model, site), (*HEAD_SITES, *NEURON_SITES))
     unit = "head" if site in HEAD_SITES else "neuron"
     n_units = site_shape(model, site)[0]

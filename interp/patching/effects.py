@@ -44,6 +44,12 @@ class AlignedPair:
         in_either = {**in_base, **self.source.names}
         return {name: where for name, where in in_either.items() if in_base.get(name, where) == where}
 
+    @property
+    def parting(self) -> int:
+        """The first position at which the prompts differ. Before it, two unedited runs have the same states."""
+        found = metrics.first_difference(self.base.tokens, self.source.tokens)
+        return len(self.source.tokens) if found is None else found
+
     def positions(self, at: At) -> list[int]:
         """Those of `at` that can bear on what is read."""
         named = replace(self.source, names={"slot": (self.slot,)} | self.shared_names)
@@ -83,6 +89,12 @@ def align_pairs(model: Model, pairs: list[Pair], metric: str | Callable[..., Any
         reads = (slot,) if metric in ("logit-diff", "kl") else source.slots
         found.append(AlignedPair(i, continued, source, slot, tokens, reads))
     return found
+
+
+def check_own_metric(metric: object, pairs: Sequence[AlignedPair]) -> None:
+    """For a method that reports the `effect` alone, where a metric beside the answers would go unused."""
+    if metric is not None and (not callable(metric) or any(pair.tokens for pair in pairs)):
+        raise InputError("a metric here is a function, for prompts with no answers. Answers give a logit difference.")
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,6 @@ from interp.errors import InputError, check_choice, check_count
 from interp.patching.edits import patch_from
 from interp.patching.effects import AlignedPair, PairMetric, align_pairs, measure_effects, scaled_batches
 from interp.patching.measurement import MetricName
-from interp.patching.metrics import first_difference
 from interp.results import intervals
 from interp.results.charts import Heatmap
 from interp.results.result import Result
@@ -187,11 +186,7 @@ def _by_head(batch: Sequence[AlignedPair], at: At, layers: Iterable[int], n_head
 
 def _worth_patching(batch: Sequence[AlignedPair], cell: _Cell) -> Positions:
     """Until two unedited prompts part, their states are the same, and a patch would change nothing."""
-    found = []
-    for pair, positions in zip(batch, cell.positions, strict=True):
-        parting = first_difference(pair.base.tokens, pair.source.tokens)
-        found.append([] if parting is None else [position for position in positions if position >= parting])
-    return found
+    return [[i for i in where if i >= pair.parting] for pair, where in zip(batch, cell.positions, strict=True)]
 
 
 def _means(by_pair: pd.DataFrame, keys: list[str], column: str, seed: int) -> pd.DataFrame:

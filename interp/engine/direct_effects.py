@@ -1,0 +1,114 @@
+"""What the embedding, each head and each MLP add to a logit, by the residual stream alone.
+
+The stream is the sum of their outputs, and a norm is linear once its scale is held at its value in the run. So each
+output adds its product with one direction.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from einops import einsum
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from interp.engine.hooks import Read, differentiating, evaluating, without_foreign_hooks
+from interp.engine.model import Model, architecture_of, device_of
+from interp.engine.positions import Encoded
+from interp.engine.precision import in_float32
+from interp.engine.runner import Runner
+from interp.engine.site_checks import check_layers, sublayers
+from interp.engine.unembedding import last_modules, scaled_and_capped
+from interp.errors import ModelError, first_line
+
+
+@dataclass(frozen=True)
+class DirectEffects:
+    """On a logit difference. An attention-only model has no rows of `mlps`."""
+
+    embedding: Float[Tensor, "prompt"]
+    heads: Float[Tensor, "layer head prompt"]
+    biases: Float[Tensor, "layer prompt"]
+    """Those of the attention layers' outputs, which belong to no head."""
+    mlps: Float[Tensor, "mlp prompt"]
+
+
+def direct_effects(
+    model: Model, prompts: Sequence[Encoded], positions: Sequence[int], tokens: Int[Tensor, "prompt 2"]
+) -> DirectEffects:
+    """On the second token's logit less the first's, at one position of each prompt."""
+
+    def read(site: str, layers: tuple[int, ...]) -> Float[Tensor, "layer prompt *shape"]:
+        runner = Runner(model, prompts, Read(site, check_layers(model, site, layers), [[i] for i in positions]))
+        rows = {p: values[:, 0].to("cpu", torch.float32, copy=True) for _, p, values in runner.run()}
+        return torch.stack([rows[p] for p in range(len(prompts))], dim=1)
+
+    sites = sublayers(model)
+    embedding, stream = read("resid_post", (0, model.cfg.n_layers))
+    outputs = {site: read(site, layers) for site, layers in sites.items()}
+    with without_foreign_hooks(model), evaluating(model), in_float32(model):
+        direction = _logit_direction(model, stream, tokens[:, 1]) - _logit_direction(model, stream, tokens[:, 0])
+        heads, biases = zip(*(_by_head(model, k, z, direction) for k, z in enumerate(outputs["z"], 1)), strict=True)
+    mlps = (outputs.get("mlp_out", torch.empty(0, *stream.shape)) * direction).sum(-1)
+    return DirectEffects((embedding * direction).sum(-1), torch.stack(heads), torch.stack(biases), mlps)
+
+
+def _logit_direction(
+    model: Model, stream: Float[Tensor, "prompt d_model"], tokens: Int[Tensor, "prompt"]
+) -> Float[Tensor, "prompt d_model"]:
+    """A soft cap is held as the norm is: at the factor by which it shrinks the logit in this run."""
+    *before, unembedding = last_modules(model).values()
+    norm, device = torch.nn.Sequential(*before), device_of(unembedding)
+    stream, tokens = stream.to(device), tokens.to(device)
+    weights = model.W_U.T[tokens].float()
+    raw = (norm(stream[None])[0] * weights).sum(-1) + model.b_U.to(device)[tokens].float()
+    factor = torch.where(raw == 0, 1.0, scaled_and_capped(model, raw) / raw)
+    return _through_norm(model, norm, stream, factor[:, None] * weights).cpu()
+
+
+def _by_head(
+    model: Model, layer: int, z: Float[Tensor, "prompt head d_head"], direction: Float[Tensor, "prompt d_model"]
+) -> tuple[Float[Tensor, "head prompt"], Float[Tensor, "prompt"]]:
+    """The effect of each head of a layer, and that of their bias."""
+    block = model.blocks[layer - 1]
+    try:
+        W_O, b_O = block.attn.W_O.float(), block.attn.b_O
+        bias = torch.zeros_like(W_O[0, 0]) if b_O is None else b_O.float()
+        results = einsum(z.to(W_O), W_O, "prompt head d_head, head d_head d_model -> head prompt d_model")
+    except (AttributeError, RuntimeError) as error:
+        raise ModelError(
+            f"the heads' outputs in {architecture_of(model)} cannot be had: {first_line(error)}"
+        ) from error
+    direction = direction.to(W_O)
+    if (norm := _norm_after_attention(model, block)) is not None:
+        direction = _through_norm(model, norm, results.sum(0) + bias, direction)
+    return (results * direction).sum(-1).cpu(), (bias * direction).sum(-1).cpu()
+
+
+def _norm_after_attention(model: Model, block: torch.nn.Module) -> Callable[[Tensor], Tensor] | None:
+    """Gemma norms the heads' summed output before it is added to the stream, and OLMo 2 norms nothing else."""
+    if architecture_of(model).startswith(("Olmo2", "Olmo3", "Exaone4")):
+        return getattr(block, "ln1", None)
+    return getattr(block, "ln1_post", None)
+
+
+def _through_norm(
+    model: Model,
+    norm: Callable[[Tensor], Tensor],
+    inputs: Float[Tensor, "prompt d_in"],
+    direction: Float[Tensor, "prompt d_out"],
+) -> Float[Tensor, "prompt d_in"]:
+    """The direction before a norm that reads what `direction` reads after it, with the scale held as for `inputs`.
+
+    Every norm is A x / scale(x) + b, whatever it centres and however it stores its weights. Its slope at zero is a
+    multiple of A, and what it makes of `inputs` tells which multiple is wanted.
+    """
+    with differentiating(model):
+        zero = torch.zeros(inputs.shape, device=inputs.device, requires_grad=True)
+        offset = norm(zero[None])[0]
+        normed = (norm(inputs.clone()[None])[0] - offset).detach()
+        pulled, along_normed = (
+            torch.autograd.grad(offset, zero, vector.clone(), retain_graph=True)[0] for vector in (direction, normed)
+        )
+    multiple = normed.square().sum(-1) / (along_normed * inputs).sum(-1)
+    return multiple.nan_to_num(0.0)[:, None] * pulled  # it is 0 / 0 for an input of zeros
