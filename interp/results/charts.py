@@ -47,6 +47,8 @@ class Chart:
         """A subclass of the user's is saved as the built-in kind that it is drawn as."""
         kind = next(kind for kind in type(self).__mro__ if kind.__module__ == __name__)
         own = {name: value for name, value in asdict(self).items() if name in kind.__dataclass_fields__}  # type: ignore[attr-defined]
+        if not own.get("log_x"):  # without it, version 1 of a result holds the chart
+            own.pop("log_x", None)
         return {"kind": kind.__name__, **own}
 
     @staticmethod
@@ -71,6 +73,7 @@ class Curves(Chart):
         references: Columns of chance levels and controls, drawn as thin broken lines.
         limits: Of the y axis. With None, all panels are fitted to the data together.
         log: Whether the y axis is logarithmic.
+        log_x: Whether the x axis is.
     """
 
     hue: Sequence[str] = ()
@@ -78,6 +81,7 @@ class Curves(Chart):
     references: Sequence[str] = ()
     limits: Sequence[float] | None = (0, 1)
     log: bool = False
+    log_x: bool = False
 
 
 @checked
@@ -132,3 +136,20 @@ class Dots(Chart):
 
     beside: Sequence[str] = ()
     absent: str = ""
+
+
+@checked
+@dataclass(frozen=True, kw_only=True)
+class Diagram(Chart):
+    """A circuit: a lane for each position in `y`, with the layers of `x` along it.
+
+    A row is a node, with a `component` and a `head`. An MLP is a square on its lane, and a head a numbered circle above
+    it. A row that also has `to_layer`, `to_position` and `to_head` is an arrow from one node to another.
+    A column `token`, if there is one, puts the lanes in order.
+
+    Args:
+        value: The column that colours the nodes, and sets the arrows' widths.
+    """
+
+    y: str = "position"
+    value: str

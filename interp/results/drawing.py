@@ -17,7 +17,8 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from interp.errors import check_choice
-from interp.results.charts import Bars, Chart, Curves, Dots, Heatmap, Trail
+from interp.results.charts import Bars, Chart, Curves, Diagram, Dots, Heatmap, Trail
+from interp.results.diagram import diagram_size, draw_diagram
 
 # Okabe and Ito's palette, then three of Paul Tol's. Markers differ too, for print in grey.
 _COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #000000 #882255 #999933 #332288".split()  # noqa: SIM905
@@ -87,13 +88,15 @@ class _Drawing:
         across = len(measures) if len(measures) > 1 else table[chart.panels[-1]].nunique() if chart.panels else 1
         if across == len(panels) > 3 or across > 5:  # one long row is folded
             across = 2 if across == 4 else 3
-        across = max(1, across)
+        across = 1 if isinstance(chart, Diagram) else max(1, across)
         down = max(1, math.ceil(len(panels) / across))
         width, height = (7.0, 3.6) if across == 1 else (max(3.3, 8.6 / across), 2.9)
         if isinstance(chart, Trail):
             width = height = 6.0 if len(panels) == 1 else 4.6
         elif isinstance(chart, Heatmap | Dots):
             height = max(2.4, 1.1 + 0.2 * table[chart.y].nunique())
+        elif isinstance(chart, Diagram):
+            width, height = diagram_size(chart, [rows for _, rows, _ in panels])
         self.figure = Figure(figsize=(width * across, height * down + 0.7), layout="constrained")
         shared = isinstance(chart, Curves | Bars)
         grid = self.figure.subplots(down, across, squeeze=False, sharey=shared).flatten()
@@ -113,10 +116,15 @@ class _Drawing:
                     self._trail(ax, chart, rows)
                 case Dots():
                     self._dots(ax, chart, rows)
+                case Diagram():
+                    self.legend |= draw_diagram(ax, chart, rows, table, _drawable)
         for ax in grid[len(panels) :]:
             ax.remove()
         if isinstance(chart, Heatmap) and panels:
             self.figure.colorbar(grid[0].images[0], ax=self.figure.axes, label=self._label(chart.value), shrink=0.8)
+        if isinstance(chart, Diagram) and panels:
+            nodes = grid[0].collections[-1]
+            self.figure.colorbar(nodes, ax=self.figure.axes, label=self._label(chart.value), shrink=0.7, pad=0.01)
         self.figure.suptitle(_wrapped(chart.title, int(width * across * 11)), fontsize=11)
         if self.legend:
             fit = int(width * across * 14 // (8 + max(map(len, self.legend))))
@@ -159,7 +167,10 @@ class _Drawing:
                     ax.fill_between(line[chart.x], *bounds, color=colour, alpha=0.2, linewidth=0)
                 self.legend[self._label(column)] = Line2D([], [], color="#555555", **look)
         ax.grid(axis="y")
-        if pd.api.types.is_integer_dtype(rows[chart.x]):
+        if chart.log_x:
+            ax.set_xscale("log")
+            ax.xaxis.set(major_formatter=StrMethodFormatter("{x:,g}"), minor_formatter=NullFormatter())
+        elif pd.api.types.is_integer_dtype(rows[chart.x]):
             ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 4, 5, 10], min_n_ticks=1))
         if chart.log:
             ax.set_yscale("log")

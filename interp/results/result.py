@@ -17,13 +17,14 @@ from matplotlib.figure import Figure
 from interp.arguments import checked
 from interp.errors import InputError, StorageError, as_list, check_choice, first_line
 from interp.results import exact
-from interp.results.charts import MAIN_TABLE, Chart, Curves
+from interp.results.charts import MAIN_TABLE, Chart, Curves, Diagram
 from interp.results.drawing import draw
 from interp.results.tables import beyond_csv, from_csv, tidy, to_csv
 from interp.storage import EditedTable, PathLike, checksum, keep_if_edited, stamp, unstamp, write_files, writing_to
 
-FORMAT_VERSION = 2
-"""Version 2 adds the `exact` values that CSV and JSON do not hold. A result that has none is saved as version 1."""
+FORMAT_VERSION = 3
+"""Version 2 adds the `exact` values that CSV and JSON do not hold, and version 3 the charts' `Diagram` and `log_x`.
+A result is saved as the lowest version that holds it."""
 
 
 @checked
@@ -131,6 +132,8 @@ class Result:
         if not exact.is_json(dict(self.meta)):
             record["exact"] = exact.encoded(dict(self.meta))
         version = 2 if "exact" in record or any("exact" in entry for entry in tables.values()) else 1
+        if any(isinstance(chart, Diagram) or getattr(chart, "log_x", False) for chart in self.charts):
+            version = 3
         files[f"{self.name}.json"] = stamp("result", version, record).encode()
 
         path = Path(folder).expanduser() / f"{self.name}.json"

@@ -1,0 +1,124 @@
+"""A circuit's nodes, and the edit that patches all of them, or all but them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.engine.fingerprints import describe
+from interp.engine.hooks import TokenIndex
+from interp.engine.model import Model, architecture_of
+from interp.engine.positions import At, Encoded, Positions, index_label, position_name
+from interp.engine.site_checks import sublayers
+from interp.engine.sites import Layers
+from interp.errors import InputError, warn
+from interp.patching.alignment import aligned
+from interp.patching.components import SITES, Component
+from interp.patching.edits import Call, Edit, PerPrompt, Replace
+from interp.patching.sources import NewValues, row_by_row
+from interp.results.tensors import check_same_model
+
+EVERYWHERE = "all"
+"""The position of a node that stands for its component at every token."""
+
+
+class Node(NamedTuple):
+    layer: int
+    component: str
+    head: int | None
+    position: str
+
+    @property
+    def part(self) -> Component:
+        return Component(self.layer, self.component, self.head)
+
+    def __str__(self) -> str:
+        return f"{self.part} at {self.position}"
+
+
+def node_positions(prompt: Encoded, length: int) -> list[str]:
+    """What a circuit calls each token: its name, or else its distance from the last named one, as in `subject+1`.
+
+    Before any name it is the index. The words themselves play no part, so a circuit serves other prompts.
+    """
+    labels: list[str] = []
+    last_named = None
+    for i in range(length):
+        if name := position_name(prompt, i):
+            last_named = i
+        labels.append(name or (index_label(i) if last_named is None else f"{labels[last_named]}+{i - last_named}"))
+    return labels
+
+
+def warn_of_absent(nodes: Iterable[Node], labels: Iterable[Sequence[str]]) -> None:
+    """A node at a position that no prompt has is never patched, and that should not pass unseen."""
+    present = list(dict.fromkeys(label for own in labels for label in own))
+    if absent := sorted({node.position for node in nodes} - {EVERYWHERE, *present}):
+        warn(f"the circuit has nodes at {', '.join(absent)}, and these prompts have only {', '.join(present)}.")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ReplaceNodes(Replace):
+    """Write the source's outputs, token for token, at some nodes or at every other head and MLP.
+
+    Args:
+        nodes: The circuit's.
+        inside: Whether these are replaced, or all the others.
+        found_on: The circuit's `meta`.
+    """
+
+    nodes: Sequence[Node] = field(repr=False)
+    inside: bool
+    found_on: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    layers: Layers = None
+    at: At | PerPrompt = "all"
+
+    def __str__(self) -> str:
+        control = "" if self.matched_seed is None else f".matched({self.matched_seed})"
+        return f"Circuit({len(self.nodes)} nodes).{'removed' if self.inside else 'alone'}(){control}"
+
+    def _by_site(self, model: Model) -> list[Edit]:
+        sites = sublayers(model)
+        for node in self.nodes:
+            if node.layer not in sites.get(SITES[node.component], ()) or (node.head or 0) >= model.cfg.n_heads:
+                raise InputError(f"the circuit has {node.part}, and {architecture_of(model)} has no such part.")
+        if self.found_on:
+            check_same_model("circuit", self.found_on, describe(model))
+        return [replace(self, site=site) for site in sites]
+
+    def _values(self, call: Call) -> tuple[Positions, NewValues]:
+        sources = call.sources.of(self._source_of_each(call.prompts), call.prompts[0].format)
+        labels = []
+        for prompt, source in zip(call.prompts, sources.prompts, strict=True):
+            if not aligned(prompt, source):
+                raise InputError(f"{prompt} and its source {source} do not align token for token, as a circuit needs.")
+            labels.append(node_positions(prompt, len(source.tokens)))
+        positions: Positions = [range(len(own)) for own in labels]
+        if isinstance(self.at, PerPrompt):
+            positions = self.at.positions
+        else:
+            warn_of_absent(self.nodes, labels)
+        from_source = row_by_row(sources.request(call.site, call.layers, positions))
+
+        units = defaultdict(list)  # an MLP is one unit
+        for node in self.nodes:
+            if SITES[node.component] == call.site:
+                units[node.layer, node.position].append(node.head or 0)
+
+        def new(acts: Float[Tensor, "token *shape"], layer: int, indices: list[TokenIndex]) -> Tensor:
+            in_circuit = torch.zeros(len(acts), call.shape[0] if call.site == "z" else 1, dtype=torch.bool)
+            for row, (p, nth) in enumerate(indices):
+                if own := units[layer, labels[p][positions[p][nth]]] + units[layer, EVERYWHERE]:
+                    in_circuit[row, own] = True
+            replaced = (in_circuit == self.inside).to(acts.device)
+            if not replaced.any():
+                return acts
+            return torch.where(
+                replaced[..., None] if call.site == "z" else replaced, from_source(acts, layer, indices), acts
+            )
+
+        return positions, new
