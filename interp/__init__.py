@@ -14,7 +14,7 @@ _EXPORTS = {
     "engine.loading": ["load_model"],
     "engine.logits": ["logits"],
     "engine.model": ["Model"],
-    "engine.options": ["configure"],
+    "engine.options": ["configure", "reusing_runs"],
     "engine.positions": ["Format"],
     "errors": ["InputError", "InterpError", "InterpWarning", "ModelError", "StorageError"],
     "measures.answers": ["answers"],
@@ -64,7 +64,7 @@ if TYPE_CHECKING:
     from interp.engine.loading import load_model
     from interp.engine.logits import logits
     from interp.engine.model import Model
-    from interp.engine.options import configure
+    from interp.engine.options import configure, reusing_runs
     from interp.engine.positions import Format
     from interp.errors import InputError, InterpError, InterpWarning, ModelError, StorageError
     from interp.measures.answers import answers

@@ -40,6 +40,8 @@ class Write:
     """For each prompt."""
     change: Callable[[Tensor, list[TokenIndex]], Tensor]
     """From the activations at some of those positions, a row each, to their new values."""
+    overwrites: Sequence[Sequence[int]] | None = None
+    """For each prompt, positions at which `change` ignores what was there. The fast path computes no MLP for those."""
 
     def changed(self, acts: Float[Tensor, "token *shape"], indices: list[TokenIndex]) -> Float[Tensor, "token *shape"]:
         """Edits are computed in float32 at least, whatever the model's precision."""
@@ -79,6 +81,26 @@ def attached(hooks: Sequence[tuple[Module, Hook]], *, first: bool = False) -> It
             else:
                 on_output = lambda _, __, acts, function=function: call(function, acts)  # noqa: E731
                 stack.enter_context(point.register_forward_hook(on_output, prepend=first))
+        yield
+
+
+@contextmanager
+def only_for_rows(module: Module, rows: Sequence[int]) -> Iterator[None]:
+    """The module computes only these tokens of its one sequence, and gives zeros for the others."""
+    owner, lengths = threading.get_ident(), []
+
+    def take(_: Module, inputs: tuple[Tensor]) -> Tensor | None:
+        if threading.get_ident() != owner:
+            return None
+        lengths.append(inputs[0].shape[1])
+        return inputs[0][:, rows]
+
+    def spread(computed: Tensor) -> Tensor:
+        whole = computed.new_zeros(1, lengths.pop(), computed.shape[-1])
+        whole[:, rows] = computed
+        return whole
+
+    with module.register_forward_pre_hook(take), attached([(module, spread)]):
         yield
 
 

@@ -6,10 +6,13 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
+
 from interp.arguments import checked
-from interp.engine.fingerprints import is_stock
+from interp.engine.fingerprints import is_stock, weights_hash
 from interp.engine.hooks import Write, is_hooked, turn_on
-from interp.engine.model import Model
+from interp.engine.memo import Memo
+from interp.engine.model import Model, check_model, device_of
 from interp.engine.positions import Encoded
 from interp.errors import InputError, check_count
 
@@ -33,6 +36,8 @@ class Options:
     """A token for each `in_force` block that this code is inside, even while its edits are set aside."""
     decoding: object = None
     """A token for the `decoding` block that this code is inside, if any."""
+    memos: tuple[Memo, ...] = ()
+    """One for each `reusing_runs` block that this code is inside."""
 
 
 _options: ContextVar[Options] = ContextVar("options", default=Options())  # noqa: B039 (it is frozen)
@@ -66,6 +71,34 @@ def configure(*, fast: bool | None = None, onednn: bool | None = None, memory: i
     given = {"fast": fast, "onednn": onednn, "memory": memory}
     with overridden(**{name: value for name, value in given.items() if value is not None}):
         yield
+
+
+@checked
+@contextmanager
+def reusing_runs(model: Model, *, memory: int = 256 * 2**20) -> Iterator[None]:
+    """Keep the model's latest unedited runs, so that many calls on the same few prompts compute only what they change.
+
+    Results change only by float rounding. Edits and hooks may come and go inside the block, but the weights must not
+    change: if they have, leaving it raises an error.
+
+    Args:
+        model: The model.
+        memory: The most bytes to keep.
+    """
+    memo, before = Memo(check_model(model), check_count("memory", memory, 2**50)), weights_hash(model)
+    with overridden(memos=(memo, *current().memos)):
+        yield
+    if weights_hash(model) != before:
+        raise InputError(
+            "the model's weights or settings changed inside reusing_runs, so what was measured after that may be of "
+            "the old ones. Change them outside the block."
+        )
+
+
+def memo_of(model: Model) -> Memo | None:
+    """Under autocast the same model computes other numbers, so there is none."""
+    memo = next((memo for memo in current().memos if memo.model is model), None)
+    return None if memo and torch.is_autocast_enabled(device_of(model).type) else memo
 
 
 @contextmanager

@@ -11,7 +11,8 @@ at layer l as copies of the tree's, and attends to the tree's keys and values fo
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -21,9 +22,11 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from transformer_lens import HookedTransformer
 
+from interp.engine import options
 from interp.engine.fingerprints import is_stock
-from interp.engine.hooks import Hook, Read, TokenIndex, Variant, Write, attached
+from interp.engine.hooks import Hook, Read, TokenIndex, Variant, Write, attached, only_for_rows
 from interp.engine.kernels import FastKernels
+from interp.engine.memo import Point, Visit
 from interp.engine.model import Model, device_of
 from interp.engine.plain import padded
 from interp.engine.sites import BY_KEY, NEURON_SITES, STREAM_SITES, hook_point
@@ -95,30 +98,40 @@ class PackedBatch:
         self.model, self.read, self.device = model, read, device_of(model)
         self.paths, tree, spelt = _prefix_tree(tokens)
         self.size = len(tree.row_of)
-        self.streams: dict[int, Tensor] = {}
-        self.key_values: dict[int, tuple[Tensor, Tensor]] = {}
-
-        ids = padded(spelt).to(self.device)
-        stream = model.input_to_embed(ids, attention_mask=torch.ones_like(ids))[0][tree.row_of, tree.position_of]
-        layout = _Layout(tree, self.size, before=0)
+        deepest = max(read.layers)
+        for_forks = {("resid_post", layer) for layer in range(keep_from, deepest + 1)}
+        for_forks |= {(part, layer) for part in ("keys", "values") for layer in range(keep_from + 1, deepest + 1)}
+        to_read = {(read.site, layer) for layer in read.layers}
         wanted = torch.tensor([path[i] for prompt, path in self.paths.items() for i in read.positions[prompt]])
-        kept = {}
+        self.kept: dict[Point, Tensor] = {}
+        found = {}
 
-        def at_site(site: str, layer: int, acts: Tensor) -> Tensor:
-            if site == read.site and layer in read.layers:
-                kept[layer] = _take(acts, wanted).to(self.device)
+        def visit(site: str, layer: int, acts: Tensor) -> Tensor:
+            if (site, layer) in to_read:
+                found[layer] = _take(acts, wanted).to(self.device)
+            if (site, layer) in for_forks:
+                self.kept[site, layer] = acts
             return acts
 
-        for layer in range(max(read.layers) + 1):
-            if layer:
-                entry = _KeyValues(layout, None)
-                stream = self._block(layer, stream, layout, entry, {read.site}, at_site)
-                if layer > keep_from:
-                    self.key_values[layer] = entry.new
-            at_site("resid_post", layer, stream)
-            if layer >= keep_from:
-                self.streams[layer] = stream
-        self.unedited = torch.stack([kept[layer] for layer in read.layers])
+        run_tree = partial(self._run_tree, tree, spelt)
+        if (memo := options.memo_of(model)) is None:
+            run_tree({read.site}, visit)
+        else:
+            prefixes = [tuple(spelt[row][: i + 1]) for row, i in zip(tree.row_of, tree.position_of, strict=True)]
+            memo.replay(prefixes, for_forks | to_read, run_tree, visit)
+        self.unedited = torch.stack([found[layer] for layer in read.layers])
+
+    def _run_tree(self, tree: _Nodes, spelt: list[Sequence[int]], sites: set[str], visit: Visit) -> None:
+        """`visit` sees these sites, the stream, and attention's `keys` and `values`, up to the deepest layer read."""
+        ids = padded(spelt).to(self.device)
+        stream = self.model.input_to_embed(ids, attention_mask=torch.ones_like(ids))[0][tree.row_of, tree.position_of]
+        layout = _Layout(tree, self.size, before=0)
+        visit("resid_post", 0, stream)
+        for layer in range(1, max(self.read.layers) + 1):
+            entry = _KeyValues(layout, None)
+            stream = visit("resid_post", layer, self._block(layer, stream, layout, entry, sites, visit))
+            visit("keys", layer, entry.new[0])
+            visit("values", layer, entry.new[1])
 
     def run(self, variants: Sequence[Variant]) -> list[Float[Tensor, "layer token *shape"]]:
         """What is read under each variant. They must come in order of `fork_layer`."""
@@ -141,16 +154,25 @@ class PackedBatch:
             return acts
 
         first = min(forks.count_from_layer)
-        stream, layout = self.streams[first][:0], None
+        stream, layout = self.kept["resid_post", first][:0], None
         for layer in range(first, deepest + 1):
             if layout:
                 sites = {read.site, *(site for site, at in forks.writes if at == layer)}
-                stream = self._block(layer, stream, layout, _KeyValues(layout, self.key_values[layer]), sites, at_site)
+                entry = _KeyValues(layout, (self.kept["keys", layer], self.kept["values", layer]))
+                with self._skipping_mlp(layer, forks.overwritten[layer], len(stream), sites):
+                    stream = self._block(layer, stream, layout, entry, sites, at_site)
             if count := forks.count_from_layer.get(layer):
-                stream = torch.cat([stream, _take(self.streams[layer], copied[len(stream) : count])])
+                stream = torch.cat([stream, _take(self.kept["resid_post", layer], copied[len(stream) : count])])
                 layout = _Layout(forks.nodes, count, before=self.size)
             stream = at_site("resid_post", layer, stream)
         return list(found.chunk(len(variants), dim=1))
+
+    def _skipping_mlp(self, layer: int, skipped: set[int], count: int, sites: set[str]) -> AbstractContextManager[None]:
+        """Most of a block's work is its MLP, and outside a circuit that is thrown away."""
+        if not skipped or sites & set(NEURON_SITES):
+            return nullcontext()
+        needed = [node for node in range(count) if node not in skipped]
+        return only_for_rows(self.model.blocks[layer - 1].mlp, needed or [0])
 
     def _block(
         self,
@@ -159,7 +181,7 @@ class PackedBatch:
         layout: _Layout,
         entry: Any,
         sites: set[str],
-        at_site: Callable[[str, int, Tensor], Tensor],
+        at_site: Visit,
     ) -> Float[Tensor, "node d_model"]:
         def on_nodes(site: str, acts: Tensor) -> Tensor:
             return at_site(site, layer, acts[0])[None]
@@ -191,6 +213,7 @@ class _Forks:
         self.count_from_layer: dict[int, int] = {}  # how many exist from each layer on
         self.writes: dict[tuple[str, int], list[tuple[Write, list[int], list[TokenIndex]]]] = defaultdict(list)
         self.reads: list[tuple[int, int]] = []  # a row of the output, and the node that fills it
+        self.overwritten: dict[int, set[int]] = defaultdict(set)  # by layer, the nodes whose MLP's output is not used
         output_row = 0
         for variant in variants:
             writes = [write for write in variant if write.layer <= max(read.layers)]
@@ -214,6 +237,9 @@ class _Forks:
                 if indices:
                     nodes = [node_at[p, write.positions[p][nth]] for p, nth in indices]
                     self.writes[write.site, write.layer].append((write, nodes, indices))
+                if write.site == "mlp_out" and write.overwrites:
+                    tokens = ((p, i) for p in paths for i in write.overwrites[p])
+                    self.overwritten[write.layer].update(node_at[token] for token in tokens if token in node_at)
 
 
 def _prefix_tree(tokens: Mapping[int, Sequence[int]]) -> tuple[dict[int, list[int]], _Nodes, list[Sequence[int]]]:

@@ -58,7 +58,8 @@ def find_circuit(
         pairs: (base, source) pairs of problems or prompts that align token for token. They rank the nodes, by the size
             of their mean score, and choose the circuit's size.
         test: Other pairs, on which all but the column `train` is measured. Any that are among `pairs` are left out.
-        sizes: The numbers of nodes to test. By default, from 1 to 500, or to as many as have a score.
+        sizes: The numbers of nodes to test. By default, from 1 to 500. A node whose score is zero is in no
+            circuit, so a larger size is cut to the number that have one.
         target: The chosen circuit is the smallest whose faithfulness on `pairs` reaches this, or else the largest.
         by_position: False makes one node of a component at all its positions.
         steps: At how many points between the two prompts' embeddings the gradient is taken.
@@ -70,25 +71,26 @@ def find_circuit(
         seed: Seeds the random circuits and the bootstrap.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
-    given_sizes = None if sizes is None else [check_count("each size", size, 10**9) for size in as_list("sizes", sizes)]
+    wanted = SIZES if sizes is None else [check_count("each size", size, 10**9) for size in as_list("sizes", sizes)]
     check_count("steps", steps, 1000)
     check_count("draws", draws, 1000)
     listed = as_pairs(pairs), as_pairs(test)
     ranking_pairs, test_pairs = (align_pairs(model, some, metric or "logit-diff", format) for some in listed)
     check_own_metric(metric, [*ranking_pairs, *test_pairs])
     test_pairs = _not_among(test_pairs, ranking_pairs)
-    train, held_out = (ScaledPairs(model, some, metric, min_gap) for some in (ranking_pairs, test_pairs))
 
+    train = ScaledPairs(model, ranking_pairs, metric, min_gap)
     scores = node_scores(train, by_position, steps)
     ranked = sorted(scores, key=lambda node: -abs(scores[node]))
     n_scored = sum(abs(score) > _ROUNDING * abs(scores[ranked[0]]) for score in scores.values())
     if not n_scored:
         raise InputError("every head and MLP has a score of 0: what tells these pairs apart passes through none.")
-    wanted = given_sizes or [min(size, n_scored) for size in SIZES]
-    circuits = [ranked[:size] for size in sorted({min(size, len(ranked)) for size in wanted})]
+    circuits = [ranked[:size] for size in sorted({min(size, n_scored) for size in wanted})]
 
     in_sample = train.effects([(nodes, False) for nodes in circuits]).effect.mean(1)
     chosen = next((nodes for nodes, kept in zip(circuits, in_sample, strict=True) if kept >= target), circuits[-1])
+
+    held_out = ScaledPairs(model, test_pairs, metric, min_gap)
     warn_of_absent(chosen, held_out.labels)
     can_matter = {EVERYWHERE, *(own[i] for own, at in zip(train.labels, train.positions, strict=True) for i in at)}
     candidates = [node for node in scores if node.position in can_matter]

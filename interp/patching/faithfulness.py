@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,13 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.engine import options
+from interp.engine.hooks import Write
+from interp.engine.logits import Readout
 from interp.engine.model import Model
 from interp.patching.edits import PerPrompt
 from interp.patching.effects import AlignedPair, Scale, scaled_batches
-from interp.patching.measurement import measure_each
-from interp.patching.nodes import Node, ReplaceNodes, node_positions
+from interp.patching.measurement import writes_of_each
+from interp.patching.nodes import EVERYWHERE, Node, ReplaceNodes, node_positions
 from interp.results import intervals
 
 _PAIRS_AT_ONCE = 16
@@ -55,11 +58,25 @@ class ScaledPairs:
         scales, at = self.scales[some], PerPrompt(self.positions[some])
         bases, sources = [scale.pair.base for scale in scales], [scale.pair.source for scale in scales]
         variants = [[ReplaceNodes(nodes=nodes, inside=inside, source=bases, at=at)] for nodes, inside in ablations]
-        reads = [scale.pair.reads for scale in scales]
-        rows, _ = measure_each(
-            self.model, sources, variants, reads, lambda logits, p: _score(scales[p], logits), edited_sources=True
-        )
+        writes = writes_of_each(self.model, sources, variants, edited_sources=True)
+        writes = [
+            own if inside else [_overwriting(write, nodes, self.labels[some]) for write in own]
+            for own, (nodes, inside) in zip(writes, ablations, strict=True)
+        ]
+        readout = Readout(self.model, sources, [scale.pair.reads for scale in scales])
+        rows = readout.scores(lambda logits, p: _score(scales[p], logits[0]), writes)
         return torch.stack([torch.stack(row) for row in rows])
+
+
+def _overwriting(write: Write, nodes: Sequence[Node], labels: Sequence[Sequence[str]]) -> Write:
+    """Tell the runner which MLPs are outside the circuit, so that it need not compute them."""
+    if write.site != "mlp_out":
+        return write
+    inside = {node.position for node in nodes if (node.layer, node.component) == (write.layer, "mlp")}
+    outside = [
+        [i for i in at if not inside & {own[i], EVERYWHERE}] for at, own in zip(write.positions, labels, strict=True)
+    ]
+    return replace(write, overwrites=outside)
 
 
 def _score(scale: Scale, logits: Float[Tensor, "slot d_vocab"]) -> Float[Tensor, "2"]:

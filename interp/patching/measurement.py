@@ -137,7 +137,7 @@ def measure_each(
 
     Source prompts run once for all the variants: unedited or, with `edited_sources`, under the edits in force.
     """
-    sizes = PatchSizes(_writes(model, prompts, variants, edited_sources))
+    sizes = PatchSizes(writes_of_each(model, prompts, variants, edited_sources))
     scores = Readout(model, prompts, positions).scores(lambda logits, p: score(logits[0], p), sizes.variants)
     return Measured(scores, sizes.lengths(positions))
 
@@ -147,7 +147,7 @@ def greedy_tokens(logits: Tensor, prompt: int) -> Tensor:
     return logits.max(-1).indices
 
 
-def _writes(
+def writes_of_each(
     model: Model, prompts: Sequence[Encoded], variants: Sequence[Sequence[Edit]], edited_sources: bool = False
 ) -> list[list[Write]]:
     sources = SourceCache(model, edited=edited_sources)
@@ -189,7 +189,7 @@ def _answer_score(model: Model, prompts: Sequence[Encoded], metric: str, against
 def _divergences(
     model: Model, prompts: Sequence[Encoded], variants: Sequence[Sequence[Edit]], positions: Positions
 ) -> Measured:
-    sizes = PatchSizes(_writes(model, prompts, variants))
+    sizes = PatchSizes(writes_of_each(model, prompts, variants))
 
     def of_batch(batch: range) -> list[list[Tensor]]:
         readout = Readout(model, prompts, [where if p in batch else () for p, where in enumerate(positions)])

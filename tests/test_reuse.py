@@ -1,0 +1,83 @@
+"""The work that the fast path leaves out: runs that it remembers, and MLPs whose output is overwritten."""
+
+import copy
+
+import pandas as pd
+import pytest
+import torch
+from by_hand import OPTIONS, PAIR
+
+import interp
+from interp import InputError, Problem, patching
+from interp.engine import packed
+
+PAIRS = [PAIR, (Problem(311, 208), Problem(140, 602)), (Problem(25, 13), Problem(61, 30))]
+BASES = [base for base, _ in PAIRS]
+
+
+@pytest.fixture
+def trees(monkeypatch):
+    """An entry for each unedited run that is computed."""
+    runs, run_tree = [], packed.PackedBatch._run_tree
+    monkeypatch.setattr(packed.PackedBatch, "_run_tree", lambda *args: runs.append(1) or run_tree(*args))
+    return runs
+
+
+def measured(model):
+    steer = patching.Steer(layers=1, vector=torch.ones(32))
+    tables = [
+        patching.sweep(model, PAIRS, **OPTIONS).table,
+        patching.path_patch(model, PAIRS[::-2], to=[("v", 2, 1), ("mlp", 3)], at="all", **OPTIONS).table,
+        patching.logit_attribution(model, PAIRS, **OPTIONS).table,
+        patching.find_circuit(model, PAIRS[:1], test=PAIRS[1:], sizes=[20], **OPTIONS).table,
+    ]
+    with patching.apply(model, steer):
+        return [*tables, patching.sweep(model, PAIRS, site="z", **OPTIONS).table]
+
+
+@pytest.mark.parametrize("family", ["gpt2", "qwen3"])
+@pytest.mark.parametrize("memory", [1, 50_000, 10**9])
+def test_reused_runs_give_the_plain_paths_results(load, family, memory):
+    with interp.configure(fast=False):
+        expected = measured(load(family))
+    with interp.reusing_runs(load(family), memory=memory):
+        for ours, theirs in zip(measured(load(family)), expected, strict=True):
+            pd.testing.assert_frame_equal(ours, theirs, atol=1e-3, rtol=1e-3)
+
+
+def test_what_is_remembered_is_not_run_again(model, load, trees):
+    expected = interp.capture(model, BASES[:2], site="z", at="b").values
+    with interp.reusing_runs(model):
+        for base in BASES:
+            interp.logits(model, [base])
+        trees.clear()
+        torch.testing.assert_close(interp.capture(model, BASES[:2], site="z", at="b").values, expected)
+        assert not trees
+        interp.logits(load("qwen2.5"), BASES)  # another model, with the same tokens
+        interp.capture(model, BASES, site="post")
+        assert len(trees) == 2
+    interp.logits(model, BASES)
+    assert len(trees) == 3
+
+
+def test_the_run_used_longest_ago_is_dropped(model, trees):
+    one_run = 4 * 4 * 4 * (2 * 32 + 64 + 2 * 32)  # tokens, layers, bytes, and a token's numbers
+    with interp.reusing_runs(model, memory=2 * one_run):
+        computed = []
+        for text in ("1111", "2222", "1111", "3333", "1111", "2222"):
+            interp.logits(model, [text])
+            computed.append(len(trees))
+    assert computed == [1, 2, 2, 3, 3, 4]
+
+
+def test_weights_that_change_in_the_block_are_an_error(model):
+    own = copy.deepcopy(model)
+    with pytest.raises(InputError, match="changed inside reusing_runs"), interp.reusing_runs(own):
+        own.blocks[0].mlp.W_out.data[3, 3] = 0
+
+
+def test_no_mlp_outside_a_circuit_is_computed(model, monkeypatch):
+    counts, only_for_rows = [], packed.only_for_rows
+    monkeypatch.setattr(packed, "only_for_rows", lambda mlp, rows: counts.append(len(rows)) or only_for_rows(mlp, rows))
+    patching.find_circuit(model, PAIRS[:1], test=PAIRS[1:2], sizes=[1], **OPTIONS)
+    assert counts[:3] == [1, 1, 1]  # of the eight tokens that differ, in the run that chooses the size
