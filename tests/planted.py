@@ -85,6 +85,17 @@ def scratch_adder():
     return model
 
 
+def scattered_adder(n_heads=300):
+    """The adder of single digits, in which every head but the first brings an equal share of the ones' sum."""
+    small = Planted("digits").model
+    model = HookedTransformer(HookedTransformerConfig(**vars(small.cfg) | {"n_heads": n_heads})).requires_grad_(False)
+    model.tokenizer = small.tokenizer
+    for ours, theirs in zip(model.parameters(), small.parameters(), strict=True):
+        ours.copy_(theirs if ours.shape == theirs.shape else theirs[[0] + [1] * (n_heads - 1)])
+    model.blocks[0].attn.W_O[1:] /= n_heads - 1
+    return model
+
+
 def wide_adder(twist=None):
     """The adder of single digits in 1,536 dimensions, where a random change does as little harm as in a real model.
 

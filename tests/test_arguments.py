@@ -44,6 +44,11 @@ def ordinary_calls(model, folder):
     run, pairs = {"model": model, "prompts": [PROBLEM]}, {"model": model, "pairs": PAIRS, "layers": 1}
     sums, one = {"model": model, "problems": PROBLEMS[:2]}, {"model": model, "prompt": PROBLEM}
     zero = patching.Ablate(layers=1, kind="zero")
+    circuit, of_pair = (
+        patching.Circuit([(1, "mlp", None, "last")]),
+        {"model": model, "pairs": PAIRS[:1], "min_gap": 0.0},
+    )
+    search = of_pair | {"test": PAIRS[1:], "sizes": [2], "steps": 1, "draws": 1}
     few = interp.Settings(n=20)
     fit = {"acts": X, "labels": LABELS}
     return {
@@ -59,6 +64,7 @@ def ordinary_calls(model, folder):
         **dict.fromkeys(["patching.Direction.matched", "patching.Direction.random"], (direction, {})),
         **{f"read_{name}": (None, {"path": name}) for name in ("problems", "items", "contexts")},
         **{f"charts.{name}": (None, {"y": "value"}) for name in ("Curves", "Bars")},
+        "charts.Diagram": (None, {"value": "value"}),
         "charts.Dots": (None, {"x": "value", "y": "layer"}),
         "charts.Heatmap": (None, {"y": "layer", "x": "value", "value": "value"}),
         "charts.Trail": (None, {"y": "value", "hue": "layer", "text": "layer"}),
@@ -88,6 +94,7 @@ def ordinary_calls(model, folder):
         "Settings.flags": (interp.Settings(), {}),
         "capture_each": (None, run | {"positions": [0, 1]}),
         "generate": (None, run | {"max_tokens": 1}),
+        "reusing_runs": (None, {"model": model}),
         "provenance": (None, {"model": model}),
         "character_tokenizer": (None, {"characters": "01"}),
         "load_model": (None, {"name": folder}),
@@ -120,6 +127,16 @@ def ordinary_calls(model, folder):
         "intervals.mean": (None, {"name": "a", "values": CURVE}),
         "intervals.best_on_others": (None, {"scores": X[0]}),
         "patching.Ablate": (None, {"layers": [1], "site": "z", "heads": [0], "at": [-1], "reference": PROBLEMS[:3]}),
+        "patching.Circuit": (None, {"nodes": circuit.nodes}),
+        "patching.Circuit.alone": (circuit, {"source": Problem(321, 456)}),
+        "patching.Circuit.removed": (circuit, {"source": Problem(321, 456)}),
+        "patching.Circuit.from_result": (None, {"result": patching.find_circuit(**search), "nodes": 3}),
+        "patching.Circuit.save": (circuit, {"path": "circuit"}),
+        "patching.Circuit.load": (None, {"path": circuit.save("circuit")}),
+        "patching.Knockout": (None, {"layers": 1, "heads": [0], "to": [1, 2]}),
+        "patching.find_circuit": (None, search),
+        "patching.logit_attribution": (None, of_pair),
+        "patching.path_patch": (None, of_pair | {"to": [("v", 2, 1)], "layers": 1, "at": -1}),
         "patching.Custom": (None, {"layers": 1, "function": lambda acts, layer: -acts}),
         "patching.Replace": (None, {"layers": 1, "values": X[0, :1]}),
         "patching.Steer": (None, {"layers": 1, "vector": X[0, 0], "subspace": X[0, :2]}),

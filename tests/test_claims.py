@@ -66,6 +66,7 @@ MODELS = {
     "shortcut": (lambda: planted.wide_adder("shortcut"), PLANTED),
     "late": (lambda: planted.wide_adder("late"), PLANTED),
     "shared": (lambda: planted.wide_adder("shared"), PLANTED),
+    "scattered": (planted.scattered_adder, replace(PLANTED, pairs=24)),
     "narrow adder": (lambda: planted.Planted("digits").model, replace(PLANTED, pairs=24)),
     "whole numbers": (lambda: planted.Planted("threes").model, replace(PLANTED, pairs=24)),
 }
@@ -103,6 +104,7 @@ CASES = {
     "digits_are_used": {"narrow adder": HOLDS, "whole numbers": FAILS},
     "carry_direction_is_needed": {"adder": HOLDS, "shortcut": FAILS, "narrow adder": UNSURE},
     "one_head_brings_the_carry": {"adder": HOLDS, "shared": FAILS},
+    "a_small_circuit_passes_the_carry_on": {"narrow adder": HOLDS, "scattered": FAILS},
     "borrow_is_used": {"one direction": HOLDS, "two directions": HOLDS, "borrows by a decoy": FAILS},
     "one_direction_serves_both": {"one direction": HOLDS, "two directions": FAILS},
     "direction_holds_the_schoolbook_carry": {"carry": HOLDS, "lookahead": FAILS, "potential": FAILS, "decoy": FAILS},

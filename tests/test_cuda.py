@@ -34,6 +34,10 @@ def test_everything_agrees_with_the_cpu(model, on_gpus, fast, tmp_path):
             patching.interchange(model, pairs, carry, train=train, directions=["mean-diff", "das"]).table.head(4)[
                 ["base"]
             ],
+            patching.logit_attribution(model, PAIRS, min_gap=0).table[["effect"]],
+            patching.path_patch(model, PAIRS, to=[("v", 2, 1), ("mlp", 3)], at="all", min_gap=0).table[["effect"]],
+            patching.find_circuit(model, PAIRS, test=pairs, sizes=[30], min_gap=0).table[["faithfulness"]],
+            patching.measure(model, test, {"cut": patching.Knockout(layers=None, to="a")}).table[["value"]],
             patching.ablate(model, test, site="z", heads=[1]).table[["accuracy"]],
         ]
 

@@ -20,9 +20,11 @@ COLUMNS = {
     "carry-swap": "model place layer direction n counterfactual base source kept",
     "borrow-swap": "model place layer direction n counterfactual base source kept",
     "mechanism": "model place layer hypothesis r2",
+    "circuit": "model place nodes faithfulness low high random",
     "errors": "model condition n mended kept",
 }
 CAUSAL = ["patching", "carry-swap", "digit-swap", "ablation", "heads", "borrow-swap", "mechanism", "errors"]
+CAUSAL += ["circuit"]
 SMALL = Settings(n=64, probe_seeds=2, items="0..30", projection="pca")
 OWN = Settings(problems=PROBLEMS, template=TEMPLATE, pairs=24, probe_seeds=2)
 

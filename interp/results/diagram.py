@@ -33,15 +33,7 @@ def draw_diagram(
     for y in lanes.y.values():
         ax.axhline(y, color="#bbbbbb", linewidth=1, zorder=0)
     for _, arrow in arrows.iterrows():
-        start = lanes.place(arrow[chart.x], arrow[chart.y], arrow["head"])
-        end = lanes.place(arrow.to_layer, arrow.to_position, arrow.to_head)
-        look: dict[str, Any] = {"arrowstyle": "-|>", "color": _ARROW, "alpha": 0.75, "shrinkA": 6, "shrinkB": 6}
-        look |= {
-            "linewidth": 0.4 + 4 * min(1.0, abs(arrow[chart.value])),
-            "linestyle": "-" if arrow[chart.value] > 0 else ":",
-        }
-        bend = 0.25 if arrow[chart.y] == arrow.to_position else 0.08  # so that it does not lie along its lane
-        ax.annotate("", end, start, arrowprops=look | {"connectionstyle": f"arc3,rad={bend}"}, zorder=1)
+        _draw_arrow(ax, chart, lanes, arrow)
 
     # A few nodes score a hundred times what most do, so the scale is logarithmic away from zero.
     reach = max(_nodes_and_arrows(every_panel)[0][chart.value].abs().max(), 1e-9)
@@ -49,7 +41,13 @@ def draw_diagram(
     for marker, some in (("s", nodes[nodes.component != "head"]), ("o", nodes[nodes.component == "head"])):
         places = [lanes.place(*where) for where in zip(some[chart.x], some[chart.y], some["head"], strict=True)]
         x, y = np.array(places, dtype=float).reshape(-1, 2).T
-        look = {"cmap": "RdBu", "norm": scale, "marker": marker, "edgecolors": "#333333", "linewidths": 0.5}
+        look: dict[str, Any] = {
+            "cmap": "RdBu",
+            "norm": scale,
+            "marker": marker,
+            "edgecolors": "#333333",
+            "linewidths": 0.5,
+        }
         look["plotnonfinite"] = True  # an embedding has no score
         ax.scatter(x, y, s=150 if marker == "o" else 120, c=some[chart.value].to_numpy(dtype=float), zorder=2, **look)
         for place, head, value in zip(places, some["head"], some[chart.value], strict=True):
@@ -68,6 +66,22 @@ def draw_diagram(
     return legend
 
 
+def _draw_arrow(ax: Axes, chart: Diagram, lanes: "_Lanes", arrow: pd.Series) -> None:
+    """A path to another position follows its own lane up to the layer of the head that reads it."""
+    start = lanes.place(arrow[chart.x], arrow[chart.y], arrow["head"])
+    end = lanes.place(arrow.to_layer, arrow.to_position, arrow.to_head)
+    value = arrow[chart.value]
+    look: dict[str, Any] = {"color": _ARROW, "linewidth": 0.6 + 4 * min(1.0, abs(value))}
+    look["linestyle"] = "-" if value > 0 else ":"
+    if arrow[chart.y] == arrow.to_position:
+        shape = {"connectionstyle": "arc3,rad=-0.45", "shrinkA": 6}  # around any heads in between
+    else:
+        turn = arrow.to_layer - 0.45, lanes.y[arrow[chart.y]]
+        ax.plot([start[0], start[0], turn[0]], [start[1], turn[1], turn[1]], zorder=1, **look)
+        start, shape = turn, {"connectionstyle": "arc3,rad=-0.06", "shrinkA": 0}
+    ax.annotate("", end, start, arrowprops={"arrowstyle": "-|>", "shrinkB": 7} | shape | look, zorder=1)
+
+
 def _nodes_and_arrows(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     is_arrow = rows.to_layer.notna() if "to_layer" in rows else np.zeros(len(rows), dtype=bool)
     return rows[~is_arrow], rows[is_arrow]
@@ -78,9 +92,9 @@ class _Lanes:
 
     def __init__(self, chart: Diagram, rows: pd.DataFrame) -> None:
         nodes, _ = _nodes_and_arrows(rows)
+        heads = nodes[nodes.component == "head"].sort_values(chart.value, key=abs)  # the strongest goes on top
+        self.stacks = {where: list(own) for where, own in heads.groupby([chart.x, chart.y])["head"]}
         nodes = nodes.sort_values("token", kind="stable") if "token" in nodes else nodes
-        heads = nodes[nodes.component == "head"].groupby([chart.x, chart.y])["head"]
-        self.stacks = {where: sorted(own) for where, own in heads}
         self.y, self.height = {}, 0.0
         for lane in nodes[chart.y].unique():
             self.height += _LANE_GAP + max((len(own) for (_, at), own in self.stacks.items() if at == lane), default=0)

@@ -95,6 +95,8 @@ class _Drawing:
             width = height = 6.0 if len(panels) == 1 else 4.6
         elif isinstance(chart, Heatmap | Dots):
             height = max(2.4, 1.1 + 0.2 * table[chart.y].nunique())
+            if isinstance(chart, Dots):  # long names must leave room for the dots
+                width = max(width, 2.4 + 0.065 * max((len(str(name)) for name in table[chart.y]), default=0))
         elif isinstance(chart, Diagram):
             width, height = diagram_size(chart, [rows for _, rows, _ in panels])
         self.figure = Figure(figsize=(width * across, height * down + 0.7), layout="constrained")

@@ -45,6 +45,7 @@ STUDIES = {
     "digit-swap": "Whether it uses operand and result digits",
     "ablation": "What breaks when a feature or a component is removed",
     "heads": "The heads and MLPs that bring the carry to its slot",
+    "circuit": "Each carry's circuit, the paths through its main head, and its neurons",
     "mechanism": "What the carry's direction holds: a bit, a lookahead or a graded sum",
     "errors": "Why answers go wrong, and whether the true carry mends them",
 }
