@@ -1,4 +1,4 @@
-"""Where does GPT-2 work out that a war ends after it begins? A study with a metric of one's own.
+"""Where does GPT-2 work out that a war ends after it begins? A study and a circuit, by a metric of one's own.
 
     python experiments/greater_than.py
 
@@ -16,7 +16,9 @@ from interp import patching
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("--model", default="openai-community/gpt2", help="one with a token for each of 00 to 99")
-parser.add_argument("--pairs", "--n", type=int, default=100, help="how many prompts")
+parser.add_argument(
+    "--pairs", "--n", type=int, default=100, help="how many prompts, and as many to test the circuit on"
+)
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--out", default="results/greater-than", help="where the tables and figures go")
 args = parser.parse_args()
@@ -49,7 +51,11 @@ def stands_alone(year):
 
 
 cases = list(itertools.product(NOUNS, filter(stands_alone, range(2, 99))))
-cases = random.Random(args.seed).sample(cases, min(args.pairs, len(cases)))
+random.Random(args.seed).shuffle(cases)
+years = list(dict.fromkeys(year for _, year in cases))
+held_out_years = set(years[::2])  # the circuit is tested on years that did not choose it
+test_cases = [case for case in cases if case[1] in held_out_years][: args.pairs]
+cases = [case for case in cases if case[1] not in held_out_years][: args.pairs]
 prompts = [sentence(noun, year) for noun, year in cases]
 from_1701 = [sentence(noun, 1) for noun, _ in cases]
 
@@ -76,8 +82,21 @@ for row in table.nlargest(6, "effect").itertuples():
     name = f"{row.site} of layer {row.layer} (block {row.layer - 1})"
     print(f"  {name:<32} {row.effect:.2f}  [{row.low:.2f}, {row.high:.2f}]")
 
+# Are those enough? Rank every head and MLP at every position, and run the best alone, with the rest as for 1701.
+test = [(sentence(noun, 1), sentence(noun, year)) for noun, year in test_cases]
+options = {"sizes": (5, 10, 20, 30, 50, 100), "draws": 1, "metric": by_the_sources_year, "seed": args.seed}
+search = patching.find_circuit(model, pairs, test=test, **options)
+circuit = patching.Circuit.from_result(search)
+print(f"\n{search.findings[0]}")
+for position in dict.fromkeys(node.position for node in circuit.nodes):
+    nodes = sorted((node for node in circuit.nodes if node.position == position), key=lambda node: node.layer)
+    names = [f"MLP {node.layer - 1}" if node.head is None else f"{node.layer - 1}.{node.head}" for node in nodes]
+    print(f"  At {position}, with blocks counted from 0: {', '.join(names)}")
+
 labels = {"effect": "effect (0 as 1701, 1 as the real year)"}
 chart = interp.charts.Curves(y="effect", hue=["site"], limits=None, title="Patching at the last token", labels=labels)
 interp.Result("components", table, sweeps[0].meta, charts=[chart]).save(args.out)
 behaviour.save(args.out)
+search.save(args.out)
+circuit.save(f"{args.out}/circuit.json")
 print(f"\nTables and figures are in {args.out}")

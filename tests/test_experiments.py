@@ -67,8 +67,16 @@ def test_the_toy_model_learns_and_its_last_state_decides(script, tmp_path):
 
 
 @pytest.mark.real
-def test_ioi_finds_the_published_name_movers(script):
+def test_ioi_reproduces_the_published_heads_and_their_senders(script):
+    """The figures are from Wang et al., "Interpretability in the Wild", which counts blocks from 0."""
     found = script("ioi", "--pairs", 12)
+    to_logits, to_queries = (
+        {f"{row.layer - 1}.{row.head}": row.relative for row in found[name].table.itertuples()}
+        for name in ("to_logits", "to_queries")
+    )
+    published = {"9.9": -0.67, "9.6": -0.28, "10.0": -0.21, "10.7": 0.46, "11.10": 0.24}
+    assert {head: to_logits[head] for head in published} == pytest.approx(published, abs=0.07)
+    assert set(sorted(to_queries, key=to_queries.get)[:4]) == {"7.3", "7.9", "8.6", "8.10"}
     ranked = [f"{row.layer - 1}.{row.head}" for row in found["ranked"].itertuples()]
     assert "9.9" in ranked[:4] and set(ranked[-2:]) == {"10.7", "11.10"}
     unedited, top, others = found["knockouts"].table.value
@@ -81,3 +89,6 @@ def test_greater_than_finds_the_published_mlps(script):
     able, blind = found["behaviour"].table.value
     mlps = found["table"].query("site == 'mlp_out'").nlargest(3, "effect")
     assert able > 0.6 and blind < 0.2 and set(mlps.layer - 1) <= {8, 9, 10, 11}
+    assert {(block + 1, "mlp", None, "last") for block in (8, 9, 10, 11)} <= set(found["circuit"].nodes)
+    chosen = found["search"].table.query("chosen").iloc[0]
+    assert chosen.nodes <= 50 and chosen.faithfulness > 0.8 and chosen.random < 0.1
