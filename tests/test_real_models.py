@@ -16,6 +16,7 @@ import interp
 from interp import Feature, patching
 from interp.names import DEFAULT_MODEL
 from interp.report.claims import CLAIMS
+from interp.studies.circuit import carry_flips
 from interp.studies.common.causal import split_sums
 from interp.studies.common.decoys import large_digit
 
@@ -79,6 +80,16 @@ def test_the_true_carry_mends_most_of_the_default_models_errors():
     table = interp.run_study("errors", pretrained(DEFAULT_MODEL), interp.Settings(n=300, layers=[25])).table
     _, true, wrong, random = table.itertuples()
     assert true.low > max(random.high, wrong.high) and true.mended > 0.5 and true.kept >= 0.95
+
+
+def test_a_hundred_nodes_pass_on_the_default_models_tens_carry():
+    """The search of the study `circuit`, on half of its pairs."""
+    sums = split_sums(pretrained(DEFAULT_MODEL), interp.Settings())
+    ranking_pairs, test = carry_flips(sums, sums.fit, "tens", 8), carry_flips(sums, sums.test, "tens", 12)
+    search = patching.find_circuit(sums.model, ranking_pairs, test=test, sizes=[100], draws=1)
+    (row,) = search.table.itertuples()
+    assert row.faithfulness >= 0.9 and max(row.random, row.other_heads) <= 0.1
+    assert search.tables["ranking"].query("component == 'head'")["name"].iloc[0] == "layer 25, head 0 (24.0)"
 
 
 def test_gpt2_cannot_add_and_its_trailing_space_is_noted():

@@ -53,7 +53,7 @@ def circuit_of(
     settings = sums.settings
     options: dict[str, Any] = {"target": FAITHFUL, "seed": settings.seed, **settings.format}
     if settings.preset == "quick":
-        options |= {"sizes": (10, 30, 50, MOST_NODES), "draws": 2}
+        options |= {"sizes": (10, 50, MOST_NODES), "draws": 2}
     search = interp.patching.find_circuit(sums.model, choosing, test=test, **options)
     ranking = search.tables["ranking"]
     ranking = ranking.assign(at_slot=ranking.position.isin(search.meta["slots"]))
@@ -93,6 +93,6 @@ def a_small_circuit_passes_the_carry_on(result: interp.Result) -> Verdict:
     for row in result.table[result.table.nodes <= MOST_NODES].groupby("place").tail(1).itertuples():
         control = max(row.random_high, row.other_heads_high)
         outcome = weakest([above(row.low, row.high, FAITHFUL), clears(row.low, control)])
-        controls = f"random {row.random:.2f}, other heads {row.other_heads:.2f}"
+        controls = f"random {row.random:z.2f}, other heads {row.other_heads:z.2f}"
         verdicts.append(Verdict(outcome, f"{row.place}: {row.faithfulness:.2f} with {row.nodes} nodes ({controls})"))
     return all_of(verdicts)

@@ -80,7 +80,7 @@ def _neurons(neurons: pd.DataFrame) -> str:
 
 
 def charts() -> list[interp.charts.Chart]:
-    effect = {"effect": "effect (0 as the base, 1 as the source)"}
+    effect = {"effect": "effect (0 base, 1 source)"}
     return [
         interp.charts.Curves(
             x="nodes",
