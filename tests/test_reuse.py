@@ -8,7 +8,7 @@ import torch
 from by_hand import OPTIONS, PAIR
 
 import interp
-from interp import InputError, Problem, patching
+from interp import Problem, patching
 from interp.engine import packed
 
 PAIRS = [PAIR, (Problem(311, 208), Problem(140, 602)), (Problem(25, 13), Problem(61, 30))]
@@ -70,10 +70,26 @@ def test_the_run_used_longest_ago_is_dropped(model, trees):
     assert computed == [1, 2, 2, 3, 3, 4]
 
 
-def test_weights_that_change_in_the_block_are_an_error(model):
-    own = copy.deepcopy(model)
-    with pytest.raises(InputError, match="changed inside reusing_runs"), interp.reusing_runs(own):
-        own.blocks[0].mlp.W_out.data[3, 3] = 0
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model: interp.logits(model, BASES),
+        lambda model: interp.capture(model, BASES).values,
+        lambda model: torch.tensor(patching.sweep(model, PAIRS, **OPTIONS).table.effect.tolist()),
+        lambda model: torch.tensor(patching.measure(model, BASES, {"none": []}).table.value.tolist()),
+    ],
+)
+def test_a_weight_that_is_changed_and_put_back_is_seen(model, call):
+    own, ablated = copy.deepcopy(model), copy.deepcopy(model)
+    ablated.blocks[0].attn.W_O.data[1] = 0
+    with interp.reusing_runs(own):
+        before = call(own)
+        own.blocks[0].attn.W_O.data[1] = 0
+        during = call(own)
+        own.blocks[0].attn.W_O.data[1] = model.blocks[0].attn.W_O.data[1]
+        after = call(own)
+    assert (during - before).abs().max() > 0.01
+    torch.testing.assert_close((during, after), (call(ablated), before), atol=1e-4, rtol=1e-4)
 
 
 def test_no_mlp_outside_a_circuit_is_computed(model, monkeypatch):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from interp.engine.fingerprints import code_names, part_settings, weights_hash
 from interp.engine.model import Model
 
 Prefix = tuple[int, ...]
@@ -32,11 +33,16 @@ class Memo:
     def __init__(self, model: Model, memory: int) -> None:
         self.model, self.memory = model, memory
         self._passes: list[_Pass] = []
+        self._made_by: object = None
+        self.is_checked = False
+        """Whether the model is known to be the one that made the passes. Between two calls a user may change it."""
 
     def replay(
         self, prefixes: Sequence[Prefix], points: set[Point], run: Callable[[set[str], Visit], None], visit: Visit
     ) -> None:
         """Show `visit` these points, from memory or else by `run`, which is kept if it goes through the whole model."""
+        if not self.is_checked:
+            self._forget_if_changed()
         if (known := self._recall(prefixes, points)) is not None:
             for point, acts in known.items():
                 visit(*point, acts)
@@ -59,6 +65,12 @@ class Memo:
 
         run(sites | {"z", "mlp_out"}, keep)
         self._passes.append(_Pass({prefix: row for row, prefix in enumerate(prefixes)}, kept, size))
+
+    def _forget_if_changed(self) -> None:
+        now = weights_hash(self.model), code_names(self.model), part_settings(self.model)
+        if now != self._made_by:
+            self._passes.clear()
+        self._made_by, self.is_checked = now, True
 
     def _recall(self, prefixes: Sequence[Prefix], points: Iterable[Point]) -> dict[Point, Tensor] | None:
         """A row for each prefix at each point, or None unless all of them are known."""

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from interp.arguments import checked
-from interp.engine.fingerprints import is_stock, weights_hash
+from interp.engine.fingerprints import is_stock
 from interp.engine.hooks import Write, is_hooked, turn_on
 from interp.engine.memo import Memo
 from interp.engine.model import Model, check_model, device_of
@@ -78,27 +78,23 @@ def configure(*, fast: bool | None = None, onednn: bool | None = None, memory: i
 def reusing_runs(model: Model, *, memory: int = 256 * 2**20) -> Iterator[None]:
     """Keep the model's latest unedited runs, so that many calls on the same few prompts compute only what they change.
 
-    Results change only by float rounding. Edits and hooks may come and go inside the block, but the weights must not
-    change: if they have, leaving it raises an error.
+    Results change only by float rounding. Each call first hashes the weights, and the runs are dropped if those have
+    changed. On a GPU that would cost more than it saves, so there the block does nothing.
 
     Args:
         model: The model.
         memory: The most bytes to keep.
     """
-    memo, before = Memo(check_model(model), check_count("memory", memory, 2**50)), weights_hash(model)
+    memo = Memo(check_model(model), check_count("memory", memory, 2**50))
     with overridden(memos=(memo, *current().memos)):
         yield
-    if weights_hash(model) != before:
-        raise InputError(
-            "the model's weights or settings changed inside reusing_runs, so what was measured after that may be of "
-            "the old ones. Change them outside the block."
-        )
 
 
 def memo_of(model: Model) -> Memo | None:
     """Under autocast the same model computes other numbers, so there is none."""
-    memo = next((memo for memo in current().memos if memo.model is model), None)
-    return None if memo and torch.is_autocast_enabled(device_of(model).type) else memo
+    if device_of(model).type != "cpu" or torch.is_autocast_enabled("cpu"):
+        return None
+    return next((memo for memo in current().memos if memo.model is model), None)
 
 
 @contextmanager

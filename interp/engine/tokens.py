@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Unpack
 
+from interp.engine import options
 from interp.engine.chat import Chat
 from interp.engine.model import Model, check_model, origin_of
 from interp.engine.positions import Encoded, Format
@@ -47,6 +48,8 @@ class Tokenising:
 
 
 def encode(model: Model, prompts: Iterable[AnyPrompt], **format: Unpack[Format]) -> list[Encoded]:
+    for memo in options.current().memos:  # every call that runs a model starts here
+        memo.is_checked = False
     return Tokenising.of(model).encode(prompts, format)
 
 
