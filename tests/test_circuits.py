@@ -12,6 +12,8 @@ from planted import PROBLEMS, SCRATCH_TEMPLATE, Planted, scratch_adder
 import interp
 from interp import InputError, InterpWarning, Problem, Prompt, Result, StorageError
 from interp.patching import Circuit, apply, find_circuit, measure
+from interp.studies.circuit import carry_flips
+from interp.studies.common.causal import split_sums
 from interp.studies.common.circuit_neurons import held_out_r2
 
 DATA = Path(__file__).parent / "data"
@@ -129,6 +131,22 @@ def test_the_planted_circuit_alone_decides_the_tens_digit(adder):
         assert interp.answers(adder, sources, **PLANTED) == [b.answer // 10 * 10 + s.answer % 10 for b, s in TEST]
 
 
+def test_nothing_passes_outside_a_circuit_however_long_the_answer(model):
+    prompts = [Prompt(text, answer="wxyz") for text in ("abcd=", "efgh=")]
+    idle = Circuit([(3, "mlp", None, "position 0")]).alone("ijkl=")
+    expected = measure(model, [Prompt("ijkl=", answer="wxyz")], {"none": []}).table.value.item()
+    assert measure(model, prompts, {"alone": idle}).tables["prompts"].value.tolist() == pytest.approx([expected] * 2)
+    with apply(model, idle):
+        written = interp.generate(model, prompts, max_tokens=5)
+    assert written == interp.generate(model, ["ijkl="] * 2, max_tokens=5)
+
+
+def test_numbered_positions_under_another_bos_are_warned_of(model):
+    circuit = Circuit([(1, "mlp", None, "position 2")], interp.provenance(model) | {"bos": True})
+    with pytest.warns(InterpWarning, match="found with bos=True"):
+        measure(model, [Prompt("abcd=", answer="w")], {"alone": circuit.alone("ijkl=")}, bos=False)
+
+
 def test_a_circuit_that_does_not_fit_is_named(model, search):
     def run(circuit, source=PAIR[1]):
         return measure(model, PAIR[:1], {"cut": circuit.removed(source)})
@@ -215,7 +233,15 @@ def test_the_study_recovers_the_planted_adder(adder, reverse, tmp_path):
     assert neurons.r2_digit["layer 3, neuron 0"] > 0.99 > 0.5 > neurons.r2_column_sum["layer 3, neuron 0"]
     above_nine = result.tables["responses"].query("name == 'layer 2, neuron 0'")
     assert above_nine.activation.tolist() == pytest.approx((above_nine.column_sum - 9).clip(lower=0).tolist(), abs=1e-3)
-    assert "Its main head is layer 1, head 1 (0.1)" in result.findings[1]
+    assert "at the slot, is layer 1, head 1 (0.1)" in result.findings[1]
+
+
+def test_the_studys_test_pairs_share_no_operands_with_those_that_rank(adder):
+    sums = split_sums(adder, interp.Settings(problems=PROBLEMS, **PLANTED))
+    ranking = carry_flips(sums, sums.fit, "ones", 100)
+    free, apart = (carry_flips(sums, sums.test, "ones", 100, taken) for taken in ((), ranking))
+    taken, free, apart = ({problem.group for pair in pairs for problem in pair} for pairs in (ranking, free, apart))
+    assert taken & free and not taken & apart
 
 
 def test_r2_is_held_out():

@@ -170,7 +170,7 @@ def test_an_attention_only_model_has_heads_alone():
         ({"to": ["logits", ("mlp", 2)]}, "'logits' alone"),
         ({"to": [(2, 1)]}, "starts with one of"),
         ({"to": ("query", 2, 1)}, "unknown word in to"),
-        ({"to": ("q", 0, 1)}, "layers 1 to 3, not 0"),
+        ({"to": ("mlp", 0)}, "no receiver is at layer 0"),
         ({"to": ("k", 2, 4)}, "a head must be a whole number from 0 to 3"),
         ({"to": ("mlp", 2, 1)}, "too long"),
         ({"to": ("q", 1, 0)}, "comes before a receiver"),
@@ -260,6 +260,7 @@ def test_only_the_planted_head_needs_the_ones_digits():
     [
         (lambda: Knockout(layers=1, at="a", to="last"), "no head attends to a later position"),
         (lambda: Knockout(layers=1, at="all", to=0), "position 0 of .* nothing to attend to"),
+        (lambda: [Knockout(layers=1, heads=0, at=1, to=key) for key in (0, 1)], "nothing to attend to"),
         (lambda: Knockout(layers=1, at=2, to=[0, 1]).matched(), "no matched control"),
         (lambda: Knockout(layers=1, to="a", heads=4), "from 0 to 3"),
         (lambda: Knockout(layers=1, to="a", site="z"), "no other site"),

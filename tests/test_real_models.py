@@ -85,7 +85,8 @@ def test_the_true_carry_mends_most_of_the_default_models_errors():
 def test_a_hundred_nodes_pass_on_the_default_models_tens_carry():
     """The search of the study `circuit`, on half of its pairs."""
     sums = split_sums(pretrained(DEFAULT_MODEL), interp.Settings())
-    ranking_pairs, test = carry_flips(sums, sums.fit, "tens", 8), carry_flips(sums, sums.test, "tens", 12)
+    ranking_pairs = carry_flips(sums, sums.fit, "tens", 8)
+    test = carry_flips(sums, sums.test, "tens", 12, apart_from=ranking_pairs)
     search = patching.find_circuit(sums.model, ranking_pairs, test=test, sizes=[100], draws=1)
     (row,) = search.table.itertuples()
     assert row.faithfulness >= 0.9 and max(row.random, row.other_heads) <= 0.1

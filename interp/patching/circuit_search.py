@@ -58,9 +58,10 @@ def find_circuit(
         pairs: (base, source) pairs of problems or prompts that align token for token. They rank the nodes, by the size
             of their mean score, and choose the circuit's size.
         test: Other pairs, on which all but the column `train` is measured. Any that are among `pairs` are left out.
+            One that shares only a prompt is kept, so split the prompts first.
         sizes: The numbers of nodes to test. By default, from 1 to 500. A node whose score is zero is in no
             circuit, so a larger size is cut to the number that have one.
-        target: The chosen circuit is the smallest whose faithfulness on `pairs` reaches this, or else the largest.
+        target: The chosen circuit is the smallest size whose faithfulness on `pairs` reaches this, or else the largest.
         by_position: False makes one node of a component at all its positions.
         steps: At how many points between the two prompts' embeddings the gradient is taken.
         draws: How many random circuits of each size. They are drawn from the positions at or after the first
@@ -72,6 +73,8 @@ def find_circuit(
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
     wanted = SIZES if sizes is None else [check_count("each size", size, 10**9) for size in as_list("sizes", sizes)]
+    if not target > 0:
+        raise InputError(f"target is a faithfulness above 0, such as 0.9, not {target}.")
     check_count("steps", steps, 1000)
     check_count("draws", draws, 1000)
     listed = as_pairs(pairs), as_pairs(test)

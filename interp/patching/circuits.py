@@ -62,7 +62,7 @@ class Circuit:
 
         Args:
             source: The corrupted prompt, which must align token for token. As in `Replace`, it is one for all, a
-                list, or a dict.
+                list, or a dict. Its own answer is not used: it is followed by the tokens that follow the prompt.
         """
         return ReplaceNodes(nodes=tuple(self.nodes), inside=False, source=source, found_on=self.meta)
 

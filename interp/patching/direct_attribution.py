@@ -32,8 +32,10 @@ def logit_attribution(
     The columns `base` and `source` have what a component adds, in each run, to the source's answer's logit less the
     base's, with the final norm's scale held at its value in that run. The `effect` is their difference, as a share of
     the whole way from base to source, so the effects sum to 1. An attention layer's bias has a row if it is not zero.
+    The final norm's and the unembedding's have none: they are the same in both runs.
 
-    A component that acts through later ones has no direct effect, however much it matters. `sweep` has the total.
+    What a component does through later ones is not counted, however much it matters: `sweep` has the total. The two
+    runs' scales differ, so even a component that writes the same in both has a small effect.
 
     Args:
         model: The model.

@@ -57,7 +57,7 @@ class Knockout(Edit):
                     "at= is where attention comes from."
                 )
         blocked = [[[key for key in to if key <= query] for query in at] for at, to in zip(queries, keys, strict=True)]
-        return queries, _blocking(call.prompts, queries, blocked)
+        return queries, _blocking(call.prompts, queries, blocked, self.heads)
 
     def _control(self, write: Write, call: Call, units: Sequence[int] | None, seed: int) -> Write:
         def others(prompt: Encoded, query: int) -> list[int]:
@@ -72,10 +72,13 @@ class Knockout(Edit):
 
         queries = write.positions
         blocked = [[others(prompt, query) for query in at] for prompt, at in zip(call.prompts, queries, strict=True)]
-        return partial_write(write.site, write.layer, queries, _blocking(call.prompts, queries, blocked), units=units)
+        block = _blocking(call.prompts, queries, blocked, units)
+        return partial_write(write.site, write.layer, queries, block, units=units)
 
 
-def _blocking(prompts: Sequence[Encoded], queries: Positions, blocked: Sequence[Positions]) -> NewValues:
+def _blocking(
+    prompts: Sequence[Encoded], queries: Positions, blocked: Sequence[Positions], heads: Sequence[int] | int | None
+) -> NewValues:
     """`blocked` has the keys for each query of each prompt."""
 
     def block(scores: Float[Tensor, "token head key"], layer: int, indices: list[TokenIndex]) -> Tensor:
@@ -83,7 +86,8 @@ def _blocking(prompts: Sequence[Encoded], queries: Positions, blocked: Sequence[
         for row, (p, nth) in enumerate(indices):
             mask[row, 0, blocked[p][nth]] = True
         scores = scores.masked_fill(mask.to(scores.device), -torch.inf)
-        if (blind := (scores <= _MASKED).flatten(1).all(1)).any():
+        own = scores if heads is None else scores[:, torch.tensor(heads).reshape(-1)]
+        if (blind := (own <= _MASKED).all(2).any(1)).any():
             p, nth = indices[int(blind.int().argmax())]
             raise InputError(
                 f"this Knockout leaves position {queries[p][nth]} of {prompts[p]} nothing to attend to at layer "

@@ -90,19 +90,30 @@ class ReplaceNodes(Replace):
             check_same_model("circuit", self.found_on, describe(model))
         return [replace(self, site=site) for site in sites]
 
+    def _warn_if_shifted(self, prompt: Encoded) -> None:
+        """An index counts from the first token, so it is another token once something else comes first."""
+        if any(node.position == index_label(i) for node in self.nodes for i in range(prompt.n_prompt)):
+            for key, now in (("bos", prompt.has_bos), ("chat", prompt.format.get("chat", False))):
+                if (then := self.found_on.get(key, now)) != now:
+                    warn(f"the circuit was found with {key}={then}, so its numbered positions are other tokens here.")
+
     def _values(self, call: Call) -> tuple[Positions, NewValues]:
-        sources = call.sources.of(self._source_of_each(call.prompts), call.prompts[0].format)
-        labels = []
-        for prompt, source in zip(call.prompts, sources.prompts, strict=True):
+        format, labels, continued = call.prompts[0].format, [], []
+        given = call.sources.of(self._source_of_each(call.prompts), format).prompts
+        for prompt, source in zip(call.prompts, given, strict=True):
             if not aligned(prompt, source):
                 raise InputError(f"{prompt} and its source {source} do not align token for token, as a circuit needs.")
-            labels.append(node_positions(prompt, len(source.tokens)))
-        positions: Positions = [range(len(own)) for own in labels]
+            labels.append(node_positions(prompt, max(len(prompt.tokens), len(source.tokens))))
+            # The source is followed by whatever follows the prompt, so that the edit holds at every token.
+            tokens = source.tokens[: source.n_prompt] + prompt.tokens[prompt.n_prompt :]
+            continued.append(replace(source, tokens=tokens))
+        positions: Positions = [range(len(prompt.tokens)) for prompt in call.prompts]
         if isinstance(self.at, PerPrompt):
             positions = self.at.positions
         else:
             warn_of_absent(self.nodes, labels)
-        from_source = row_by_row(sources.request(call.site, call.layers, positions))
+            self._warn_if_shifted(call.prompts[0])
+        from_source = row_by_row(call.sources.of(continued, format).request(call.site, call.layers, positions))
 
         units = defaultdict(list)  # an MLP is one unit
         for node in self.nodes:

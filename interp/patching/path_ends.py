@@ -37,6 +37,8 @@ def choose_receivers(model: Model, to: Selection) -> list[Receiver]:
         if word == "logits" or not numbers:
             raise InputError("to is 'logits' alone, or receivers that each have a layer, such as ('q', 10, 9).")
         layer, *heads = numbers
+        if layer == 0:
+            raise InputError("no receiver is at layer 0, which is the embedding. The first block is layer 1.")
         if word == "mlp":
             found.append(Receiver(Component(layer, "mlp"), word))
         else:

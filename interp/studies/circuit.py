@@ -1,6 +1,7 @@
 """The circuit of each carry, from the operands' digits to the digit of the answer that receives it."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -30,7 +31,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     for place in carrying_places(sums.pool):
         n_test = settings.pairs or settings.by_preset(24, 200)
         choosing = carry_flips(sums, sums.fit, place, min(n_test, settings.by_preset(16, 100)))
-        test = carry_flips(sums, sums.test, place, n_test)
+        test = carry_flips(sums, sums.test, place, n_test, apart_from=choosing)
         with interp.reusing_runs(model):
             own, meta[place] = circuit_of(sums, place, choosing, test)
         for name, table in own.items():
@@ -48,7 +49,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
 
 def circuit_of(
     sums: SplitSums, place: str, choosing: list[Any], test: list[Any]
-) -> tuple[dict[str, pd.DataFrame], dict[str, int]]:
+) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
     """One carry's tables, and its counts of nodes and pairs."""
     settings = sums.settings
     options: dict[str, Any] = {"target": FAITHFUL, "seed": settings.seed, **settings.format}
@@ -70,14 +71,20 @@ def circuit_of(
         "knockout": circuit_paths.knock_out(sums, test, place, head),
         "neurons": circuit_neurons.strongest(sums, choosing, test, place, ranking),
     }
-    return tables, {key: search.meta[key] for key in ("n_nodes", "n_candidates", "n_train", "n", "nodes")}
+    return tables, {key: search.meta[key] for key in ("n_nodes", "n_candidates", "n_train", "n", "nodes", "target")}
 
 
-def carry_flips(sums: SplitSums, problems: list[interp.Problem], place: str, n: int) -> list[Any]:
-    """Pairs in which both digits of a column change, and its sum by ten. So the answers differ in one digit."""
+def carry_flips(
+    sums: SplitSums, problems: list[interp.Problem], place: str, n: int, apart_from: Sequence[Any] = ()
+) -> list[Any]:
+    """Pairs in which both digits of a column change, and its sum by ten. So the answers differ in one digit.
+
+    A source is made from its base, so it can cross a split. No sum here has the operands of one in `apart_from`.
+    """
     options: dict[str, Any] = {"template": sums.settings.template, "seed": sums.settings.seed}
     drawn = interp.digit_pairs(problems, place, 2 * n, flip_carry=True, keep_digit=True, **options)
-    return sums.usable(drawn).pairs[:n]
+    taken = {problem.group for pair in apart_from for problem in pair}
+    return sums.usable([pair for pair in drawn if not taken & {problem.group for problem in pair}]).pairs[:n]
 
 
 @claim(

@@ -46,13 +46,16 @@ def findings(table: pd.DataFrame, tables: Mapping[str, pd.DataFrame], meta: Mapp
 
 def _circuit(row: Any, ranking: pd.DataFrame, meta: Mapping[str, Any]) -> str:
     n_mlps = (ranking[ranking.in_circuit].component == "mlp").sum()
-    return (
+    sentence = (
         f"For the {row.place} carry, {row.nodes} of {meta['n_nodes']:,} nodes, {n_mlps} of them MLPs, have a "
         f"faithfulness of {row.faithfulness:.2f} ({row.low:.2f} to {row.high:.2f}) on {row.n} held-out pairs, and give "
         f"the right digit in {row.top_token:.0%}. Random nodes have {row.random:z.2f}, and the same MLPs with other "
-        f"heads {row.other_heads:z.2f}. Removing the circuit loses {row.lost:.2f}, and removing random nodes "
+        f"heads {row.other_heads:z.2f}. Removing the circuit loses {row.lost:.2f}, and removing one random set "
         f"{row.lost_to_random:z.2f}."
     )
+    if row.train < meta["target"]:
+        sentence += f" No size that was tried reaches {meta['target']} on the pairs that rank the nodes."
+    return sentence
 
 
 def _head(paths: pd.DataFrame, knockout: pd.DataFrame) -> str:
@@ -61,10 +64,10 @@ def _head(paths: pd.DataFrame, knockout: pd.DataFrame) -> str:
     out = paths[(paths["name"] == name) & paths.to_head.isna()]
     onward = "; ".join(f"to {row.end}, {row.effect:z.2f}" for row in out.itertuples())
     return (
-        f"Its main head is {name}. On {paths.n.iloc[0]} pairs, the column's two digits have an effect of {values:z.2f} "
-        f"through its values, and {keys:z.2f} through its keys. The paths out of it have these effects: "
-        f"{onward}. With its attention to those digits blocked, {blocked:.0%} of {knockout.n.iloc[0]} solved sums "
-        f"stay right, and with other positions blocked {control:.0%}."
+        f"The main head, which is the highest-ranked at the slot, is {name}. On {paths.n.iloc[0]} pairs, "
+        f"the column's two digits have an effect of {values:z.2f} through its values, and {keys:z.2f} through its "
+        f"keys. The paths out of it have these effects: {onward}. With its attention to those digits blocked, "
+        f"{blocked:.0%} of {knockout.n.iloc[0]} solved sums stay right, and with other positions blocked {control:.0%}."
     )
 
 
@@ -72,7 +75,7 @@ def _neurons(neurons: pd.DataFrame) -> str:
     first, effect = neurons.iloc[0], neurons.set_index("name").effect
     explained = ", ".join(f"{first[column]:z.2f} for {variable}" for column, variable in _VARIABLES.items())
     return (
-        f"The circuit's strongest neuron at the slot is {first['name']}, with an effect of {first.effect:z.2f} on "
+        f"The strongest neuron found at the slot is {first['name']}, with an effect of {first.effect:z.2f} on "
         f"held-out pairs. Its activation's held-out R² is {explained}. The top {neurons.neuron.count()} together have "
         f"an effect of {effect[TOGETHER]:z.2f}, and a random change as large as patching their whole MLPs "
         f"{effect[MATCHED]:z.2f}."
