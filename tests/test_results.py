@@ -89,8 +89,8 @@ def test_changed_damaged_and_later_files_are_refused(tmp_path):
     (tmp_path / "mine.csv").write_text("token,layer,score\n")
     with pytest.raises(StorageError, match="has changed"):
         Result.load(path)
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
-    with pytest.raises(StorageError, match="format version 3"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+    with pytest.raises(StorageError, match="format version 99"):
         Result.load(path)
     path.write_text("{")
     for load in (Result.load, interp.Probe.load, interp.patching.Direction.load):
