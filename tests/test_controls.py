@@ -114,7 +114,7 @@ def test_a_sweep_and_attribution_report_sizes(model):
         patching.Ablate(layers=2, site="post", neurons=range(20), reference=TRAIN[:9]),
         patching.Custom(layers=2, function=lambda acts, layer: -acts),
     ],
-    ids=str,
+    ids=lambda edit: f"{type(edit).__name__} at {edit.site}",
 )
 def test_any_edit_has_a_control_of_its_size_within_its_units(model, edit):
     real, control = change(model, edit).flatten(1), change(model, edit.matched(1)).flatten(1)
