@@ -20,9 +20,11 @@ _EXPORTS = {
     "measures.answers": ["answers"],
     "measures.decodability": ["fit_probes"],
     "measures.lens": ["logit_lens", "top_tokens"],
+    "measures.number_bases": ["number_bases"],
     "measures.orderliness": ["orderliness", "orderliness_chance", "orderliness_null"],
     "measures.probes": ["Probe", "train_probe"],
     "measures.projection": ["project"],
+    "measures.regression": ["Regression", "fit_regression"],
     "measures.shapes": ["find_decline", "find_late_rise", "find_onset"],
     "progress": ["progress_bars"],
     "report.comparison": ["compare"],
@@ -70,9 +72,11 @@ if TYPE_CHECKING:
     from interp.measures.answers import answers
     from interp.measures.decodability import fit_probes
     from interp.measures.lens import logit_lens, top_tokens
+    from interp.measures.number_bases import number_bases
     from interp.measures.orderliness import orderliness, orderliness_chance, orderliness_null
     from interp.measures.probes import Probe, train_probe
     from interp.measures.projection import project
+    from interp.measures.regression import Regression, fit_regression
     from interp.measures.shapes import find_decline, find_late_rise, find_onset
     from interp.progress import progress_bars
     from interp.report.comparison import compare

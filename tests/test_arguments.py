@@ -26,7 +26,7 @@ MISTAKES = [None, "nonsense", -1, 2.5, [], ["a", None], {"a": 1}, len, PROBLEM, 
 # They only hold what a function of ours found, or they start a process.
 NOT_CALLED = {"Activations", "Probe", "patching.Usable", "patching.Edit", "charts.Chart", "cli.main", "progress_bars"}
 NOT_CALLED |= {"Cache.get", "Cache.writing", "Cache.entries", "Cache.clear", "Result.file_name", "patching.Direction"}
-NOT_CALLED |= {"charts.Chart.to_dict", "charts.Chart.from_dict"}
+NOT_CALLED |= {"Regression", "charts.Chart.to_dict", "charts.Chart.from_dict"}
 
 
 def study(model, settings):
@@ -50,7 +50,7 @@ def ordinary_calls(model, folder):
     )
     search = of_pair | {"test": PAIRS[1:], "sizes": [2], "steps": 1, "draws": 1}
     few = interp.Settings(n=20)
-    fit = {"acts": X, "labels": LABELS}
+    fit, numbers = {"acts": X, "labels": LABELS}, list(range(24))
     return {
         **dict.fromkeys(["capture", "logits"], (None, run)),
         **dict.fromkeys(["solves", "answers", "logit_lens"], (None, sums)),
@@ -118,6 +118,8 @@ def ordinary_calls(model, folder):
         "sequence": (None, {"spec": [1, 2, 3]}),
         "find_onset": (None, {"curve": CURVE, "low": CURVE, "high": CURVE, "control": [0.0] * 4}),
         "fit_probes": (None, {"acts": acts, "labels": LABELS, "seeds": [0], "controls": False}),
+        "fit_regression": (None, {"acts": X, "targets": numbers, "period": 10, "penalty": [1.0, 10.0]}),
+        "number_bases": (None, {"values": numbers, "periods": [2, 5]}),
         "orderliness": (None, {"vectors": X[0], "labels": list(range(24))}),
         "orderliness_chance": (None, {"n": 5, "trials": 2}),
         "orderliness_null": (None, {"tokens": [[1], [2], [3]], "trials": 2}),
@@ -125,6 +127,7 @@ def ordinary_calls(model, folder):
         "intervals.wilson": (None, {"rate": 0.5, "n": 10}),
         "intervals.rate": (None, {"name": "a", "hits": [0, 1]}),
         "intervals.mean": (None, {"name": "a", "values": CURVE}),
+        "intervals.ratio": (None, {"name": "a", "parts": CURVE, "wholes": CURVE[::-1]}),
         "intervals.best_on_others": (None, {"scores": X[0]}),
         "patching.Ablate": (None, {"layers": [1], "site": "z", "heads": [0], "at": [-1], "reference": PROBLEMS[:3]}),
         "patching.Circuit": (None, {"nodes": circuit.nodes}),
@@ -146,6 +149,7 @@ def ordinary_calls(model, folder):
         "patching.Direction.pattern": (direction, {"acts": X}),
         "patching.Direction.check_unseen": (direction, {"problems": PROBLEMS}),
         "patching.Direction.from_probe": (None, {"probe": probe}),
+        "patching.Direction.from_regression": (None, {"fit": interp.fit_regression(X, numbers)}),
         "patching.Direction.save": (direction, {"path": "direction"}),
         "patching.Direction.load": (None, {"path": direction.save("direction")}),
         "patching.apply": (None, {"model": model, "edits": zero}),

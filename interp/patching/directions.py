@@ -15,6 +15,7 @@ from interp.errors import InputError, as_list, check_choice, check_count
 from interp.measures.cross_validation import classify
 from interp.measures.inputs import Labels, as_activations, groups_in, label_values, layer_features
 from interp.measures.probes import Probe, train_probe
+from interp.measures.regression import Regression
 from interp.results.tensors import load_tensors, record_groups, save_tensors
 from interp.storage import PathLike
 from interp.tasks.arithmetic.problem import Problem
@@ -95,6 +96,34 @@ class Direction:
             rank: Keep only the leading part. The default is one less than the number of classes.
         """
         return cls("probe", _differences(probe.weight, rank), probe.layers, probe.meta, fitted_on=probe.fitted_on)
+
+    @classmethod
+    @checked
+    def from_regression(cls, fit: Regression, *, targets: Iterable[str] | str | None = None) -> "Direction":
+        """Read along a regression's weights, and write along their `pattern`.
+
+        After a patch along it, the regression reads the source's value. A patch along the weights themselves,
+        `fit.weight[target]`, can be tiny, as for a probe.
+
+        Args:
+            fit: What `fit_regression` returned.
+            targets: The names of those to span, together. The default is all.
+        """
+        if not fit.weight:
+            raise InputError("a saved regression has no weights. Fit it again, and save its direction.")
+        names = (
+            fit.weight if targets is None else as_list("targets", [targets] if isinstance(targets, str) else targets)
+        )
+        chosen = [check_choice("target", name, fit.weight) for name in names]
+        weight, covariance = (
+            torch.cat([of[name] for name in chosen], 1).double() for of in (fit.weight, fit.covariance)
+        )
+        deviation = (weight * covariance).sum(-1, keepdim=True).sqrt()  # a target's units must not set its weight
+        weight, covariance = (torch.where(deviation > 0, rows / deviation, 0) for rows in (weight, covariance))
+        patterns = torch.linalg.pinv(weight @ covariance.mT, rtol=1e-5) @ covariance
+        basis, reader = _on_orthonormal_basis(patterns, weight)
+        layers = tuple(fit.table.layer.unique().tolist())
+        return cls("regression", basis, layers, fit.meta, fitted_on=fit.fitted_on, reader=reader)
 
     @checked
     def pattern(self, acts: ActivationsLike) -> "Direction":

@@ -76,6 +76,38 @@ def mean(name: str, values: ArrayLike, *, prefix: str = "", seed: int = 0, among
 
 
 @checked
+def ratio(
+    name: str, parts: ArrayLike, wholes: ArrayLike, *, prefix: str = "", seed: int = 0, among: int = 1
+) -> dict[str, float]:
+    """Table columns for `sum(parts) / sum(wholes)`, with a percentile bootstrap of the pairs as `low` and `high`.
+
+    Unlike a mean of ratios, it is not swayed by an example whose whole is near 0. The sum of the wholes must be well
+    above 0 for it to mean anything, and it is NaN if that is 0.
+
+    Args:
+        name: The ratio's column.
+        parts: A value for each independent example.
+        wholes: Another for each.
+        prefix: Goes before `low` and `high`, to tell two intervals in one table apart.
+        seed: Seeds the bootstrap.
+        among: How many ratios this one was picked from. The interval is then Student's, by the delta method, and
+            widened to hold for all at once.
+    """
+    top, bottom = _floats("parts", parts), _floats("wholes", wholes)
+    if top.ndim != 1 or top.shape != bottom.shape or not np.isfinite([top, bottom]).all():
+        raise InputError("parts and wholes must be two lists of finite numbers, of one length.")
+    value = float(top.sum() / bottom.sum()) if bottom.sum() else math.nan
+    if among != 1 or top.size < 2 or math.isnan(value):
+        linearised = value + (top - value * bottom) * top.size / (bottom.sum() or math.nan)
+        return mean(name, linearised, prefix=prefix, among=among)
+    rng = np.random.default_rng(abs(seed))
+    draws = (rng.integers(top.size, size=(100, top.size)) for _ in range(10))
+    sums = np.hstack([(top[drawn].sum(1), bottom[drawn].sum(1)) for drawn in draws])
+    low, high = np.quantile(np.divide(*sums[:, sums[1] != 0]), [0.025, 0.975]).tolist()
+    return {name: value, f"{prefix}low": low, f"{prefix}high": high}
+
+
+@checked
 def best_on_others(scores: ArrayLike, *, groups: Iterable[Hashable] | None = None) -> NDArray[np.intp]:
     """For each example, the index of the candidate, such as a layer, that scores highest on other examples.
 
