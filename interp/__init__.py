@@ -19,6 +19,7 @@ _EXPORTS = {
     "errors": ["InputError", "InterpError", "InterpWarning", "ModelError", "StorageError"],
     "measures.answers": ["answers"],
     "measures.decodability": ["fit_probes"],
+    "measures.geometry": ["fit_basis", "fourier_spectrum"],
     "measures.lens": ["logit_lens", "top_tokens"],
     "measures.number_bases": ["number_bases"],
     "measures.orderliness": ["orderliness", "orderliness_chance", "orderliness_null"],
@@ -71,6 +72,7 @@ if TYPE_CHECKING:
     from interp.errors import InputError, InterpError, InterpWarning, ModelError, StorageError
     from interp.measures.answers import answers
     from interp.measures.decodability import fit_probes
+    from interp.measures.geometry import fit_basis, fourier_spectrum
     from interp.measures.lens import logit_lens, top_tokens
     from interp.measures.number_bases import number_bases
     from interp.measures.orderliness import orderliness, orderliness_chance, orderliness_null

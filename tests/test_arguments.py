@@ -119,6 +119,8 @@ def ordinary_calls(model, folder):
         "find_onset": (None, {"curve": CURVE, "low": CURVE, "high": CURVE, "control": [0.0] * 4}),
         "fit_probes": (None, {"acts": acts, "labels": LABELS, "seeds": [0], "controls": False}),
         "fit_regression": (None, {"acts": X, "targets": numbers, "period": 10, "penalty": [1.0, 10.0]}),
+        "fit_basis": (None, {"acts": X, "values": numbers, "basis": X[0, :, :2]}),
+        "fourier_spectrum": (None, {"acts": X, "values": numbers}),
         "number_bases": (None, {"values": numbers, "periods": [2, 5]}),
         "orderliness": (None, {"vectors": X[0], "labels": list(range(24))}),
         "orderliness_chance": (None, {"n": 5, "trials": 2}),

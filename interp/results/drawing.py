@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.lines import Line2D
 from matplotlib.patheffects import withStroke
-from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
 from interp.errors import check_choice
 from interp.results.charts import Bars, Chart, Curves, Diagram, Dots, Heatmap, Trail
@@ -171,12 +171,16 @@ class _Drawing:
         ax.grid(axis="y")
         if chart.log_x:
             ax.set_xscale("log")
+            if rows[chart.x].max() < 1000 * rows[chart.x].min():
+                ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             ax.xaxis.set(major_formatter=StrMethodFormatter("{x:,g}"), minor_formatter=NullFormatter())
         elif pd.api.types.is_integer_dtype(rows[chart.x]):
             ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 4, 5, 10], min_n_ticks=1))
         if chart.log:
             ax.set_yscale("log")
             ax.yaxis.set(major_formatter=StrMethodFormatter("{x:,g}"), minor_formatter=NullFormatter())
+            if chart.limits and chart.limits[0] > 0:
+                ax.set_ylim(*chart.limits)
         elif chart.limits:
             margin = 0.03 * (chart.limits[1] - chart.limits[0])
             ax.set_ylim(chart.limits[0] - margin, chart.limits[1] + margin)
