@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import planted
 import planted_columns
+import planted_helix
 import pytest
 import scripted
 from scripted import BLURRED, SHARP
@@ -46,6 +47,7 @@ MODELS = {
     "late line": (lambda: scripted.number_model(LATE), NUMBERS),
     "line of three items": (scripted.number_model, replace(NUMBERS, items="1..3")),
     "shared prefixes": (lambda: scripted.scripted(shared_prefixes, "digits"), NUMBERS),
+    "last digit": (lambda: scripted.scripted(lambda text, _: scripted.noise(text[-1:]), "digits"), NUMBERS),
     "random walk": (lambda: scripted.scripted(random_walk), NUMBERS),
     "two phases": (lambda: scripted.number_model([0, 0, 1, 100, 100, 0.4, 0.4, 100, 100]), NUMBERS),
     "blurred by words": (lambda: scripted.number_model(after_words=MIDDLE), NUMBERS),
@@ -62,6 +64,15 @@ MODELS = {
     "early answer alone": (lambda: scripted.adder(answer=2), SUMS),
     "readable but silent": (lambda: scripted.adder(form=1, computation=3, digits=5, answer=9), SUMS),
     "constant guess": (lambda: scripted.scripted(constant_guess), replace(SUMS, problems=MOSTLY_68)),
+    "helix read by its line": (planted_helix.adder, planted_helix.SETTINGS),
+    "helix read by two circles": (lambda: planted_helix.adder((10, 100)), planted_helix.SETTINGS),
+    "helix read by a slow circle": (lambda: planted_helix.adder((100,)), planted_helix.SETTINGS),
+    "round numbers apart": (
+        lambda: planted_helix.adder(embed=planted_helix.round_numbers_apart),
+        planted_helix.SETTINGS,
+    ),
+    "digits on lines": (lambda: planted_helix.adder(embed=planted_helix.digits_on_lines), planted_helix.SETTINGS),
+    "smooth curve": (lambda: planted_helix.adder(embed=planted_helix.smooth_curve), planted_helix.SETTINGS),
     "adder": (planted.wide_adder, PLANTED),
     "shortcut": (lambda: planted.wide_adder("shortcut"), PLANTED),
     "late": (lambda: planted.wide_adder("late"), PLANTED),
@@ -88,6 +99,13 @@ CASES = {
         "predictor with no rise": FAILS,
         "predictor whose control is ordered": FAILS,
         "rise but no prediction": UNSURE,
+    },
+    "states_are_periodic": {"helix read by its line": HOLDS, "round numbers apart": FAILS, "last digit": UNSURE},
+    "helix_fits_best": {
+        "helix read by its line": HOLDS,
+        "smooth curve": FAILS,
+        "digits on lines": FAILS,
+        "last digit": UNSURE,
     },
     "model_can_add": {"four movements": HOLDS, "readable but silent": FAILS},
     "form_is_readable": {"four movements": HOLDS, "early answer alone": FAILS, "readable but silent": UNSURE},

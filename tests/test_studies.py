@@ -12,6 +12,7 @@ from interp.studies.catalogue import STUDIES
 
 COLUMNS = {
     "orderliness": "model bos pooling metric layer orderliness",
+    "geometry": "model layer basis rank r2",
     "accuracy": "model digits n accuracy",
     "carry": "model place layer accuracy low high control majority operands",
     "digits": "model place at layer accuracy low high control majority operands",
@@ -38,7 +39,7 @@ def test_every_study_runs_on_a_model_that_cannot_add_and_says_so(load, study, tm
     result = Result.load(interp.run_study(study, load("llama3"), SMALL).save(tmp_path))
     assert set(COLUMNS.get(study, "model").split()) <= set(result.table.columns)
     assert {"revision", "dtype", "device", "bos", "template", "seeds", "settings", "versions"} <= set(result.meta)
-    assert ("cannot add" in result.findings[0]) == (list(STUDIES).index(study) >= 4)
+    assert ("cannot add" in result.findings[0]) == (list(STUDIES).index(study) >= 5)
     assert result.table.empty == (study in CAUSAL)
     assert set(verdicts(result)) <= ({"cannot tell"} if study in CAUSAL else {"does not hold", "cannot tell"})
 

@@ -43,7 +43,8 @@ class Settings:
         bos: Whether BOS comes first. By default it does what the checkpoint's tokenizer does.
         problems: A file of your own, in place of the sampled sums: CSV, TSV, JSON or lines like 12 + 34.
             `structure` and `sums` need their own, and ignore it.
-        items: The ordered list of the number-line studies: a file, or one such as -1..1:0.1, words:0..99 or months.
+        items: The ordered list of `geometry` and the number-line studies: a file, or one such as -1..1:0.1,
+            words:0..99 or months.
         contexts: A file of patterns such as `It costs [%d]`, in place of the paper's eight.
         projection: How `number-line` draws the items on a plane.
         recipe: How probes are trained: until they have `converged`, or by the `paper`'s 10 epochs of Adam.

@@ -14,6 +14,7 @@ import interp
 
 HOLDS, FAILS, UNSURE, NOT_RUN = "holds", "does not hold", "cannot tell", "not run"
 NUMBER_LINE, FOUR_MOVEMENTS, CAUSAL = "Number line (Liu et al.)", "Four movements (Yan)", "Causal questions"
+GEOMETRY = "The shape of numbers"
 
 
 class Verdict(NamedTuple):

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -46,6 +47,10 @@ def states(
     return interp.capture(model, prompts, pooling=pooling, layers=settings.layers, cache=settings.cache, **format)
 
 
+def at_layers(acts: interp.Activations, layers: Sequence[int]) -> interp.Activations:
+    return replace(acts, values=acts.values[[acts.layers.index(layer) for layer in layers]], layers=tuple(layers))
+
+
 def curve(acts: interp.Activations, **columns: Any) -> pd.DataFrame:
     """Orderliness by layer beside these constant columns, of which `metric` chooses the distance."""
     scores = interp.orderliness(acts, metric=columns.get("metric", "euclidean"))
@@ -57,12 +62,19 @@ def named(tokens: pd.DataFrame, name: str) -> pd.Series:
     return tokens.names.map(lambda names: name in names.split())
 
 
+def spellings(
+    model: interp.Model, settings: interp.Settings, prompts: Iterable[interp.Prompt]
+) -> tuple[tuple[int, ...], ...]:
+    """The token ids of each prompt's `target`."""
+    tables = (interp.tokens(model, prompt, **settings.format) for prompt in prompts)
+    return tuple(tuple(tokens.id[named(tokens, "target")]) for tokens in tables)
+
+
 def nulls(model: interp.Model, settings: interp.Settings) -> pd.DataFrame:
     """One row: the orderliness of a random order and that of the items' tokens alone, each with one deviation."""
-    tables = (interp.tokens(model, prompt, **settings.format) for prompt in marked(settings, "[%d]"))
-    spellings = tuple(tuple(tokens.id[named(tokens, "target")]) for tokens in tables)
-    row = {"tokens_per_item": sum(map(len, spellings)) / len(spellings)}
-    for name, null in zip(NULLS, _simulated(spellings, settings.seed), strict=True):
+    spelt = spellings(model, settings, marked(settings, "[%d]"))
+    row = {"tokens_per_item": sum(map(len, spelt)) / len(spelt)}
+    for name, null in zip(NULLS, _simulated(spelt, settings.seed), strict=True):
         row |= {name: null.mean, f"{name}_low": null.mean - null.std, f"{name}_high": null.mean + null.std}
     return pd.DataFrame([row])
 
