@@ -107,6 +107,16 @@ CASES = {
         "digits on lines": FAILS,
         "last digit": UNSURE,
     },
+    "number_line_is_used": {
+        "helix read by its line": HOLDS,
+        "helix read by two circles": FAILS,
+        "helix read by a slow circle": FAILS,
+    },
+    "periods_are_used": {
+        "helix read by two circles": HOLDS,
+        "helix read by its line": FAILS,
+        "narrow adder": UNSURE,
+    },
     "model_can_add": {"four movements": HOLDS, "readable but silent": FAILS},
     "form_is_readable": {"four movements": HOLDS, "early answer alone": FAILS, "readable but silent": UNSURE},
     "sum_is_readable": {"four movements": HOLDS, "early answer alone": FAILS},

@@ -1,8 +1,11 @@
 """Bases, their fits and the spectrum, and the two studies on models whose geometry is planted."""
 
+import functools
+import re
 from dataclasses import replace
 
 import numpy as np
+import planted
 import planted_helix
 import pytest
 import scripted
@@ -164,3 +167,107 @@ def test_ten_digits_vectors_fit_a_helix_and_the_null_says_so(model):
     row = result.table.set_index("basis").loc["helix"]
     assert 0.4 < row.r2 < row.token_null and "may only tell tokens apart" in result.findings[0]
     assert result.tables["residues"].query("period <= 10").token_null.min() > 0.95
+
+
+@functools.cache
+def swapped(reads):
+    return interp.run_study("geometry-swap", planted_helix.adder(reads), SETTINGS)
+
+
+@pytest.mark.parametrize(
+    ("reads", "enough", "needed"),
+    [
+        ("line", ["line"], ["line"]),
+        ((100,), ["circle-100"], ["circle-100"]),
+        ((10, 100), [], ["circle-10", "circle-100"]),
+    ],
+    ids=str,
+)
+def test_the_swap_tells_which_part_of_one_helix_a_model_reads(reads, enough, needed):
+    result = swapped(reads)
+    main = f"layer == {result.meta['main_layer']}"
+    recovered = result.table.query(main).set_index("basis").recovered
+    lost = result.tables["removed"].query(main).set_index("basis").lost.drop("helix")
+    assert (recovered["mean"], recovered["real"]) == (0, 1) and recovered["helix"] == pytest.approx(1, abs=0.02)
+    assert recovered[lost.index].tolist() == pytest.approx([float(part in enough) for part in lost.index], abs=0.1)
+    assert lost.tolist() == pytest.approx([float(part in needed) for part in lost.index], abs=0.1)
+    assert recovered["shuffled-helix"] < 0.1
+
+
+def test_the_swap_says_where_a_random_change_does_as_much_harm():
+    assert any(re.match("For .*circle-100.*removal cannot show", text) for text in swapped((100,)).findings)
+
+
+def test_the_swap_finds_enough_solved_sums_in_a_model_that_solves_a_third():
+    model = planted_helix.adder()
+    model.b_U[model.tokenizer.convert_tokens_to_ids([str(n) for n in range(200) if n % 3])] = -1e7
+    assert interp.run_study("geometry-swap", model, replace(SETTINGS, layers=[1], pairs=12)).meta["n"] == 12
+
+
+def test_a_circle_that_repeats_another_is_not_removed_twice():
+    settings = replace(SETTINGS, layers=[1], problems=[interp.Problem(a, 3) for a in range(0, 200, 5)])
+    removed = interp.run_study("geometry-swap", planted_helix.adder(), settings).tables["removed"]
+    assert removed.basis.tolist() == ["line", "circle-2", "circle-100", "helix"]
+
+
+def test_the_swap_scores_each_number_once_and_draws_orderliness_beside_the_shares():
+    result = swapped("line")
+    scores = result.tables["prompts"].query("layer == 1 and state == 'real'")
+    assert scores.number.is_unique
+    assert scores.value.tolist() == pytest.approx([1 / (1 + 2 * np.exp(-5))] * 32, abs=2e-3)  # as it was planted
+    assert {"orderliness", "recovered by the line"} <= {text.get_text() for text in result.plot().legends[0].texts}
+
+
+@pytest.mark.parametrize(
+    ("reads", "state", "as_good_as"),
+    [
+        ("line", "shuffled-line", "line"),
+        ("line", "random like line", "without line"),
+        ((10, 100), "polynomial", "helix"),
+        ((10, 100), "digit-lines", "helix"),
+        ((10, 100), "shuffled-helix", "helix"),
+    ],
+    ids=str,
+)
+def test_a_control_that_does_as_well_leaves_the_use_unexplained(reads, state, as_good_as):
+    result = swapped(reads)
+    prompts = result.tables["prompts"].copy()
+    for layer in prompts.layer[prompts.state == state].unique():
+        own, other = ((prompts.layer == layer) & (prompts.state == name) for name in (state, as_good_as))
+        prompts.loc[own, "value"] = prompts.value[other].to_numpy()
+    assert sorted(verdicts(result)) == ["does not hold", "holds"]
+    assert sorted(verdicts(replace(result, tables={"prompts": prompts}))) == ["cannot tell", "does not hold"]
+
+
+def test_with_a_token_for_each_digit_the_last_token_alone_does_as_well_as_any_shape():
+    settings = Settings(problems=planted.PROBLEMS, template=planted.TEMPLATE)
+    result = interp.run_study("geometry-swap", planted.Planted("digits").model, settings)
+    recovered = result.table.set_index("basis").recovered
+    assert recovered[["last-token", "digit-lines"]].tolist() == pytest.approx([1, 1], abs=0.01)
+    assert result.tables["layers"].tested.tolist() == [True, False, False, False]  # layer 1 has read the number
+    assert "only the last is overwritten" in result.findings[1] and "holds" not in verdicts(result)
+
+
+def test_the_swap_says_why_it_measures_nothing(load):
+    def reason(model, **settings):
+        return interp.run_study("geometry-swap", model, replace(SETTINGS, **settings)).meta["skipped"]
+
+    assert "last two digits as a token" in reason(load("qwen3"))
+    assert "the context holds 8" in reason(planted_helix.adder(embed=planted_helix.digits_on_lines))
+    assert "at no layer tried" in reason(planted_helix.adder(), layers=[2])
+    assert "there are 12" in reason(planted_helix.adder(), problems=[interp.Problem(a, 20) for a in range(12)])
+    with pytest.raises(InputError, match="layers 0 to 2, not 7"):
+        reason(planted_helix.adder(), layers=[7])
+
+
+@pytest.mark.real
+def test_gpt2_has_the_decimal_periods_and_uses_its_helix_more_than_its_line():
+    gpt2 = interp.load_model("openai-community/gpt2", device="cpu")
+    acts = interp.capture(gpt2, [f" {n}" for n in range(360)], layers=0, bos=True)
+    spectrum = interp.fourier_spectrum(acts, range(360)).table
+    assert set(spectrum.query("period < 20").nlargest(4, "power").period) == {2, 2.5, 5, 10}
+
+    result = interp.run_study("geometry-swap", gpt2, Settings(template="{a}+{b} =", layers=[4], pairs=24))
+    value = result.table.set_index("basis").value
+    assert result.meta["task"] == "greater-than" and "cannot add" in result.findings[0]
+    assert value["real"] > value["helix"] > value["line"] > value["circle-10"] == pytest.approx(value["mean"], abs=0.05)

@@ -13,6 +13,7 @@ from interp.studies.catalogue import STUDIES
 COLUMNS = {
     "orderliness": "model bos pooling metric layer orderliness",
     "geometry": "model layer basis rank r2",
+    "geometry-swap": "model layer basis rank recovered",
     "accuracy": "model digits n accuracy",
     "carry": "model place layer accuracy low high control majority operands",
     "digits": "model place at layer accuracy low high control majority operands",
@@ -25,7 +26,7 @@ COLUMNS = {
     "errors": "model condition n mended kept",
 }
 CAUSAL = ["patching", "carry-swap", "digit-swap", "ablation", "heads", "borrow-swap", "mechanism", "errors"]
-CAUSAL += ["circuit"]
+CAUSAL += ["circuit", "geometry-swap"]
 SMALL = Settings(n=64, probe_seeds=2, items="0..30", projection="pca")
 OWN = Settings(problems=PROBLEMS, template=TEMPLATE, pairs=24, probe_seeds=2)
 

@@ -32,6 +32,7 @@ STUDIES = {
     "context": "What a context does to orderliness",
     "next-token": "Whether late layers order tokens by what comes next",
     "geometry": "Whether numbers lie on a line, on circles or on a helix",
+    "geometry-swap": "Whether the model uses that line, or those circles",
     "accuracy": "How often the model adds correctly, by length and by carries",
     "structure": "Where a+b, b+a and a+a can be told apart",
     "sums": "Where the exact sum can be read",
