@@ -45,7 +45,7 @@ def later_minus_earlier(logits, prompt):
     return probability[start + 1 :].sum() - probability[: start + 1].sum()
 
 
-# Keep the years that are a token of their own. GPT-2 spells some, such as 1776, in one piece with the century.
+# Keep the years that are a token of their own. A tokenizer may spell some in one piece with the century.
 def stands_alone(year):
     return year_tokens[year] in interp.tokens(model, sentence("war", year)).id.tolist()
 
