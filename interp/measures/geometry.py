@@ -69,7 +69,7 @@ def fit_basis(
             x = layer_features(acts, layer, _CPU).double()
             mean = x[train].mean(0)
             if columns is None:
-                components = Ridge(x[train]).v[:, :rank]
+                components = Ridge(x[train]).components(rank)
                 found = mean + (x[test] - mean) @ components @ components.T
             elif remove is None:
                 found = mean + scaled[test] @ (least_squares @ (x[train] - mean))

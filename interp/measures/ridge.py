@@ -17,20 +17,24 @@ class Ridge:
 
     def __init__(self, x: Float[Tensor, "n d"]) -> None:
         self.mean = x.mean(0)
+        self.centred = x - self.mean
         is_wide = x.shape[0] <= x.shape[1]
-        rows = x - self.mean if is_wide else (x - self.mean).T
+        rows = self.centred if is_wide else self.centred.T
         variances, left = torch.linalg.eigh(rows @ rows.T)
         is_real = variances > 1e-13 * variances[-1].abs()
         self.variances, left = variances[is_real].flip(0), left[:, is_real].flip(1)
-        right = rows.T @ left / self.variances.sqrt()
-        self.u, self.v = (left, right) if is_wide else (right, left)
+        self.u = left if is_wide else self.centred @ left / self.variances.sqrt()
+
+    def components(self, rank: int) -> Float[Tensor, "d rank"]:
+        """The first columns of `v`. A fit needs none of them."""
+        return self.centred.T @ self.u[:, :rank] / self.variances[:rank].sqrt()
 
     def fit(
         self, y: Float[Tensor, "n k"], penalties: Float[Tensor, "k"]
     ) -> tuple[Float[Tensor, "k d"], Float[Tensor, "k"]]:
         """Each column's weights and bias, at its own penalty. The bias is not penalised."""
-        variances = self.variances[:, None]
-        weight = (self.v @ (variances.sqrt() / (variances + penalties) * (self.u.T @ (y - y.mean(0))))).T
+        dual = self.u @ (self.u.T @ (y - y.mean(0)) / (self.variances[:, None] + penalties))
+        weight = dual.T @ self.centred
         return weight, y.mean(0) - weight @ self.mean
 
     def left_out_errors(
