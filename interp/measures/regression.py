@@ -22,7 +22,7 @@ from interp.measures.inputs import as_activations, fitting_device, groups_in, la
 from interp.measures.ridge import Ridge, default_penalties
 from interp.measures.targets import RegressionTarget, Target, by_name
 from interp.progress import task
-from interp.results import intervals
+from interp.results.bootstrap import ratio_bounds
 from interp.results.charts import Curves
 from interp.results.result import Result
 
@@ -120,11 +120,7 @@ def fit_regression(
                     fits[target.name].append(fit)
             advance()
 
-    table = pd.DataFrame(
-        _row(target, layer, fit, seed)
-        for target in prepared
-        for layer, fit in zip(acts.layers, fits[target.name], strict=True)
-    )
+    table = pd.concat([_table(target, acts.layers, fits[target.name], seed) for target in prepared], ignore_index=True)
     tensors: dict[str, Any] = {
         part: {name: torch.stack([getattr(fit, part) for fit in fits[name]]).float() for name in named}
         for part in ("held_out", "weight", "bias", "covariance")
@@ -166,21 +162,27 @@ def _fit_together(
     return list(map(_Fit, predictions, predictions[len(targets) :], *by_part))
 
 
-def _row(target: RegressionTarget, layer: int, fit: _Fit, seed: int) -> dict[str, Any]:
+def _table(target: RegressionTarget, layers: Sequence[int], fits: Sequence[_Fit], seed: int) -> pd.DataFrame:
     def by_group(differences: Tensor) -> np.ndarray:
         return np.bincount(target.folds.groups, differences.square().sum(1).numpy())
 
     spread = by_group(target.real - target.real.mean(0))
-    control = by_group(target.shuffled - fit.control).sum() / by_group(target.shuffled - target.shuffled.mean(0)).sum()
-    return {
-        "target": target.name,
-        "period": float(target.period or math.nan),
-        "layer": layer,
-        "n": len(spread),
-        **intervals.ratio("r2", spread - by_group(target.real - fit.held_out), spread, seed=seed),
-        "control": 1 - control,
-        "penalty": fit.penalty[0].item(),
-    }
+    explained = np.stack([spread - by_group(target.real - fit.held_out) for fit in fits])
+    low, high = ratio_bounds(explained, spread, seed).T
+    shuffled_spread = by_group(target.shuffled - target.shuffled.mean(0)).sum()
+    return pd.DataFrame(
+        {
+            "target": target.name,
+            "period": float(target.period or math.nan),
+            "layer": layers,
+            "n": len(spread),
+            "r2": explained.sum(1) / spread.sum(),
+            "low": low,
+            "high": high,
+            "control": [1 - by_group(target.shuffled - fit.control).sum() / shuffled_spread for fit in fits],
+            "penalty": [fit.penalty[0].item() for fit in fits],
+        }
+    )
 
 
 def _penalties(penalty: Any) -> Tensor:

@@ -10,6 +10,7 @@ from scipy import stats
 
 from interp.arguments import checked
 from interp.errors import InputError, check_count, first_line
+from interp.results.bootstrap import ratio_bounds
 
 _Z = 1.959964
 _FOLDS = 10
@@ -100,10 +101,7 @@ def ratio(
     if among != 1 or top.size < 2 or math.isnan(value):
         linearised = value + (top - value * bottom) * top.size / (bottom.sum() or math.nan)
         return mean(name, linearised, prefix=prefix, among=among)
-    rng = np.random.default_rng(abs(seed))
-    draws = (rng.integers(top.size, size=(100, top.size)) for _ in range(10))
-    sums = np.hstack([(top[drawn].sum(1), bottom[drawn].sum(1)) for drawn in draws])
-    low, high = np.quantile(np.divide(*sums[:, sums[1] != 0]), [0.025, 0.975]).tolist()
+    [[low, high]] = ratio_bounds(top[None], bottom, seed).tolist()
     return {name: value, f"{prefix}low": low, f"{prefix}high": high}
 
 
