@@ -14,6 +14,7 @@ import interp
 from interp.measures.folds import Folds
 
 PENALTIES = np.logspace(-3, 8, 23)
+REPEATS = 5  # one fit of a second or so varies by more than the two sides differ
 
 
 def with_ridge_cv(values, y, splits):
@@ -35,7 +36,7 @@ def compare(acts, n_targets):
 
     def theirs(threads, values):
         with threadpool_limits(threads):
-            return timed(lambda: with_ridge_cv(values, y, splits))
+            return timed(lambda: with_ridge_cv(values, y, splits), REPEATS)
 
     best = min((1, os.cpu_count()), key=lambda threads: theirs(threads, acts.values[:1])[1])
     row(
@@ -45,6 +46,7 @@ def compare(acts, n_targets):
         lambda: interp.fit_regression(acts, y, penalty=PENALTIES).table.r2.to_numpy(),
         theirs(best, acts.values),
         lambda ours, expected: np.abs(ours - expected).max(),
+        REPEATS,
     )
 
 

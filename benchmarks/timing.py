@@ -8,17 +8,21 @@ HEADER = """| Work | Against | Theirs (s) | Ours (s) | Ratio | Without oneDNN | 
 |---|---|--:|--:|--:|--:|--:|--:|"""
 
 
-def timed(work):
-    """Every piece of work ends by bringing its result to the CPU, so a GPU is waited for."""
-    start = time.perf_counter()
-    return work(), time.perf_counter() - start
+def timed(work, repeats=1):
+    """The result and the shortest time. Every piece of work ends on the CPU, so a GPU is waited for."""
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = work()
+        seconds.append(time.perf_counter() - start)
+    return result, min(seconds)
 
 
-def row(work, peer, target, ours, theirs, difference):
+def row(work, peer, target, ours, theirs, difference, repeats=1):
     expected, their_seconds = theirs
-    found, seconds = timed(ours)
+    found, seconds = timed(ours, repeats)
     with interp.configure(onednn=False):
-        _, stock_seconds = timed(ours)
+        _, stock_seconds = timed(ours, repeats)
     ratios = (
         f"{their_seconds / seconds:.1f}x | {their_seconds / stock_seconds:.1f}x | {f'{target}x' if target else 'None'}"
     )
