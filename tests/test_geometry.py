@@ -19,6 +19,7 @@ import interp
 from interp import InputError, Settings
 from interp.measures.folds import Folds
 from interp.report.claims import CLAIMS
+from interp.studies.common import recovery_summary
 from interp.studies.common.item_values import ItemValues
 
 NUMBERS = np.arange(100)
@@ -216,6 +217,17 @@ def test_the_swap_scores_each_number_once_and_draws_orderliness_beside_the_share
     assert scores.number.is_unique
     assert scores.value.tolist() == pytest.approx([1 / (1 + 2 * np.exp(-5))] * 32, abs=2e-3)  # as it was planted
     assert {"orderliness", "recovered by the line"} <= {text.get_text() for text in result.plot().legends[0].texts}
+
+
+def test_a_comparison_names_each_models_own_task():
+    adder = swapped("line")
+    meta = {**adder.meta, "model": "other", "task": "greater-than"}
+    other = replace(adder, meta=meta, charts=recovery_summary.charts(adder.tables, meta))
+    first, second = interp.compare([adder, other]).charts[0].title.splitlines()
+    assert first.startswith(f"{adder.meta['model']}: ") and "of addition" in first
+    assert second.startswith("other: ") and "of greater-than" in second
+    alike = interp.compare([adder, replace(adder, meta={**adder.meta, "model": "other"})])
+    assert alike.charts[0].title == adder.charts[0].title and set(alike.table.task) == {"addition"}
 
 
 @pytest.mark.parametrize(

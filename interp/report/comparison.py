@@ -1,5 +1,6 @@
 """Several models in one figure."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -36,6 +37,16 @@ def _shared_chart(results: list[Result]) -> Chart:
     return next(filter(fits_all, charts), charts[0])
 
 
+def _title(results: list[Result]) -> str:
+    """A title can name a task or a list of items. Where these differ, each is given with its own models."""
+    models = defaultdict(list)
+    for result in results:
+        models[result.charts[0].title].append(result.meta["model"])
+    if len(models) == 1:
+        return results[0].charts[0].title
+    return "\n".join(f"{', '.join(names)}: {title}" for title, names in models.items())
+
+
 @checked
 def compare(results: Iterable[Result], *, published: bool = False) -> Result:
     """One study's first chart, for several models: by relative depth and, as the chart `layers`, by layer.
@@ -60,7 +71,7 @@ def compare(results: Iterable[Result], *, published: bool = False) -> Result:
     table = pd.concat(tables, ignore_index=True)
     crowded = len(table.drop_duplicates(["model", *chart.hue])) > 8
     layout = {"hue": ["model"], "panels": [*chart.panels, *chart.hue]} if crowded else {"hue": ["model", *chart.hue]}
-    chart = replace(chart, name="", table=MAIN_TABLE, **layout)
+    chart = replace(chart, name="", table=MAIN_TABLE, title=_title(listed), **layout)
     charts: list[Chart] = [chart]
     if isinstance(chart, Curves) and chart.x == "layer":
         labels = {**chart.labels, "depth": "relative depth (layer / number of layers)"}

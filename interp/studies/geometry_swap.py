@@ -51,7 +51,8 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
 
     ranks = {name: basis if isinstance(basis, int) else basis.shape[1] for name, basis in bases.items()}
     table, removed = shares(Recovery.by_layer(prompts, settings.seed), ranks, acts.values.shape[-1])
-    tables = {"removed": removed, "layers": gaps, "curves": curves(table, removed, orderliness), "prompts": prompts}
+    drawn = curves(table, removed, orderliness).assign(task=task.meta["task"])  # compared models can differ in it
+    tables = {"removed": removed, "layers": gaps, "curves": drawn, "prompts": prompts}
     meta = task.meta | {"main_layer": main, "n": len(task.tested), "n_numbers": len(task.numbers)}
     meta["tokens_per_number"] = float(np.mean(list(map(len, spelt))))
     figures, sentences = charts(tables, meta), findings(table, tables, meta, settings.seed)
