@@ -32,14 +32,14 @@ def progress_bars() -> Iterator[None]:
 
 
 @contextmanager
-def task(description: str, total: int) -> Iterator[Callable[[], None]]:
+def task(description: str, total: int) -> Iterator[Callable[..., None]]:
     """Yield a function to call after each of `total` steps."""
     display = _display.get()
     if display is None:
-        yield lambda: None
+        yield lambda steps=1: None
         return
     bar = display.add_task(description, total=total)
     try:
-        yield lambda: display.advance(bar)
+        yield lambda steps=1: display.advance(bar, steps)
     finally:
         display.remove_task(bar)

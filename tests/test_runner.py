@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import pytest
 import tiny
 import torch
@@ -6,7 +8,7 @@ from hypothesis import strategies as st
 
 import interp
 from interp import ModelError, Problem, patching
-from interp.engine import kernels, packed
+from interp.engine import kernels, packed, tiles
 from interp.engine.hooks import Read, Write, is_hooked
 from interp.engine.runner import Runner
 from interp.engine.tokens import encode
@@ -22,12 +24,14 @@ _write = st.tuples(st.sampled_from(SITES), st.integers(0, 3), st.sets(st.integer
     texts=st.lists(st.text("12+", min_size=1, max_size=9), min_size=1, max_size=5),
     variants=st.lists(st.lists(_write, max_size=3), min_size=1, max_size=4),
     site=st.sampled_from(SITES),
+    tile=st.sampled_from([1, 3, 32]),
     layers=st.sets(st.integers(0, 3), min_size=1),
     memory=st.sampled_from([1, 10**5, 10**9]),
 )
-def test_fast_equals_plain_for_any_reads_and_writes(load, family, texts, variants, site, layers, memory):
+def test_fast_equals_plain_for_any_reads_and_writes(load, family, texts, variants, site, tile, layers, memory):
     model = load(family)
     prompts = encode(model, texts)
+    assert packed.can_pack(model, site, set(SITES))
 
     def valid(site, layer):
         return max(layer, int(site != "resid_post"))
@@ -35,14 +39,17 @@ def test_fast_equals_plain_for_any_reads_and_writes(load, family, texts, variant
     def change(acts, spots):
         return acts.flip(-1) + torch.tensor([p - n / 2 for p, n in spots]).view(-1, *[1] * (acts.ndim - 1))
 
-    read = Read(site, tuple({valid(site, k) for k in layers}), [range(len(p.tokens))[::-2] for p in prompts])
+    read = Read(
+        site, tuple({valid(site, k) for k in layers}), [range(len(p.tokens))[::-2][: 1 + tile] for p in prompts]
+    )
     writes = [
         [Write(s, valid(s, k), [[i for i in at if i < len(p.tokens)] for p in prompts], change) for s, k, at in variant]
         for variant in variants
     ]
     found = []
     for fast in (True, False):
-        with interp.configure(fast=fast, memory=memory if fast else None):
+        small_tiles = patch.object(tiles, "tile_shape", lambda longest: (tile, longest + tile))
+        with interp.configure(fast=fast, memory=memory if fast else None), small_tiles:
             found.append({(v, p): values for v, p, values in Runner(model, prompts, read).run(writes)})
     assert len(found[0]) == len(texts) * len(variants)
     assert max(tiny.relative_error(found[0][key], found[1][key]) for key in found[1]) < 1e-4

@@ -14,6 +14,7 @@ from interp.engine.model import Model, origin_of, tokenizer_of
 from interp.engine.positions import Encoded, Format, require_answers
 from interp.engine.recording import CacheLike, record
 from interp.engine.tokens import encode
+from interp.engine.tree import KeyValueCache
 from interp.errors import check_count, warn
 from interp.tasks.prompts import AnyPrompt
 
@@ -93,14 +94,15 @@ def greedy(
     """Feed a guess at the continuation, and keep the model's choices up to the first that departs from it.
 
     That is exactly greedy decoding. The first guess is the true answer, so a solved prompt takes one pass.
-    Every pass runs from the prompt's start, so an edit acts at its own position and nowhere else.
+    A pass reuses the unedited keys and values of those before it. What follows an edit is run afresh each time,
+    so the edit acts at its own position and nowhere else.
     The stop token is left off, unless `keep_end`.
     """
     stops = origin_of(model).stop_tokens
     budgets = [min(budget, model.cfg.n_ctx - p.n_prompt + 1) for budget, p in zip(budgets, prompts, strict=True)]
     written: list[list[int]] = [[] for _ in prompts]
     guesses = [list(prompt.tokens[prompt.n_prompt :]) for prompt in prompts]
-    unfinished = set(range(len(prompts)))
+    unfinished, cache = set(range(len(prompts))), KeyValueCache()
 
     def is_complete(i: int) -> bool:
         if len(written[i]) == budgets[i] or written[i][-1] >= model.cfg.d_vocab:  # a token that it cannot read
@@ -113,7 +115,7 @@ def greedy(
             for i, p in enumerate(prompts)
         ]
         slots = [p.slots[len(written[i]) :] if i in unfinished else () for i, p in enumerate(fed)]
-        (chosen,) = Readout(model, fed, slots).scores(top_token)
+        (chosen,) = Readout(model, fed, slots, cache=cache).scores(top_token)
         for i in sorted(unfinished):
             choices = chosen[i].tolist()
             for k, token in enumerate(choices):

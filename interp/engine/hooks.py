@@ -84,26 +84,6 @@ def attached(hooks: Sequence[tuple[Module, Hook]], *, first: bool = False) -> It
         yield
 
 
-@contextmanager
-def only_for_rows(module: Module, rows: Sequence[int]) -> Iterator[None]:
-    """The module computes only these tokens of its one sequence, and gives zeros for the others."""
-    owner, lengths = threading.get_ident(), []
-
-    def take(_: Module, inputs: tuple[Tensor]) -> Tensor | None:
-        if threading.get_ident() != owner:
-            return None
-        lengths.append(inputs[0].shape[1])
-        return inputs[0][:, rows]
-
-    def spread(computed: Tensor) -> Tensor:
-        whole = computed.new_zeros(1, lengths.pop(), computed.shape[-1])
-        whole[:, rows] = computed
-        return whole
-
-    with module.register_forward_pre_hook(take), attached([(module, spread)]):
-        yield
-
-
 def _detach(point: HookPoint, handle: Any) -> None:
     handle.hook.remove()
     point.fwd_hooks = [other for other in point.fwd_hooks if other is not handle]

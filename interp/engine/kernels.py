@@ -34,6 +34,11 @@ def linear(
     return _onednn(x, weight, bias)
 
 
+def sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """A copy on the device. A plain `to` would first wait for a GPU to finish all that it has been given."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
 class FastKernels(TorchFunctionMode):
     """A context in which a model's own modules run with these kernels."""
 
@@ -42,11 +47,6 @@ class FastKernels(TorchFunctionMode):
     ) -> Any:
         if func is F.linear and not kwargs and args[1].ndim == 2:
             return linear(*args)
-        if func is torch.addmm and not kwargs and args[0].shape == args[2].shape[1:]:
-            return linear(args[1], args[2].T, args[0])
-        if func is torch.repeat_interleave and args[0].ndim == 4 and kwargs and kwargs.get("dim") == 2:
-            # Grouped keys and values, repeated straight into the head-major layout that attention multiplies in.
-            return func(args[0].transpose(1, 2), *args[1:], **{**kwargs, "dim": 1}).transpose(1, 2)
         return func(*args, **(kwargs or {}))
 
 

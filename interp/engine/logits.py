@@ -16,6 +16,7 @@ from interp.engine.positions import At, Encoded, Format, Positions
 from interp.engine.runner import Runner
 from interp.engine.site_checks import check_layers
 from interp.engine.tokens import encode
+from interp.engine.tree import KeyValueCache
 from interp.engine.unembedding import check_unembedding, last_modules, unembed
 from interp.tasks.prompts import AnyPrompt
 
@@ -56,6 +57,7 @@ class Readout:
         layers: tuple[int, ...] | None = None,
         norm: bool = True,
         reuse: bool = False,
+        cache: KeyValueCache | None = None,
     ) -> None:
         self.model, self.positions, self.norm = model, positions, norm
         layers = check_layers(model, "resid_post", layers or model.cfg.n_layers)
@@ -66,7 +68,7 @@ class Readout:
             ends = [max(p.n_prompt, max(at) + 1) if at else 0 for p, at in zip(prompts, positions, strict=True)]
             positions = [range(end) for end in ends]
         read = Read("resid_post", layers, positions)
-        self.runner = Runner(model, prompts, read, reuse=reuse)
+        self.runner = Runner(model, prompts, read, reuse=reuse, cache=cache)
 
     def scores(self, score: Score, variants: Sequence[Variant] = ((),), *, grad: bool = False) -> list[list[Tensor]]:
         """`score` for each variant and prompt. A prompt with no position gets an empty tensor."""

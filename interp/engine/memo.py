@@ -38,7 +38,7 @@ class Memo:
         """Whether the model is known to be the one that made the passes. Between two calls a user may change it."""
 
     def replay(
-        self, prefixes: Sequence[Prefix], points: set[Point], run: Callable[[set[str], Visit], None], visit: Visit
+        self, prefixes: Sequence[Prefix], points: set[Point], run: Callable[[Visit], None], visit: Visit
     ) -> None:
         """Show `visit` these points, from memory or else by `run`, which is kept if it goes through the whole model."""
         if not self.is_checked:
@@ -47,12 +47,12 @@ class Memo:
             for point, acts in known.items():
                 visit(*point, acts)
             return
-        cfg, sites = self.model.cfg, {site for site, _ in points} - {"keys", "values"}
+        cfg = self.model.cfg
         d_keys = (cfg.n_key_value_heads or cfg.n_heads) * cfg.d_head
         numbers = len(prefixes) * (cfg.n_layers + 1) * (2 * cfg.d_model + cfg.n_heads * cfg.d_head + 2 * d_keys)
         size = numbers * cfg.dtype.itemsize
         if max(layer for _, layer in points) < cfg.n_layers or size > self.memory:
-            run(sites, visit)
+            run(visit)
             return
         while size + sum(one.size for one in self._passes) > self.memory:
             del self._passes[0]
@@ -63,7 +63,7 @@ class Memo:
                 kept[site, layer] = acts
             return visit(site, layer, acts)
 
-        run(sites | {"z", "mlp_out"}, keep)
+        run(keep)
         self._passes.append(_Pass({prefix: row for row, prefix in enumerate(prefixes)}, kept, size))
 
     def _forget_if_changed(self) -> None:
