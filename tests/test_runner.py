@@ -139,7 +139,8 @@ def test_nan_is_never_returned(model):
         interp.capture(model, [Problem(1, 2)])
 
 
-def test_the_onednn_product_equals_torchs_forwards_and_backwards():
+def test_the_onednn_product_equals_torchs_forwards_and_backwards(monkeypatch):
+    monkeypatch.setattr(kernels, "SMALLEST_WEIGHT", 0)
     generator = torch.Generator().manual_seed(0)
     x, wide, bias = (torch.randn(shape, generator=generator) for shape in ((2, 5, 14), (14, 14), (7,)))
     x = x[..., ::2].requires_grad_()
@@ -147,9 +148,10 @@ def test_the_onednn_product_equals_torchs_forwards_and_backwards():
         ours, theirs = kernels.linear(x, weight, bias), torch.nn.functional.linear(x, weight, bias)
         torch.testing.assert_close(ours, theirs)
         torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in (ours, theirs)))
+        torch.testing.assert_close(kernels.multiplier(weight)(x.detach()), x.detach() @ weight.T)
 
 
 def test_the_product_is_the_same_where_a_weight_is_copied_for_speed():
     generator = torch.Generator().manual_seed(0)
-    x, weight = torch.randn(256, 8, generator=generator), torch.randn(8, 1024, generator=generator).T
+    x, weight = torch.randn(256, 32, generator=generator), torch.randn(32, 1024, generator=generator).T
     torch.testing.assert_close(kernels.linear(x, weight), x @ weight.T)

@@ -17,14 +17,16 @@ from torch.overrides import TorchFunctionMode
 
 from interp.engine.options import current
 
+SMALLEST_WEIGHT = 2**15
+"""For fewer numbers than this, setting oneDNN up for a shape takes longer than the product."""
+
 
 def linear(
     x: Float[Tensor, "*batch d_in"], weight: Float[Tensor, "d_out d_in"], bias: Float[Tensor, "d_out"] | None = None
 ) -> Float[Tensor, "*batch d_out"]:
     """`F.linear` with constant weights: a gradient flows to `x` alone."""
     weight, bias = weight.detach(), None if bias is None else bias.detach()
-    suited = x.is_cpu and x.dtype == weight.dtype == torch.float32 and x.numel() > 0
-    if not (suited and current().onednn and _has_onednn()):
+    if not (x.dtype == weight.dtype and x.numel() > 0 and _suits_onednn(weight)):
         return F.linear(x, weight, bias)
     if x.requires_grad and torch.is_grad_enabled():
         return _Linear.apply(x, weight, bias)
@@ -32,6 +34,14 @@ def linear(
     if weight.stride(1) % 1024 == 0 and x.numel() >= 256 * x.shape[-1]:
         weight = weight.contiguous()
     return _onednn(x, weight, bias)
+
+
+def multiplier(weight: Float[Tensor, "d_out d_in"]) -> Callable[[Tensor], Tensor]:
+    """`linear` with this weight, for many calls on few rows. OneDNN would otherwise rearrange it in each."""
+    if not _suits_onednn(weight):
+        return lambda x: F.linear(x, weight)
+    arranged = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 16)
+    return lambda x: torch.ops.mkldnn._linear_pointwise(x, arranged, None, "none", [], "")
 
 
 def sent(tensor: Tensor, device: torch.device) -> Tensor:
@@ -48,6 +58,11 @@ class FastKernels(TorchFunctionMode):
         if func is F.linear and not kwargs and args[1].ndim == 2:
             return linear(*args)
         return func(*args, **(kwargs or {}))
+
+
+def _suits_onednn(weight: Tensor) -> bool:
+    is_large = weight.numel() >= SMALLEST_WEIGHT
+    return weight.is_cpu and weight.dtype == torch.float32 and is_large and current().onednn and _has_onednn()
 
 
 def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -70,11 +85,13 @@ class _Linear(torch.autograd.Function):
 
 @functools.cache
 def _has_onednn() -> bool:
-    """The operator is not public, so it is used only after it has got a small product right."""
+    """The operators are not public, so they are used only after they have got a small product right."""
     if platform.machine().lower() not in ("x86_64", "amd64"):
         return False
     x = torch.arange(12.0, dtype=torch.float32, device="cpu").reshape(3, 4)
     try:
-        return torch.equal(_onednn(x, x, x[:, 0]), F.linear(x, x, x[:, 0]))
+        arranged = torch.ops.mkldnn._reorder_linear_weight(x, 16)
+        products = _onednn(x, x, x[:, 0]), torch.ops.mkldnn._linear_pointwise(x, arranged, x[:, 0] + 0, "none", [], "")
+        return all(torch.equal(product, F.linear(x, x, x[:, 0])) for product in products)
     except (AttributeError, RuntimeError):
         return False

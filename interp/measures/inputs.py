@@ -53,6 +53,6 @@ def fitting_device(acts: Activations) -> torch.device:
 
 def layer_features(acts: Activations, layer: int, device: torch.device) -> Float[Tensor, "n d"]:
     x = acts.layer(layer).detach().flatten(1).to(device, torch.float32)
-    if not x.isfinite().all():
+    if not x.sum().isfinite() and not x.isfinite().all():  # the sum is far quicker, but can overflow
         raise InputError(f"the activations hold NaN or infinity at layer {layer}.")
     return x

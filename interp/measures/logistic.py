@@ -15,7 +15,7 @@ from einops import rearrange
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from interp.engine.kernels import linear
+from interp.engine.kernels import linear, multiplier
 from interp.errors import check_choice
 from interp.names import Recipe
 
@@ -24,7 +24,9 @@ TOLERANCE = 1e-4
 
 MAX_STEPS = 1000
 
-_CURVATURE = 0.01
+_BAND = 256
+
+_CURVATURE = 0.003
 """A typical p(1-p) near an optimum. It affects the speed only."""
 
 
@@ -61,12 +63,12 @@ class Features:
         # Variation at the level of rounding tells of batches, not of prompts, and must not be blown up.
         varies = std > 1e-5 * (self.mean.abs() + self.mean.abs().median())
         self.scale = torch.where(varies, 1 / std, 0)
-        self.x = F.pad(centred.mul_(self.scale), (0, 1), value=1.0)  # the last column carries the bias
-        self.xt = self.x.T.contiguous()
-        hessian = linear(self.xt, self.xt).mul_(_CURVATURE)
+        x = F.pad(centred.mul_(self.scale), (0, 1), value=1.0)  # the last column carries the bias
+        self.xt = x.T.contiguous()
+        hessian = _gram(self.xt).mul_(_CURVATURE)
         hessian.diagonal().add_(1)
-        root = _invert_upper(torch.linalg.cholesky(hessian, upper=True))
-        self.inverse = linear(root, root)
+        inverse = _gram(_invert_upper(torch.linalg.cholesky(hessian, upper=True)), is_upper=True)
+        self.logits_of, self.gradient_of, self.preconditioned = map(multiplier, (x, self.xt, inverse))
 
     def fit(self, labels: Int[Tensor, "fit n"], train: Bool[Tensor, "fit n"], k: int) -> Fits:
         """Preconditioned conjugate gradients. Each fit takes its own steps, and leaves once it converges."""
@@ -81,58 +83,69 @@ class Features:
                 break
             live.step()
         solved[live.index] = live.weight
+        if k == 2:
+            solved = torch.cat([-solved, solved], dim=1) / 2
         weight = solved[..., :-1].double() * self.scale
         return Fits(weight, solved[..., -1] - weight @ self.mean.double(), converged)
 
 
 class _Descent:
-    """The state of the fits that have not converged yet. Every tensor's first axis is the fit."""
+    """The state of the fits that have not converged yet. Every tensor's first axis is the fit.
+
+    Two classes have one row of weights, whose logit is the second's less the first's. More have a row each.
+    """
 
     def __init__(self, features: Features, labels: Tensor, train: Tensor, k: int) -> None:
         self.features, self.index = features, torch.arange(len(labels), device=labels.device)
-        self.rows = rearrange(train.float(), "fit n -> fit 1 n")
+        self.is_binary, self.rows = k == 2, rearrange(train.float(), "fit n -> fit 1 n")
         size, xt = self.rows.sum(-1, keepdim=True), features.xt
         # Scaling by the training rows' deviation is the same as weighting the penalty by their variance.
-        variance = _times(self.rows, xt.square()) / size - (_times(self.rows, xt) / size).square()
+        variance = linear(self.rows, xt.square()) / size - (features.gradient_of(self.rows) / size).square()
         variance = torch.where(variance > 1e-6, variance, 1)
-        self.unit = size * variance.sqrt()
-        # Two softmax rows hold half of a binary logit each, so their penalty counts double.
-        self.penalty = F.pad(variance[..., :-1] * (2 if k == 2 else 1), (0, 1))
-        self.target = rearrange(F.one_hot(labels, k), "fit n k -> fit k n").float().contiguous()
+        self.unit, self.penalty = size * variance.sqrt(), F.pad(variance[..., :-1], (0, 1))
+        one_hot = rearrange(F.one_hot(labels, k), "fit n k -> fit k n")
+        self.target = one_hot[:, int(self.is_binary) :].float().contiguous()
         self.logits = torch.zeros_like(self.target)
-        self.weight = self.direction = self.scaled = xt.new_zeros(len(labels), k, len(xt))
+        self.weight = self.direction = self.scaled = xt.new_zeros(*self.target.shape[:2], len(xt))
         self.norm, self.loss = torch.ones_like(size), torch.full_like(size, torch.inf)
 
     def keep(self, fits: Bool[Tensor, "fit"]) -> None:
-        vars(self).update({name: part[fits] for name, part in vars(self).items() if isinstance(part, Tensor)})
+        kept = fits.nonzero()[:, 0]
+        parts = vars(self).items()
+        vars(self).update({name: part.index_select(0, kept) for name, part in parts if isinstance(part, Tensor)})
 
     def measure(self) -> Float[Tensor, "fit"]:
         """Compute the gradient, and return its largest entry as scikit-learn would see it."""
-        self.chances = self.logits.softmax(1)
-        self.gradient = _times((self.chances - self.target) * self.rows, self.features.xt)
-        self.gradient += self.penalty * self.weight
+        self.chances = self.logits.sigmoid() if self.is_binary else self.logits.softmax(1)
+        self.gradient = self.features.gradient_of((self.chances - self.target) * self.rows)
+        self.gradient.addcmul_(self.penalty, self.weight)
         return (self.gradient.abs() / self.unit).amax((1, 2))
 
     def step(self) -> None:
-        scaled = _times(self.gradient, self.features.inverse)
+        scaled = self.features.preconditioned(self.gradient)
         momentum = (_dot(self.gradient, scaled - self.scaled) / self.norm).clamp(min=0)  # Polak and Ribiere
         direction = momentum * self.direction - scaled
         self.direction, self.scaled, self.norm = direction, scaled, _dot(self.gradient, scaled)
 
         # Newton's step along the direction. Logits are linear in it, so trying one costs no matrix product.
-        change = _times(direction, self.features.x)
+        change = self.features.logits_of(direction)
         moved = self.chances * change
         spread = (moved * change).sum(1, keepdim=True) - moved.sum(1, keepdim=True).square()
         curvature = _dot(spread, self.rows) + _dot(self.penalty * direction, direction)
         length = -_dot(self.gradient, direction) / curvature.clamp(min=1e-12)
         for _ in range(30):
-            weight, logits = self.weight + length * direction, self.logits + length * change
-            loss = _dot(self.penalty * weight, weight) / 2 - _dot(logits.log_softmax(1) * self.target, self.rows)
+            weight, logits = self.weight.addcmul(length, direction), self.logits.addcmul(length, change)
+            loss = _dot(self.penalty * weight, weight) / 2 - _dot(self._log_likelihood(logits), self.rows)
             overshot = loss > self.loss * (1 + 1e-5)
             if not overshot.any():
                 break
             length = torch.where(overshot, length / 2, length)
         self.weight, self.logits, self.loss = weight, logits, loss
+
+    def _log_likelihood(self, logits: Tensor) -> Tensor:
+        if self.is_binary:
+            return F.logsigmoid(logits * (2 * self.target - 1))
+        return logits.log_softmax(1) * self.target
 
 
 def fit_by_adam(
@@ -153,12 +166,14 @@ def fit_by_adam(
     return Fits(weight[..., :-1].double(), weight[..., -1].double(), torch.zeros_like(train[:, 0]))
 
 
-def _times(rows: Float[Tensor, "fit k d_in"], matrix: Float[Tensor, "d_out d_in"]) -> Float[Tensor, "fit k d_out"]:
-    """A softmax's rows sum to zero all the way down the descent, so of two rows one is enough to multiply."""
-    if rows.shape[1] > 2:
-        return linear(rows, matrix)
-    first = linear(matrix, rows[:, 0].contiguous()).T  # this way round, it is the small matrix that is repacked
-    return torch.stack([first, -first][: rows.shape[1]], dim=1)
+def _gram(rows: Float[Tensor, "d n"], *, is_upper: bool = False) -> Float[Tensor, "d d"]:
+    """`rows @ rows.T`, a band at a time, less what symmetry gives and the zeros of an upper triangular matrix."""
+    gram = rows.new_empty(len(rows), len(rows))
+    for start in range(0, len(rows), _BAND):
+        end, used = start + _BAND, rows[:, start:] if is_upper else rows
+        band = linear(used[:end], used[start:end])
+        gram[:end, start:end], gram[start:end, :end] = band, band.T
+    return gram
 
 
 def _invert_upper(upper: Float[Tensor, "d d"]) -> Float[Tensor, "d d"]:
