@@ -69,7 +69,9 @@ def run(
         loading["trust_remote_code"] = True
     if cluster_option and not cluster:
         raise InputError("--cluster-option needs --cluster slurm.")
-    executor = clusters.make_executor(cluster, out / ".jobs", _parameters(cluster_option or [])) if cluster else None
+    executor, parameters = None, _parameters(cluster_option or [])
+    if cluster:
+        executor = clusters.make_executor(cluster, out / ".jobs", parameters, device=device, n_devices=n_devices or 1)
     _keep_freed_memory()
     with interp.progress_bars():
         done = interp.run(

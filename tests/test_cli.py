@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 import submitit
@@ -157,13 +158,31 @@ def test_help_and_list_import_nothing_heavy():
         assert shown in out and not {"torch", "pandas", "numpy", "matplotlib"} & set(out.split())
 
 
-def test_the_slurm_script(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("asked", "own", "gpus"),
+    [
+        ({}, {}, ["gpus-per-node=1"]),
+        ({"device": "cuda", "n_devices": 2}, {}, ["gpus-per-node=2"]),
+        ({"device": "cpu"}, {}, []),
+        ({}, {"slurm_gres": "gpu:a100:1"}, ["gres=gpu:a100:1"]),
+    ],
+)
+def test_the_slurm_script_asks_for_the_gpus_that_the_device_needs(tmp_path, monkeypatch, asked, own, gpus):
     monkeypatch.setattr(submitit.SlurmExecutor, "affinity", classmethod(lambda cls: 2))
-    executor = cluster.make_executor("slurm", tmp_path, {"slurm_partition": "gpu", "timeout_min": 90})._executor
+    parameters = {"slurm_partition": "long", "timeout_min": 90, **own}
+    executor = cluster.make_executor("slurm", tmp_path, parameters, **asked)._executor
     lines = executor._make_submission_file_text(executor._submitit_command_str, "uid").splitlines()
-    assert {
-        f"#SBATCH --{o}" for o in ("partition=gpu", "time=90", "gpus-per-node=1", "mem=64GB", "job-name=interp")
-    } <= set(lines)
+    requests = [line.removeprefix("#SBATCH --") for line in lines if line.startswith("#SBATCH")]
+    assert {"partition=long", "time=90", "mem=64GB", "job-name=interp"} <= set(requests)
+    assert [request for request in requests if request.startswith(("gpus", "gres"))] == gpus
+
+
+def test_a_refusal_gives_every_line_of_the_reason_and_withdraws_the_earlier_jobs():
+    first = Mock()
+    refusal = RuntimeError("sbatch: error: QOSMaxSubmitJobPerUserLimit\nsbatch: error: Job violates policy")
+    with pytest.raises(interp.InterpError, match="job: QOSMaxSubmitJobPerUserLimit; Job violates policy"):
+        cluster.gather(Mock(submit=Mock(side_effect=[first, refusal])), [print, print])
+    first.cancel.assert_called_once()
 
 
 def test_one_job_per_model_gathered_in_one_report_that_a_browser_shows(interp_, checkpoint, tmp_path):
