@@ -24,9 +24,9 @@ def write(shape, folder):
     config.save_pretrained(folder)
     with torch.device("meta"):
         weights = LlamaForCausalLM(config).state_dict()
-    files = {}
+    files, device = {}, "cuda" if torch.cuda.is_available() else "cpu"
     for i, (_, names) in enumerate(groupby(weights, key=lambda name: name.split(".")[:3])):
-        shard = {name: torch.empty(weights[name].shape, dtype=torch.bfloat16) for name in names}
+        shard = {name: torch.empty(weights[name].shape, dtype=torch.bfloat16, device=device) for name in names}
         for tensor in shard.values():
             tensor.uniform_(-0.02, 0.02).add_(tensor.ndim == 1)
         save_file(shard, Path(folder) / f"model-{i}.safetensors")

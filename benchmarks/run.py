@@ -1,47 +1,25 @@
 """Time interp against what a researcher would use instead, both sides in one run, and check that they agree.
 
-python benchmarks/run.py [--model NAME] [--device DEVICE]
+python benchmarks/run.py [--model NAME] [--device DEVICE] [--dtype DTYPE] [--only PART ...]
 """
 
-import argparse
 import os
+from functools import partial
 
 import numpy as np
 import torch
+from peers import hugging_face, hugging_face_states, last_states, relative
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
-from timing import HEADER, row, timed
+from timing import HEADER, load, options_parser, row, timed
 from transformer_lens.patching import get_act_patch_resid_pre
-from transformers import AutoModelForCausalLM
 
 import interp
 from interp.engine.kernels import linear
-from interp.names import DEFAULT_MODEL
 from interp.tasks.splits import held_out
 
-
-def last_states(model, texts, states_of):
-    """A peer used well: batches of prompts that are equally long, so none is padded, at its best batch size."""
-    ids = model.tokenizer(texts).input_ids
-
-    def run(chosen, size):
-        found = {}
-        for length in {len(ids[i]) for i in chosen}:
-            alike = [i for i in chosen if len(ids[i]) == length]
-            for batch in (alike[i : i + size] for i in range(0, len(alike), size)):
-                states = states_of(torch.tensor([ids[i] for i in batch], device=model.cfg.device))
-                found |= dict(zip(batch, torch.stack([s[:, -1] for s in states], dim=1).cpu(), strict=True))
-        return torch.stack([found[i] for i in chosen], dim=1)
-
-    sizes = (32, 128) if model.cfg.device == "cpu" else (250, 1000)
-    best = min(sizes, key=lambda size: timed(lambda: run(range(min(len(ids), sizes[-1])), size))[1])
-    return timed(lambda: run(range(len(ids)), best))
-
-
-def relative(ours, theirs):
-    """The last layer is left out, since Hugging Face's is normed."""
-    return float(((ours - theirs).norm(dim=-1) / theirs.norm(dim=-1))[:-1].max())
+PARTS = "states", "run-with-cache", "sweep", "probes", "peak", "bfloat16"
 
 
 def sweeps(model):
@@ -56,7 +34,7 @@ def sweeps(model):
         logits, cache = model.run_with_cache(source, names_filter=lambda name: name.endswith("resid_pre"))
         start, end = gaps(model(base)), gaps(logits)
         return get_act_patch_resid_pre(
-            model, base, cache, lambda out: ((gaps(out) - start) / (end - start)).mean()
+            model, base, cache, lambda out: ((gaps(out) - start) / (end - start)).mean().float()
         ).cpu()
 
     def ours():
@@ -104,60 +82,65 @@ def probes(acts):
         row(work, "`LogisticRegression`", 10, ours, with_threads(best, controls), lambda a, b: np.abs(a - b).max())
 
 
-def share_of_peak(model, texts, seconds):
-    """The runner's useful arithmetic, against the best rate of the model's largest matrix product alone."""
-    weight = model.blocks[0].mlp.W_in.T
-    x = torch.randn(2048, weight.shape[1], device=weight.device)
-    fastest = min(timed(lambda: [linear(x, weight) for _ in range(10)][-1][0].cpu())[1] for _ in range(5))
-    peak = 10 * 2 * len(x) * weight.numel() / fastest
+def product_rate(weight):
+    """The best FLOP/s of a bare product with this matrix."""
+    x = torch.randn(2048 if weight.is_cpu else 16384, weight.shape[1]).to(weight)
+    fastest = min(timed(lambda: [linear(x, weight)[0, 0] for _ in range(10)][-1].cpu())[1] for _ in range(5))
+    return 10 * 2 * len(x) * weight.numel() / fastest
+
+
+def share_of_peak(model, texts):
+    """The runner's useful arithmetic, against the model's largest matrix product alone."""
+    peak, seconds = product_rate(model.blocks[0].mlp.W_in.T), timed(lambda: interp.capture(model, texts))[1]
     ids = model.tokenizer(texts).input_ids
     prefixes = len({tuple(row[: i + 1]) for row in ids for i in range(len(row))})
     rate = 2 * prefixes * sum(w.numel() for name, w in model.blocks.named_parameters() if "W_" in name) / seconds
     print(f"\n{sum(map(len, ids)):,} tokens are {prefixes:,} distinct prefixes. On those the runner does")
-    print(f"{rate / 1e9:.0f} GFLOP/s, {rate / peak:.0%} of the {peak / 1e9:.0f} measured for a bare matrix product.")
+    print(f"{rate / 1e9:.0f} GFLOP/s, {rate / peak:.0%} of the {peak / 1e9:.0f} of a bare product (target 70%).")
+
+
+def in_bfloat16(model, options, texts):
+    half = interp.load_model(options.model, device=options.device, dtype="bfloat16")
+    interp.capture(half, texts[:2])
+    (full_acts, full_seconds), (acts, seconds) = (timed(lambda m=m: interp.capture(m, texts)) for m in (model, half))
+    limit = product_rate(half.blocks[0].mlp.W_in.T) / product_rate(model.blocks[0].mlp.W_in.T)
+    print(f"\nBfloat16 is {full_seconds / seconds:.2f}x as fast as {options.dtype} (target 1.8x), and its bare")
+    print(f"products {limit:.2f}x. The states differ by up to {relative(acts.values, full_acts.values):.0e}.")
 
 
 @torch.no_grad()
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--device")
+    parser = options_parser(__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
-    model = interp.load_model(options.model, device=options.device)
-    hf = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32).base_model.to(model.cfg.device)
+    model, problems = load(options), interp.sample_problems(1000)
+    sums = [f"Calculate: {p} = " for p in problems]
+    numbers = [interp.Prompt.marked(interp.CONTEXTS["Total Donation"], n).text for n in range(201)]
     names = ["blocks.0.hook_resid_pre", *(f"blocks.{i}.hook_resid_post" for i in range(model.cfg.n_layers))]
-
-    def hugging_face(ids):
-        return hf(ids, output_hidden_states=True, use_cache=False).hidden_states
 
     def run_with_cache(ids):
         cache = model.run_with_cache(ids, names_filter=names, stop_at_layer=model.cfg.n_layers)[1]
         return [cache[name] for name in names]
 
-    problems = interp.sample_problems(1000)
-    sums = [f"Calculate: {p} = " for p in problems]
-    numbers = [interp.Prompt.marked(interp.CONTEXTS["Total Donation"], n).text for n in range(201)]
-    interp.capture(model, sums[:50])  # warm up
-
-    print(f"{options.model}, float32, {model.cfg.device}, {torch.get_num_threads()} threads\n")
+    comparisons = []
+    if "states" in options.only:
+        states_of = hugging_face_states(hugging_face(options.model, model))
+        comparisons.append(("201 numbers after a long context", numbers, "Hugging Face", states_of, 5))
+        comparisons.append(("Last-token states, 1,000 sums", sums, "Hugging Face", states_of, 1.4))
+    if "run-with-cache" in options.only:
+        comparisons.append(("Last-token states, 1,000 sums", sums, "`run_with_cache`", run_with_cache, 1.8))
     print(HEADER)
-    for work, texts, peer, states_of, target in (
-        ("201 numbers after a long context", numbers, "Hugging Face", hugging_face, 5),
-        ("Last-token states, 1,000 sums", sums, "Hugging Face", hugging_face, 1.4),
-        ("The same", sums, "`run_with_cache`", run_with_cache, 1.8),
-    ):
+    for work, texts, peer, states_of, target in comparisons:
         theirs = last_states(model, texts, states_of)
-        acts, seconds = row(
-            work,
-            peer,
-            target,
-            lambda texts=texts: interp.capture(model, texts),
-            theirs,
-            lambda a, b: relative(a.values, b),
-        )
-    sweeps(model)
-    probes(interp.Activations(acts.values, acts.layers, tuple(problems), acts.meta))
-    share_of_peak(model, sums, seconds)
+        row(work, peer, target, partial(interp.capture, model, texts), theirs, lambda a, b: relative(a.values, b))
+    if "sweep" in options.only:
+        sweeps(model)
+    if "probes" in options.only:
+        probes(interp.capture(model, problems))
+    if "peak" in options.only:
+        share_of_peak(model, sums)
+    if "bfloat16" in options.only:
+        in_bfloat16(model, options, sums[:200] if model.cfg.device == "cpu" else sums)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,31 @@
 """Timing both sides of a comparison, as a row of a Markdown table."""
 
+import argparse
 import time
 
+import torch
+
 import interp
+from interp.names import DEFAULT_MODEL
 
 HEADER = """| Work | Against | Theirs (s) | Ours (s) | Ratio | Without oneDNN | Target | Largest difference |
 |---|---|--:|--:|--:|--:|--:|--:|"""
+
+
+def options_parser(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--device")
+    parser.add_argument("--dtype", default="float32")
+    return parser
+
+
+def load(options):
+    """The model, warmed up."""
+    model = interp.load_model(options.model, device=options.device, dtype=options.dtype)
+    interp.capture(model, interp.sample_problems(20))
+    print(f"{options.model}, {options.dtype}, {model.cfg.device}, {torch.get_num_threads()} threads\n")
+    return model
 
 
 def timed(work, repeats=1):
