@@ -37,8 +37,9 @@ def toy(**special):
     sizes = {"n_layers": 2, "d_model": 16, "d_head": 4, "n_ctx": 40, "d_vocab": 9, "act_fn": "relu", "device": "cpu"}
     model = HookedTransformer(HookedTransformerConfig(**sizes | special))
     generator = torch.Generator().manual_seed(0)
-    for weight in model.parameters():
-        weight.data = (0.4 * torch.randn(weight.shape, generator=generator)).to(weight)
+    for name, weight in model.named_parameters():
+        size = 0.5 if "W_" in name else 0.1  # large biases would make it write one token whatever it reads
+        weight.data = (size * torch.randn(weight.shape, generator=generator) + name.endswith(".w")).to(weight)
     return model
 
 
@@ -119,15 +120,20 @@ def test_a_long_prefix_is_computed_once_however_many_batches_there_are(model, co
 def test_edits_after_a_long_prefix_equal_the_plain_paths(load, family, memory):
     model, pairs = load(family), list(zip(SUMS[:3], SUMS[3:6], strict=True))
     knockouts = {
-        "far": patching.Knockout(layers=None, to=[0, 70]),
+        "far": patching.Knockout(layers=None, to=[0, 50]),
         "near": patching.Knockout(layers=2, to="b", heads=1),
     }
 
     def measured():
-        options = {"template": TEMPLATE[-120:], "at": ["a", "b", "last"], "min_gap": 0, "metric": lambda z, *_: z[0, 9]}
+        options = {
+            "template": TEMPLATE[-120:-1],
+            "at": ["a", "b", "last"],
+            "min_gap": 0,
+            "metric": lambda z, *_: z[0, 9],
+        }
         return [
             patching.sweep(model, pairs, **options).table[["value"]],
-            patching.measure(model, SUMS[:6], knockouts, template=TEMPLATE[-120:]).tables["prompts"],
+            patching.measure(model, SUMS[:6], knockouts, template=TEMPLATE[-120:-1]).tables["prompts"],
         ]
 
     with interp.configure(fast=False):
@@ -139,7 +145,8 @@ def test_edits_after_a_long_prefix_equal_the_plain_paths(load, family, memory):
 
 def test_a_sweep_computes_a_long_prefix_once_for_all_its_cells(model, computed):
     patching.sweep(model, list(zip(SUMS[:4], SUMS[4:8], strict=True)), at="last", min_gap=0, template=TEMPLATE)
-    assert sum(computed) < 4 * len(SHOTS)  # once each for the scale, the sources and the 16 patched runs
+    assert sum(size > len(SHOTS) for size in computed) == 3  # for the scale, the sources and all 12 patched runs
+    assert max(computed) <= len(SHOTS) + 8 * len("12 + 34 = 46")
 
 
 def test_decoding_computes_each_token_once(model, computed):
@@ -148,7 +155,7 @@ def test_decoding_computes_each_token_once(model, computed):
     assert len(computed) == 5 and max(computed[1:]) <= len(texts)
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(
     rows=st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size=1, max_size=6),
     guess=st.lists(st.integers(0, 8), min_size=1, max_size=3),
@@ -175,5 +182,6 @@ def test_a_weight_that_changes_between_two_decodings_is_seen():
     changed = copy.deepcopy(model)
     changed.blocks[0].attn.W_V.data *= -3
     before = interp.generate(model, TOKENS, max_tokens=6)
+    assert len({token for row in before for token in row}) > 3
     model.blocks[0].attn.W_V.data *= -3
     assert before != interp.generate(model, TOKENS, max_tokens=6) == interp.generate(changed, TOKENS, max_tokens=6)

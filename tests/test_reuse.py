@@ -79,10 +79,11 @@ def test_the_run_used_longest_ago_is_dropped(model, trees):
         lambda model: torch.tensor(patching.measure(model, BASES, {"none": []}).table.value.tolist()),
     ],
 )
-def test_a_weight_that_is_changed_and_put_back_is_seen(model, call):
+@pytest.mark.parametrize("reusing", [interp.reusing_runs, interp.reusing_prefixes])
+def test_a_weight_that_is_changed_and_put_back_is_seen(model, call, reusing):
     own, ablated = copy.deepcopy(model), copy.deepcopy(model)
     ablated.blocks[0].attn.W_O.data[1] = 0
-    with interp.reusing_runs(own):
+    with reusing(own):
         before = call(own)
         own.blocks[0].attn.W_O.data[1] = 0
         during = call(own)
@@ -98,3 +99,24 @@ def test_no_mlp_outside_a_circuit_is_computed(model, monkeypatch):
     patching.find_circuit(model, PAIRS[:1], test=PAIRS[1:2], sizes=[1], **OPTIONS)
     computed = [len(nodes) for nodes in counts if nodes is not None]
     assert len(computed) >= 3 and max(computed[:3]) <= 1  # of the eight tokens that differ
+
+
+@pytest.mark.parametrize("memory", [1, 12_000, 10**9])
+def test_reused_prefixes_give_the_plain_paths_results(model, memory):
+    with interp.configure(fast=False):
+        expected, written = measured(model), interp.generate(model, BASES, max_tokens=4)
+    with interp.reusing_prefixes(model, memory=memory):
+        assert interp.generate(model, BASES, max_tokens=4) == written
+        for ours, theirs in zip(measured(model), expected, strict=True):
+            pd.testing.assert_frame_equal(ours, theirs, atol=1e-3, rtol=1e-3)
+
+
+def test_a_later_call_starts_at_the_first_position_that_it_reads(model, monkeypatch):
+    sizes, block = [], packed.PackedBatch._block
+    monkeypatch.setattr(packed.PackedBatch, "_block", lambda s, k, x, *a: sizes.append(len(x)) or block(s, k, x, *a))
+    with interp.reusing_prefixes(model):
+        interp.capture(model, ["abcde"], layers=1)  # it stops short of the last layer, so nothing is kept
+        interp.logits(model, ["abcde"])
+        interp.capture(model, ["abcde", "abxy"], layers=1)
+        interp.capture(model, ["abcde"], at=1, layers=1)
+    assert sizes == [5, 5, 5, 5, 3, 1]

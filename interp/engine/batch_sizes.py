@@ -41,10 +41,9 @@ class Cost:
             numbers = mlp + attention if grad else max(mlp, attention)
         else:
             numbers = mlp + 5 * d_attn + 3 * cfg.n_heads * longest + cfg.d_vocab
-        # Bytes for each token: as the blocks compute it, kept for forks, kept for later batches, and read.
+        # Bytes for each token: as the blocks compute it, kept for forks, and read.
         self.node = 4 * numbers * (max(1, deepest - keep_from) if grad else 1)
         self.kept = 4 * max(0, deepest + 1 - keep_from) * (cfg.d_model + 2 * d_keys) if fast else 0
-        self.keys_and_values = 4 * max(1, deepest * 2 * d_keys)
         self.output = 8 * len(read.layers) * (d_mlp if read.site in ("pre", "post") else cfg.d_model)
 
     def prompts_that_fit(self, memory: int, waiting: list[int], start: int, tokens: Tokens) -> list[int]:

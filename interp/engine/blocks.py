@@ -78,7 +78,7 @@ class Block:
 
     block: Any
     tiles: Tiles
-    earlier: tuple[KeysAndValues | None, ...]
+    earlier: list[KeysAndValues]
     """The keys and values of the nodes that are numbered before these."""
     visit: Callable[[str, Tensor], Tensor]
     """It is shown each site's activations, and the new `keys` and `values`, and returns those to go on with."""

@@ -102,7 +102,7 @@ def greedy(
     budgets = [min(budget, model.cfg.n_ctx - p.n_prompt + 1) for budget, p in zip(budgets, prompts, strict=True)]
     written: list[list[int]] = [[] for _ in prompts]
     guesses = [list(prompt.tokens[prompt.n_prompt :]) for prompt in prompts]
-    unfinished, cache = set(range(len(prompts))), KeyValueCache()
+    unfinished, cache = set(range(len(prompts))), KeyValueCache(model.cfg.n_layers)
 
     def is_complete(i: int) -> bool:
         if len(written[i]) == budgets[i] or written[i][-1] >= model.cfg.d_vocab:  # a token that it cannot read

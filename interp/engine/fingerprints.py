@@ -5,21 +5,25 @@ from collections.abc import Iterator
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
+import numpy as np
 import torch
 import xxhash
+from torch import Tensor
 from transformer_lens import HookedTransformer
 
 from interp.engine.hooks import foreign_hooks, parts_of
-from interp.engine.model import Model, origin_of, tokenizer_of, versions
+from interp.engine.model import Model, device_of, origin_of, tokenizer_of, versions
 
 _LIBRARIES = ("torch.", "transformer_lens.", "transformers.", "interp.")
+_FOLD_BLOCK = 2**22
 
 
-def weights_hash(model: Model, *, sampled: bool = False) -> str:
+def weights_hash(model: Model, *, sampled: bool = False, on_device: bool = False) -> str:
     """A hash of the weights and of the settings that bear on the forward pass.
 
     It is never remembered, since an edit through `.data` leaves no trace to watch for. The `sampled`
-    hash reads a few values of each tensor: enough to tell checkpoints apart, not to key a cache.
+    hash reads a few values of each tensor: enough to tell checkpoints apart, not to key a cache. With `on_device`,
+    weights on a GPU are not copied from it, and the hash is another one.
     """
     digest = xxhash.xxh3_128()
     incidental = ("model_name", "tokenizer_name", "device", "n_devices")
@@ -35,17 +39,49 @@ def weights_hash(model: Model, *, sampled: bool = False) -> str:
         flat = tensor.detach().permute(order).reshape(-1)
         flat = flat[:: max(1, len(flat) // 64)] if sampled else flat
         digest.update(f"{name} {tuple(tensor.shape)} {order} {tensor.dtype}".encode())
+        if on_device and flat.is_cuda:
+            flat = fold(flat)
         if len(flat):
             digest.update(flat.cpu().contiguous().view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 
+def fold(values: Tensor) -> Tensor:
+    """A random 64-bit sum of the bits in each block of values. A change leaves it the same about once in 2**32."""
+    data = values.contiguous().view(torch.uint8)
+    data, whole = data.clone() if data.storage_offset() % 4 else data, len(data) // 4 * 4
+    blocks = *data[:whole].view(torch.int32).split(_FOLD_BLOCK), *data[whole:].split(_FOLD_BLOCK)
+    return torch.stack([(block * _multipliers(values.device)[: len(block)]).sum() for block in blocks])
+
+
+@functools.cache
+def _multipliers(device: torch.device) -> Tensor:
+    return torch.from_numpy(np.random.default_rng(0).integers(2**63, size=_FOLD_BLOCK) | 1).to(device)
+
+
+def computation(model: Model) -> tuple[object, ...]:
+    """All that decides the numbers that an unhooked model computes from given tokens."""
+    precision = torch.backends.cuda.matmul.fp32_precision if hasattr(torch.backends, "fp32_precision") else None
+    precision = precision or torch.get_float32_matmul_precision()
+    device = device_of(model).type
+    autocast = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
+    parts = weights_hash(model, on_device=True), code_names(model), part_settings(model)
+    return versions(), parts, device, precision, autocast
+
+
 def identity(model: Model) -> str:
     """A hash of a model's weights, settings and tokenizer, which is the same in every process."""
+    return _with_tokenizer(model, weights_hash(model))
+
+
+def tokenizer_hash(model: Model) -> str:
+    return _with_tokenizer(model, "")
+
+
+def _with_tokenizer(model: Model, weights: str) -> str:
     tokenizer = tokenizer_of(model)
     words = () if tokenizer is None else (sorted(tokenizer.get_vocab().items()), tokenizer.chat_template)
-    parts = weights_hash(model), *words
-    return xxhash.xxh3_128_hexdigest(repr((parts, bool(origin_of(model).leading_tokens))).encode())
+    return xxhash.xxh3_128_hexdigest(repr(((weights, *words), bool(origin_of(model).leading_tokens))).encode())
 
 
 def wiring(model: Model) -> tuple[object, ...]:

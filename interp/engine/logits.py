@@ -1,6 +1,6 @@
 """From the residual stream to logits, for the positions that are needed and a few rows at a time."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Unpack
 
 import torch
@@ -73,25 +73,31 @@ class Readout:
     def scores(self, score: Score, variants: Sequence[Variant] = ((),), *, grad: bool = False) -> list[list[Tensor]]:
         """`score` for each variant and prompt. A prompt with no position gets an empty tensor."""
         found = [[torch.empty(0)] * len(self.positions) for _ in variants]
+        for batch in self.batches(score, variants, grad=grad):
+            for v, p, value in batch:
+                found[v][p] = value
+        return found
+
+    def batches(
+        self, score: Score, variants: Sequence[Variant] = ((),), *, grad: bool = False
+    ) -> Iterator[list[tuple[int, int, Tensor]]]:
+        """The same scores as they are computed, each with its variant and prompt."""
         waiting: list[tuple[int, int, Tensor]] = []
         rows, room = 0, _LOGITS_AT_ONCE["cuda" if device_of(self.model).type == "cuda" else "cpu"]
 
-        def flush() -> None:
+        def scored() -> list[tuple[int, int, Tensor]]:
             with evaluating(self.model, grad):
-                for (v, p, _), own in zip(waiting, self._logits(waiting), strict=True):
-                    found[v][p] = score(own, p).clone()  # a view would keep all the logits alive
-            waiting.clear()
+                pairs = zip(waiting, self._logits(waiting), strict=True)
+                return [(v, p, score(own, p).clone()) for (v, p, _), own in pairs]  # a view would keep all the logits
 
-        with torch.set_grad_enabled(grad):
-            for v, p, stream in self.runner.run(variants, grad=grad):
-                waiting.append((v, p, stream))
-                rows += stream.shape[0] * stream.shape[1]
-                if self.whole or rows * self.model.cfg.d_vocab >= room:
-                    flush()
-                    rows = 0
-            if waiting:
-                flush()
-        return found
+        for v, p, stream in self.runner.run(variants, grad=grad):
+            waiting.append((v, p, stream))
+            rows += stream.shape[0] * stream.shape[1]
+            if self.whole or rows * self.model.cfg.d_vocab >= room:
+                yield scored()
+                waiting, rows = [], 0
+        if waiting:
+            yield scored()
 
     def _logits(self, waiting: list[tuple[int, int, Tensor]]) -> list[Tensor]:
         if self.whole:

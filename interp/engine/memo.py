@@ -1,13 +1,15 @@
 """What the fast path has computed of the unedited prompts, kept for later calls on the same ones."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from interp.engine.fingerprints import code_names, part_settings, weights_hash
+from interp.engine.fingerprints import computation
 from interp.engine.model import Model
+from interp.engine.tree import KeyValueCache, key_value_bytes
 
 Prefix = tuple[int, ...]
 """A token with all those before it, which is all that its states depend on."""
@@ -27,22 +29,48 @@ class _Pass(NamedTuple):
     size: int
 
 
-class Memo:
-    """Whole passes through one model. Those used longest ago are dropped, to stay within `memory` bytes."""
+class Memo(ABC):
+    """It holds at most `memory` bytes, and only for as long as the model stays the same."""
 
     def __init__(self, model: Model, memory: int) -> None:
         self.model, self.memory = model, memory
-        self._passes: list[_Pass] = []
         self._made_by: object = None
         self.is_checked = False
-        """Whether the model is known to be the one that made the passes. Between two calls a user may change it."""
+        """Whether the model is known to be the one that made what is kept. Between two calls a user may change it."""
+
+    def _check(self) -> None:
+        if not self.is_checked:
+            if (now := computation(self.model)) != self._made_by:
+                self._start_afresh()
+            self._made_by, self.is_checked = now, True
+
+    @abstractmethod
+    def _start_afresh(self) -> None: ...
+
+
+class PrefixMemo(Memo):
+    """The keys and values of the prompts that came first."""
+
+    def cache(self) -> KeyValueCache:
+        self._check()
+        return self._cache
+
+    def _start_afresh(self) -> None:
+        depth = self.model.cfg.n_layers
+        self._cache = KeyValueCache(depth, room=self.memory // key_value_bytes(self.model, depth))
+
+
+class RunMemo(Memo):
+    """Whole passes through the model. Those used longest ago are dropped."""
+
+    def _start_afresh(self) -> None:
+        self._passes: list[_Pass] = []
 
     def replay(
         self, prefixes: Sequence[Prefix], points: set[Point], run: Callable[[Visit], None], visit: Visit
     ) -> None:
         """Show `visit` these points, from memory or else by `run`, which is kept if it goes through the whole model."""
-        if not self.is_checked:
-            self._forget_if_changed()
+        self._check()
         if (known := self._recall(prefixes, points)) is not None:
             for point, acts in known.items():
                 visit(*point, acts)
@@ -65,12 +93,6 @@ class Memo:
 
         run(keep)
         self._passes.append(_Pass({prefix: row for row, prefix in enumerate(prefixes)}, kept, size))
-
-    def _forget_if_changed(self) -> None:
-        now = weights_hash(self.model), code_names(self.model), part_settings(self.model)
-        if now != self._made_by:
-            self._passes.clear()
-        self._made_by, self.is_checked = now, True
 
     def _recall(self, prefixes: Sequence[Prefix], points: Iterable[Point]) -> dict[Point, Tensor] | None:
         """A row for each prefix at each point, or None unless all of them are known."""

@@ -11,7 +11,7 @@ import torch
 from interp.arguments import checked
 from interp.engine.fingerprints import is_stock
 from interp.engine.hooks import Write, is_hooked, turn_on
-from interp.engine.memo import Memo
+from interp.engine.memo import Memo, PrefixMemo, RunMemo
 from interp.engine.model import Model, check_model, device_of
 from interp.engine.positions import Encoded
 from interp.errors import InputError, check_count
@@ -37,7 +37,7 @@ class Options:
     decoding: object = None
     """A token for the `decoding` block that this code is inside, if any."""
     memos: tuple[Memo, ...] = ()
-    """One for each `reusing_runs` block that this code is inside."""
+    """One for each `reusing_runs` or `reusing_prefixes` block that this code is inside."""
 
 
 _options: ContextVar[Options] = ContextVar("options", default=Options())  # noqa: B039 (it is frozen)
@@ -85,16 +85,35 @@ def reusing_runs(model: Model, *, memory: int = 256 * 2**20) -> Iterator[None]:
         model: The model.
         memory: The most bytes to keep.
     """
-    memo = Memo(check_model(model), check_count("memory", memory, 2**50))
+    memo = RunMemo(check_model(model), check_count("memory", memory, 2**50))
+    with overridden(memos=(memo, *current().memos)):
+        yield
+
+
+@checked
+@contextmanager
+def reusing_prefixes(model: Model, *, memory: int = 512 * 2**20) -> Iterator[None]:
+    """Keep the keys and values of unedited prompts, so that later calls start at the first position they read or edit.
+
+    Use it for many calls on one few-shot context, or on the last tokens of the same prompts. Results change only by
+    float rounding. Each call first hashes the weights, and all is dropped if those have changed.
+
+    Args:
+        model: The model.
+        memory: The most bytes to keep. The prompts that come first are kept, by calls that reach the last layer.
+    """
+    memo = PrefixMemo(check_model(model), check_count("memory", memory, 2**50))
     with overridden(memos=(memo, *current().memos)):
         yield
 
 
 def memo_of(model: Model) -> Memo | None:
-    """Under autocast the same model computes other numbers, so there is none."""
-    if device_of(model).type != "cpu" or torch.is_autocast_enabled("cpu"):
+    """The innermost block's. Under autocast the same model computes other numbers, so there is none."""
+    device = device_of(model).type
+    memos = [memo for memo in current().memos if memo.model is model]
+    if not memos or torch.is_autocast_enabled(device) or (device != "cpu" and isinstance(memos[0], RunMemo)):
         return None
-    return next((memo for memo in current().memos if memo.model is model), None)
+    return memos[0]
 
 
 @contextmanager

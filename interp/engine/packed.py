@@ -20,7 +20,7 @@ from interp.engine.blocks import Block, embed, is_standard
 from interp.engine.fingerprints import is_stock
 from interp.engine.hooks import Read, TokenIndex, Variant, Write
 from interp.engine.kernels import sent
-from interp.engine.memo import Point, Visit
+from interp.engine.memo import Point, RunMemo, Visit
 from interp.engine.model import Model, device_of
 from interp.engine.sites import NEURON_SITES, STREAM_SITES
 from interp.engine.tiles import Tiles, take
@@ -56,13 +56,13 @@ class PackedBatch:
     ) -> None:
         self.model, self.read, self.device = model, read, device_of(model)
         self.tree = tree = PrefixTree(tokens, cache.nodes, needed_from)
-        self.cached = cache.by_layer
+        self.cache, self.borrowed = cache, self._index(tree.borrowed)
         deepest = max(read.layers)
         for_forks = {("resid_post", layer) for layer in range(keep_from, deepest + 1)}
         for_forks |= {(part, layer) for part in ("keys", "values") for layer in range(keep_from + 1, deepest + 1)}
         to_read = {(read.site, layer) for layer in read.layers}
         wanted = self._index([path[i] - tree.first for p, path in tree.paths.items() for i in read.positions[p]])
-        new_edges = cache.lacks(tree)
+        new_edges = cache.lacks(tree) if deepest == cache.depth else {}
         to_cache = self._index(list(new_edges.values()))
         self.kept: dict[Point, Tensor] = {}
         for_cache: dict[int, list[Tensor]] = defaultdict(list)
@@ -77,10 +77,10 @@ class PackedBatch:
                 for_cache[layer].append(take(acts, to_cache))
             return acts
 
-        if (memo := options.memo_of(model)) is None:
-            self._run_tree(visit)
-        else:
+        if isinstance(memo := options.memo_of(model), RunMemo):
             memo.replay(tree.prefixes(), for_forks | to_read, self._run_tree, visit)
+        else:
+            self._run_tree(visit)
         self.unedited = torch.stack([found[layer] for layer in read.layers])
         if for_cache:
             cache.add(new_edges, {layer: (keys, values) for layer, (keys, values) in for_cache.items()})
@@ -132,11 +132,14 @@ class PackedBatch:
         visit: Visit,
         forks: "_Forks | None" = None,
     ) -> Float[Tensor, "node d_model"]:
-        earlier: tuple[KeysAndValues | None, ...] = (self.cached.get(layer),)
+        earlier: list[KeysAndValues] = []
+        if len(self.borrowed):
+            keys, values = self.cache.by_layer[layer]
+            earlier.append((take(keys, self.borrowed), take(values, self.borrowed)))
         block = partial(Block, self.model.blocks[layer - 1], tiles, visit=lambda site, acts: visit(site, layer, acts))
         if forks is None:
             return block(earlier)(stream)
-        earlier += ((self.kept["keys", layer], self.kept["values", layer]),)
+        earlier.append((self.kept["keys", layer], self.kept["values", layer]))
         sites = {self.read.site, *(site for site, at in forks.writes if at == layer)}
         mlp_nodes = None
         # Most of a block's work is its MLP, and outside a circuit that is thrown away.

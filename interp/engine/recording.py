@@ -11,8 +11,8 @@ from transformer_lens import HookedTransformer
 
 from interp.engine import options
 from interp.engine.cache import Cache
-from interp.engine.fingerprints import code_names, part_settings, weights_hash
-from interp.engine.model import Model, device_of, versions
+from interp.engine.fingerprints import computation
+from interp.engine.model import Model
 from interp.errors import InputError
 from interp.storage import PathLike
 
@@ -39,12 +39,7 @@ def record(
     if cache is None or cache is False or options.altered(model) or type(model) is not HookedTransformer:
         return _in_memory(n_prompts, compute(list(recipes)))
     store = cache if isinstance(cache, Cache) else Cache(None if cache is True else cache)
-    precision = torch.backends.cuda.matmul.fp32_precision if hasattr(torch.backends, "fp32_precision") else None
-    precision = precision or torch.get_float32_matmul_precision()
-    device = device_of(model).type
-    autocast = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
-    computes = weights_hash(model), code_names(model), part_settings(model)
-    shared = _VERSION, versions(), computes, device, precision, autocast
+    shared = _VERSION, *computation(model)
     keys = {name: xxhash.xxh3_128_hexdigest(repr((shared, recipe)).encode()) for name, recipe in recipes.items()}
     found = {name: values for name, key in keys.items() if (values := store.get(key)) is not None}
     if missing := [name for name in recipes if name not in found]:

@@ -10,14 +10,15 @@ from transformer_lens import HookedTransformer
 from interp.engine import options
 from interp.engine.batch_sizes import Cost, default_memory, shared_length
 from interp.engine.fingerprints import describe
-from interp.engine.hooks import Read, Variant, evaluating, is_hooked
+from interp.engine.hooks import Read, Variant, evaluating, is_hooked, turn_on
+from interp.engine.memo import PrefixMemo, RunMemo
 from interp.engine.model import Model, device_of
 from interp.engine.packed import PackedBatch, can_pack, fork_layer
 from interp.engine.plain import PlainBatch
 from interp.engine.positions import Encoded
 from interp.engine.reference import check_own_drift
 from interp.engine.sites import BY_KEY
-from interp.engine.tree import KeyValueCache
+from interp.engine.tree import KeyValueCache, key_value_bytes
 from interp.errors import ModelError
 from interp.names import DEFAULT_TEMPLATE
 from interp.progress import task
@@ -52,7 +53,8 @@ class Runner:
         copy what is to be kept. With `grad`, gradients flow to the edits and never to the weights.
         """
         for v, chunk, values in self.batches(variants, grad=grad):
-            parts = values.split([len(self.read.positions[i]) for i in chunk], dim=1)
+            with torch.set_grad_enabled(grad):
+                parts = values.split([len(self.read.positions[i]) for i in chunk], dim=1)
             for i, part in zip(chunk, parts, strict=True):
                 yield v, i, part
 
@@ -72,9 +74,10 @@ class Runner:
                 tokens[i] = prompt.tokens[: max(max(read.positions[i]) + 1, 0 if fast else prompt.n_prompt)]
         waiting = sorted(tokens, key=tokens.__getitem__)  # neighbours share prefixes
         cost = Cost(self.model, read, max(map(len, tokens.values()), default=0), fast, keep_from, grad)
-        cache = self._cache_for(list(tokens.values()), cost)
+        cache = self._cache_for(list(tokens.values()), cost.longest) if fast else None
+        work = [1 + max(read.layers) - min(layer, max(read.layers)) for layer in fork_layers]
 
-        with task("running the model", len(tokens) * len(variants)) as advance:
+        with task("running the model", len(tokens) * sum(work)) as advance:
             done = 0
             while done < len(waiting):
                 chunk = cost.prompts_that_fit(self._memory, waiting, done, tokens)
@@ -82,7 +85,7 @@ class Runner:
                 try:
                     batch = (
                         self._packed(own, variants, keep_from, cache)
-                        if fast
+                        if cache is not None
                         else PlainBatch(self.model, own, read, cost.longest)
                     )
                     for group in cost.groups(self._memory, order, variants, chunk, tokens):
@@ -91,7 +94,7 @@ class Runner:
                         self._check_finite(found)
                         for v, values in zip(group, found, strict=True):
                             yield v, chunk, values
-                            advance(len(chunk))
+                            advance(len(chunk) * work[v])
                     done += len(chunk)
                 except torch.OutOfMemoryError as error:
                     if self._memory < cost.node:
@@ -102,21 +105,27 @@ class Runner:
                 finally:
                     batch = found = values = None  # type: ignore[assignment]  # free them before the next are made
 
-    def _cache_for(self, tokens: list[tuple[int, ...]], cost: Cost) -> KeyValueCache:
-        """Without a given one, only the prefix that all the prompts share is kept, for the batches after the first."""
-        if self._kept is not None or options.memo_of(self.model):  # those keep whole trees
-            return KeyValueCache()
-        cache = self._cache or KeyValueCache(before=shared_length(tokens) if len(tokens) > 1 else 0)
-        cache.room = max(cost.longest, self._memory // cost.keys_and_values)
+    def _cache_for(self, tokens: list[tuple[int, ...]], longest: int) -> KeyValueCache:
+        """Without a lasting one, only the prefix that all the prompts share is kept, for the later batches."""
+        memo, depth = options.memo_of(self.model), max(self.read.layers)
+        if isinstance(memo, RunMemo):  # it keeps whole trees
+            return KeyValueCache(depth)
+        if isinstance(memo, PrefixMemo):
+            with turn_on(self.model):
+                lasting = memo.cache()
+            if self._cache is None or len(lasting.nodes) < lasting.room:
+                return lasting
+        cache = self._cache or KeyValueCache(depth, before=shared_length(tokens) if len(tokens) > 1 else 0)
+        cache.room = max(longest, self._memory // key_value_bytes(self.model, depth))
         return cache
 
     def _packed(
         self, tokens: dict[int, tuple[int, ...]], variants: Sequence[Variant], keep_from: int, cache: KeyValueCache
     ) -> PackedBatch:
-        kept, key = {} if self._kept is None else self._kept, (keep_from, *tokens)
+        used = [self.read.positions, *(write.positions for variant in variants for write in variant)]
+        needed_from = {i: min(at for positions in used for at in positions[i]) for i in tokens}
+        kept, key = {} if self._kept is None else self._kept, (keep_from, *needed_from.items())
         if key not in kept:
-            used = [self.read.positions, *(write.positions for variant in variants for write in variant)]
-            needed_from = {i: min(at for positions in used for at in positions[i]) for i in tokens}
             with evaluating(self.model):
                 model = cast(HookedTransformer, self.model)
                 kept[key] = PackedBatch(model, tokens, self.read, keep_from, cache, needed_from)

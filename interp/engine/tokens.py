@@ -74,6 +74,7 @@ class _Encoder:
         marks = (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id) if self.tokenizer is not None else ()
         self.bos_ids = list(model.leading_tokens) or [mark for mark in marks if mark is not None][:1]
         self.unknown = getattr(self.tokenizer, "unk_token_id", None)
+        self._last: dict[str, tuple[list[Any], list[Span]]] = {}
         if self.bos and not self.bos_ids:
             raise ModelError("this model has neither a BOS nor an EOS token to put first. Use bos=False.")
 
@@ -176,6 +177,12 @@ class _Encoder:
         }
 
     def _tokenize(self, text: str) -> tuple[list[Any], list[Span]]:
+        """A prompt is asked for again with its answer, so the last is remembered."""
+        if text not in self._last:
+            self._last = {text: self._tokenize_afresh(text)}
+        return self._last[text]
+
+    def _tokenize_afresh(self, text: str) -> tuple[list[Any], list[Span]]:
         try:
             text.encode()
         except UnicodeEncodeError as error:

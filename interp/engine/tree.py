@@ -13,6 +13,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.engine.model import Model
+
 Edge = tuple[int, int]
 """A node's parent, and its token. The parent of a first token is `ROOT`."""
 
@@ -35,6 +37,8 @@ class Branch(NamedTuple):
 class KeyValueCache:
     """What later batches, or later passes of a decoding, need of the nodes that have been run."""
 
+    depth: int
+    """It holds layers 1 to this. A run that stops earlier can take from it, but not add to it."""
     room: int = 0
     """The most nodes to hold. The first to come are kept."""
     before: float = math.inf
@@ -46,12 +50,12 @@ class KeyValueCache:
         """The edges that it would add from a tree, each with its place among the tree's own nodes."""
         new: dict[Edge, int] = {}
         numbers = ChainMap({}, self.nodes)
-        renumbered: dict[int, int] = {}
+        renumbered = {ROOT: ROOT, **dict(enumerate(tree.borrowed))}
         for i, ((parent, token), position) in enumerate(zip(tree.edges, tree.positions, strict=True)):
             if len(self.nodes) + len(new) >= self.room:
                 break
             if position < self.before:
-                edge = renumbered.get(parent, parent), token
+                edge = renumbered[parent], token
                 if edge not in numbers:  # a node that is held may be run again, to be read or edited
                     numbers[edge] = len(self.nodes) + len(new)
                     new[edge] = i
@@ -59,9 +63,17 @@ class KeyValueCache:
         return new
 
     def add(self, edges: Iterable[Edge], by_layer: Mapping[int, KeysAndValues]) -> None:
-        """An error leaves the cache as it was."""
-        self.by_layer = {layer: join(self.by_layer.get(layer), new) for layer, new in by_layer.items()}
-        self.nodes |= {edge: number for number, edge in enumerate(edges, len(self.nodes))}
+        """Rows count only once their nodes are listed, so an error halfway does no harm."""
+        n = len(self.nodes)
+        for layer, new in by_layer.items():
+            held = self.by_layer.get(layer, new)
+            self.by_layer[layer] = join((held[0][:n], held[1][:n]), new)
+        self.nodes |= {edge: number for number, edge in enumerate(edges, n)}
+
+
+def key_value_bytes(model: Model, depth: int) -> int:
+    """Of one node, up to that layer."""
+    return 4 * 2 * max(1, depth) * (model.cfg.n_key_value_heads or model.cfg.n_heads) * model.cfg.d_head
 
 
 class PrefixTree:
@@ -70,21 +82,24 @@ class PrefixTree:
     def __init__(
         self, tokens: Mapping[int, Sequence[int]], cached: Mapping[Edge, int], needed_from: Mapping[int, int]
     ) -> None:
-        self.first = len(cached)
-        """The tree's own nodes are numbered on from the cache's."""
-        self.paths: dict[int, list[int]] = {}
+        borrowed: dict[int, int] = {}
+        self.paths: dict[int, list[int]] = {prompt: [] for prompt in tokens}
+        for prompt, path in self.paths.items():
+            node = ROOT
+            for token in tokens[prompt][: needed_from[prompt]]:
+                if (node, token) not in cached:
+                    break
+                node = cached[node, token]
+                path.append(borrowed.setdefault(node, len(borrowed)))
+        self.borrowed, self.first = list(borrowed), len(borrowed)
+        """The tree numbers those nodes from 0, and its own from `first`. `borrowed` has the cache's numbers."""
+
         self.branches: list[Branch] = []
         self.positions: list[int] = []
         own: dict[Edge, int] = {}
-        for prompt, sequence in tokens.items():
-            path: list[int] = []
-            for position, token in enumerate(sequence):
-                edge = path[-1] if path else ROOT, token
-                if position < needed_from[prompt] and edge in cached:
-                    path.append(cached[edge])
-                else:
-                    path.append(own.setdefault(edge, self.first + len(own)))
-            self.paths[prompt] = path
+        for prompt, path in self.paths.items():
+            for token in tokens[prompt][len(path) :]:
+                path.append(own.setdefault((path[-1] if path else ROOT, token), self.first + len(own)))
             if (start := len(path) - (len(own) - len(self.positions))) < len(path):
                 self.branches.append(Branch(path, start))
                 self.positions += range(start, len(path))
@@ -101,9 +116,8 @@ class PrefixTree:
         return found
 
 
-def join(*parts: KeysAndValues | None) -> KeysAndValues:
+def join(*parts: KeysAndValues) -> KeysAndValues:
     """One part's nodes after another's."""
-    given = [part for part in parts if part is not None]
-    if len(given) == 1:
-        return given[0]
-    return torch.cat([keys for keys, _ in given]), torch.cat([values for _, values in given])
+    if len(parts) == 1:
+        return parts[0]
+    return torch.cat([keys for keys, _ in parts]), torch.cat([values for _, values in parts])
