@@ -14,7 +14,7 @@ _EXPORTS = {
     "engine.loading": ["load_model"],
     "engine.logits": ["logits"],
     "engine.model": ["Model"],
-    "engine.options": ["configure", "reusing_runs"],
+    "engine.options": ["configure", "reusing_prefixes", "reusing_runs"],
     "engine.positions": ["Format"],
     "errors": ["InputError", "InterpError", "InterpWarning", "ModelError", "StorageError"],
     "measures.answers": ["answers"],
@@ -27,7 +27,7 @@ _EXPORTS = {
     "measures.projection": ["project"],
     "measures.regression": ["Regression", "fit_regression"],
     "measures.shapes": ["find_decline", "find_late_rise", "find_onset"],
-    "progress": ["progress_bars"],
+    "progress": ["advance_study", "progress_bars"],
     "report.comparison": ["compare"],
     "report.page": ["write_report"],
     "results.result": ["Result"],
@@ -67,7 +67,7 @@ if TYPE_CHECKING:
     from interp.engine.loading import load_model
     from interp.engine.logits import logits
     from interp.engine.model import Model
-    from interp.engine.options import configure, reusing_runs
+    from interp.engine.options import configure, reusing_prefixes, reusing_runs
     from interp.engine.positions import Format
     from interp.errors import InputError, InterpError, InterpWarning, ModelError, StorageError
     from interp.measures.answers import answers
@@ -80,7 +80,7 @@ if TYPE_CHECKING:
     from interp.measures.projection import project
     from interp.measures.regression import Regression, fit_regression
     from interp.measures.shapes import find_decline, find_late_rise, find_onset
-    from interp.progress import progress_bars
+    from interp.progress import advance_study, progress_bars
     from interp.report.comparison import compare
     from interp.report.page import write_report
     from interp.results import charts, intervals

@@ -1,29 +1,66 @@
-"""Progress bars. The library is silent unless the caller opens `progress_bars`."""
+"""Progress bars, with the time left. The library is silent unless the caller opens `progress_bars`."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, ProgressColumn, Task, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-_display: ContextVar[Progress | None] = ContextVar("display", default=None)
+from interp.arguments import checked
+from interp.errors import InputError
+
+LOG_EVERY = 60
+"""Seconds between the lines that stand in for bars where standard error is a file."""
+
+Advance = Callable[[float], None]
+
+
+class _TimeLeft(ProgressColumn):
+    """From the mean pace of the whole task. Rich's own looks back 30 seconds, in which a study may finish no step."""
+
+    def render(self, task: Task) -> str:
+        if "ends" not in task.fields:
+            return ""
+        seconds = task.fields["ends"] - time.monotonic()
+        if seconds < 1:
+            return "" if task.finished else "longer than expected"
+        return f"about {seconds / 60:.0f} min left" if seconds > 90 else f"about {seconds:.0f} s left"
+
+
+class _Display:
+    def __init__(self) -> None:
+        self.console, self.time_left, self.logged = Console(stderr=True), _TimeLeft(), time.monotonic()
+        self.bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
+            self.time_left,
+            console=self.console,
+            transient=True,
+            disable=not self.console.is_interactive,
+            redirect_stdout=sys.stdout.isatty(),  # output bound for a file must still go there
+        )
+
+    def log_if_due(self) -> None:
+        if not self.console.is_interactive and time.monotonic() - self.logged >= LOG_EVERY:
+            self.logged = time.monotonic()
+            parts = (f"{one.description} {one.percentage:.0f}% {self.time_left.render(one)}" for one in self.bars.tasks)
+            print("; ".join(part.strip() for part in parts), file=sys.stderr, flush=True)
+
+
+_display: ContextVar[_Display | None] = ContextVar("display", default=None)
+_study: ContextVar[Advance | None] = ContextVar("study", default=None)
 
 
 @contextmanager
 def progress_bars() -> Iterator[None]:
-    """Show a bar on standard error for each long step run inside the block."""
-    console = Console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
-    with Progress(
-        *columns,
-        TimeElapsedColumn(),
-        console=console,
-        transient=True,
-        disable=not console.is_interactive,
-        redirect_stdout=sys.stdout.isatty(),  # output bound for a file must still go there
-    ) as display:
+    """Show a bar and the time left, on standard error, for each long step in the block. A log gets a line a minute."""
+    display = _Display()
+    with display.bars:
         token = _display.set(display)
         try:
             yield
@@ -32,14 +69,47 @@ def progress_bars() -> Iterator[None]:
 
 
 @contextmanager
-def task(description: str, total: int) -> Iterator[Callable[..., None]]:
-    """Yield a function to call after each of `total` steps."""
+def task(description: str, total: float, *, is_even: bool = True) -> Iterator[Advance]:
+    """Yield a function to call with each amount of `total` that is done. Only an even pace tells the time left."""
     display = _display.get()
     if display is None:
-        yield lambda steps=1: None
+        yield lambda amount: None
         return
-    bar = display.add_task(description, total=total)
+    bar, start, done = display.bars.add_task(description, total=total), time.monotonic(), 0.0
+
+    def advance(amount: float) -> None:
+        nonlocal done
+        done += amount
+        display.bars.advance(bar, amount)
+        if is_even and done > 0:
+            display.bars.update(bar, ends=start + (time.monotonic() - start) * total / done)
+        display.log_if_due()
+
     try:
-        yield lambda steps=1: display.advance(bar, steps)
+        yield advance
     finally:
-        display.remove_task(bar)
+        display.bars.remove_task(bar)
+
+
+@contextmanager
+def study_task(name: str) -> Iterator[None]:
+    """The bar that `advance_study` moves."""
+    with task(name, 1) as advance:
+        token = _study.set(advance)
+        try:
+            yield
+        finally:
+            _study.reset(token)
+
+
+@checked
+def advance_study(share: float) -> None:
+    """Say that one more part of the running study is done, so that its bar can show the time left.
+
+    Args:
+        share: That part's rough share of the study's time, from 0 to 1.
+    """
+    if not 0 <= share <= 1:
+        raise InputError(f"share must lie between 0 and 1, not {share!r}.")
+    if advance := _study.get():
+        advance(share)

@@ -4,6 +4,7 @@ import gc
 import json
 import os
 import shlex
+import shutil
 import time
 import traceback
 from collections.abc import Callable, Iterable, Mapping
@@ -24,6 +25,7 @@ from interp.engine.model import Model, check_model
 from interp.engine.site_checks import check_layers
 from interp.errors import InputError, InterpError, ModelError, StorageError, as_list, first_line, warn
 from interp.names import DEFAULT_MODEL, MODEL_SETS
+from interp.patching.resuming import resuming_in
 from interp.progress import task
 from interp.report.page import write_report
 from interp.report.saved import LOADING, Failure, folder_name
@@ -184,7 +186,7 @@ class Job:
         outcomes: list[Result | Failure] = []
         finished: dict[str, Result] = {}
         changed_by = None
-        with task(self.name, len(self.studies)) as advance:
+        with task(self.name, len(self.studies), is_even=False) as advance:
             for study in map(find, self.studies):
                 try:
                     if changed_by:
@@ -206,7 +208,7 @@ class Job:
                 if not changed_by and study.name not in STUDIES and not _is_in(model, state):
                     changed_by = study.name
                 done(outcomes[-1])
-                advance()
+                advance(1)
         return outcomes
 
     def failed(self, study: str, error: Exception) -> Failure:
@@ -231,8 +233,10 @@ class Job:
             if study.code and saved.meta.get("code") == study.code:
                 return saved
             warn(f"the code of {study.name} may have changed since its result was saved, so it is run again.")
-        start = time.monotonic()
-        with task(study.name, 1):
+        start, unfinished = time.monotonic(), self.folder / f".{study.name}.partial"
+        if self.overwrite:
+            shutil.rmtree(unfinished, ignore_errors=True)
+        with resuming_in(unfinished):
             result = run_study(study, model, self.settings)
         command = self._command(study)
         seconds = round(time.monotonic() - start, 1)
@@ -241,6 +245,7 @@ class Job:
             meta={**result.meta, "identity": signature, "code": study.code, "command": command, "seconds": seconds},
         )
         result.save(self.folder)
+        shutil.rmtree(unfinished, ignore_errors=True)
         return result
 
     def _command(self, study: Study) -> str:

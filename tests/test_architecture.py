@@ -12,7 +12,7 @@ from interp.studies.catalogue import STUDIES
 
 ROOT = Path(__file__).parent.parent
 ORDER = [
-    "arguments docstrings errors limits names notes storage progress",
+    "arguments code_hash docstrings errors limits names notes storage progress",
     "tasks",
     "engine",
     "results",

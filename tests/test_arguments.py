@@ -94,6 +94,8 @@ def ordinary_calls(model, folder):
         "Settings.flags": (interp.Settings(), {}),
         "capture_each": (None, run | {"positions": [0, 1]}),
         "generate": (None, run | {"max_tokens": 1}),
+        "advance_study": (None, {"share": 0.5}),
+        "reusing_prefixes": (None, {"model": model}),
         "reusing_runs": (None, {"model": model}),
         "provenance": (None, {"model": model}),
         "character_tokenizer": (None, {"characters": "01"}),

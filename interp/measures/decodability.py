@@ -99,7 +99,7 @@ def fit_probes(
                     row, accuracies = label.score(test, predicted, baseline)
                     rows.append(key | row)
                     by_seed += [key | {"seed": seeds[i], "accuracy": value} for i, value in accuracies.items()]
-            advance()
+            advance(1)
 
     table = pd.DataFrame(rows)
     best = pd.DataFrame(

@@ -118,7 +118,7 @@ def fit_regression(
             for folds, some in sharing.items():
                 for target, fit in zip(some, _fit_together(x, whole, some, splits[folds], candidates), strict=True):
                     fits[target.name].append(fit)
-            advance()
+            advance(1)
 
     table = pd.concat([_table(target, acts.layers, fits[target.name], seed) for target in prepared], ignore_index=True)
     tensors: dict[str, Any] = {

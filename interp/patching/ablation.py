@@ -20,7 +20,7 @@ from interp.measures.answers import answer_notation
 from interp.patching.applying import CheckedEdit
 from interp.patching.directions import Direction, orthonormal, without_provenance
 from interp.patching.edits import Ablate, AblationKind, Edit
-from interp.patching.measurement import greedy_tokens, measure_each
+from interp.patching.grid import greedy_tokens, measure_each
 from interp.results import intervals
 from interp.results.charts import Curves
 from interp.results.result import Result

@@ -21,6 +21,7 @@ from interp.errors import InputError, check_count
 from interp.patching.applying import partial_write
 from interp.patching.directions import Direction, gaussian, orthonormal
 from interp.patching.outcomes import SwapPair, swap_pairs
+from interp.patching.resuming import PartialResult
 from interp.patching.sources import NewValues, source_values
 from interp.progress import task
 from interp.tasks.features import Feature
@@ -75,36 +76,55 @@ def fit_das(
     rng = random.Random(seed)
     found = rng.sample(found, min(len(found), steps * batch_size))
     shuffled = rng.sample([pair.target for pair in found], len(found))
-    with differentiating(model):
-        # Batches stay the same between epochs, so that each one's unedited run is computed only once.
-        batches = [
-            _Batch.of(model, found[i : i + batch_size], shuffled[i : i + batch_size], feature.at, site, chosen)
-            for i in range(0, len(found), batch_size)
-        ]
-        start = torch.stack([gaussian((rank, *shape), seed, layer) for layer in chosen])
-        vectors = torch.stack([start, start]).requires_grad_()  # for the true targets, and for the shuffled ones
-        optimiser = torch.optim.Adam([vectors], lr=learning_rate)
-        schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.05, total_iters=steps)
-        with task("learning directions", steps) as advance:
-            for batch in itertools.islice(itertools.cycle(batches), steps):
-                loss = batch.loss(site, chosen, torch.linalg.qr(vectors.mT).Q.mT)
-                if not loss.requires_grad:
-                    raise InputError(
-                        f"{feature.at} comes after the slot that the {feature.name} decides, so it has no effect."
-                    )
-                (vectors.grad,) = torch.autograd.grad(loss, vectors)
-                optimiser.step()
-                schedule.step()
-                advance()
+    start = torch.stack([gaussian((rank, *shape), seed, layer) for layer in chosen])
+    lesson = [(pair.base, pair.source, pair.slot, pair.target) for pair in found], shuffled, feature.at, site, chosen
+    saved = PartialResult(model, "das", lesson, start, steps, batch_size, learning_rate)
+    if (tensors := saved.load()) is None:
+        with differentiating(model):
+            # Batches stay the same between epochs, so that each one's unedited run is computed only once.
+            batches = [
+                _Batch.of(model, found[i : i + batch_size], shuffled[i : i + batch_size], feature.at, site, chosen)
+                for i in range(0, len(found), batch_size)
+            ]
+            tensors = {"vectors": _learn(batches, start, feature, site, chosen, steps, learning_rate)}
+        if saved.is_due(at_end=True):
+            saved.save(tensors)
 
     seen = frozenset(split_key(prompt.source) for pair in found for prompt in (pair.base, pair.source))
     meta = run_record(model, [found[0].base]) | {"site": site, "at": feature.at, "steps": steps}
     meta |= {"batch_size": batch_size, "seed": seed, "learning_rate": learning_rate}
-    learned, control = orthonormal(vectors)
+    learned, control = orthonormal(tensors["vectors"])
     return (
         Direction("das", learned, chosen, meta, fitted_on=seen),
         Direction("das-shuffled", control, chosen, meta, fitted_on=seen),
     )
+
+
+def _learn(
+    batches: Sequence["_Batch"],
+    start: Tensor,
+    feature: Feature,
+    site: str,
+    layers: tuple[int, ...],
+    steps: int,
+    learning_rate: float,
+) -> Tensor:
+    """The vectors for the true targets, and for the shuffled ones."""
+    vectors = torch.stack([start, start]).requires_grad_()
+    optimiser = torch.optim.Adam([vectors], lr=learning_rate)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.05, total_iters=steps)
+    with task("learning directions", steps) as advance:
+        for batch in itertools.islice(itertools.cycle(batches), steps):
+            loss = batch.loss(site, layers, torch.linalg.qr(vectors.mT).Q.mT)
+            if not loss.requires_grad:
+                raise InputError(
+                    f"{feature.at} comes after the slot that the {feature.name} decides, so it has no effect."
+                )
+            (vectors.grad,) = torch.autograd.grad(loss, vectors)
+            optimiser.step()
+            schedule.step()
+            advance(1)
+    return vectors.detach()
 
 
 @dataclass(frozen=True)

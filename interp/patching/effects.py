@@ -16,7 +16,8 @@ from interp.errors import InputError
 from interp.patching import metrics
 from interp.patching.alignment import aligned, whole_parts
 from interp.patching.edits import Edit
-from interp.patching.measurement import MetricName, measure_each
+from interp.patching.grid import measure_each
+from interp.patching.measurement import MetricName
 from interp.tasks.pairs import Pair
 
 PairMetric = MetricName | Callable[[Tensor, Any, Any], Tensor | float]
@@ -165,8 +166,9 @@ def measure_effects(
 ) -> Float[Tensor, "variant pair 3"]:
     """The effect, the metric and the patch's size for each variant. Edits in force act on both sides of a pair."""
     reads = [scale.pair.reads for scale in batch]
+    recipe = [(scale.pair, scale.metric, scale.source_logits, scale.start, scale.end) for scale in batch]
     rows, sizes = measure_each(
-        model, running, variants, reads, lambda logits, p: batch[p].score(logits), edited_sources=True
+        model, running, variants, reads, lambda logits, p: batch[p].score(logits), edited_sources=True, recipe=recipe
     )
     scores = torch.stack([torch.stack(row) for row in rows]).cpu()
     return torch.cat([scores, torch.from_numpy(sizes)[..., None]], dim=-1)

@@ -18,7 +18,7 @@ from interp.engine.logits import Readout
 from interp.engine.model import Model
 from interp.patching.edits import PerPrompt
 from interp.patching.effects import AlignedPair, Scale, scaled_batches
-from interp.patching.measurement import writes_of_each
+from interp.patching.grid import writes_of_each
 from interp.patching.nodes import EVERYWHERE, Node, ReplaceNodes, node_positions
 from interp.results import intervals
 

@@ -1,10 +1,7 @@
-"""`measure`: every prompt under every variant of edits, scored by one metric.
-
-Sweeps, attribution, interchange and ablation are built on `measure_each`, which is `measure` without its table.
-"""
+"""`measure`: every prompt under every variant of edits, scored by one metric."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import pandas as pd
@@ -13,7 +10,6 @@ from torch import Tensor
 
 from interp.arguments import checked
 from interp.engine.decoding import is_answer
-from interp.engine.hooks import Write
 from interp.engine.logits import Readout
 from interp.engine.model import Model
 from interp.engine.positions import At, Encoded, Format, Positions, require_answers
@@ -21,11 +17,10 @@ from interp.engine.runner import run_record
 from interp.engine.tokens import encode, with_answer
 from interp.errors import InputError, as_list, as_ordered, check_choice
 from interp.patching import metrics
-from interp.patching.applying import checked_edits
 from interp.patching.directions import Direction
 from interp.patching.edits import Edit
+from interp.patching.grid import Measured, Score, greedy_tokens, measure_each, writes_of_each
 from interp.patching.sizes import PatchSizes
-from interp.patching.sources import SourceCache
 from interp.results import intervals
 from interp.results.charts import Dots
 from interp.results.result import Result
@@ -33,19 +28,9 @@ from interp.tasks.prompts import AnyPrompt, name_of
 
 MetricName = Literal["logit-diff", "logprob", "kl", "accuracy"]
 
-Score = Callable[[Tensor, int], Tensor]
-"""From one prompt's logits, shaped (position, d_vocab), and its index, to what is kept of them."""
-
 _COLUMNS = "model variant n value low high change change_low change_high patch_size prompt text".split()  # noqa: SIM905
 _KL_PROMPTS = 256
 """The divergence holds each prompt's unedited logits, so it takes this many at a time."""
-
-
-class Measured(NamedTuple):
-    """Both are by variant, and then by prompt."""
-
-    scores: list[list[Tensor]]
-    patch_sizes: np.ndarray
 
 
 @checked
@@ -102,11 +87,12 @@ def measure(
         scores, sizes = _divergences(model, encoded, list(edits.values()), positions)
     else:
         if callable(metric):
-            score = _own_score(metric, encoded)
+            score, recipe = _own_score(metric, encoded), None
         else:
             require_answers(encoded, f"the metric {name}")
-            positions, score = _answer_score(model, encoded, name, against)
-        scores, sizes = measure_each(model, encoded, list(edits.values()), positions, score)
+            wrong = _wrong_answers(encoded, against)
+            (positions, score), recipe = _answer_score(model, encoded, name, wrong), (name, wrong)
+        scores, sizes = measure_each(model, encoded, list(edits.values()), positions, score, recipe=recipe)
     values = np.array([torch.stack(row).tolist() for row in scores], dtype=float)
 
     rows, by_prompt = [], []
@@ -124,45 +110,20 @@ def measure(
     return Result("measure", pd.DataFrame(rows), meta, {"prompts": pd.DataFrame(by_prompt)}, [chart])
 
 
-def measure_each(
-    model: Model,
-    prompts: Sequence[Encoded],
-    variants: Sequence[Sequence[Edit]],
-    positions: Positions,
-    score: Score,
-    *,
-    edited_sources: bool = False,
-) -> Measured:
-    """`score` of the logits at `positions`, and the size of the patch, for each variant and prompt.
-
-    Source prompts run once for all the variants: unedited or, with `edited_sources`, under the edits in force.
-    """
-    sizes = PatchSizes(writes_of_each(model, prompts, variants, edited_sources))
-    scores = Readout(model, prompts, positions).scores(lambda logits, p: score(logits[0], p), sizes.variants)
-    return Measured(scores, sizes.lengths(positions))
-
-
-def greedy_tokens(logits: Tensor, prompt: int) -> Tensor:
-    """A `Score`: the greedy choice at each position."""
-    return logits.max(-1).indices
-
-
-def writes_of_each(
-    model: Model, prompts: Sequence[Encoded], variants: Sequence[Sequence[Edit]], edited_sources: bool = False
-) -> list[list[Write]]:
-    sources = SourceCache(model, edited=edited_sources)
-    writes = []
-    for variant in variants:
-        writes.append([write for edit in checked_edits(model, variant) for write in edit.writes(prompts, sources)])
-    sources.run()
-    return writes
-
-
 def _own_score(metric: Callable[[Tensor, Any], Any], prompts: Sequence[Encoded]) -> Score:
     return lambda logits, p: metrics.one_number(metric(logits, prompts[p].source))
 
 
-def _answer_score(model: Model, prompts: Sequence[Encoded], metric: str, against: Any) -> tuple[Positions, Score]:
+def _wrong_answers(prompts: Sequence[Encoded], against: Any) -> list[Any]:
+    if against is None:
+        return []
+    wrong = [against(prompt.source) for prompt in prompts] if callable(against) else as_ordered("against", against)
+    if len(wrong) != len(prompts):
+        raise InputError(f"against has {len(wrong)} answers, for {len(prompts)} prompts.")
+    return wrong
+
+
+def _answer_score(model: Model, prompts: Sequence[Encoded], metric: str, wrong: list[Any]) -> tuple[Positions, Score]:
     """Where a metric of the answer reads, and how it scores."""
     if metric == "logprob":
         return [prompt.answer_slots for prompt in prompts], lambda logits, p: metrics.logprob(logits, prompts[p].answer)
@@ -173,9 +134,6 @@ def _answer_score(model: Model, prompts: Sequence[Encoded], metric: str, against
 
         return [prompt.slots for prompt in prompts], is_right
 
-    wrong = [against(prompt.source) for prompt in prompts] if callable(against) else as_ordered("against", against)
-    if len(wrong) != len(prompts):
-        raise InputError(f"against has {len(wrong)} answers, for {len(prompts)} prompts.")
     slots, tokens = [], []
     for prompt, answer in zip(prompts, wrong, strict=True):
         other = with_answer(model, prompt, answer).answer

@@ -13,7 +13,7 @@ from interp.measures.answers import answers
 from interp.patching.applying import apply
 from interp.patching.directions import Direction
 from interp.patching.edits import Edit, PerPrompt, Replace
-from interp.patching.measurement import greedy_tokens, measure_each
+from interp.patching.grid import greedy_tokens, measure_each
 from interp.patching.outcomes import SwapPair, scores_a_digit
 from interp.tasks.arithmetic.scoring import other_digits_kept
 from interp.tasks.features import Feature

@@ -13,7 +13,7 @@ from interp.errors import StorageError, first_line, warn
 from interp.storage import PathLike, stamp, unstamp, write_files
 from interp.tasks.prompts import as_group
 
-FORMAT_VERSIONS = {"probe": 1, "direction": 2}
+FORMAT_VERSIONS = {"partial": 1, "probe": 1, "direction": 2}
 """The latest that can be read. Version 2 of a direction has a `reader`, which version 1 would silently drop."""
 
 

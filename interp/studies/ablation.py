@@ -29,7 +29,9 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
 
     def ablate(**where: Any) -> interp.Result:
         options = {"reference": reference, "seed": settings.seed, **settings.format}
-        return interp.patching.ablate(model, problems, **where, **options)
+        result = interp.patching.ablate(model, problems, **where, **options)
+        interp.advance_study(1 / (len(carrying_places(sums.pool)) + 3))
+        return result
 
     def varies(feature: interp.Feature) -> bool:
         return len(set(map(feature.value, sums.fit))) > 1

@@ -8,7 +8,15 @@ import pandas as pd
 
 import interp
 from interp.studies.common.addition import inability, pool, subtraction_pool
-from interp.studies.common.causal import SplitSums, TooFew, by_place, column_features, split_sums, unless_too_few
+from interp.studies.common.causal import (
+    SplitSums,
+    TooFew,
+    by_place,
+    column_features,
+    split_sums,
+    trial_problems,
+    unless_too_few,
+)
 from interp.studies.common.claims import CAUSAL, HOLDS, UNSURE, Verdict, above, claim, clears, weakest
 from interp.studies.common.coordinate import Coordinate, fit_coordinate
 from interp.studies.common.swap_protocol import column_hypotheses, swap_each
@@ -23,7 +31,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     differences = split_subtractions(model, settings)
     hypotheses = column_hypotheses(differences)
     sizes = sizes_for(settings, quick=BRIEF)
-    swaps, gaps = swap_each(differences, hypotheses, sizes)
+    swaps, gaps = swap_each(differences, hypotheses, sizes, share=0.7)
     result = swap_result(differences, hypotheses, swaps, gaps)
 
     borrows = {place: swap.coordinate for place, swap in swaps.items() if swap.coordinate}
@@ -37,7 +45,8 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
 
 
 def split_subtractions(model: interp.Model, settings: interp.Settings) -> SplitSums:
-    if not (problems := subtraction_pool(settings, quick=500, paper=2500)):
+    few = trial_problems(settings)
+    if not (problems := subtraction_pool(settings, quick=few or 500, paper=few or 2500)):
         raise TooFew("None of your problems is a subtraction with an answer of 0 or more.")
     if not fits_the_template(problems[0], settings):
         raise TooFew("The template cannot write subtractions. One with {a}{op}{b} can.")
@@ -66,7 +75,12 @@ def with_the_carry(differences: SplitSums, borrows: Mapping[str, Coordinate], n_
     if not fits_the_template(replace(differences.pool[0], op="+"), settings):
         raise TooFew("The template cannot write sums.")
     tested = {problem.group for problem in differences.test}
-    if not (others := [problem for problem in pool(settings, quick=300, paper=2500) if problem.group not in tested]):
+    few = trial_problems(settings)
+    if not (
+        others := [
+            problem for problem in pool(settings, quick=few or 300, paper=few or 2500) if problem.group not in tested
+        ]
+    ):
         raise TooFew("Every sum has the operands of a subtraction that is tested.")
     sums = split_sums(differences.model, settings, others)
     tables = {}

@@ -17,12 +17,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import xxhash
-
 import interp
 from interp.arguments import check_takes, checked
+from interp.code_hash import study_hash
 from interp.errors import InputError, InterpWarning, as_list, check_choice, first_line
 from interp.notes import collected_warnings
+from interp.progress import study_task
 from interp.studies.settings import Settings
 from interp.tasks.arithmetic.accounts import ACCOUNTS, Account
 
@@ -67,7 +67,7 @@ class Study:
     argument: str
     """What to give `interp run` for it."""
     code: str | None
-    """A hash of its source, so that a changed study is run again. None if the source is not known."""
+    """A hash of the code that it runs, so that a changed study is run again. None if the source is not known."""
 
 
 def expand(studies: Iterable[StudyLike] | StudyLike) -> list[StudyLike]:
@@ -101,17 +101,13 @@ def find(study: StudyLike) -> Study:
         if not callable(function):
             raise InputError(f"{path} must define {match[2] or 'run'}(model, settings), which returns a Result.")
         name = match[2] or re.sub(r"[^\w-]", "-", path.stem)
-        return _own(Study(name, function, study, _code_hash(*path.parent.glob("*.py"))))
-    return Study(study, module_of(study).run, study, _code_hash())
+        return _own(Study(name, function, study, study_hash(path.parent.glob("*.py"))))
+    module = module_of(study)
+    return Study(study, module.run, study, study_hash([Path(str(module.__file__))]))
 
 
 def module_of(study: str) -> ModuleType:
     return importlib.import_module(f"interp.studies.{check_choice('study', study, STUDIES).replace('-', '_')}")
-
-
-def _code_hash(*own: Path) -> str:
-    files = *sorted(Path(interp.__file__).parent.rglob("*.py")), *sorted(own)
-    return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in files))
 
 
 def _own(study: Study) -> Study:
@@ -171,7 +167,7 @@ def run_study(study: StudyLike | Study, model: Any, settings: Settings | None = 
     found = study if isinstance(study, Study) else find(study)
     if (done := _done_already(found, model, settings)) is not None:
         return done
-    with collected_warnings() as caught:
+    with collected_warnings() as caught, study_task(found.name):
         result = found.function(model, settings)
     raised = {str(warning): warning for warning in caught}
     for warning in raised.values():

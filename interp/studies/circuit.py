@@ -36,6 +36,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
             own, meta[place] = circuit_of(sums, place, choosing, test)
         for name, table in own.items():
             found[name][place] = table
+        interp.advance_study(0.95 / len(carrying_places(sums.pool)))
 
     tables = {name: by_place(each) for name, each in found.items()}
     tables["neurons"], tables["responses"] = circuit_neurons.with_responses(sums, tables["neurons"])

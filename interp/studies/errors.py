@@ -21,7 +21,9 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Sort the wrong answers of the whole pool. Predict and mend those of the half that nothing was fitted on."""
     sums = split_sums(model, settings, test_share=0.5)
     coordinates, gaps = find_coordinates(sums)
+    interp.advance_study(0.5)
     written = written_answers(sums)
+    interp.advance_study(0.25)
     wrong = mistakes.list_mistakes(written, settings.template)
     table, by_problem = mend(sums, coordinates, [problem for problem in sums.unfiltered if problem in written])
     tables = {

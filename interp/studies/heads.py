@@ -60,6 +60,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
             "unsolved": usable.unsolved,
             "agreement": {"heads": heads.meta["agreement"], "neurons": neurons.meta["agreement"]},
         }
+        interp.advance_study(1 / len(carrying_places(sums.pool)))
 
     tables = {name: by_place(each).assign(carry=lambda rows: rows.place + " carry") for name, each in found.items()}
     table = tables.pop("heads")

@@ -43,12 +43,14 @@ def run(model: interp.Model, settings: interp.Settings, own_accounts: Sequence[i
     accounts = [*interp.ACCOUNTS, *own_accounts]
     sums = split_sums(model, settings, test_share=0.5)
     coordinates, gaps = find_coordinates(sums)
+    interp.advance_study(0.45)
     found = {}
     for place, coordinate in coordinates.items():
         try:
             found[place] = compare(sums, place, coordinate, accounts)
         except TooFew as reason:
             gaps[place] = str(reason)
+        interp.advance_study(0.55 / len(coordinates))
     if not found:
         raise TooFew(" ".join(gaps.values()))
 

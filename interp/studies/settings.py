@@ -35,7 +35,8 @@ class Settings:
         seed: Seeds the data, and is the first of the probes' seeds.
         probe_seeds: How many splits each probe is fitted on.
         n: Problems in each data set, in place of the preset's number.
-        pairs: Test pairs in each causal test, in place of the preset's number.
+        pairs: Test pairs in each causal test, in place of the preset's number. Under 24 makes a quick trial, in which
+            fitting gets fewer problems too.
         layers: Only these layers, such as 0,4,20-26. By default all.
         template: How a problem is written, with {a} and {b}. A format such as {a:03}+{b:03}={answer:04:reversed}
             pads and reverses numbers.

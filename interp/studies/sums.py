@@ -27,6 +27,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         if len(problems) >= FEWEST:
             acts = at_prompt(model, settings, problems)
             fits.append(interp.fit_probes(acts, {name: lambda problem: problem.answer}, **settings.probing))
+        interp.advance_study(1 / 5)
 
     table, best = by_range([fit.table for fit in fits]), by_range([fit.tables["best"] for fit in fits])
     meta = {"counts": counts, "seeds": list(settings.probing["seeds"])}

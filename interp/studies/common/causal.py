@@ -1,6 +1,7 @@
 """What the causal studies share: problems that the model solves, in three separate sets."""
 
 import functools
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,9 @@ from interp.studies.common.addition import at_slots, carrying_places, inability,
 
 FEWEST = 8
 """A rate over fewer pairs or problems than this is not reported."""
+
+TRIAL_PAIRS = 24
+"""With fewer pairs than this, the work that comes before a test shrinks too."""
 
 Study = Callable[..., interp.Result]
 
@@ -64,6 +68,10 @@ class SplitSums:
     @functools.cached_property
     def _captured(self) -> dict[Any, interp.Activations]:
         return at_slots(self.model, self.settings, self.pool, self.positions)
+
+    def capture_pool(self) -> None:
+        """Do now what would otherwise be done on first use."""
+        self._captured  # noqa: B018
 
     def acts(self, feature: interp.Feature) -> interp.Activations:
         """The pool's activations at the feature's position."""
@@ -124,7 +132,7 @@ def split_sums(
     model: interp.Model, settings: interp.Settings, problems: Sequence[interp.Problem] = (), test_share: float = 0.2
 ) -> SplitSums:
     """Hold out `test_share` of the problems, by default the pool. Fit on 85% of the rest, and choose on 15%."""
-    problems = list(problems) or pool(settings, paper=2500)
+    problems = list(problems) or _pool_for_pairs(settings)
     rest, held = interp.split_problems(problems, test_share=test_share, seed=settings.seed)
     fit, validation = interp.split_problems(rest, test_share=0.15, seed=settings.seed)
     test = solved(model, settings, held)
@@ -133,6 +141,32 @@ def split_sums(
         raise TooFew(inability(model, settings, held[:50]) or few)
     counts = {"fit": len(fit), "validation": len(validation), "test": len(held), "test_solved": len(test)}
     return SplitSums(model, settings, problems, fit, validation, test, held, counts)
+
+
+def _pool_for_pairs(settings: interp.Settings) -> list[interp.Problem]:
+    n = trial_problems(settings)
+    return pool(settings, quick=n or 1000, paper=n or 2500)
+
+
+def is_trial(settings: interp.Settings) -> bool:
+    """Whether so few pairs are asked for that the study is only being tried out."""
+    return settings.pairs is not None and settings.pairs < TRIAL_PAIRS
+
+
+def trial_problems(settings: interp.Settings) -> int | None:
+    """The size of the pool in a trial, unless the user has chosen it."""
+    if not is_trial(settings) or settings.n or settings.own_problems:
+        return None
+    say_trial(settings)
+    return 20 * max(FEWEST, settings.pairs or 0)
+
+
+def say_trial(settings: interp.Settings) -> None:
+    note = (
+        f"with only {settings.pairs} pairs this is a trial, in which fitting and choosing get fewer problems too. "
+        f"Ask for {TRIAL_PAIRS} or more before you read anything into a weak effect."
+    )
+    warnings.warn(note, interp.InterpWarning, stacklevel=2)
 
 
 def column_features(sums: SplitSums) -> dict[str, interp.Feature]:

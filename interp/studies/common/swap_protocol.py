@@ -67,24 +67,32 @@ def column_hypotheses(sums: SplitSums) -> dict[str, Hypothesis]:
     return hypotheses
 
 
-def swap_each(sums: SplitSums, hypotheses: Mapping[str, Hypothesis], sizes: Sizes) -> tuple[dict[str, Swap], list[str]]:
-    """Each hypothesis's `Swap` under its key, and a sentence for whatever could not be tested."""
+def swap_each(
+    sums: SplitSums, hypotheses: Mapping[str, Hypothesis], sizes: Sizes, share: float = 1.0
+) -> tuple[dict[str, Swap], list[str]]:
+    """Each hypothesis's `Swap` under its key, and a sentence for whatever could not be tested.
+
+    This takes `share` of the study's time.
+    """
     sums = replace(sums, positions=[at for one in hypotheses.values() for group in one.positions for at in group])
     swaps, gaps = {}, []
-    for key, hypothesis in hypotheses.items():
-        try:
-            swaps[key] = swap(sums, hypothesis, sizes)
-        except TooFew as reason:
-            gaps.append(str(reason))
-            continue
-        if untested := swaps[key].untested:
-            gaps.append(f"Too few problems are solved to test the {hypothesis.feature.name} on: {', '.join(untested)}.")
+    sums.capture_pool()  # first, or its prefixes would crowd out those that are used again and again
+    interp.advance_study(0.12 * share)
+    with interp.reusing_prefixes(sums.model):
+        for key, hypothesis in hypotheses.items():
+            try:
+                swaps[key] = swap(sums, hypothesis, sizes, 0.88 * share / len(hypotheses))
+            except TooFew as reason:
+                gaps.append(str(reason))
+                continue
+            if untested := ", ".join(swaps[key].untested):
+                gaps.append(f"Too few problems are solved to test the {hypothesis.feature.name} on: {untested}.")
     if not swaps:
         raise TooFew(" ".join(gaps) or "The answers are too short to have this feature.")
     return swaps, gaps
 
 
-def swap(sums: SplitSums, hypothesis: Hypothesis, sizes: Sizes) -> Swap:
+def swap(sums: SplitSums, hypothesis: Hypothesis, sizes: Sizes, share: float) -> Swap:
     settings, feature = sums.settings, hypothesis.feature
     test = sums.pairs(sums.test, feature, sizes.test_pairs)
 
@@ -99,12 +107,14 @@ def swap(sums: SplitSums, hypothesis: Hypothesis, sizes: Sizes) -> Swap:
     }
     best = chosen[peak(scores[scores.direction != "pattern"], "score").direction]
     controls = [replace(one.matched(settings.seed), name=f"{name}-matched") for name, one in chosen.items()]
+    interp.advance_study(0.25 * share)
 
     # Test every direction layer by layer, and each chosen one beside a random patch of its own size.
     directions: list[Any] = ["full", mean_diff, das, das_shuffled, probe, random, pattern, matched, *controls]
     layers = list(mean_diff.layers)
     near = {layer + step for one in chosen.values() for layer in one.layers for step in (-1, 0, 1)} & set(layers)
     tested = sums.interchange(test, feature, directions, sorted({*evenly_spaced(layers, sizes.test_layers), *near}))
+    interp.advance_study(0.4 * share)
 
     # Test the chosen ones again with sources that need not be solved, where a decoy can disagree with the feature.
     unfiltered = sums.interchange(
@@ -120,6 +130,7 @@ def swap(sums: SplitSums, hypothesis: Hypothesis, sizes: Sizes) -> Swap:
     decoded: list[Any] = [best] if sizes.decodes_best_only else ["full", best, random]
     whole = sums.interchange(fewer, feature, decoded, best.layers, whole_answer=True)
     transferred, untested = transfer(sums, feature, hypothesis.other_column, best, tested.table, sizes)
+    interp.advance_study(0.15 * share)
     positions, best_positions = by_position(sums, feature, hypothesis.positions, chosen["mean-diff"].layers[0], sizes)
 
     rates = _rates(tested.table, chosen, best, sums.model.cfg.d_model)
@@ -136,6 +147,7 @@ def swap(sums: SplitSums, hypothesis: Hypothesis, sizes: Sizes) -> Swap:
     }
     is_a_bit = {feature.value(problem) for problem in sums.training(feature).prompts} == {0, 1}
     coordinate = fit_coordinate(sums, feature, chosen["mean-diff"].layers[0]) if is_a_bit else None
+    interp.advance_study(0.2 * share)
     return Swap(rates, tables, tested.meta["left_out"], untested, coordinate)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import interp
+from interp.studies.common.causal import FEWEST, is_trial, say_trial
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,6 +78,19 @@ def sizes_for(settings: interp.Settings, quick: Sizes = QUICK, paper: Sizes = PA
     if settings.layers is not None:
         sizes = replace(sizes, position_layers=None, test_layers=None)
     n = settings.pairs or sizes.test_pairs
+    if is_trial(settings):
+        say_trial(settings)
+        few = max(FEWEST, n)
+        sizes = replace(
+            sizes,
+            validation_pairs=few,
+            das_layers=1,
+            das_problems=2 * few,
+            das_pairs=few,
+            das_steps=min(few, sizes.das_steps),
+            transfer_problems=min(few + 4, sizes.transfer_problems),
+            decodes_best_only=True,
+        )
     return replace(
         sizes,
         test_pairs=n,

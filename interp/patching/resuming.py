@@ -1,0 +1,106 @@
+"""Saving a long call as it goes, so that a study that is killed goes on from where it stopped.
+
+What is saved is found by a hash of all that decides it: the call's arguments, the model and the library's code. A call
+with an argument that cannot be hashed, such as a function, is not saved.
+"""
+
+import functools
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import is_dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import xxhash
+from torch import Tensor
+
+from interp.code_hash import library_hash
+from interp.engine import options
+from interp.engine.fingerprints import computation, tokenizer_hash
+from interp.engine.model import Model
+from interp.errors import StorageError, warn
+from interp.results.tensors import load_tensors, save_tensors
+
+SAVE_EVERY = 5.0
+"""Seconds. A call that ends within a fifth of that is as quickly run again, and is not saved."""
+
+_folder: ContextVar[Path | None] = ContextVar("folder", default=None)
+
+
+@contextmanager
+def resuming_in(folder: Path) -> Iterator[None]:
+    token = _folder.set(folder)
+    try:
+        yield
+    finally:
+        _folder.reset(token)
+
+
+class PartialResult:
+    """The saved state of one call. Outside `resuming_in` it holds nothing, and is never due."""
+
+    def __init__(self, model: Model, *arguments: object) -> None:
+        self._model, self._arguments, self._saved_at = model, arguments, time.monotonic()
+        self._folder = None if _folder.get() is None or options.altered(model) else _folder.get()
+        self._has_file = False
+
+    def load(self) -> dict[str, Tensor] | None:
+        if not (self._folder and self._folder.exists() and self._path and self._path.exists()):
+            return None
+        try:
+            tensors, record = load_tensors(self._path, "partial")
+            if record["checksum"] != _digest(tensors, {}).hex():
+                raise StorageError(f"{self._path} is damaged.")
+        except StorageError as error:
+            warn(f"{error} That part of the study is run again.")
+            return None
+        self._has_file = True
+        return tensors
+
+    def is_due(self, *, at_end: bool = False) -> bool:
+        wait = SAVE_EVERY if not at_end else 0 if self._has_file else SAVE_EVERY / 5
+        return self._folder is not None and time.monotonic() - self._saved_at >= wait and self._path is not None
+
+    def save(self, tensors: dict[str, Tensor]) -> None:
+        assert self._path, "only a result that is due can be saved"
+        save_tensors(self._path, "partial", tensors, {"checksum": _digest(tensors, {}).hex()})
+        self._saved_at, self._has_file = time.monotonic(), True
+
+    @functools.cached_property
+    def _path(self) -> Path | None:
+        try:
+            call = _digest(self._arguments, {})
+        except _CannotHash:
+            return None
+        key = repr((call, computation(self._model), tokenizer_hash(self._model), library_hash()))
+        return self._folder and self._folder / f"{xxhash.xxh3_128_hexdigest(key.encode())}.safetensors"
+
+
+class _CannotHash(Exception):
+    pass
+
+
+def _digest(value: Any, seen: dict[int, tuple[object, bytes]]) -> bytes:
+    """Of plain data, tensors, and the library's own records of those. Many edits share their parts, hence `seen`."""
+    if value is None or isinstance(value, str | int | float | range | np.generic):
+        return repr(value).encode() + b","
+    if id(value) not in seen:
+        if isinstance(value, Tensor):
+            data = value.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().tobytes()
+            parts = [f"{value.shape} {value.dtype}".encode(), data]
+        elif isinstance(value, list | tuple):
+            parts = [_digest(item, seen) for item in value]
+        elif isinstance(value, set | frozenset):
+            parts = sorted(_digest(item, seen) for item in value)
+        elif isinstance(value, Mapping):
+            parts = sorted(_digest(key, seen) + _digest(item, seen) for key, item in value.items())
+        elif is_dataclass(value) and type(value).__module__.startswith("interp."):
+            parts = [_digest(vars(value), seen)]
+        else:
+            raise _CannotHash
+        seen[id(value)] = value, xxhash.xxh3_128_digest(b"".join([type(value).__name__.encode(), *parts]))
+    return seen[id(value)][1]

@@ -1,0 +1,205 @@
+"""Resuming inside a study, the time left, trial runs, and which changes of code a saved result survives."""
+
+import shutil
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+import torch
+from planted import EVEN_PROBLEMS, TEMPLATE, Planted
+
+import interp
+from interp import Feature, InterpWarning, Settings, code_hash, patching, progress
+from interp.engine import packed
+from interp.engine.fingerprints import fold
+from interp.patching import resuming
+from interp.studies.common import causal
+
+SUMS = interp.sample_problems(60, digits=2, answer_digits=2)
+CARRY = Feature.carry("ones")
+PAIRS = interp.feature_pairs(SUMS[:20], CARRY, 4)
+CALLS = {
+    "swap": lambda model: patching.interchange(model, PAIRS, CARRY, train=SUMS[20:], directions=["full", "mean-diff"]),
+    "sweep": lambda model: patching.sweep(model, PAIRS, at="last", metric="kl", min_gap=0),
+    "measure": lambda model: patching.measure(
+        model, SUMS[:4], {k: patching.Ablate(layers=k, site="mlp_out") for k in (1, 2, 3)}
+    ),
+}
+
+
+class Killed(BaseException):
+    pass
+
+
+class Forks:
+    """Counts the patched runs, and stops the process at the `fatal` one."""
+
+    def __init__(self):
+        self.count, self.fatal = 0, None
+
+
+@pytest.fixture
+def forks(monkeypatch):
+    """Every patched run is a batch of its own, and is saved as it ends."""
+    seen, run = Forks(), packed.PackedBatch.run
+
+    def counting(self, variants):
+        seen.count += any(variants)
+        if any(variants) and seen.count == seen.fatal:
+            raise Killed
+        return run(self, variants)
+
+    monkeypatch.setattr(packed.PackedBatch, "run", counting)
+    monkeypatch.setattr(resuming, "SAVE_EVERY", 0)
+    monkeypatch.setitem(interp.engine.logits._LOGITS_AT_ONCE, "cpu", 1)
+    with interp.configure(memory=1):
+        yield seen
+
+
+def run_until(study, model, out, forks, fatal):
+    forks.count, forks.fatal = 0, fatal
+    with pytest.raises(Killed):
+        interp.run(study, model, out=out)
+    forks.count, forks.fatal = 0, None
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_a_killed_study_computes_only_what_it_had_not_reached(model, forks, tmp_path, call):
+    def study(model, settings):
+        return replace(CALLS[call](model), charts=[])
+
+    expected, total = study(model, None), forks.count
+    run_until(study, model, tmp_path, forks, fatal=total // 2)
+    run_until(study, model, tmp_path, forks, fatal=3)
+    (resumed,) = interp.run(study, model, out=tmp_path).results
+    assert forks.count == total - (total // 2 - 1) - 2
+    for ours, theirs in zip(resumed.tables.values(), expected.tables.values(), strict=True):
+        pd.testing.assert_frame_equal(ours, theirs, atol=1e-5)
+    assert not list(tmp_path.glob("*/.*.partial"))
+
+
+@pytest.mark.parametrize("change", ["nothing", "vector", "weights", "function", "overwrite", "damage"])
+def test_what_was_saved_is_used_only_for_the_very_same_call(checkpoint, forks, tmp_path, change):
+    model, vector = interp.load_model(checkpoint("qwen3"), device="cpu"), torch.ones(32)
+
+    def study(model, settings):
+        edit = patching.Steer(layers=1, vector=vector)
+        if change == "function":
+            edit = patching.Custom(layers=1, function=lambda acts, layer: acts + vector)
+        return replace(patching.measure(model, SUMS[:4], {"steered": edit}), charts=[])
+
+    run_until(study, model, tmp_path, forks, fatal=4)
+    if change in ("vector", "function"):
+        vector[0] = 9
+    if change == "weights":
+        model.blocks[2].mlp.W_out.data[0, 0] += 1
+    if change == "damage":
+        (path,) = tmp_path.glob("*/.study.partial/*")
+        path.write_bytes(path.read_bytes()[:-14] + b"\x7f" * 14)
+        with pytest.warns(InterpWarning, match="damaged"):
+            (resumed,) = interp.run(study, model, out=tmp_path).results
+    else:
+        (resumed,) = interp.run(study, model, out=tmp_path, overwrite=change == "overwrite").results
+    assert forks.count == (1 if change == "nothing" else 4)
+    pd.testing.assert_frame_equal(resumed.tables["prompts"], study(model, None).tables["prompts"], atol=1e-5)
+
+
+def test_learned_directions_are_not_learned_again(model, forks, tmp_path):
+    with resuming.resuming_in(tmp_path):
+        first, _ = patching.fit_das(model, PAIRS, CARRY, layers=1, steps=2)
+        forks.count = 0
+        again, _ = patching.fit_das(model, PAIRS, CARRY, layers=1, steps=2)
+        assert forks.count == 0 and torch.equal(first.basis, again.basis)
+        assert not torch.equal(first.basis, patching.fit_das(model, PAIRS, CARRY, layers=1, steps=3)[0].basis)
+
+
+def test_a_log_is_told_the_time_left(model, monkeypatch, capsys):
+    clock = [0.0]
+    monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": staticmethod(lambda: clock[0])}))
+
+    def slow(model, settings):
+        for seconds in (30, 90, 60):
+            clock[0] += seconds
+            interp.advance_study(0.25)
+        return interp.Result("slow", pd.DataFrame({"layer": [0]}))
+
+    with interp.progress_bars():
+        interp.run_study(slow, model)
+    assert capsys.readouterr().err.splitlines() == ["slow 50% about 2 min left", "slow 75% about 60 s left"]
+    with pytest.raises(interp.InputError, match="between 0 and 1"):
+        interp.advance_study(25)
+
+
+def test_a_swap_study_reports_all_of_its_progress(monkeypatch):
+    shares = []
+    monkeypatch.setattr(interp, "advance_study", shares.append, raising=False)
+    settings = Settings(problems=EVEN_PROBLEMS, template=TEMPLATE, pairs=8, probe_seeds=1)
+    with pytest.warns(InterpWarning, match="this is a trial"):
+        interp.run_study("carry-swap", Planted("digits").model, settings)
+    assert len(shares) > 4 and sum(shares) == pytest.approx(1)
+
+
+def test_a_trial_takes_a_small_pool_unless_its_size_is_given():
+    with pytest.warns(InterpWarning, match="only 10 pairs"):
+        assert causal.trial_problems(Settings(pairs=10)) == 200
+    for settings in (Settings(), Settings(pairs=24), Settings(pairs=10, n=500), Settings(pairs=10, problems=SUMS)):
+        assert causal.trial_problems(settings) is None
+
+
+@pytest.fixture
+def package(tmp_path, monkeypatch):
+    copy = shutil.copytree(code_hash.PACKAGE, tmp_path / "interp", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(code_hash, "PACKAGE", copy)
+    return copy
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "run_again"),
+    [
+        ("report/page.py", "import ", "GREETING = 'hello'\nimport ", ""),
+        ("measures/lens.py", "Where the true answer surfaces.", "Where it surfaces.", ""),
+        ("measures/logistic.py", "It is scikit-learn's rule.", "", ""),
+        ("measures/logistic.py", "# the last column carries the bias", "\n\n", ""),
+        ("studies/lens.py", "surfaces only in the last layers", "surfaces late", ""),
+        ("measures/logistic.py", "TOLERANCE = 1e-4", "TOLERANCE = 1e-3", "lens carry_swap stages"),
+        ("studies/lens.py", "size(200, 1000)", "size(300, 1000)", "lens stages"),
+        ("studies/common/swap_sizes.py", "das_steps=30", "das_steps=31", "carry_swap stages"),
+        ("studies/common/addition.py", "answer_digits=3", "answer_digits=4", "lens carry_swap stages"),
+    ],
+)
+def test_a_study_is_run_again_only_after_a_change_that_can_bear_on_it(package, file, old, new, run_again):
+    def hashes():
+        return {
+            name: code_hash.study_hash([package / f"studies/{name}.py"]) for name in ("lens", "carry_swap", "stages")
+        }
+
+    before, text = hashes(), (package / file).read_text()
+    assert old in text
+    (package / file).write_text(text.replace(old, new, 1))
+    assert [name for name, code in hashes().items() if code != before[name]] == run_again.split()
+
+
+def test_a_users_study_keeps_its_result_when_its_docstring_changes(model, tmp_path):
+    study = 'import pandas, interp\ndef run(model, settings):\n    """{}"""\n    return interp.Result("a", {})\n'
+
+    def saved(docstring, layer):
+        (tmp_path / "mine.py").write_text(study.format(docstring, f"pandas.DataFrame({{'layer': [{layer}]}})"))
+        interp.run(tmp_path / "mine.py", model, out=tmp_path / "out")
+        return next(tmp_path.glob("out/*/mine.json")).stat().st_mtime_ns
+
+    (tmp_path / "notes.py").write_text("not Python at all")
+    first = saved("One wording.", 1)
+    assert saved("Another.", 1) == first
+    with pytest.warns(InterpWarning, match="run again"):
+        assert saved("Another.", 2) != first
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_folding_weights_sees_every_kind_of_change(dtype):
+    values = torch.randn(1001, generator=torch.Generator().manual_seed(0)).to(dtype)
+    changed = [values.clone() for _ in range(3)]
+    changed[0][[1, 3]] *= -1  # two highest bits, which cancel in a sum of 64-bit words
+    changed[1][-1] += 1
+    changed[2][[0, 2]] = values[[2, 0]]
+    assert torch.equal(fold(values), fold(values.clone())) and len(fold(values[1:]))
+    assert len({tuple(fold(one).tolist()) for one in (values, *changed)}) == 4
