@@ -96,10 +96,10 @@ def _capture(
 
     def compute(names: Sequence[str]) -> Iterator[tuple[str, int, Tensor]]:
         positions = [[i for name in names for i in pooled[name][p]] for p in range(len(encoded))]
-        for _, p, values in Runner(model, encoded, Read(site, chosen, positions)).run():
+        for _, p, values in Runner(model, encoded, Read(site, chosen, positions)).run(on_cpu=True):
             for name, part in zip(names, values.split([len(pooled[name][p]) for name in names], dim=1), strict=True):
                 # In float64 the mean does not depend on the order, so "12" and "21" tie exactly at layer 0.
-                yield name, p, part[:, 0] if part.shape[1] == 1 else part.cpu().double().mean(1)
+                yield name, p, part[:, 0] if part.shape[1] == 1 else part.double().mean(1)
 
     recipes = {
         name: (site, chosen, [(prompt.tokens[: at[-1] + 1], at) for prompt, at in zip(encoded, where, strict=True)])

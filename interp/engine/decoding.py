@@ -56,7 +56,7 @@ def solves(
     require_answers(encoded, "solves")
 
     def compute(_: Sequence[str]) -> Iterator[tuple[str, int, torch.Tensor]]:
-        (chosen,) = Readout(model, encoded, [prompt.slots for prompt in encoded]).scores(top_token)
+        (chosen,) = Readout(model, encoded, [prompt.slots for prompt in encoded]).scores(top_token, on_cpu=True)
         _warn_if_thinking(model, encoded, [own[:1].tolist() for own in chosen])
         for i, prompt in enumerate(encoded):
             yield "solved", i, torch.tensor([is_answer(model, prompt, chosen[i].tolist())])
@@ -115,7 +115,7 @@ def greedy(
             for i, p in enumerate(prompts)
         ]
         slots = [p.slots[len(written[i]) :] if i in unfinished else () for i, p in enumerate(fed)]
-        (chosen,) = Readout(model, fed, slots, cache=cache).scores(top_token)
+        (chosen,) = Readout(model, fed, slots, cache=cache).scores(top_token, on_cpu=True)
         for i in sorted(unfinished):
             choices = chosen[i].tolist()
             for k, token in enumerate(choices):

@@ -40,7 +40,7 @@ def direct_effects(
 
     def read(site: str, layers: tuple[int, ...]) -> Float[Tensor, "layer prompt *shape"]:
         runner = Runner(model, prompts, Read(site, check_layers(model, site, layers), [[i] for i in positions]))
-        rows = {p: values[:, 0].to("cpu", torch.float32, copy=True) for _, p, values in runner.run()}
+        rows = {p: values[:, 0].to(torch.float32, copy=True) for _, p, values in runner.run(on_cpu=True)}
         return torch.stack([rows[p] for p in range(len(prompts))], dim=1)
 
     sites = sublayers(model)

@@ -49,6 +49,15 @@ def sent(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 
+def fetched(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Some tensors of one dtype, on the CPU. They are copied together, since each copy waits for the GPU."""
+    elsewhere = [tensor.flatten() for tensor in tensors if not tensor.is_cpu]
+    if not elsewhere:
+        return list(tensors)
+    parts = iter(torch.cat(elsewhere).cpu().split([len(tensor) for tensor in elsewhere]))
+    return [tensor if tensor.is_cpu else next(parts).view_as(tensor) for tensor in tensors]
+
+
 class FastKernels(TorchFunctionMode):
     """A context in which a model's own modules run with these kernels."""
 

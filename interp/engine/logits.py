@@ -11,6 +11,7 @@ from torch import Tensor
 from interp.arguments import checked
 from interp.engine.fingerprints import is_stock
 from interp.engine.hooks import Read, Variant, evaluating, is_hooked
+from interp.engine.kernels import fetched
 from interp.engine.model import Model, device_of
 from interp.engine.positions import At, Encoded, Format, Positions
 from interp.engine.runner import Runner
@@ -41,7 +42,7 @@ def logits(
     """
     encoded = encode(model, prompts, **format)
     readout = Readout(model, encoded, [prompt.positions(at)[-1:] for prompt in encoded])
-    (rows,) = readout.scores(lambda own, _: own[0, 0].cpu())
+    (rows,) = readout.scores(lambda own, _: own[0, 0], on_cpu=True)
     return torch.stack(rows)
 
 
@@ -70,16 +71,18 @@ class Readout:
         read = Read("resid_post", layers, positions)
         self.runner = Runner(model, prompts, read, reuse=reuse, cache=cache)
 
-    def scores(self, score: Score, variants: Sequence[Variant] = ((),), *, grad: bool = False) -> list[list[Tensor]]:
+    def scores(
+        self, score: Score, variants: Sequence[Variant] = ((),), *, grad: bool = False, on_cpu: bool = False
+    ) -> list[list[Tensor]]:
         """`score` for each variant and prompt. A prompt with no position gets an empty tensor."""
         found = [[torch.empty(0)] * len(self.positions) for _ in variants]
-        for batch in self.batches(score, variants, grad=grad):
+        for batch in self.batches(score, variants, grad=grad, on_cpu=on_cpu):
             for v, p, value in batch:
                 found[v][p] = value
         return found
 
     def batches(
-        self, score: Score, variants: Sequence[Variant] = ((),), *, grad: bool = False
+        self, score: Score, variants: Sequence[Variant] = ((),), *, grad: bool = False, on_cpu: bool = False
     ) -> Iterator[list[tuple[int, int, Tensor]]]:
         """The same scores as they are computed, each with its variant and prompt."""
         waiting: list[tuple[int, int, Tensor]] = []
@@ -88,7 +91,9 @@ class Readout:
         def scored() -> list[tuple[int, int, Tensor]]:
             with evaluating(self.model, grad):
                 pairs = zip(waiting, self._logits(waiting), strict=True)
-                return [(v, p, score(own, p).clone()) for (v, p, _), own in pairs]  # a view would keep all the logits
+                values = [score(own, p).clone() for (_, p, _), own in pairs]  # a view would keep all the logits
+            values = fetched(values) if on_cpu else values
+            return [(v, p, value) for (v, p, _), value in zip(waiting, values, strict=True)]
 
         for v, p, stream in self.runner.run(variants, grad=grad):
             waiting.append((v, p, stream))

@@ -33,8 +33,8 @@ def record(
     """A float32 tensor shaped (layer, prompt, ...) for each name in `recipes`.
 
     A recipe holds everything but the model that decides its values. `compute` is given the names that are
-    not cached, and yields a name, a prompt's index and its values. Edits, hooks and replaced modules
-    cannot be hashed, so with any of them the cache is bypassed.
+    not cached, and yields a name, a prompt's index and its values on the CPU. Edits, hooks and replaced
+    modules cannot be hashed, so with any of them the cache is bypassed.
     """
     if cache is None or cache is False or options.altered(model) or type(model) is not HookedTransformer:
         return _in_memory(n_prompts, compute(list(recipes)))
@@ -46,7 +46,7 @@ def record(
         with ExitStack() as stack:
             drafts = {name: stack.enter_context(store.writing(keys[name], n_prompts)) for name in missing}
             for name, prompt, row in compute(missing):
-                drafts[name].put(prompt, row.float().cpu().numpy())
+                drafts[name].put(prompt, row.float().numpy())
         found |= {name: draft.values for name, draft in drafts.items()}
     return {name: torch.from_numpy(found[name]) for name in recipes}
 

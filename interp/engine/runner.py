@@ -46,15 +46,19 @@ class Runner:
         self._active = [write for edit in options.active_edits(model) for write in edit.bind(prompts)]
         self._memory = options.current().memory or default_memory(device_of(model))
 
-    def run(self, variants: Sequence[Variant] = ((),), *, grad: bool = False) -> Iterator[tuple[int, int, Tensor]]:
+    def run(
+        self, variants: Sequence[Variant] = ((),), *, grad: bool = False, on_cpu: bool = False
+    ) -> Iterator[tuple[int, int, Tensor]]:
         """Yield each variant's and prompt's index with what is read, shaped (layer, position, ...).
 
         They come in any order, and one may come again after running out of memory. The tensors are views:
         copy what is to be kept. With `grad`, gradients flow to the edits and never to the weights.
+        With `on_cpu` they leave the GPU a batch at a time, which waits for it far less than a prompt at a time.
         """
         for v, chunk, values in self.batches(variants, grad=grad):
             with torch.set_grad_enabled(grad):
-                parts = values.split([len(self.read.positions[i]) for i in chunk], dim=1)
+                counts = [len(self.read.positions[i]) for i in chunk]
+                parts = (values.cpu() if on_cpu else values).split(counts, dim=1)
             for i, part in zip(chunk, parts, strict=True):
                 yield v, i, part
 

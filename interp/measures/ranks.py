@@ -13,7 +13,7 @@ from interp.results import intervals
 
 def rank_true_tokens(logits: Float[Tensor, "layer slot d_vocab"], true: Sequence[int]) -> Float[Tensor, "3 layer slot"]:
     """The top token, the true token's rank, and its probability."""
-    own = logits[:, range(len(true)), list(true)]
+    own = torch.stack([logits[:, slot, token] for slot, token in enumerate(true)], dim=1)
     top = logits.max(-1).indices
     rank = 1 + torch.count_nonzero(logits > own[..., None], dim=-1)
     return torch.stack([top, rank, (own - logits.logsumexp(-1)).exp()]).float()

@@ -14,6 +14,7 @@ from interp.engine.activations import Activations
 from interp.engine.direct import editing_direct_calls
 from interp.engine.fingerprints import describe
 from interp.engine.hooks import TokenIndex, Write
+from interp.engine.kernels import sent
 from interp.engine.model import Model
 from interp.engine.positions import Encoded, Positions
 from interp.engine.site_checks import check_layers, check_site
@@ -119,11 +120,12 @@ def partial_write(
             raise InputError(f"an edit at {site} must give a tensor shaped {tuple(acts.shape)}, not {got}.")
         if basis is not None:
             # Copies, since autograd cannot keep a tensor that was made under inference_mode.
-            coordinates = (values - acts) @ (basis if reader is None else reader).to(acts, copy=True).T
-            values = acts + coordinates @ basis.to(acts, copy=True)
+            writes = sent(basis, acts.device).to(acts, copy=True)
+            reads = writes if reader is None else sent(reader, acts.device).to(acts, copy=True)
+            values = acts + ((values - acts) @ reads.T) @ writes
         if units is None:
             return values
-        index = torch.tensor(units, device=acts.device)
+        index = sent(torch.tensor(units), acts.device)
         return acts.index_copy(1, index, values.to(acts).index_select(1, index))
 
     return Write(site, layer, positions, change)

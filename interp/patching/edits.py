@@ -15,7 +15,8 @@ from torch import Tensor
 from interp.arguments import checked
 from interp.docstrings import inherit_arguments
 from interp.engine.activations import Activations, TensorLike, as_tensor
-from interp.engine.hooks import Write
+from interp.engine.hooks import TokenIndex, Write
+from interp.engine.kernels import sent
 from interp.engine.model import Model
 from interp.engine.positions import At, Encoded, Positions, as_positions
 from interp.engine.sites import HEAD_SITES, Layers, Site, site_shape
@@ -285,7 +286,11 @@ class Steer(Edit):
         vector = torch.as_tensor(self.vector)
         if vector.shape not in (call.shape, call.shape[-1:]):
             raise InputError(f"a vector at {call.site} must be shaped {call.shape}, not {tuple(vector.shape)}.")
-        return self._positions(call.prompts), lambda acts, layer, indices: acts + self.scale * vector.to(acts)
+
+        def steered(acts: Tensor, layer: int, indices: list[TokenIndex]) -> Tensor:
+            return acts + self.scale * sent(vector, acts.device).to(acts)
+
+        return self._positions(call.prompts), steered
 
 
 @checked

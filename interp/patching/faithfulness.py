@@ -64,7 +64,7 @@ class ScaledPairs:
             for own, (nodes, inside) in zip(writes, ablations, strict=True)
         ]
         readout = Readout(self.model, sources, [scale.pair.reads for scale in scales])
-        rows = readout.scores(lambda logits, p: _score(scales[p], logits[0]), writes)
+        rows = readout.scores(lambda logits, p: _score(scales[p], logits[0]), writes, on_cpu=True)
         return torch.stack([torch.stack(row) for row in rows])
 
 
@@ -80,8 +80,9 @@ def _overwriting(write: Write, nodes: Sequence[Node], labels: Sequence[Sequence[
 
 
 def _score(scale: Scale, logits: Float[Tensor, "slot d_vocab"]) -> Float[Tensor, "2"]:
-    tokens = scale.pair.tokens
-    return torch.tensor([float(scale.score(logits)[0]), float(logits[0].argmax() == tokens[1]) if tokens else np.nan])
+    effect, tokens = scale.score(logits)[0].float(), scale.pair.tokens
+    is_top = logits[0].argmax() == tokens[1] if tokens else torch.full_like(effect, torch.nan)
+    return torch.stack([effect, is_top.to(effect)])
 
 
 def faithfulness_curve(

@@ -58,9 +58,9 @@ def measure_each(
         where = [at if p in some_prompts else () for p, at in enumerate(positions)]
         sizes = PatchSizes([writes[v] for v in some_variants])
         new = np.zeros_like(cells.done)
-        for batch in Readout(model, prompts, where).batches(lambda logits, p: score(logits[0], p), sizes.variants):
-            values = [value for _, _, value in batch]
-            for (v, p, _), value in zip(batch, _on_cpu(values) if recipe else values, strict=True):
+        readout = Readout(model, prompts, where)
+        for batch in readout.batches(lambda logits, p: score(logits[0], p), sizes.variants, on_cpu=bool(recipe)):
+            for v, p, value in batch:
                 cells.scores[some_variants[v]][p], new[some_variants[v], p] = value, True
             if saved.is_due():
                 cells.finish(new, some_variants, sizes.lengths(where))
@@ -85,14 +85,6 @@ def writes_of_each(
         writes.append([write for edit in checked_edits(model, variant) for write in edit.writes(prompts, sources)])
     sources.run()
     return writes
-
-
-def _on_cpu(values: list[Tensor]) -> list[Tensor]:
-    """In one copy, since each would wait for the GPU."""
-    if all(value.is_cpu for value in values):
-        return values
-    parts = torch.cat([value.flatten() for value in values]).cpu().split([value.numel() for value in values])
-    return [part.view_as(value) for part, value in zip(parts, values, strict=True)]
 
 
 class _Cells:

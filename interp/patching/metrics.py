@@ -11,7 +11,8 @@ from interp.errors import InputError
 
 def logprob(logits: Float[Tensor, "slot d_vocab"], answer: Sequence[int]) -> Float[Tensor, ""]:
     """Of the whole answer, whose tokens the first slots predict."""
-    return logits[: len(answer)].log_softmax(-1)[range(len(answer)), list(answer)].sum()
+    by_slot = logits[: len(answer)].log_softmax(-1)
+    return torch.stack([by_slot[k, token] for k, token in enumerate(answer)]).sum()  # a list as index waits for a GPU
 
 
 def logit_difference(logits: Float[Tensor, "d_vocab"], token: int, other: int) -> Float[Tensor, ""]:

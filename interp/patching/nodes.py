@@ -11,6 +11,7 @@ from torch import Tensor
 
 from interp.engine.fingerprints import describe
 from interp.engine.hooks import TokenIndex
+from interp.engine.kernels import sent
 from interp.engine.model import Model, architecture_of
 from interp.engine.positions import At, Encoded, Positions, index_label, position_name
 from interp.engine.site_checks import sublayers
@@ -125,9 +126,9 @@ class ReplaceNodes(Replace):
             for row, (p, nth) in enumerate(indices):
                 if own := units[layer, labels[p][positions[p][nth]]] + units[layer, EVERYWHERE]:
                     in_circuit[row, own] = True
-            replaced = (in_circuit == self.inside).to(acts.device)
-            if not replaced.any():
+            if not (replaced := in_circuit == self.inside).any():
                 return acts
+            replaced = sent(replaced, acts.device)
             return torch.where(
                 replaced[..., None] if call.site == "z" else replaced, from_source(acts, layer, indices), acts
             )

@@ -116,8 +116,8 @@ class PathRuns:
     ) -> list[NewValues]:
         """The base's activations under each variant, to be written into another run."""
         read = Read(site, tuple(sorted(layers)), positions)
-        runs = Runner(self.model, self.bases, read).run(variants)
-        kept = {(v, p): values.to("cpu", copy=True) for v, p, values in runs}
+        runs = Runner(self.model, self.bases, read).run(variants, on_cpu=True)
+        kept = {(v, p): values.clone() for v, p, values in runs}
 
         def value(v: int, layer: int, prompt: int, nth: int) -> Tensor:
             return kept[v, prompt][read.layers.index(layer), nth]

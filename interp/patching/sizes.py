@@ -11,6 +11,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.engine.hooks import TokenIndex, Variant, Write
+from interp.engine.kernels import fetched, sent
 from interp.engine.positions import Encoded, Positions
 
 
@@ -37,7 +38,8 @@ class PatchSizes:
     def lengths(self, read: Positions) -> Float[np.ndarray, "variant prompt"]:
         """The Euclidean length of all of a variant's changes together, up to the last position that is read."""
         squares = {}  # by token, since a batch that runs out of memory is run again
-        for v, w, indices, values in self._calls:
+        on_cpu = fetched([values for *_, values in self._calls])
+        for (v, w, indices, _), values in zip(self._calls, on_cpu, strict=True):
             for (prompt, nth), square in zip(indices, values.tolist(), strict=True):
                 if self.variants[v][w].positions[prompt][nth] <= max(read[prompt]):
                     squares[v, prompt, w, nth] = square
@@ -60,7 +62,7 @@ def in_a_random_direction(write: Write, prompts: Sequence[Encoded], units: Seque
 
     def change(acts: Tensor, indices: list[TokenIndex]) -> Tensor:
         lengths = _squared_length(write.change(acts, indices).to(acts) - acts).sqrt()
-        directions = torch.stack([draw(acts.shape[1:], *index) for index in indices]).to(acts)
+        directions = sent(torch.stack([draw(acts.shape[1:], *index) for index in indices]), acts.device).to(acts)
         return acts + torch.einsum("t, t ... -> t ...", lengths, directions)
 
     return replace(write, change=change)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from interp.engine import options
 from interp.engine.hooks import Read, TokenIndex
+from interp.engine.kernels import sent
 from interp.engine.model import Model
 from interp.engine.positions import Encoded, Format, Positions
 from interp.engine.runner import Runner
@@ -44,8 +45,8 @@ class Sources:
         for site, layers in self._layers.items():
             read = Read(site, tuple(sorted(layers)), [sorted(where) for where in self._positions[site]])
             if read != self._reads.get(site):
-                for _, prompt, values in Runner(self.model, self.prompts, read).run():
-                    self._values[site, prompt] = values.to("cpu", copy=True)
+                for _, prompt, values in Runner(self.model, self.prompts, read).run(on_cpu=True):
+                    self._values[site, prompt] = values.clone()
                 self._reads[site] = read
 
     def _get(self, site: str, layer: int, prompt: int, position: int) -> Tensor:
@@ -86,7 +87,10 @@ class SourceCache:
 
 
 def row_by_row(value: Lookup) -> NewValues:
-    return lambda acts, layer, indices: torch.stack([value(layer, p, nth) for p, nth in indices]).to(acts)
+    def new(acts: Tensor, layer: int, indices: list[TokenIndex]) -> Tensor:
+        return sent(torch.stack([value(layer, p, nth) for p, nth in indices]), acts.device).to(acts)
+
+    return new
 
 
 def source_values(
