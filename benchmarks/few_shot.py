@@ -29,7 +29,7 @@ def after_the_prefix(hf, ids, size, work):
     """The prefix is run once. Its cache is widened to one batch, and cut back to the prefix after each."""
     shared = len(os.path.commonprefix(ids))  # noqa: RUF071
     ids = torch.tensor(ids, device=hf.device)
-    cache = hf.base_model(ids[:1, :shared], use_cache=True).past_key_values
+    cache = hf.base_model(ids[:1, :shared], use_cache=True).cache
     cache.batch_repeat_interleave(size)
     found = []
     for tails in ids[:, shared:].split(size):
@@ -39,14 +39,14 @@ def after_the_prefix(hf, ids, size, work):
 
 
 def their_states(hf, tails, cache):
-    states = hf.base_model(tails, past_key_values=cache, output_hidden_states=True).hidden_states
+    states = hf.base_model(tails, cache=cache, output_hidden_states=True).hidden_states
     return torch.stack([layer[:, -1] for layer in states], dim=1)
 
 
 def their_tokens(hf, tails, cache):
     written = [tails]
     for _ in range(NEW_TOKENS):
-        written.append(hf(written[-1], past_key_values=cache, logits_to_keep=1).logits.argmax(-1))
+        written.append(hf(written[-1], cache=cache, logits_to_keep=1).logits.argmax(-1))
     return torch.cat(written[1:], dim=1)
 
 

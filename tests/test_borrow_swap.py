@@ -30,7 +30,7 @@ def test_the_carrys_direction_moves_the_borrow_only_where_they_share_it(apart):
 
 def test_subtractions_alone_are_swapped_and_not_compared():
     result = interp.run_study(
-        "borrow-swap", column_adder("carry"), replace(SETTINGS, problems=SUBTRACTIONS, layers=[2], pairs=8)
+        "borrow-swap", column_adder("carry"), replace(SETTINGS, problems=SUBTRACTIONS, layers=[2], pairs=24)
     )
     assert result.findings[-2].endswith("None of your problems is a sum.") and "exchange" not in result.tables
     assert set(result.tables["transfer"].test) >= {"same", "other column"}

@@ -116,7 +116,7 @@ def test_errors_are_measured_on_the_number_and_not_on_its_spelling(adder, plante
     ],
 )
 def test_studies_follow_the_format(adder, study, finding):
-    result = interp.run_study(study, adder, interp.Settings(problems=PROBLEMS, pairs=16, probe_seeds=1, **FORMAT))
+    result = interp.run_study(study, adder, interp.Settings(problems=PROBLEMS, pairs=24, probe_seeds=1, **FORMAT))
     assert finding in result.findings[0]
     if study == "heads":  # the ones digit, which is written first, must not be what the pairs differ in
         assert result.tables["blocks"].query("layer == 2 and site == 'mlp_out'").effect.item() == pytest.approx(

@@ -14,6 +14,7 @@ import torch
 from matplotlib.figure import Figure
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 from transformer_lens.hook_points import HookPoint
+from transformers import DynamicCache
 
 import interp
 from interp import InputError, InterpWarning, ModelError, Problem, Prompt, patching
@@ -229,6 +230,9 @@ def test_generation_that_would_miss_the_edits_is_refused(checkpoint):
         bridge = interp.load_model(checkpoint("biased-llama"), device="cpu")
     with patching.apply(bridge, SILENCE), pytest.raises(InputError, match="a Bridge's own hf_generate"):
         bridge.hf_generate("1+2=")
+    for name in ("cache", "past_key_values"):  # transformers has had both
+        with patching.apply(bridge, SILENCE), pytest.raises(InputError, match="a Bridge's key-value cache"):
+            bridge("1+2=", **{name: DynamicCache()})
 
 
 def test_a_block_that_runs_twice_is_not_read_at_the_wrong_layer(own):

@@ -26,7 +26,7 @@ from interp.engine.tiles import Tiles
 from interp.engine.tree import KeysAndValues, join
 
 _NORMS = parts.LayerNorm, parts.LayerNormPre, parts.RMSNorm, parts.RMSNormPre, torch.nn.Identity
-_CLASSES = {
+_CLASSES: dict[str, tuple[type[torch.nn.Module], ...]] = {
     "attn": (parts.Attention, parts.GroupedQueryAttention),
     "mlp": (parts.MLP, parts.GatedMLP),
     "embed": (parts.Embed,),

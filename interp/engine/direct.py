@@ -54,7 +54,7 @@ class _Calls:
         if not edits:  # the runner is calling, and has attached them itself
             return self._forward(*args, **kwargs)
         given = self._arguments("forward", args, kwargs)
-        if given.get("kwargs", {}).get("past_key_values") is not None:
+        if any(given.get("kwargs", {}).get(name) is not None for name in ("cache", "past_key_values")):
             raise InputError(f"edits cannot follow a Bridge's key-value cache. {_CURE}")
         cache = given.get("past_kv_cache")
         offset = cache[0].past_keys.shape[1] if cache is not None else 0

@@ -98,7 +98,7 @@ class Runner:
                         self._check_finite(found)
                         for v, values in zip(group, found, strict=True):
                             yield v, chunk, values
-                            advance(len(chunk) * work[v])
+                        advance(len(chunk) * sum(work[v] for v in group))
                     done += len(chunk)
                 except torch.OutOfMemoryError as error:
                     if self._memory < cost.node:
