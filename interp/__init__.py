@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from interp import code_hash  # it notes what the files hold, before any of them is run
+
 # Names load on first use, so that `interp --help` does not wait for torch.
 _EXPORTS = {
     "engine.activations": ["Activations"],

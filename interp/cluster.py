@@ -1,5 +1,6 @@
 """One job per model on a Slurm cluster, through submitit."""
 
+import shutil
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -65,8 +66,9 @@ def _logging_progress(job: Callable[[], Any]) -> Any:
 
 
 def _outcome(job: Any) -> Any:
+    is_in_queue = type(job).__name__ == "SlurmJob" and shutil.which("squeue")
     try:
-        state = _wait_in_queue(job) if type(job).__name__ == "SlurmJob" else "COMPLETED"
+        state = _wait_in_queue(job) if is_in_queue else "COMPLETED"
         if state == "COMPLETED" or job.paths.result_pickle.exists():
             return job.result()
         cause = f"Slurm says {state}"

@@ -9,6 +9,9 @@ import xxhash
 
 PACKAGE = Path(__file__).parent
 
+_AT_IMPORT = {path: path.read_bytes() for path in PACKAGE.rglob("*.py")}
+"""If a file changes under a running process, there is no telling which of the two it runs. Both are then hashed."""
+
 _ONLY_SHOWS = "report", "cli.py", "flags.py", "cluster.py", "progress.py", "results/drawing.py", "results/diagram.py"
 """The parts that decide how a result is asked for or shown, and nothing that is in it."""
 
@@ -22,22 +25,31 @@ def library_hash() -> str:
 
 def study_hash(files: Iterable[Path]) -> str:
     """Of the library, a study's own files, and the built-in studies that these import or may run."""
-    own, waiting = set(), list(files)
+    own, waiting, verbatim = set(), sorted(files), b""
+    if not all(path.is_relative_to(PACKAGE / "studies") for path in waiting):  # a user's may call on anything
+        sources = b"".join(path.read_bytes() for path in waiting)
+        verbatim = sources if b"__doc__" in sources or b"getdoc" in sources else b""
+        waiting += (PACKAGE / "studies").rglob("*.py")
+        waiting += [PACKAGE / "report/comparison.py"] if b"compare" in sources else []
     while waiting:
         if (path := waiting.pop()) not in own:
             own.add(path)
             waiting += _studies_used_by(path.read_bytes(), PACKAGE)
-    return xxhash.xxh3_64_hexdigest(f"{library_hash()} {_hash(own)}".encode())
+    return xxhash.xxh3_64_hexdigest(f"{library_hash()} {_hash(own)}".encode() + verbatim)
 
 
 def _hash(files: Iterable[Path]) -> str:
-    return xxhash.xxh3_64_hexdigest(b"".join(_meaning(path.read_bytes()) for path in sorted(files)))
+    meanings: list[bytes] = []
+    for path in sorted(files):
+        now = path.read_bytes()
+        meanings += dict.fromkeys(map(_meaning, (_AT_IMPORT.get(path, now), now)))
+    return xxhash.xxh3_64_hexdigest(b"".join(meanings))
 
 
 @functools.cache
 def _meaning(source: bytes) -> bytes:
     """A digest of the syntax tree, less docstrings and the words of each `@claim`, which only the report reads."""
-    if (tree := _parsed(source)) is None or b".__doc__" in source:
+    if (tree := _parsed(source)) is None:
         return xxhash.xxh3_128_digest(source)
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
@@ -55,7 +67,7 @@ def _studies_used_by(source: bytes, package: Path) -> list[Path]:
             modules |= {alias.name for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
             modules |= {str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)}
-    if any(name in source for name in (b"run_study", b"compare_accounts", b"interp.run(")):
+    if b"run_study" in source:
         return list((package / "studies").rglob("*.py"))
     files = (package.parent / f"{name.replace('.', '/')}.py" for name in modules if name.startswith("interp.studies."))
     return [path for path in files if path.is_file()]

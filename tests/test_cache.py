@@ -74,7 +74,7 @@ def test_the_key_covers_the_model(checkpoint, tmp_path, change):
 
 def test_the_key_covers_package_versions(model, tmp_path, runs, monkeypatch):
     interp.capture(model, PROBLEMS, cache=tmp_path)
-    monkeypatch.setattr("interp.engine.recording.versions", lambda: {"torch": "0"})
+    monkeypatch.setattr("interp.engine.fingerprints.versions", lambda: {"torch": "0"})
     interp.capture(model, PROBLEMS, cache=tmp_path)
     assert len(runs) == 2
 

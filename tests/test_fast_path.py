@@ -1,6 +1,7 @@
 """What the fast path computes by itself: each kind of block, long shared prefixes, and decoding from a cache."""
 
 import copy
+import functools
 
 import pandas as pd
 import pytest
@@ -185,3 +186,32 @@ def test_a_weight_that_changes_between_two_decodings_is_seen():
     assert len({token for row in before for token in row}) > 3
     model.blocks[0].attn.W_V.data *= -3
     assert before != interp.generate(model, TOKENS, max_tokens=6) == interp.generate(changed, TOKENS, max_tokens=6)
+
+
+def halved(self, x, share=0.5, forward=components.GatedMLP.forward):
+    return share * forward(self, x)
+
+
+@pytest.mark.parametrize(
+    ("kind", "forward"),
+    [
+        (components.GatedMLP, functools.partialmethod(halved, share=0.25)),
+        (components.GatedMLP, torch.no_grad()(halved)),
+        (components.GatedMLP, functools.wraps(components.GatedMLP.forward)(lambda self, x: halved(self, x))),
+        (components.RMSNorm, components.RMSNormPre.forward),
+    ],
+)
+def test_a_method_replaced_for_a_whole_class_is_run_and_never_cached(model, monkeypatch, tmp_path, kind, forward):
+    before = interp.capture(model, SUMS, cache=tmp_path).values
+    assert blocks.is_standard(model)
+    monkeypatch.setattr(kind, "forward", forward)
+    ours = interp.capture(model, SUMS, cache=tmp_path).values
+    with interp.configure(fast=False):
+        assert tiny.relative_error(ours, interp.capture(model, SUMS).values) < 1e-4 < tiny.relative_error(ours, before)
+
+
+def test_a_scale_for_each_head_is_followed(model):
+    own = copy.deepcopy(model)
+    own.blocks[0].attn.attn_scale = torch.arange(1.0, 5.0)[:, None, None]
+    ours = interp.logits(own, SUMS[:1])
+    torch.testing.assert_close(ours, own(SUMS[0].prompt().text)[:, -1], atol=1e-4, rtol=1e-4)

@@ -107,10 +107,19 @@ def test_what_was_saved_is_used_only_for_the_very_same_call(checkpoint, forks, t
 def test_learned_directions_are_not_learned_again(model, forks, tmp_path):
     with resuming.resuming_in(tmp_path):
         first, _ = patching.fit_das(model, PAIRS, CARRY, layers=1, steps=2)
-        forks.count = 0
+    forks.count = 0
+    with resuming.resuming_in(tmp_path):
         again, _ = patching.fit_das(model, PAIRS, CARRY, layers=1, steps=2)
         assert forks.count == 0 and torch.equal(first.basis, again.basis)
         assert not torch.equal(first.basis, patching.fit_das(model, PAIRS, CARRY, layers=1, steps=3)[0].basis)
+
+
+def test_a_call_that_a_study_repeats_is_run_again(model, forks, tmp_path):
+    with resuming.resuming_in(tmp_path):
+        CALLS["measure"](model)
+        once = forks.count
+        CALLS["measure"](model)
+    assert forks.count == 2 * once > 0
 
 
 def test_a_log_is_told_the_time_left(model, monkeypatch, capsys):
@@ -177,6 +186,31 @@ def test_a_study_is_run_again_only_after_a_change_that_can_bear_on_it(package, f
     assert old in text
     (package / file).write_text(text.replace(old, new, 1))
     assert [name for name, code in hashes().items() if code != before[name]] == run_again.split()
+
+
+def test_code_that_changes_under_a_running_process_passes_for_neither_version(package, monkeypatch):
+    path = package / "measures/logistic.py"
+    old, source = code_hash.library_hash(), path.read_bytes()
+    path.write_bytes(source.replace(b"1e-4", b"1e-3"))
+    new = code_hash.library_hash()
+    monkeypatch.setitem(code_hash._AT_IMPORT, path, source)
+    assert len({old, new, code_hash.library_hash()}) == 3
+
+
+@pytest.mark.parametrize(
+    ("source", "file", "old", "new"),
+    [
+        ("from interp import run as go", "interp/studies/lens.py", "size(200,", "size(300,"),
+        ("from interp import compare", "interp/report/comparison.py", "import ", "N = 1\nimport "),
+        ("prompt = inspect.getdoc(beside)", "beside.py", "A prompt", "Another"),
+    ],
+)
+def test_a_users_study_depends_on_all_that_it_may_use(package, tmp_path, source, file, old, new):
+    (tmp_path / "mine.py").write_text(source)
+    (tmp_path / "beside.py").write_text('"""A prompt."""')
+    before = code_hash.study_hash(tmp_path.glob("*.py"))
+    (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, new, 1))
+    assert code_hash.study_hash(tmp_path.glob("*.py")) != before
 
 
 def test_a_users_study_keeps_its_result_when_its_docstring_changes(model, tmp_path):

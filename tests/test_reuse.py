@@ -1,7 +1,9 @@
 """The work that the fast path leaves out: runs that it remembers, and MLPs whose output is overwritten."""
 
 import copy
+from functools import partial
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -120,3 +122,18 @@ def test_a_later_call_starts_at_the_first_position_that_it_reads(model, monkeypa
         interp.capture(model, ["abcde", "abxy"], layers=1)
         interp.capture(model, ["abcde"], at=1, layers=1)
     assert sizes == [5, 5, 5, 5, 3, 1]
+
+
+@pytest.mark.parametrize("kind", [float, np.float32, torch.tensor, "partial"])
+def test_a_setting_that_is_swept_is_seen_whatever_its_type(model, kind):
+    own, found = copy.deepcopy(model), []
+    with interp.reusing_prefixes(own):
+        for value in (0.5, 8.0):
+            if kind == "partial":
+                own.blocks[0].mlp.act_fn = partial(torch.nn.functional.leaky_relu, negative_slope=value)
+            else:
+                own.blocks[0].ln1.eps = kind(value)
+            found.append(interp.logits(own, BASES))
+    with interp.configure(fast=False):
+        torch.testing.assert_close(found[1], interp.logits(own, BASES), atol=1e-4, rtol=1e-4)
+    assert (found[0] - found[1]).abs().max() > 0.01

@@ -7,7 +7,6 @@ It follows `TransformerBlock.forward` of TransformerLens 3.9 step by step, in fe
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from types import FunctionType
 from typing import Any
 
 import torch
@@ -21,6 +20,7 @@ from transformer_lens.hook_points import HookPoint
 from transformer_lens.utilities.activation_functions import gelu_new
 from transformer_lens.utilities.architectures import POST_NORM_ARCHITECTURES
 
+from interp.engine.fingerprints import is_stock
 from interp.engine.kernels import linear
 from interp.engine.tiles import Tiles
 from interp.engine.tree import KeysAndValues, join
@@ -46,23 +46,16 @@ def is_standard(model: torch.nn.Module) -> bool:
         return False
     if any(getattr(model.cfg, name) for name in _UNSUPPORTED):
         return False
-    classes: set[type] = {HookedTransformer}
     waiting: list[tuple[str, Any]] = [item for item in model._modules.items() if item[0] in _BEFORE_THE_END]
     while waiting:
         name, part = waiting.pop()
         allowed = _CLASSES.get(name) or (parts.TransformerBlock if name.isdigit() else HookPoint,)
         if not isinstance(part, allowed) or "forward" in vars(part) or part._backward_hooks or part._backward_pre_hooks:
             return False
-        classes.add(type(part))
+        if name == "attn" and isinstance(part.attn_scale, Tensor):
+            return False
         waiting += part._modules.items()
-    return all(map(_is_as_shipped, classes))
-
-
-def _is_as_shipped(kind: type) -> bool:
-    """A method can also be replaced for a whole class."""
-    methods = (one for base in kind.__mro__[: kind.__mro__.index(torch.nn.Module)] for one in vars(base).values())
-    homes = [kind.__module__, *(one.__globals__["__name__"] for one in methods if isinstance(one, FunctionType))]
-    return all(home.startswith(("transformer_lens.", "torch.", "interp.", "contextlib")) for home in homes)
+    return is_stock(model)
 
 
 def embed(model: Any, tokens: Int[Tensor, "node"], positions: Int[Tensor, "node"]) -> Float[Tensor, "node d_model"]:

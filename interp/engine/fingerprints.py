@@ -15,6 +15,11 @@ from interp.engine.hooks import foreign_hooks, parts_of
 from interp.engine.model import Model, device_of, origin_of, tokenizer_of, versions
 
 _LIBRARIES = ("torch.", "transformer_lens.", "transformers.", "interp.")
+_HOOKED_TRANSFORMER = (
+    "transformer_lens.components.",
+    "transformer_lens.HookedTransformer",
+    "transformer_lens.hook_points",
+)
 _FOLD_BLOCK = 2**22
 
 
@@ -101,22 +106,51 @@ def code_names(model: Model) -> list[str]:
 
 def part_settings(model: Model) -> list[object]:
     """The numbers that each part holds, such as a norm's `eps`, and the config that a Bridge's model reads."""
+    kinds = (np.number, functools.partial, *([Tensor] if isinstance(model, HookedTransformer) else []))
     found: list[object] = [
-        (name, value)
+        (name, _comparable(value))
         for part in parts_of(model)
         for name, value in vars(part).items()
-        if type(value) in (int, float) and not name.startswith("_") and "cache" not in name
+        if not name.startswith("_") and "cache" not in name
+        if type(value) in (int, float) or isinstance(value, kinds)
     ]
     if (wrapped := vars(model).get("original_model")) is not None:
         found.append(wrapped.config.to_json_string(use_diff=False))
     return found
 
 
+def _comparable(value: Any) -> object:
+    if isinstance(value, functools.partial):
+        arguments = [(name, _comparable(one)) for name, one in (*enumerate(value.args), *value.keywords.items())]
+        return getattr(value.func, "__qualname__", None), arguments
+    return value.tolist() if isinstance(value, Tensor | np.number) else value
+
+
 def is_stock(module: torch.nn.Module) -> bool:
     """Whether every part of a model, or of one of its modules, runs the code that its library shipped."""
+    parts = list(module.modules())
+    if not all(type(part).__module__.startswith(_LIBRARIES) and not any(replaced_methods(part)) for part in parts):
+        return False
+    classes = {base for kind in set(map(type, parts)) for base in kind.__mro__}
     return all(
-        type(part).__module__.startswith(_LIBRARIES) and not any(replaced_methods(part)) for part in module.modules()
+        _is_shipped(method, f"{kind.__qualname__}.{name}")
+        for kind in classes
+        if kind.__module__.startswith(_HOOKED_TRANSFORMER)
+        for name, method in vars(kind).items()
+        if callable(method) or isinstance(method, functools.partialmethod)
     )
+
+
+def _is_shipped(method: Any, qualified_name: str) -> bool:
+    """A method can also be replaced for a whole class. A decorator's wrapper is followed to what it wraps."""
+    function = getattr(method, "__func__", method)
+    if not isinstance(function, FunctionType):
+        return False
+    if not function.__globals__.get("__name__", "").startswith((*_LIBRARIES, "contextlib")):
+        return False
+    if hasattr(function, "__wrapped__"):
+        return _is_shipped(function.__wrapped__, qualified_name)
+    return function.__code__.co_qualname == qualified_name
 
 
 def describe(model: Model) -> dict[str, Any]:

@@ -50,12 +50,12 @@ def sent(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def fetched(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Some tensors of one dtype, on the CPU. They are copied together, since each copy waits for the GPU."""
-    elsewhere = [tensor.flatten() for tensor in tensors if not tensor.is_cpu]
-    if not elsewhere:
-        return list(tensors)
-    parts = iter(torch.cat(elsewhere).cpu().split([len(tensor) for tensor in elsewhere]))
-    return [tensor if tensor.is_cpu else next(parts).view_as(tensor) for tensor in tensors]
+    """Some tensors of one dtype, on the CPU. Each GPU's are copied together, since every copy waits for it."""
+    parts = {}
+    for device in {tensor.device for tensor in tensors if not tensor.is_cpu}:
+        there = [tensor.flatten() for tensor in tensors if tensor.device == device]
+        parts[device] = iter(torch.cat(there).cpu().split([len(tensor) for tensor in there]))
+    return [tensor if tensor.is_cpu else next(parts[tensor.device]).view(tensor.shape) for tensor in tensors]
 
 
 class FastKernels(TorchFunctionMode):

@@ -17,7 +17,6 @@ from transformer_lens import HookedTransformer
 
 from interp.engine import options
 from interp.engine.blocks import Block, embed, is_standard
-from interp.engine.fingerprints import is_stock
 from interp.engine.hooks import Read, TokenIndex, Variant, Write
 from interp.engine.kernels import sent
 from interp.engine.memo import Point, RunMemo, Visit
@@ -31,7 +30,7 @@ _SITES = {*STREAM_SITES, *NEURON_SITES, "q", "k", "v", "z"}
 
 def can_pack(model: Model, read_site: str, written_sites: set[str]) -> bool:
     """A subclass or a replaced module may mix positions in ways of its own, so those take the plain path."""
-    return read_site in _SITES and written_sites <= {*_SITES, "attn_scores"} and is_standard(model) and is_stock(model)
+    return read_site in _SITES and written_sites <= {*_SITES, "attn_scores"} and is_standard(model)
 
 
 def fork_layer(writes: Variant) -> int:

@@ -1,13 +1,15 @@
 """Saving a long call as it goes, so that a study that is killed goes on from where it stopped.
 
 What is saved is found by a hash of all that decides it: the call's arguments, the model and the library's code. A call
-with an argument that cannot be hashed, such as a function, is not saved.
+with an argument that cannot be hashed, such as a function, is not saved. Equal calls in one study are numbered, so
+that a study which changes something between them is never handed its own first answer again.
 """
 
 import functools
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import is_dataclass
 from pathlib import Path
@@ -28,28 +30,34 @@ from interp.results.tensors import load_tensors, save_tensors
 SAVE_EVERY = 5.0
 """Seconds. A call that ends within a fifth of that is as quickly run again, and is not saved."""
 
-_folder: ContextVar[Path | None] = ContextVar("folder", default=None)
+_study: ContextVar[tuple[Path, Counter[bytes]] | None] = ContextVar("study", default=None)
+"""The running study's folder, and how often it has made each call."""
 
 
 @contextmanager
 def resuming_in(folder: Path) -> Iterator[None]:
-    token = _folder.set(folder)
+    token = _study.set((folder, Counter()))
     try:
         yield
     finally:
-        _folder.reset(token)
+        _study.reset(token)
 
 
 class PartialResult:
     """The saved state of one call. Outside `resuming_in` it holds nothing, and is never due."""
 
     def __init__(self, model: Model, *arguments: object) -> None:
-        self._model, self._arguments, self._saved_at = model, arguments, time.monotonic()
-        self._folder = None if _folder.get() is None or options.altered(model) else _folder.get()
-        self._has_file = False
+        self._model, self._saved_at, self._has_file = model, time.monotonic(), False
+        self._folder: Path | None = None
+        if (study := _study.get()) is not None and not options.altered(model):
+            with suppress(_CannotHash):
+                call = _digest(arguments, {})
+                self._folder, calls = study
+                calls[call] += 1
+                self._call = call, calls[call], options.current().fast
 
     def load(self) -> dict[str, Tensor] | None:
-        if not (self._folder and self._folder.exists() and self._path and self._path.exists()):
+        if not (self._folder and self._folder.exists() and self._path.exists()):
             return None
         try:
             tensors, record = load_tensors(self._path, "partial")
@@ -63,21 +71,17 @@ class PartialResult:
 
     def is_due(self, *, at_end: bool = False) -> bool:
         wait = SAVE_EVERY if not at_end else 0 if self._has_file else SAVE_EVERY / 5
-        return self._folder is not None and time.monotonic() - self._saved_at >= wait and self._path is not None
+        return self._folder is not None and time.monotonic() - self._saved_at >= wait
 
     def save(self, tensors: dict[str, Tensor]) -> None:
-        assert self._path, "only a result that is due can be saved"
         save_tensors(self._path, "partial", tensors, {"checksum": _digest(tensors, {}).hex()})
         self._saved_at, self._has_file = time.monotonic(), True
 
     @functools.cached_property
-    def _path(self) -> Path | None:
-        try:
-            call = _digest(self._arguments, {})
-        except _CannotHash:
-            return None
-        key = repr((call, computation(self._model), tokenizer_hash(self._model), library_hash()))
-        return self._folder and self._folder / f"{xxhash.xxh3_128_hexdigest(key.encode())}.safetensors"
+    def _path(self) -> Path:
+        assert self._folder, "only a result that is due can be saved"
+        key = repr((self._call, computation(self._model), tokenizer_hash(self._model), library_hash()))
+        return self._folder / f"{xxhash.xxh3_128_hexdigest(key.encode())}.safetensors"
 
 
 class _CannotHash(Exception):
