@@ -4,13 +4,12 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from jaxtyping import config, install_import_hook
+from jaxtyping import install_import_hook
 
 # In every module that has tensor shapes, the annotations are checked while the tests run.
 ROOT = Path(__file__).parent.parent
 shaped = [path.relative_to(ROOT) for path in ROOT.glob("interp/**/*.py") if "jaxtyping" in path.read_text()]
-if not config.jaxtyping_disable:
-    install_import_hook([".".join(path.with_suffix("").parts) for path in shaped], "typechecker.check")
+install_import_hook([".".join(path.with_suffix("").parts) for path in shaped], "typechecker.check")
 
 settings.register_profile(
     "quick", derandomize=True, database=None, max_examples=60, deadline=None, suppress_health_check=list(HealthCheck)

@@ -175,6 +175,7 @@ def test_every_claim_is_tested_where_it_holds_and_where_it_does_not():
 
 
 @pytest.mark.parametrize(("claim", "name"), [(claim, name) for claim, cases in CASES.items() for name in cases])
+@pytest.mark.slow
 def test_the_verdict(claim, name):
     outcome, numbers = verdict(claim, result_of(BY_NAME[claim].study, name))
     assert outcome == CASES[claim][name], numbers

@@ -67,6 +67,7 @@ def test_the_toy_model_learns_and_its_last_state_decides(script, tmp_path):
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_ioi_reproduces_the_published_heads_and_their_senders(script):
     """The figures are from Wang et al., "Interpretability in the Wild", which counts blocks from 0."""
     found = script("ioi", "--pairs", 12)
@@ -84,6 +85,7 @@ def test_ioi_reproduces_the_published_heads_and_their_senders(script):
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_greater_than_finds_the_published_mlps(script):
     found = script("greater_than", "--pairs", 16)
     able, blind = found["behaviour"].table.value

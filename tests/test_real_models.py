@@ -54,6 +54,7 @@ def test_gpt2_has_a_shallow_number_line_and_the_default_model_only_its_tokens_or
     assert default["numbers_are_ordered"] == default["number_line_is_shallow"] == "does not hold"
 
 
+@pytest.mark.slow
 def test_the_default_model_writes_a_space_before_the_next_number():
     settings = interp.Settings(items="0..25", layers=[32], bos=False)
     rises = interp.run_study("next-token", pretrained(DEFAULT_MODEL), settings).tables["rises"]
@@ -62,6 +63,7 @@ def test_the_default_model_writes_a_space_before_the_next_number():
     assert spaced.number_next.tolist() == [1, 1]
 
 
+@pytest.mark.slow
 def test_the_default_model_uses_the_carry_along_the_probes_pattern_too():
     """The central measurement of `carry-swap`, on its own pairs. The whole study is too slow for a test."""
     sums = split_sums(pretrained(DEFAULT_MODEL), interp.Settings(layers=[25]))
@@ -76,12 +78,14 @@ def test_the_default_model_uses_the_carry_along_the_probes_pattern_too():
         assert disputed.follows_feature_low > disputed.follows_rival_high
 
 
+@pytest.mark.slow
 def test_the_true_carry_mends_most_of_the_default_models_errors():
     table = interp.run_study("errors", pretrained(DEFAULT_MODEL), interp.Settings(n=300, layers=[25])).table
     _, true, wrong, random = table.itertuples()
     assert true.low > max(random.high, wrong.high) and true.mended > 0.5 and true.kept >= 0.95
 
 
+@pytest.mark.slow
 def test_a_hundred_nodes_pass_on_the_default_models_tens_carry():
     """The search of the study `circuit`, on half of its pairs."""
     sums = split_sums(pretrained(DEFAULT_MODEL), interp.Settings())
@@ -105,6 +109,7 @@ def test_the_answer_surfaces_late_and_only_with_the_norm():
     assert lens[0] < 0.1 and lens[1] > 0.7 and raw.max() < 0.1
 
 
+@pytest.mark.slow
 def test_at_its_slot_the_carry_is_read_early_and_used_late():
     model, carry = pretrained(DEFAULT_MODEL), Feature.carry("tens")
     train, test = interp.split_problems(interp.sample_problems(400, answer_digits=3))
@@ -125,6 +130,7 @@ def test_at_its_slot_the_carry_is_read_early_and_used_late():
     [p for p in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in p.read_text()],
     ids=lambda p: p.name,
 )
+@pytest.mark.slow
 def test_the_examples_in_the_docs_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(interp, "load_model", lambda name=DEFAULT_MODEL: pretrained(name), raising=False)
@@ -144,6 +150,7 @@ def test_the_worked_example_runs():
 
 @pytest.mark.parametrize("at", ["last", "all"])
 @torch.no_grad()
+@pytest.mark.slow
 def test_gpt2s_head_sweep_on_indirect_objects_equals_plain_hooks(at):
     model, text = pretrained(GPT2), "When {} and {} left, {} gave a book to"
     pairs = [
@@ -169,6 +176,7 @@ def test_gpt2s_head_sweep_on_indirect_objects_equals_plain_hooks(at):
         assert row.effect == pytest.approx(float(((patched - start) / (end - start)).mean()), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_borrow_is_swapped_like_the_carry():
     model, borrow = pretrained(DEFAULT_MODEL), Feature.borrow("ones")
     train, test = interp.split_problems(interp.sample_problems(200, op="-", answer_digits=3))

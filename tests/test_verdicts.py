@@ -42,6 +42,7 @@ def run_all(model, settings):
     ("kind", "width", "seed", "n"),
     [("digits", 16, 0, 200), ("digits", 64, 1, None), ("digits", 192, 2, 200), ("threes", 64, 3, 200)],
 )
+@pytest.mark.slow
 def test_random_weights_earn_no_holds(kind, width, seed, n):
     settings = Settings(n=n, probe_seeds=1, projection="pca", contexts=["It costs [%d]", "1 + [%d]"])
     results = run_all(random_model(kind, width, seed), settings)
