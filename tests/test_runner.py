@@ -151,7 +151,9 @@ def test_the_onednn_product_equals_torchs_forwards_and_backwards(monkeypatch):
         torch.testing.assert_close(kernels.multiplier(weight)(x.detach()), x.detach() @ weight.T)
 
 
-def test_the_product_is_the_same_where_a_weight_is_copied_for_speed():
+@pytest.mark.parametrize("has_avx512", [True, False])
+def test_a_product_of_many_rows_is_the_same_on_either_kind_of_cpu(monkeypatch, has_avx512):
+    monkeypatch.setattr(kernels, "_has_avx512", lambda: has_avx512)
     generator = torch.Generator().manual_seed(0)
     x, weight = torch.randn(256, 32, generator=generator), torch.randn(32, 1024, generator=generator).T
     torch.testing.assert_close(kernels.linear(x, weight), x @ weight.T)

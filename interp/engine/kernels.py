@@ -1,7 +1,8 @@
 """Quicker ways to do what a model's modules ask of torch, with the same results.
 
 Float32 matrix products on x86 CPUs go through the oneDNN library that ships inside torch. The default, MKL,
-does not use the widest instructions on AMD processors. oneDNN does, at the same precision.
+does not use AVX-512 on AMD processors. oneDNN does, at the same precision. On a CPU without AVX-512 it is the
+faster of the two only for products of few rows.
 """
 
 import functools
@@ -20,6 +21,8 @@ from interp.engine.options import current
 SMALLEST_WEIGHT = 2**15
 """For fewer numbers than this, setting oneDNN up for a shape takes longer than the product."""
 
+MANY_ROWS = 256
+
 
 def linear(
     x: Float[Tensor, "*batch d_in"], weight: Float[Tensor, "d_out d_in"], bias: Float[Tensor, "d_out"] | None = None
@@ -28,10 +31,13 @@ def linear(
     weight, bias = weight.detach(), None if bias is None else bias.detach()
     if not (x.dtype == weight.dtype and x.numel() > 0 and _suits_onednn(weight)):
         return F.linear(x, weight, bias)
+    has_many_rows = x.numel() >= MANY_ROWS * x.shape[-1]
+    if has_many_rows and not _has_avx512():
+        return F.linear(x, weight, bias)
     if x.requires_grad and torch.is_grad_enabled():
         return _Linear.apply(x, weight, bias)
     # A transposed weight whose stride is a multiple of 4 kB, as in GPT-2's MLPs, can run at half speed.
-    if weight.stride(1) % 1024 == 0 and x.numel() >= 256 * x.shape[-1]:
+    if weight.stride(1) % 1024 == 0 and has_many_rows:
         weight = weight.contiguous()
     return _onednn(x, weight, bias)
 
@@ -90,6 +96,11 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         return _onednn(grad, ctx.saved_tensors[0].T, None), None, None
+
+
+@functools.cache
+def _has_avx512() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 @functools.cache
