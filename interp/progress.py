@@ -33,6 +33,7 @@ class _TimeLeft(ProgressColumn):
 class _Display:
     def __init__(self) -> None:
         self.console, self.time_left, self.logged = Console(stderr=True), _TimeLeft(), time.monotonic()
+        self.restores = 0
         self.bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -75,20 +76,29 @@ def task(description: str, total: float, *, is_even: bool = True) -> Iterator[Ad
     if display is None:
         yield lambda amount: None
         return
-    bar, start, done = display.bars.add_task(description, total=total), time.monotonic(), 0.0
+    bar = display.bars.add_task(description, total=total)
+    start, done, left, restores = time.monotonic(), 0.0, total, display.restores
 
     def advance(amount: float) -> None:
-        nonlocal done
-        done += amount
+        nonlocal start, done, left, restores
+        now, done, left = time.monotonic(), done + amount, left - amount
+        if restores != display.restores:
+            start, done, restores = now, 0.0, display.restores
         display.bars.advance(bar, amount)
         if is_even and done > 0:
-            display.bars.update(bar, ends=start + (time.monotonic() - start) * total / done)
+            display.bars.update(bar, ends=now + (now - start) * left / done)
         display.log_if_due()
 
     try:
         yield advance
     finally:
         display.bars.remove_task(bar)
+
+
+def restart_pace() -> None:
+    """Saved work was just restored, in no time. The open bars measure their pace afresh, after their next step."""
+    if display := _display.get():
+        display.restores += 1
 
 
 @contextmanager

@@ -139,6 +139,19 @@ def test_a_log_is_told_the_time_left(model, monkeypatch, capsys):
         interp.advance_study(25)
 
 
+def test_restored_work_does_not_count_towards_the_pace(model, monkeypatch, capsys, tmp_path):
+    clock = [0.0]
+    monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": staticmethod(lambda: clock[0])}))
+    with resuming.resuming_in(tmp_path):
+        resuming.PartialResult(model, "call").save({"cells": torch.ones(2)})
+    with interp.progress_bars(), progress.study_task("slow"), resuming.resuming_in(tmp_path):
+        resuming.PartialResult(model, "call").load()
+        for seconds, share in ((1, 0.5), (60, 0.1)):
+            clock[0] += seconds
+            interp.advance_study(share)
+    assert capsys.readouterr().err.splitlines() == ["slow 60% about 4 min left"]
+
+
 def test_a_swap_study_reports_all_of_its_progress(monkeypatch):
     shares = []
     monkeypatch.setattr(interp, "advance_study", shares.append, raising=False)

@@ -25,6 +25,7 @@ from interp.engine import options
 from interp.engine.fingerprints import computation, tokenizer_hash
 from interp.engine.model import Model
 from interp.errors import StorageError, warn
+from interp.progress import restart_pace
 from interp.results.tensors import load_tensors, save_tensors
 
 SAVE_EVERY = 5.0
@@ -67,6 +68,7 @@ class PartialResult:
             warn(f"{error} That part of the study is run again.")
             return None
         self._has_file = True
+        restart_pace()
         return tensors
 
     def is_due(self, *, at_end: bool = False) -> bool:
