@@ -1,8 +1,7 @@
 """Quicker ways to do what a model's modules ask of torch, with the same results.
 
 Float32 matrix products on x86 CPUs go through the oneDNN library that ships inside torch. The default, MKL,
-does not use AVX-512 on AMD processors. oneDNN does, at the same precision. On a CPU without AVX-512 it is the
-faster of the two only for products of few rows.
+does not use AVX-512 on AMD processors. oneDNN does, at the same precision.
 """
 
 import functools
@@ -22,6 +21,7 @@ SMALLEST_WEIGHT = 2**15
 """For fewer numbers than this, setting oneDNN up for a shape takes longer than the product."""
 
 MANY_ROWS = 256
+"""From about this many rows on, MKL is the faster where there is no AVX-512. Measured on a Zen 3 EPYC."""
 
 
 def linear(
