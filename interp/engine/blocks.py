@@ -14,27 +14,16 @@ import torch.nn.functional as F
 from einops import rearrange
 from jaxtyping import Float, Int
 from torch import Tensor
-from transformer_lens import HookedTransformer
-from transformer_lens import components as parts
 from transformer_lens.hook_points import HookPoint
 from transformer_lens.utilities.activation_functions import gelu_new
 from transformer_lens.utilities.architectures import POST_NORM_ARCHITECTURES
 
 from interp.engine.fingerprints import is_stock
+from interp.engine.hooked_transformer import HookedTransformer
+from interp.engine.hooked_transformer import components as parts
 from interp.engine.kernels import linear
 from interp.engine.tiles import Tiles
 from interp.engine.tree import KeysAndValues, join
-
-_NORMS = parts.LayerNorm, parts.LayerNormPre, parts.RMSNorm, parts.RMSNormPre, torch.nn.Identity
-_CLASSES: dict[str, tuple[type[torch.nn.Module], ...]] = {
-    "attn": (parts.Attention, parts.GroupedQueryAttention),
-    "mlp": (parts.MLP, parts.GatedMLP),
-    "embed": (parts.Embed,),
-    "pos_embed": (parts.PosEmbed,),
-    "blocks": (torch.nn.ModuleList,),
-    **dict.fromkeys(("ln", "ln1", "ln2", "ln1_post", "ln2_post", "q_norm", "k_norm"), _NORMS),
-}
-"""What a part may be, by its name. Any other is a block or a hook point."""
 
 _BEFORE_THE_END = "embed", "hook_embed", "pos_embed", "hook_pos_embed", "blocks"
 _UNSUPPORTED = "use_dynamic_ntk_rope", "use_logn_attn", "use_attention_sinks", "num_experts", "load_in_4bit"
@@ -49,13 +38,28 @@ def is_standard(model: torch.nn.Module) -> bool:
     waiting: list[tuple[str, Any]] = [item for item in model._modules.items() if item[0] in _BEFORE_THE_END]
     while waiting:
         name, part = waiting.pop()
-        allowed = _CLASSES.get(name) or (parts.TransformerBlock if name.isdigit() else HookPoint,)
-        if not isinstance(part, allowed) or "forward" in vars(part) or part._backward_hooks or part._backward_pre_hooks:
+        if not isinstance(part, _allowed_classes(name)) or "forward" in vars(part):
+            return False
+        if part._backward_hooks or part._backward_pre_hooks:
             return False
         if name == "attn" and isinstance(part.attn_scale, Tensor):
             return False
         waiting += part._modules.items()
     return is_stock(model)
+
+
+def _allowed_classes(name: str) -> tuple[type[torch.nn.Module], ...]:
+    """What a part may be, by its name."""
+    if name in ("ln", "ln1", "ln2", "ln1_post", "ln2_post", "q_norm", "k_norm"):
+        return parts.LayerNorm, parts.LayerNormPre, parts.RMSNorm, parts.RMSNormPre, torch.nn.Identity
+    classes: dict[str, tuple[type[torch.nn.Module], ...]] = {
+        "attn": (parts.Attention, parts.GroupedQueryAttention),
+        "mlp": (parts.MLP, parts.GatedMLP),
+        "embed": (parts.Embed,),
+        "pos_embed": (parts.PosEmbed,),
+        "blocks": (torch.nn.ModuleList,),
+    }
+    return classes.get(name) or (parts.TransformerBlock if name.isdigit() else HookPoint,)
 
 
 def embed(model: Any, tokens: Int[Tensor, "node"], positions: Int[Tensor, "node"]) -> Float[Tensor, "node d_model"]:

@@ -1,6 +1,5 @@
-"""Turning a Hugging Face model into a `HookedTransformer`, or failing that a Bridge, that shares its weights."""
+"""Turning a Hugging Face model into a `HookedTransformer` that shares its weights. It needs TransformerLens 3."""
 
-import copy
 import tempfile
 import warnings
 from typing import Any
@@ -9,8 +8,6 @@ import torch
 from torch import Tensor
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 from transformer_lens import loading_from_pretrained as lens_loading
-from transformer_lens.model_bridge import TransformerBridge
-from transformer_lens.model_bridge.sources import build_bridge_from_module
 from transformer_lens.pretrained import weight_conversions as converters
 
 from interp.engine.precision import keep_scores_in_float32
@@ -58,18 +55,6 @@ def convert(hf: Any) -> HookedTransformer:
                 block.attn.rotary_cos, block.attn.rotary_sin = rotary
     make_editable(model)
     return model.eval()
-
-
-def wrap(hf: Any, name: str) -> TransformerBridge:
-    """`boot_transformers` would do too, but for a model with a vision tower it runs `pip install torchvision`."""
-    unembedding = hf.get_output_embeddings()
-    if unembedding is not None and unembedding.weight is hf.get_input_embeddings().weight:
-        unembedding.weight = torch.nn.Parameter(unembedding.weight.detach().clone())
-        hf.config.tie_word_embeddings = False
-    config = copy.deepcopy(hf.config)
-    bridge = build_bridge_from_module(hf, type(hf).__name__, hf_config=config, model_name=name)
-    bridge.cfg.d_mlp = getattr(config, "ffn_dim", bridge.cfg.d_mlp)  # it does not know OPT's name for that
-    return bridge.eval()
 
 
 def _untied(weights: dict[str, Tensor]) -> dict[str, Tensor]:

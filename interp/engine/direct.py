@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from transformer_lens import HookedTransformer
 
 from interp.engine import options
+from interp.engine.hooked_transformer import HookedTransformer
 from interp.engine.hooks import Write, attached, turn_on
 from interp.engine.model import Model, origin_of, tokenizer_of
 from interp.engine.plain import write_hooks

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 import xxhash
 from torch import Tensor
-from transformer_lens import HookedTransformer
 
+from interp.engine.hooked_transformer import HookedTransformer
 from interp.engine.hooks import foreign_hooks, parts_of
 from interp.engine.model import Model, device_of, origin_of, tokenizer_of, versions
 

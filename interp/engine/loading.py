@@ -1,4 +1,4 @@
-"""`load_model`: a checkpoint as a `HookedTransformer`, checked against Hugging Face."""
+"""`load_model`: a checkpoint as a `HookedTransformer` or a Bridge, checked against Hugging Face."""
 
 import gc
 import os
@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from transformer_lens import HookedTransformer
 from transformer_lens.model_bridge import TransformerBridge
 from transformer_lens.utilities.multi_gpu import get_device_for_block_index
 
 from interp.arguments import checked
+from interp.engine.bridging import wrap
 from interp.engine.checkpoints import Checkpoint
-from interp.engine.conversion import convert, wrap
+from interp.engine.hooked_transformer import HAS_HOOKED_TRANSFORMER, HookedTransformer
 from interp.engine.model import Model, Origin, origins
 from interp.engine.precision import HALF
 from interp.engine.reference import Reference
@@ -22,6 +22,9 @@ from interp.engine.special_tokens import allow_padding, leading_tokens, stop_tok
 from interp.errors import InputError, ModelError, check_choice, check_count, first_line, warn
 from interp.names import DEFAULT_MODEL, DType
 from interp.storage import PathLike
+
+if HAS_HOOKED_TRANSFORMER:
+    from interp.engine.conversion import convert
 
 _loading = threading.RLock()
 
@@ -55,7 +58,8 @@ def load_model(
     """Load a hub name or a folder, with unprocessed weights and the checkpoint's own tokenizer.
 
     A model whose conversion does not reproduce Hugging Face's log-probabilities comes back as a
-    `TransformerBridge`, with a warning. There is a warning too if half precision moves its states far.
+    `TransformerBridge`, with a warning. Under TransformerLens 4 every model is a Bridge. There is a warning too if
+    half precision moves its states far.
 
     Args:
         name: A hub name, or a folder that `save_pretrained` wrote.
@@ -82,18 +86,8 @@ def load_model(
     stops = stop_tokens(tokenizer, getattr(hf, "generation_config", None))
     origin = Origin(name, checkpoint.commit, tokenizer, leading_tokens(tokenizer), stops)
 
-    model: Model
-    try:
-        model = convert(hf)
-        reference.check_logits(model)
-    except Exception as error:  # an architecture that TransformerLens lacks fails in many ways
-        model = _bridge(name, hf, devices, reference)
-        warn(
-            f"{name} cannot be converted faithfully ({first_line(error)}). "
-            "It runs as a TransformerBridge, on the slower plain path."
-        )
-    else:
-        _place(model, devices)
+    make = _converted if HAS_HOOKED_TRANSFORMER else _bridge
+    model = make(name, hf, devices, reference)
     _give_tokenizer(model, origin)
     model.cfg.model_name = name
     origins[model] = origin
@@ -123,6 +117,21 @@ def _devices(device: str | torch.device | None, count: int) -> list[torch.device
     if first.type != "cuda" or (first.index or 0) + count > torch.cuda.device_count():
         raise InputError(f"n_devices={count} needs that many GPUs from {first} on; there are too few.")
     return [torch.device("cuda", (first.index or 0) + i) for i in range(count)]
+
+
+def _converted(name: str, hf: Any, devices: list[torch.device], reference: Reference) -> Model:
+    try:
+        model = convert(hf)
+        reference.check_logits(model)
+    except Exception as error:  # an architecture that TransformerLens lacks fails in many ways
+        bridge = _bridge(name, hf, devices, reference)
+        warn(
+            f"{name} cannot be converted faithfully ({first_line(error)}). "
+            "It runs as a TransformerBridge, on the slower plain path."
+        )
+        return bridge
+    _place(model, devices)
+    return model
 
 
 def _bridge(name: str, hf: Any, devices: list[torch.device], reference: Reference) -> TransformerBridge:

@@ -8,10 +8,10 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 import torch
-from transformer_lens import HookedTransformer
 from transformer_lens.model_bridge import TransformerBridge
 from transformers import AutoTokenizer, GenerationConfig
 
+from interp.engine.hooked_transformer import HookedTransformer
 from interp.engine.special_tokens import leading_tokens, stop_tokens
 from interp.errors import InputError, ModelError, warn
 

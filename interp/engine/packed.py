@@ -13,10 +13,10 @@ from functools import partial
 import torch
 from jaxtyping import Float
 from torch import Tensor
-from transformer_lens import HookedTransformer
 
 from interp.engine import options
 from interp.engine.blocks import Block, embed, is_standard
+from interp.engine.hooked_transformer import HookedTransformer
 from interp.engine.hooks import Read, TokenIndex, Variant, Write
 from interp.engine.kernels import sent
 from interp.engine.memo import Point, RunMemo, Visit

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import Module
-from transformer_lens import HookedTransformer
 
+from interp.engine.hooked_transformer import HookedTransformer
 from interp.engine.hooks import Hook, Read, Variant, Write, attached
 from interp.engine.model import Model, architecture_of, device_of
 from interp.engine.sites import BY_KEY, hook_point

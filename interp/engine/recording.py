@@ -7,11 +7,11 @@ import psutil
 import torch
 import xxhash
 from torch import Tensor
-from transformer_lens import HookedTransformer
 
 from interp.engine import options
 from interp.engine.cache import Cache
 from interp.engine.fingerprints import computation
+from interp.engine.hooked_transformer import HookedTransformer
 from interp.engine.model import Model
 from interp.errors import InputError
 from interp.storage import PathLike

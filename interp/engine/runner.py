@@ -5,11 +5,11 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
-from transformer_lens import HookedTransformer
 
 from interp.engine import options
 from interp.engine.batch_sizes import Cost, default_memory, shared_length
 from interp.engine.fingerprints import describe
+from interp.engine.hooked_transformer import HookedTransformer
 from interp.engine.hooks import Read, Variant, evaluating, is_hooked, turn_on
 from interp.engine.memo import PrefixMemo, RunMemo
 from interp.engine.model import Model, device_of

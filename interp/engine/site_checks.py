@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from numbers import Integral
 
-from transformer_lens import HookedTransformer
-from transformer_lens.components import TransformerBlock
+from torch.nn import Module
 
+from interp.engine.hooked_transformer import HookedTransformer, components
 from interp.engine.model import Model, architecture_of, check_model
 from interp.engine.site_trials import ABSENT, faults_of
 from interp.engine.sites import SHORT_NAMES, Layers, hook_points, short_name
@@ -72,6 +72,6 @@ def _faults(model: Model, site: str, layers: Iterable[int], editing: bool) -> di
     return {layer: ABSENT for layer in layers if layer not in points}
 
 
-def _is_usual(block: TransformerBlock) -> bool:
+def _is_usual(block: Module) -> bool:
     """The block's own code gives its sites their meaning, whatever has been spliced into it."""
-    return type(block) is TransformerBlock and "forward" not in vars(block)
+    return type(block) is components.TransformerBlock and "forward" not in vars(block)

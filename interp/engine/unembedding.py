@@ -6,10 +6,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 from torch.nn import Module
-from transformer_lens import HookedTransformer
 from transformer_lens.model_bridge import TransformerBridge
 
 from interp.engine.fingerprints import is_stock, replaced_methods, wiring
+from interp.engine.hooked_transformer import HookedTransformer
 from interp.engine.hooks import evaluating, is_hooked, without_foreign_hooks
 from interp.engine.kernels import FastKernels, linear
 from interp.engine.model import Model, architecture_of, device_of

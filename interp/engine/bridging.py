@@ -1,0 +1,20 @@
+"""Wrapping a Hugging Face model in a `TransformerBridge`, which runs that model's own modules."""
+
+import copy
+from typing import Any
+
+import torch
+from transformer_lens.model_bridge import TransformerBridge
+from transformer_lens.model_bridge.sources import build_bridge_from_module
+
+
+def wrap(hf: Any, name: str) -> TransformerBridge:
+    """`boot_transformers` would do too, but for a model with a vision tower it runs `pip install torchvision`."""
+    unembedding = hf.get_output_embeddings()
+    if unembedding is not None and unembedding.weight is hf.get_input_embeddings().weight:
+        unembedding.weight = torch.nn.Parameter(unembedding.weight.detach().clone())
+        hf.config.tie_word_embeddings = False
+    config = copy.deepcopy(hf.config)
+    bridge = build_bridge_from_module(hf, type(hf).__name__, hf_config=config, model_name=name)
+    bridge.cfg.d_mlp = getattr(config, "ffn_dim", bridge.cfg.d_mlp)  # it does not know OPT's name for that
+    return bridge.eval()
