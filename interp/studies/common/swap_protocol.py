@@ -137,6 +137,7 @@ def swap(sums: SplitSums, hypothesis: Hypothesis, sizes: Sizes, share: float) ->
     tables = {
         "readable-versus-used": _readable_versus_used(sums, feature, rates, positions),
         "whole-answer": whole.table,
+        "whole-answer-pairs": whole.tables["pairs"],
         "transfer": transferred,
         "pairs": tested.tables["pairs"],
         "sizes": rates[["feature", "direction", "layer", "patch_size"]],
