@@ -1,32 +1,23 @@
-"""Drawing charts, in one colour-blind-safe style and without touching matplotlib's global state."""
+"""Laying out a chart's panels, in a new figure or in the user's axes, without touching matplotlib's global state."""
 
-import itertools
 import math
 import textwrap
-from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, findfont, get_font
-from matplotlib.lines import Line2D
-from matplotlib.patheffects import withStroke
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
-from interp.errors import check_choice
+from interp.errors import InputError, check_choice
 from interp.results.charts import Bars, Chart, Curves, Diagram, Dots, Heatmap, Trail
-from interp.results.diagram import diagram_size, draw_diagram
+from interp.results.diagram import diagram_size
+from interp.results.panels import COLOURS, Painter, drawable, groups
 
-# Okabe and Ito's palette, then three of Paul Tol's. Markers differ too, for print in grey.
-_COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #56B4E9 #000000 #882255 #999933 #332288".split()  # noqa: SIM905
-_MARKERS = "os^vDP*X<>"
-_DASHES = ["--", ":", "-.", (0, (6, 2, 1, 2, 1, 2))]
-_STYLE: Any = {
-    "text.parse_math": False,  # a token such as $5 is text
-    "text.usetex": False,
+_PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}  # a token such as $5 is text
+_STYLE: Any = _PLAIN_TEXT | {
     "font.size": 9,
     "axes.titlesize": 9.5,
     "axes.spines.top": False,
@@ -37,242 +28,119 @@ _STYLE: Any = {
 }
 
 
-def draw(chart: Chart, table: pd.DataFrame) -> Figure:
+class _Panel(NamedTuple):
+    title: str
+    rows: pd.DataFrame
+    y: str
+
+
+def draw(chart: Chart, table: pd.DataFrame, panel_size: tuple[float, float] | None = None) -> Figure:
+    """With a `panel_size`, in inches, the panels stand in one column."""
+    table = _rows_to_draw(chart, table)
+    panels, painter = _panels(chart, table), Painter(chart, table)
+    across = 1 if panel_size else _panels_across(chart, table, len(panels))
+    down = max(1, math.ceil(len(panels) / across))
+    width, height = panel_size or _panel_size(chart, table, panels, across)
+    same_scale = isinstance(chart, Curves | Bars)
+    with mpl.rc_context(_STYLE):
+        figure = Figure(figsize=(width * across, height * down + 0.7), layout="constrained")
+        grid = figure.subplots(down, across, squeeze=False, sharex=isinstance(chart, Curves), sharey=same_scale)
+        for ax, (title, rows, y) in zip(grid.flat, panels, strict=False):
+            ax.set_title(_wrapped(title, int(width * 12)))
+            ax.tick_params(labelleft=True, labelbottom=True)
+            painter.paint(ax, rows, y)
+            if same_scale and len(_measures(chart)) == 1 and not ax.get_subplotspec().is_first_col():
+                ax.set_ylabel("")
+        for ax in grid.flat[len(panels) :]:
+            ax.remove()
+        painter.add_colour_bar(figure.axes)
+        if chart.title:
+            figure.suptitle(_wrapped(chart.title, int(width * across * 11)), fontsize=11)
+        if legend := painter.legend:
+            fit = int(width * across * 14 // (8 + max(map(len, legend))))
+            lines = math.ceil(len(legend) / max(1, fit))
+            figure.set_figheight(figure.get_figheight() + 0.2 * lines)
+            figure.legend(legend.values(), legend, loc="outside lower center", ncols=math.ceil(len(legend) / lines))
+    return figure
+
+
+def draw_into(axes: list[Axes], chart: Chart, table: pd.DataFrame) -> Figure:
+    """What the axes already hold stays, with its legend, and the new lines take the colours that follow."""
+    table = _rows_to_draw(chart, table)
+    chart = _fitted_to(len(axes), chart, table)
+    taken = {to_hex(line.get_color()).upper() for ax in axes for line in ax.lines}
+    painter = Painter(chart, table, first_colour=len(taken & set(COLOURS)))
+    with mpl.rc_context(_PLAIN_TEXT):
+        for ax, (title, rows, y) in zip(axes, _panels(chart, table), strict=True):
+            painter.paint(ax, rows, y)
+            inches = ax.bbox.width / ax.figure.dpi
+            ax.set_title(_wrapped(title if len(axes) > 1 else chart.title, max(20, int(inches * 11))))
+            for text in (ax.title, ax.xaxis.label, ax.yaxis.label, *ax.get_xticklabels(), *ax.get_yticklabels()):
+                text.set(parse_math=False, usetex=False)
+        painter.add_colour_bar(axes)
+        if painter.legend:
+            earlier = axes[0].get_legend()
+            handles: list[Any] = earlier.legend_handles if earlier else []
+            labels = [text.get_text() for text in earlier.texts] if earlier else []
+            axes[0].legend([*handles, *painter.legend.values()], [*labels, *painter.legend], fontsize="small")
+    figure: Any = axes[0].get_figure(root=True)
+    return figure
+
+
+def _fitted_to(n_axes: int, chart: Chart, table: pd.DataFrame) -> Chart:
+    """The chart with as many panels as there are axes: whole, with its main measure alone, or with panels merged."""
+    forms = [chart]
+    if isinstance(chart, Curves):
+        forms.append(replace(chart, beside=()))
+    if isinstance(main := forms[-1], Curves | Bars):
+        varying = [name for name in main.panels if table[name].nunique() > 1 and name not in (main.x, *main.hue)]
+        forms.append(replace(main, panels=(), hue=[*varying, *main.hue]))
+    by_count = {len(_panels(form, table)): form for form in reversed(forms)}
+    if n_axes not in by_count:
+        raise InputError(f"this chart takes {' or '.join(map(str, sorted(by_count)))} axes, and ax has {n_axes}.")
+    return by_count[n_axes]
+
+
+def _rows_to_draw(chart: Chart, table: pd.DataFrame) -> pd.DataFrame:
     columns = [str(name) for name in table.columns]
     for name in (chart.x, chart.y, *chart.panels, *chart.where):
         check_choice("column", name, columns)
     for name, values in chart.where.items():
         table = table[table[name].isin(values)]
-    with mpl.rc_context(_STYLE):
-        return _Drawing(chart, table).figure
+    return table
 
 
-def _caption(names: Sequence[str], values: Sequence[Any]) -> str:
-    """Words for a combination of values: text speaks for itself, and a number needs its column's name."""
-    words = []
-    for name, value in zip(names, values, strict=True):
-        if isinstance(value, bool | np.bool_):
-            words.append(f"{'with' if value else 'without'} {'BOS' if name == 'bos' else name}")
-        else:
-            words.append(value if isinstance(value, str) else f"{name} {value}")
-    return ", ".join(words)
+def _measures(chart: Chart) -> list[str]:
+    return [chart.y, *(chart.beside if isinstance(chart, Curves) else ())]
 
 
-def _groups(table: pd.DataFrame, names: Sequence[str]) -> Iterator[tuple[str, pd.DataFrame]]:
-    if not names:
-        yield "", table
-        return
-    for values, rows in table.groupby(list(names), sort=False, dropna=False):
-        yield _caption(names, values), rows
+def _panels(chart: Chart, table: pd.DataFrame) -> list[_Panel]:
+    return [_Panel(title, rows, y) for title, rows in groups(table, chart.panels) for y in _measures(chart)]
 
 
-def _interval(rows: pd.DataFrame, column: str, main: str) -> tuple[Any, Any] | None:
-    for prefix in (f"{column}_", *([""] if column == main else [])):
-        if f"{prefix}low" in rows:
-            return rows[f"{prefix}low"].astype(float), rows[f"{prefix}high"].astype(float)
-    return None
+def _panels_across(chart: Chart, table: pd.DataFrame, n_panels: int) -> int:
+    if isinstance(chart, Diagram):
+        return 1
+    across = len(_measures(chart))
+    if across == 1 and chart.panels:
+        across = max(1, table[chart.panels[-1]].nunique())
+    if across == n_panels > 3 or across > 5:  # one long row is folded
+        return 2 if across == 4 else 3
+    return across
 
 
-def _error_bars(rows: pd.DataFrame, column: str, main: str) -> Any:
-    bounds = _interval(rows, column, main)
-    return bounds and np.abs([rows[column] - bounds[0], bounds[1] - rows[column]])
-
-
-class _Drawing:
-    def __init__(self, chart: Chart, table: pd.DataFrame) -> None:
-        self.chart, self.table = chart, table
-        self.legend: dict[str, Any] = {}
-        self.hues: dict[str, int] = {}
-        measures = [chart.y, *(chart.beside if isinstance(chart, Curves) else ())]
-        panels = [(title, rows, y) for title, rows in _groups(table, chart.panels) for y in measures]
-        across = len(measures) if len(measures) > 1 else table[chart.panels[-1]].nunique() if chart.panels else 1
-        if across == len(panels) > 3 or across > 5:  # one long row is folded
-            across = 2 if across == 4 else 3
-        across = 1 if isinstance(chart, Diagram) else max(1, across)
-        down = max(1, math.ceil(len(panels) / across))
-        width, height = (7.0, 3.6) if across == 1 else (max(3.3, 8.6 / across), 2.9)
-        if isinstance(chart, Trail):
-            width = height = 6.0 if len(panels) == 1 else 4.6
-        elif isinstance(chart, Heatmap | Dots):
-            height = max(2.4, 1.1 + 0.2 * table[chart.y].nunique())
-            if isinstance(chart, Dots):  # long names must leave room for the dots
-                width = max(width, 2.4 + 0.065 * max((len(str(name)) for name in table[chart.y]), default=0))
-        elif isinstance(chart, Diagram):
-            width, height = diagram_size(chart, [rows for _, rows, _ in panels])
-        self.figure = Figure(figsize=(width * across, height * down + 0.7), layout="constrained")
-        shared = isinstance(chart, Curves | Bars)
-        grid = self.figure.subplots(down, across, squeeze=False, sharey=shared).flatten()
-        for ax, (title, rows, y) in zip(grid, panels, strict=False):
-            ax.set(title=_wrapped(title, int(width * 12)), xlabel=self._label(chart.x), ylabel=self._label(y))
-            if shared and len(measures) == 1 and not ax.get_subplotspec().is_first_col():
-                ax.set_ylabel("")
-            ax.tick_params(labelleft=True)
-            match chart:
-                case Curves():
-                    self._curves(ax, chart, rows, y)
-                case Bars():
-                    self._bars(ax, chart, rows)
-                case Heatmap():
-                    self._heatmap(ax, chart, rows)
-                case Trail():
-                    self._trail(ax, chart, rows)
-                case Dots():
-                    self._dots(ax, chart, rows)
-                case Diagram():
-                    self.legend |= draw_diagram(ax, chart, rows, table, _drawable)
-        for ax in grid[len(panels) :]:
-            ax.remove()
-        if isinstance(chart, Heatmap) and panels:
-            self.figure.colorbar(grid[0].images[0], ax=self.figure.axes, label=self._label(chart.value), shrink=0.8)
-        if isinstance(chart, Diagram) and panels:
-            nodes = grid[0].collections[-1]
-            self.figure.colorbar(nodes, ax=self.figure.axes, label=self._label(chart.value), shrink=0.7, pad=0.01)
-        self.figure.suptitle(_wrapped(chart.title, int(width * across * 11)), fontsize=11)
-        if self.legend:
-            fit = int(width * across * 14 // (8 + max(map(len, self.legend))))
-            lines = math.ceil(len(self.legend) / max(1, fit))
-            self.figure.set_figheight(self.figure.get_figheight() + 0.2 * lines)
-            self.figure.legend(
-                self.legend.values(),
-                self.legend,
-                loc="outside lower center",
-                ncols=math.ceil(len(self.legend) / lines),
-            )
-
-    def _label(self, column: str) -> str:
-        return self.chart.labels.get(column, column.replace("_", " "))
-
-    def _look(self, hue: str) -> dict[str, Any]:
-        """The same colour and marker for a hue in every panel."""
-        index = self.hues.setdefault(hue, len(self.hues))
-        return {"color": _COLOURS[index % 10], "marker": _MARKERS[(index + index // 10) % 10]}
-
-    def _curves(self, ax: Axes, chart: Curves, rows: pd.DataFrame, y: str) -> None:
-        lines = [(hue, line.sort_values(chart.x)) for hue, line in _groups(rows, chart.hue)]
-        for hue, line in lines:
-            look, x = self._look(hue), line[chart.x]
-            (drawn,) = ax.plot(x, line[y], linewidth=1.4, markersize=3 if len(x) > 4 else 5, **look)
-            if hue or chart.references:
-                self.legend[hue or self._label(y)] = drawn
-            if len(x) <= 4:  # too few points for a band to show
-                ax.errorbar(x, line[y], _error_bars(line, y, chart.y), fmt="none", color=look["color"], linewidth=1)
-            elif bounds := _interval(line, y, chart.y):
-                ax.fill_between(x, *bounds, color=look["color"], alpha=0.16, linewidth=0)
-        for column, dashes in zip(chart.references if y == chart.y else (), itertools.cycle(_DASHES)):
-            known = [(hue, line) for hue, line in lines if line[column].notna().any()]
-            shared = all(rows.dropna(subset=column).groupby(chart.x)[column].nunique() == 1)
-            for hue, line in known[:1] if shared else known:
-                colour = "#555555" if shared else self._look(hue)["color"]
-                look = {"linestyle": dashes, "linewidth": 1, "marker": "x" if len(line) <= 4 else ""}
-                ax.plot(line[chart.x], line[column], color=colour, **look)
-                if bounds := _interval(line, column, chart.y):
-                    ax.fill_between(line[chart.x], *bounds, color=colour, alpha=0.2, linewidth=0)
-                self.legend[self._label(column)] = Line2D([], [], color="#555555", **look)
-        ax.grid(axis="y")
-        if chart.log_x:
-            ax.set_xscale("log")
-            if rows[chart.x].max() < 1000 * rows[chart.x].min():
-                ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-            ax.xaxis.set(major_formatter=StrMethodFormatter("{x:,g}"), minor_formatter=NullFormatter())
-        elif pd.api.types.is_integer_dtype(rows[chart.x]):
-            ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 4, 5, 10], min_n_ticks=1))
-        if chart.log:
-            ax.set_yscale("log")
-            ax.yaxis.set(major_formatter=StrMethodFormatter("{x:,g}"), minor_formatter=NullFormatter())
-            if chart.limits and chart.limits[0] > 0:
-                ax.set_ylim(*chart.limits)
-        elif chart.limits:
-            margin = 0.03 * (chart.limits[1] - chart.limits[0])
-            ax.set_ylim(chart.limits[0] - margin, chart.limits[1] + margin)
-
-    def _bars(self, ax: Axes, chart: Bars, rows: pd.DataFrame) -> None:
-        numeric = pd.api.types.is_numeric_dtype(rows[chart.x])  # panels then share one scale
-        categories = sorted(self.table[chart.x].unique()) if numeric else list(rows[chart.x].unique())
-        groups = list(_groups(rows, chart.hue))
-        width = 0.8 / len(groups)
-        for i, (hue, bars) in enumerate(groups):
-            x = bars[chart.x].map(categories.index).to_numpy(dtype=float) + (i + 0.5) * width - 0.4
-            errors = _error_bars(bars, chart.y, chart.y)
-            drawn = ax.bar(x, bars[chart.y], width, yerr=errors, color=self._look(hue)["color"], error_kw={"lw": 0.8})
-            if hue:
-                self.legend[hue] = drawn
-        self._categories(ax.xaxis, categories, most=18)
-        ax.set_xlim(-0.6, len(categories) - 0.4)
-        ax.grid(axis="y")
-
-    def _heatmap(self, ax: Axes, chart: Heatmap, rows: pd.DataFrame) -> None:
-        xs, ys = (list(rows[name].unique()) for name in (chart.x, chart.y))
-        cells = np.full((len(ys), len(xs)), np.nan)
-        i, j = rows[chart.y].map(ys.index).to_numpy(dtype=int), rows[chart.x].map(xs.index).to_numpy(dtype=int)
-        cells[i, j] = rows[chart.value]
-        reach = max(self.table[chart.value].abs().max(), 1e-9)
-        signed = (self.table[chart.value] < 0).any()
-        colours = mpl.colormaps["RdBu" if signed else "Blues"].with_extremes(bad="#dddddd")
-        ax.imshow(cells, cmap=colours, vmin=-reach if signed else 0, vmax=reach, aspect="auto")
-        if chart.text:
-            for row, column, text in zip(i, j, rows[chart.text], strict=True):
-                ink = "white" if abs(cells[row, column]) > 0.6 * reach else "black"
-                ax.text(column, row, _drawable(text), color=ink, ha="center", va="center", fontsize=7)
-        self._categories(ax.xaxis, xs, most=17)
-        self._categories(ax.yaxis, ys, most=50)
-
-    def _trail(self, ax: Axes, chart: Trail, rows: pd.DataFrame) -> None:
-        ax.plot(rows[chart.x], rows[chart.y], color="#999999", linewidth=0.5, linestyle="--", zorder=1)
-        for hue, points in _groups(rows.sort_values(chart.hue), [chart.hue]):
-            drawn = ax.scatter(points[chart.x], points[chart.y], s=18, linewidths=0, **self._look(hue))
-            if hue:
-                self.legend[hue] = drawn
-        xy = rows[[chart.x, chart.y]].to_numpy(dtype=float)
-        extent, labelled = np.ptp(xy, axis=0).clip(min=1e-12), (rows[chart.text] != "").to_numpy()
-        texts, halo = rows[chart.text][labelled], [withStroke(linewidth=2, foreground="white")]
-        for text, point, spot in zip(texts, xy[labelled], _apart(xy[labelled] / extent) * extent, strict=True):
-            leader = {"arrowstyle": "-", "linewidth": 0.4, "shrinkA": 0, "shrinkB": 1}
-            ax.annotate(
-                _drawable(text), point, spot, arrowprops=leader, ha="center", va="center", size=7.5, path_effects=halo
-            )
-            ax.update_datalim([spot])
-        ax.set(xticks=[], yticks=[])
-
-    def _dots(self, ax: Axes, chart: Dots, rows: pd.DataFrame) -> None:
-        columns = [chart.x, *chart.beside]
-        for i, column in enumerate(columns):
-            y = np.arange(len(rows)) + 0.3 * (i - (len(columns) - 1) / 2)
-            errors = _error_bars(rows, column, chart.x)
-            drawn = ax.errorbar(rows[column], y, xerr=errors, ls="", lw=1, ms=4.5, **self._look(column))
-            if chart.beside:
-                self.legend[self._label(column)] = drawn
-        for row in np.flatnonzero(rows[chart.x].isna()).tolist():
-            ax.text(0.02, row, chart.absent, transform=ax.get_yaxis_transform(), va="center", color="#555555")
-        self._categories(ax.yaxis, list(rows[chart.y]), most=100)
-        ax.set(ylim=(len(rows) - 0.5, -0.5), ylabel="", xlabel=chart.labels.get("axis", self._label(chart.x)))
-        ax.grid()
-
-    def _categories(self, axis: Any, values: list[Any], most: int) -> None:
-        """Label every category if they are words, and at most `most` of them if they are numbers."""
-        texts = [_drawable(value) for value in values]
-        step = math.ceil(len(values) / most) if sum(not text.isdigit() for text in texts) <= 1 else 1
-        shown = [*range(0, len(values) - step // 2 - 1, step), len(values) - 1]
-        crowded = axis.axis_name == "x" and sum(len(texts[i]) for i in shown) > 45
-        tilt = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-        axis.set_ticks(shown, [texts[i] for i in shown], **tilt)
-
-
-def _apart(points: np.ndarray) -> np.ndarray:
-    """A place for each point's label, in units of the panel: the nearest on a spiral that no other label takes."""
-    turn = np.arange(200)
-    spiral = 0.04 * np.sqrt(1 + turn / 4)[:, None] * np.stack([np.cos(1 + 2.4 * turn), np.sin(1 + 2.4 * turn)], axis=1)
-    placed = np.empty((0, 2))
-    for point in points:
-        free = (np.abs((point + spiral)[:, None] - placed) > (0.06, 0.035)).any(2).all(1)
-        placed = np.vstack([placed, point + spiral[free.argmax()]])
-    return placed
-
-
-def _drawable(value: object) -> str:
-    """Characters that the font lacks are written as escapes. As boxes, all such tokens would look alike."""
-    font = get_font(findfont(FontProperties()))
-    return "".join(c if font.get_char_index(ord(c)) else ascii(c)[1:-1] for c in str(value))
+def _panel_size(chart: Chart, table: pd.DataFrame, panels: list[_Panel], across: int) -> tuple[float, float]:
+    width, height = (7.0, 3.6) if across == 1 else (max(3.3, 8.6 / across), 2.9)
+    if isinstance(chart, Trail):
+        width = height = 6.0 if len(panels) == 1 else 4.6
+    elif isinstance(chart, Heatmap | Dots):
+        height = max(2.4, 1.1 + 0.2 * table[chart.y].nunique())
+        if isinstance(chart, Dots):  # long names must leave room for the dots
+            width = max(width, 2.4 + 0.065 * max((len(str(name)) for name in table[chart.y]), default=0))
+    elif isinstance(chart, Diagram):
+        return diagram_size(chart, [panel.rows for panel in panels])
+    return width, height
 
 
 def _wrapped(text: str, width: int) -> str:
-    return "\n".join(textwrap.fill(_drawable(line), width) for line in text.splitlines())
+    return "\n".join(textwrap.fill(drawable(line), width) for line in text.splitlines())

@@ -4,21 +4,23 @@ import base64
 import html
 import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from interp.arguments import checked
 from interp.errors import InputError, StorageError, as_list, check_choice, first_line
 from interp.results import exact
 from interp.results.charts import MAIN_TABLE, Chart, Curves, Diagram
-from interp.results.drawing import draw
+from interp.results.drawing import draw, draw_into
 from interp.results.tables import beyond_csv, from_csv, tidy, to_csv
 from interp.storage import EditedTable, PathLike, checksum, keep_if_edited, stamp, unstamp, write_files, writing_to
 
@@ -78,11 +80,13 @@ class Result:
         return {MAIN_TABLE: self.table, **self.tables}
 
     @checked
-    def plot(self, name: str | None = None) -> Figure:
+    def plot(self, name: str | None = None, *, ax: Axes | Iterable[Axes] | None = None) -> Figure:
         """Draw a chart. A result that has none gets its table's last column by layer.
 
         Args:
             name: The chart's name. The default is the first chart.
+            ax: Your own axes to draw into, one for each panel. In a single one, the panels of curves or bars are
+                merged, and only the main measure is drawn. The figure that holds them is returned.
         """
         charts = {chart.name: chart for chart in self.charts}
         if not charts and (self.table.empty or "layer" not in self.table):
@@ -91,8 +95,10 @@ class Result:
         chart = charts[next(iter(charts)) if name is None else check_choice("chart", name, charts)]
         table = self.tables[check_choice("table", chart.table, self.tables)] if chart.table else self.table
         model = str(self.meta.get("model", "")) if chart.of_model else ""
+        chart = replace(chart, title="\n".join(filter(None, (chart.title, model))))
+        axes = None if ax is None else as_list("ax", np.ravel(np.array(ax, dtype=object)), Axes)
         try:
-            return draw(replace(chart, title="\n".join(filter(None, (chart.title, model)))), table)
+            return draw(chart, table) if axes is None else draw_into(axes, chart, table)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             if isinstance(error, InputError):
                 raise
@@ -195,10 +201,16 @@ class Result:
             raise StorageError(f"{path} is damaged: {error!r}.") from error
 
     def _repr_html_(self) -> str:
-        parts = [f"<p>{html.escape(finding)}</p>" for finding in self.findings]
+        """What a notebook shows: the findings, the first chart, the main table, and the names of the rest."""
+        heading = ", on ".join(str(part) for part in (self.name, self.meta.get("model")) if part)
+        parts = [f"<p><b>{html.escape(heading)}</b></p>", *(f"<p>{html.escape(text)}</p>" for text in self.findings)]
         if self.charts:
             parts.append(f'<img width="720" src="{data_url(image(self.plot(), "png"), "image/png")}">')
-        return "".join([*parts, self.table.to_html(max_rows=12, float_format="{:.3f}".format)])
+        parts.append(self.table.to_html(max_rows=12, float_format="{:.3f}".format, show_dimensions="truncate"))
+        more = [f".tables[{name!r}]" for name in self.tables] + [f".plot({one.name!r})" for one in self.charts[1:]]
+        if more:
+            parts.append(f"<p>Also: <code>{html.escape(', '.join(more))}</code></p>")
+        return "".join(parts)
 
 
 def image(figure: Figure, kind: str) -> bytes:
