@@ -1,21 +1,25 @@
-"""Progress bars, with the time left. The library is silent unless the caller opens `progress_bars`."""
+"""Progress bars, with the time left. Outside a notebook the library is silent until `progress_bars` is opened."""
 
+import functools
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, ProgressColumn, Task, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from interp.arguments import checked
 from interp.errors import InputError
+from interp.notebook import shown_in_cell
 
 LOG_EVERY = 60
 """Seconds between the lines that stand in for bars where standard error is a file."""
 
 Advance = Callable[[float], None]
+T = TypeVar("T")
 
 
 class _TimeLeft(ProgressColumn):
@@ -42,26 +46,44 @@ class _Display:
             self.time_left,
             console=self.console,
             transient=True,
-            disable=not self.console.is_interactive,
+            disable=self.console.is_jupyter or not self.console.is_interactive,
             redirect_stdout=sys.stdout.isatty(),  # output bound for a file must still go there
         )
 
+    def lines(self) -> list[tuple[float, str]]:
+        """Each open task's percentage, and its state in words."""
+        return [
+            (one.percentage, f"{one.description} {one.percentage:.0f}% {self.time_left.render(one)}".strip())
+            for one in self.bars.tasks
+        ]
+
     def log_if_due(self) -> None:
-        if not self.console.is_interactive and time.monotonic() - self.logged >= LOG_EVERY:
+        is_log = not (self.console.is_interactive or self.console.is_jupyter)
+        if is_log and time.monotonic() - self.logged >= LOG_EVERY:
             self.logged = time.monotonic()
-            parts = (f"{one.description} {one.percentage:.0f}% {self.time_left.render(one)}" for one in self.bars.tasks)
-            print("; ".join(part.strip() for part in parts), file=sys.stderr, flush=True)
+            print("; ".join(text for _, text in self.lines()), file=sys.stderr, flush=True)
 
 
-_display: ContextVar[_Display | None] = ContextVar("display", default=None)
+@functools.cache
+def _default_display() -> _Display | None:
+    return _Display() if Console().is_jupyter else None
+
+
+_display: ContextVar[_Display | None] = ContextVar("display")
 _study: ContextVar[Advance | None] = ContextVar("study", default=None)
 
 
 @contextmanager
-def progress_bars() -> Iterator[None]:
-    """Show a bar and the time left, on standard error, for each long step in the block. A log gets a line a minute."""
-    display = _Display()
-    with display.bars:
+def progress_bars(*, show: bool = True) -> Iterator[None]:
+    """Show a bar and the time left, on standard error, for each long step in the block. A log gets a line a minute.
+
+    A notebook has them without this, below the running cell.
+
+    Args:
+        show: False hides them.
+    """
+    display = _Display() if show else None
+    with display.bars if display else nullcontext():
         token = _display.set(display)
         try:
             yield
@@ -72,10 +94,11 @@ def progress_bars() -> Iterator[None]:
 @contextmanager
 def task(description: str, total: float, *, is_even: bool = True) -> Iterator[Advance]:
     """Yield a function to call with each amount of `total` that is done. Only an even pace tells the time left."""
-    display = _display.get()
+    display = _display.get(_default_display())
     if display is None:
         yield lambda amount: None
         return
+    opens_a_cell_output = display.console.is_jupyter and not display.bars.tasks
     bar = display.bars.add_task(description, total=total)
     start, done, left, restores = time.monotonic(), 0.0, total, display.restores
 
@@ -90,14 +113,23 @@ def task(description: str, total: float, *, is_even: bool = True) -> Iterator[Ad
         display.log_if_due()
 
     try:
-        yield advance
+        with shown_in_cell(display.lines) if opens_a_cell_output else nullcontext():
+            yield advance
     finally:
         display.bars.remove_task(bar)
 
 
+def each(description: str, steps: Collection[T]) -> Iterator[T]:
+    """The steps of a loop, with a bar."""
+    with task(description, len(steps)) as advance:
+        for step in steps:
+            yield step
+            advance(1)
+
+
 def restart_pace() -> None:
     """Saved work was just restored, in no time. The open bars measure their pace afresh, after their next step."""
-    if display := _display.get():
+    if display := _display.get(_default_display()):
         display.restores += 1
 
 

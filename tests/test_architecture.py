@@ -12,7 +12,7 @@ from interp.studies.catalogue import STUDIES
 
 ROOT = Path(__file__).parent.parent
 ORDER = [
-    "arguments code_hash docstrings errors limits names notes storage progress",
+    "arguments code_hash docstrings errors limits names notebook notes storage progress",
     "tasks",
     "engine",
     "results",
@@ -73,7 +73,8 @@ def test_studies_use_public_names_only():
 def test_everything_imported_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     declared = " ".join(project["dependencies"] + project["optional-dependencies"]["cluster"])
-    for module in {name.split(".")[0] for _, _, name in imports()} - sys.stdlib_module_names - {"interp"}:
+    present = {"interp", "IPython", *sys.stdlib_module_names}  # IPython is imported only inside a notebook
+    for module in {name.split(".")[0] for _, _, name in imports()} - present:
         assert packages_distributions()[module][0].lower().replace("_", "-") + ">" in declared
 
 
