@@ -1,4 +1,4 @@
-"""`checked`: a public function takes its arguments as people pass them, and names any that it cannot take."""
+"""A public function takes its arguments as people pass them, and names any that it cannot take."""
 
 import functools
 import inspect
@@ -56,6 +56,27 @@ def checked(function: F) -> F:
         return function(*taken, **{name: take(name, value) for name, value in kwargs.items()})
 
     return call  # type: ignore[return-value]
+
+
+def also_called(name: str, alias: str, convert: Callable[[Any], Any] = lambda value: value) -> Callable[[F], F]:
+    """Let an argument go by the name that its idea has in the rest of the library. Its own name stays, as released."""
+
+    def decorate(function: F) -> F:
+        parameters = inspect.signature(function).parameters
+        by_position = parameters[name].kind is inspect.Parameter.POSITIONAL_OR_KEYWORD
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if alias in kwargs:
+                if name in kwargs or (by_position and len(args) > list(parameters).index(name)):
+                    raise InputError(f"{alias} is another name for {name}. Give only one of them.")
+                kwargs[name] = convert(kwargs.pop(alias))
+            return function(*args, **kwargs)
+
+        call.__doc__ = f"{inspect.getdoc(function)}\n\n`{name}` can also be given as `{alias}`."
+        return call  # type: ignore[return-value]
+
+    return decorate
 
 
 def check_takes(what: str, function: Callable[..., Any], count: int) -> None:

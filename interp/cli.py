@@ -93,7 +93,7 @@ def run(
 def list_studies() -> None:
     """List the studies. Those with a star are run when none is named."""
     for name, summary in STUDIES.items():
-        print(f"{name:<12} {'*' if name in HEADLINE else ' '} {summary}")
+        print(f"{name:<{max(map(len, STUDIES))}} {'*' if name in HEADLINE else ' '} {summary}")
 
 
 @app.command()

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from interp import cluster
-from interp.arguments import checked
+from interp.arguments import also_called, checked
 from interp.engine import options
 from interp.engine.checkpoints import Checkpoint
 from interp.engine.fingerprints import code_names, describe, identity, part_settings, wiring
@@ -42,6 +42,7 @@ class Run:
     report: Path
 
 
+@also_called("out", "folder")
 @checked
 def run(
     studies: Iterable[StudyLike] | StudyLike = (),

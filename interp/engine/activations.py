@@ -1,7 +1,7 @@
 """`Activations`: a tensor by layer and prompt, which remembers what it is of."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,9 +30,9 @@ def as_tensor(what: str, values: Any) -> Tensor:
 
 
 @checked
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Activations:
-    """What `capture` returns.
+    """What `capture` returns. Its `len` is the number of prompts.
 
     Args:
         values: Float32, on the CPU. After layer and prompt, the shape is (d_model,) on the residual stream, and
@@ -42,10 +42,10 @@ class Activations:
         meta: Provenance: the model, the site, the position and how the prompts were put.
     """
 
-    values: Float[Tensor, "layer prompt *shape"] = field(repr=False)
+    values: Float[Tensor, "layer prompt *shape"]
     layers: tuple[int, ...]
-    prompts: tuple[AnyPrompt, ...] = field(repr=False)
-    meta: Mapping[str, Any] = field(repr=False)
+    prompts: tuple[AnyPrompt, ...]
+    meta: Mapping[str, Any]
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "layers", tuple(map(as_number, self.layers)))
@@ -56,6 +56,15 @@ class Activations:
                 f"values shaped {tuple(self.values.shape)} are not of {len(self.layers)} layers "
                 f"by {len(self.prompts)} prompts."
             )
+
+    def __len__(self) -> int:
+        return self.values.shape[1]
+
+    def __repr__(self) -> str:
+        layers = list(self.layers)
+        shown = layers if len(layers) <= 6 else f"[{layers[0]}, {layers[1]}, ..., {layers[-1]}]"
+        where = "".join(f", {key}={self.meta[key]!r}" for key in ("site", "at") if key in self.meta)
+        return f"Activations(shape={tuple(self.values.shape)}, layers={shown}{where})"
 
     @checked
     def layer(self, layer: int) -> Float[Tensor, "prompt *shape"]:

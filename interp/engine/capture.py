@@ -5,7 +5,7 @@ from typing import Literal, Unpack
 
 from torch import Tensor
 
-from interp.arguments import checked
+from interp.arguments import also_called, checked
 from interp.engine.activations import Activations
 from interp.engine.hooks import Read
 from interp.engine.model import Model
@@ -49,6 +49,7 @@ def capture(
     return _capture(model, prompts, [at], site, layers, pooling, cache, format)[0]
 
 
+@also_called("positions", "at")
 @checked
 def capture_each(
     model: Model,

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 import torch
 
-from interp.arguments import checked
+from interp.arguments import also_called, checked
 from interp.engine import options
 from interp.engine.chat import THINKING
 from interp.engine.logits import Readout, top_token
@@ -16,6 +16,7 @@ from interp.engine.recording import CacheLike, record
 from interp.engine.tokens import encode
 from interp.engine.tree import KeyValueCache
 from interp.errors import check_count, warn
+from interp.progress import each
 from interp.tasks.prompts import AnyPrompt
 
 
@@ -40,6 +41,7 @@ def generate(
     ]
 
 
+@also_called("problems", "prompts")
 @checked
 def solves(
     model: Model, problems: Iterable[AnyPrompt], *, cache: CacheLike = None, **format: Unpack[Format]
@@ -109,7 +111,7 @@ def greedy(
             return True
         return has_ended is not None and has_ended(text_after(model, prompts[i], written[i]))
 
-    while unfinished:
+    for _ in each("decoding", range(max(1, *budgets))):  # a pass writes a token or more
         fed = [
             replace(p, tokens=p.tokens[: p.n_prompt] + tuple((written[i] + guesses[i])[: budgets[i] - 1]))
             for i, p in enumerate(prompts)
@@ -127,6 +129,8 @@ def greedy(
                 if guesses[i][k : k + 1] != [token]:
                     guesses[i] = [min(later, model.cfg.d_vocab - 1) for later in choices[k + 1 :]]
                     break
+        if not unfinished:
+            break
     _warn_if_thinking(model, prompts, written)
     return written
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Unpack
 
-from interp.arguments import checked
+from interp.arguments import also_called, checked
 from interp.engine.decoding import greedy, text_after
 from interp.engine.model import Model
 from interp.engine.positions import Format
@@ -17,6 +17,7 @@ from interp.tasks.arithmetic.templates import as_template
 _SPARE_TOKENS = 4
 
 
+@also_called("problems", "prompts")
 @checked
 def answers(model: Model, problems: Iterable[Problem], **format: Unpack[Format]) -> list[int | None]:
     """The whole number that the model writes first for each problem, or None if it writes something else.

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from interp import limits
-from interp.arguments import checked
+from interp.arguments import also_called, checked
 from interp.engine.activations import Activations, ActivationsLike
 from interp.errors import InputError, as_list, check_count, warn
 from interp.measures.cross_validation import Predictions, Splits, cross_predict
@@ -26,6 +26,7 @@ HELD_OUT = "held-out"
 CONTROLS = {"majority": "majority class", "control": "shuffled labels", "operands": "probe on operand digits"}
 
 
+@also_called("seeds", "seed", lambda seed: [seed])
 @checked
 def fit_probes(
     acts: ActivationsLike,

@@ -18,6 +18,7 @@ from interp.measures.folds import Folds
 from interp.measures.inputs import as_activations, layer_features
 from interp.measures.ridge import Ridge
 from interp.measures.targets import Target, numbers_for
+from interp.progress import each
 from interp.results.charts import Curves
 from interp.results.result import Result
 
@@ -61,7 +62,7 @@ def fit_basis(
             raise InputError(f"other parts of the basis contain some of {remove!r}, so it cannot be removed alone.")
 
     fitted = torch.empty(len(acts.layers), len(acts.prompts), acts.values[0, 0].numel())
-    for train, test in folds.splits():
+    for train, test in each("fitting the basis", list(folds.splits())):
         if columns is not None:
             scaled = _standardised(columns, train)
             least_squares = torch.linalg.pinv(scaled[train], rtol=1e-10)

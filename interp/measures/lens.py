@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from interp.arguments import checked
+from interp.arguments import also_called, checked
 from interp.engine.logits import Readout
 from interp.engine.model import Model
 from interp.engine.positions import At, Format, require_answers, token_text
@@ -22,6 +22,7 @@ from interp.results.result import Result
 from interp.tasks.prompts import AnyPrompt
 
 
+@also_called("problems", "prompts")
 @checked
 def logit_lens(
     model: Model, problems: Iterable[AnyPrompt], *, layers: Layers = None, norm: bool = True, **format: Unpack[Format]
@@ -82,6 +83,7 @@ def _charts() -> list[Chart]:
     ]
 
 
+@also_called("k", "top")
 @checked
 def top_tokens(
     model: Model,

@@ -11,7 +11,7 @@ from scipy import sparse
 from torch import Tensor
 
 from interp import limits
-from interp.arguments import checked
+from interp.arguments import also_called, checked
 from interp.engine.activations import Activations, as_tensor
 from interp.errors import InputError, as_list, as_ordered, check_choice, check_count, warn
 from interp.measures.neighbours import share_nearest
@@ -22,6 +22,7 @@ TieRule = Literal["miss", "hit"]
 _NULL_DIMENSIONS, _NULL_DECAY = 16, 0.25
 
 
+@also_called("vectors", "acts")
 @checked
 def orderliness(
     vectors: Any,

@@ -18,6 +18,7 @@ from interp.measures.cross_validation import classify
 from interp.measures.inputs import Labels, as_activations, fitting_device, groups_in, label_values, layer_features
 from interp.measures.logistic import solver
 from interp.names import Recipe
+from interp.progress import each
 from interp.results.tensors import check_same_model, load_tensors, record_groups, save_tensors
 from interp.storage import PathLike
 
@@ -106,7 +107,7 @@ def train_probe(acts: ActivationsLike, labels: Labels, *, recipe: Recipe = "conv
     device = fitting_device(acts)
     everything = torch.ones(1, len(y), dtype=torch.bool, device=device)
     fits = []
-    for layer in acts.layers:
+    for layer in each("training the probe", acts.layers):
         fit = solver(layer_features(acts, layer, device), recipe, seed)
         fits.append(fit(y[None].to(device), everything, len(classes)))
     converged = [bool(one.converged) for one in fits]

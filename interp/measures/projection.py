@@ -10,11 +10,12 @@ from scipy.sparse import SparseEfficiencyWarning
 from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.manifold import TSNE, Isomap
 
-from interp.arguments import checked
+from interp.arguments import also_called, checked
 from interp.engine.activations import as_tensor
 from interp.errors import InputError, check_choice
 from interp.measures.orderliness import orderliness
 from interp.names import ProjectionMethod
+from interp.progress import each
 
 _PERPLEXITIES = (30, 20, 40, 10, 50, 60, 15, 80, 100, 120, 5, 25, 35, 70, 90, 110, 3, 2)
 
@@ -30,6 +31,8 @@ class Projection:
     perplexity: float | None = None
 
 
+@also_called("vectors", "acts")
+@also_called("method", "kind")
 @checked
 def project(vectors: Any, *, method: ProjectionMethod = "tsne", tolerance: float = 0.02, seed: int = 0) -> Projection:
     """Project ordered vectors onto a plane, and measure what that does to their orderliness.
@@ -59,7 +62,7 @@ def project(vectors: Any, *, method: ProjectionMethod = "tsne", tolerance: float
     if method != "tsne":
         return attempt((PCA if method == "pca" else TruncatedSVD)(2, random_state=seed % 2**32))
     attempts = []
-    for perplexity in (p for p in _PERPLEXITIES if p < len(x)):
+    for perplexity in each("projecting", [p for p in _PERPLEXITIES if p < len(x)]):
         attempts.append(attempt(TSNE(perplexity=perplexity, random_state=seed % 2**32), perplexity))
         if attempts[-1].faithful:
             break

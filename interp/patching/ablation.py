@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from interp.arguments import checked
+from interp.arguments import also_called, checked
 from interp.engine.activations import TensorLike
 from interp.engine.decoding import is_answer, text_after
 from interp.engine.model import Model
@@ -33,6 +33,7 @@ def _default_group(prompt: AnyPrompt) -> str:
     return by_carry(prompt) if isinstance(prompt, Problem) else "all"
 
 
+@also_called("problems", "prompts")
 @checked
 def ablate(
     model: Model,

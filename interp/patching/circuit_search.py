@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import pandas as pd
 from torch import Tensor
 
-from interp.arguments import checked
+from interp.arguments import also_called, checked
 from interp.engine.model import Model
 from interp.engine.positions import Format
 from interp.engine.runner import run_record
@@ -28,6 +28,7 @@ _ROUNDING = 1e-5
 """A score below this share of the largest is taken for zero."""
 
 
+@also_called("draws", "trials")
 @checked
 def find_circuit(
     model: Model,

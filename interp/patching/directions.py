@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.arguments import checked
+from interp.arguments import also_called, checked
 from interp.engine.activations import ActivationsLike
 from interp.errors import InputError, as_list, check_choice, check_count
 from interp.measures.cross_validation import classify
@@ -172,6 +172,7 @@ class Direction:
         vectors = [gaussian(self.basis.shape[1:], seed, layer) for layer in self.layers]
         return Direction("random", orthonormal(torch.stack(vectors)), self.layers, {"seed": seed})
 
+    @also_called("problems", "prompts")
     @checked
     def check_unseen(self, problems: Iterable[AnyPrompt]) -> None:
         """Refuse to be tested on a group that it was fitted on.

@@ -18,6 +18,7 @@ from interp.patching.alignment import aligned, whole_parts
 from interp.patching.edits import Edit
 from interp.patching.grid import measure_each
 from interp.patching.measurement import MetricName
+from interp.progress import each
 from interp.tasks.pairs import Pair
 
 PairMetric = MetricName | Callable[[Tensor, Any, Any], Tensor | float]
@@ -140,7 +141,7 @@ def scaled_batches(
 ) -> Iterator[list[Scale]]:
     """The pairs whose two ends are more than `min_gap` apart, a few at a time so that memory stays bounded."""
     any_kept = False
-    for first in range(0, len(pairs), size):
+    for first in each("patching pairs", range(0, len(pairs), size)):
         batch = pairs[first : first + size]
         both = [pair.base for pair in batch] + [pair.source for pair in batch]
         (logits,) = measure_each(model, both, [[]], [pair.reads for pair in batch] * 2, lambda own, _: own).scores

@@ -19,6 +19,7 @@ from interp.patching.effects import Scale
 from interp.patching.faithfulness import ScaledPairs
 from interp.patching.nodes import EVERYWHERE, Node
 from interp.patching.sources import NewValues, source_values
+from interp.progress import each
 
 _PAIRS_AT_ONCE = 8
 
@@ -32,7 +33,7 @@ def node_scores(pairs: ScaledPairs, by_position: bool, steps: int) -> dict[Node,
     names = list(dict.fromkeys(label for own in labels for label in own))
     columns = [[names.index(own[i]) for i in at] for own, at in zip(labels, pairs.positions, strict=True)]
     sums = []
-    for first in range(0, len(labels), _PAIRS_AT_ONCE):
+    for first in each("scoring nodes", range(0, len(labels), _PAIRS_AT_ONCE)):
         some = slice(first, first + _PAIRS_AT_ONCE)
         sums.append(_summed(pairs.model, pairs.scales[some], pairs.positions[some], columns[some], len(names), steps))
     means = torch.stack(sums).sum(0).flatten(0, 1) / len(labels)

@@ -20,6 +20,7 @@ from interp.patching.components import SITES, Component
 from interp.patching.effects import Scale
 from interp.patching.path_ends import Receiver
 from interp.patching.sources import NewValues, row_by_row, source_values
+from interp.progress import each
 
 _NUMBERS_HELD = 2**24
 """About how much of what the receivers get is kept at once. Senders are taken in groups that fit."""
@@ -47,7 +48,7 @@ class PathRuns:
         sent = self._sent(senders)
         readout = Readout(self.model, self.bases, [pair.reads for pair in self.pairs])
         rows, size = [], self._senders_at_once() if self.receivers else len(sent)
-        for first in range(0, len(sent), size):
+        for first in each("patching paths", range(0, len(sent), size)):
             variants = self._received(sent[first : first + size]) if self.receivers else sent
             rows += readout.scores(lambda logits, p: self.batch[p].score(logits[0])[0], variants)
         return torch.stack([torch.stack(row) for row in rows]).cpu().float()

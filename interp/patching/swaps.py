@@ -6,7 +6,7 @@ from typing import Any, Literal, Unpack
 
 import pandas as pd
 
-from interp.arguments import checked
+from interp.arguments import also_called, checked
 from interp.engine.activations import Activations
 from interp.engine.capture import capture_each
 from interp.engine.model import Model
@@ -33,6 +33,7 @@ from interp.tasks.prompts import AnyPrompt, as_prompts, name_of
 DirectionName = Literal["full", "probe", "pattern", "mean-diff", "random", "matched", "das"]
 
 
+@also_called("positions", "at", lambda at: [at] if isinstance(at, int | tuple) else at)
 @checked
 def interchange(
     model: Model,

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
-from interp.arguments import checked
+from interp.arguments import also_called, checked
 from interp.errors import InputError, check_choice, warn
 from interp.names import DEFAULT_TEMPLATE
 from interp.tasks.arithmetic import counterfactuals
@@ -126,6 +126,7 @@ class Feature:
             operators=("+", "-"),
         )
 
+    @also_called("problem", "prompt")
     def applies_to(self, problem: Problem | Prompt, *, template: str = DEFAULT_TEMPLATE) -> bool:
         """Whether a problem has this feature's operator, digit and position, or a prompt has an answer.
 
@@ -143,6 +144,7 @@ class Feature:
         )
 
 
+@also_called("problems", "prompts")
 @checked
 def feature_pairs(
     problems: Iterable[Any],

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TypeVar
 
-from interp.arguments import checked
+from interp.arguments import also_called, checked
 from interp.errors import InputError
 from interp.tasks.prompts import AnyPrompt, as_prompts, split_key
 
@@ -48,6 +48,7 @@ def split_prompts(prompts: Iterable[P], *, test_share: float = 0.2, seed: int = 
     return train, test
 
 
+@also_called("problems", "prompts")
 @checked
 def split_problems(problems: Iterable[P], *, test_share: float = 0.2, seed: int = 0) -> tuple[list[P], list[P]]:
     """Training and test problems that share no operand pair, in either order.
