@@ -46,6 +46,13 @@ def run(
         list[str] | None,
         typer.Option(help=f"A hub name, a folder, {' or '.join(MODEL_SETS)}. Repeatable. Default: {DEFAULT_MODEL}."),
     ] = None,
+    checkpoint: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="In place of --model, to follow training: a folder of checkpoints, one of them, or NAME@REVISION. "
+            "Put 'step 100=' before one whose name does not give its step. Repeatable."
+        ),
+    ] = None,
     out: Annotated[Path, typer.Option(help="Where results and report.html go.")] = Path("results"),
     device: Annotated[str | None, typer.Option(help="Default: cuda if there is one, else cpu.")] = None,
     dtype: Annotated[str | None, typer.Option(help=f"{', '.join(get_args(DType))}. Default: float32.")] = None,
@@ -67,6 +74,11 @@ def run(
     loading: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if trust_remote_code:
         loading["trust_remote_code"] = True
+    if model and checkpoint:
+        raise InputError("give --model or --checkpoint, not both. --checkpoint takes any model.")
+    from interp.run_models import checkpoints_named
+
+    models = checkpoints_named(checkpoint) if checkpoint else model or [DEFAULT_MODEL]
     if cluster_option and not cluster:
         raise InputError("--cluster-option needs --cluster slurm.")
     executor, parameters = None, _parameters(cluster_option or [])
@@ -76,7 +88,7 @@ def run(
     with interp.progress_bars():
         done = interp.run(
             wanted,
-            model or [DEFAULT_MODEL],
+            models,
             settings,
             out=out,
             overwrite=overwrite,

@@ -2,7 +2,6 @@
 
 import gc
 import json
-import os
 import shlex
 import shutil
 import time
@@ -21,15 +20,16 @@ from interp.engine import options
 from interp.engine.checkpoints import Checkpoint
 from interp.engine.fingerprints import code_names, describe, identity, part_settings, wiring
 from interp.engine.loading import check_loading, load_model
-from interp.engine.model import Model, check_model
+from interp.engine.model import Model
 from interp.engine.site_checks import check_layers
-from interp.errors import InputError, InterpError, ModelError, StorageError, as_list, first_line, warn
-from interp.names import DEFAULT_MODEL, MODEL_SETS
+from interp.errors import InputError, InterpError, ModelError, StorageError, first_line, warn
+from interp.names import DEFAULT_MODEL
 from interp.patching.resuming import resuming_in
 from interp.progress import task
 from interp.report.page import write_report
-from interp.report.saved import LOADING, Failure, folder_name
+from interp.report.saved import LOADING, Failure
 from interp.results.result import Result
+from interp.run_models import Models, RunModel, run_models
 from interp.storage import EditedTable, LaterFormat, PathLike, check_writable
 from interp.studies.catalogue import STUDIES, Finished, Study, StudyLike, expand, find, reusing, run_study
 from interp.studies.settings import Settings
@@ -46,7 +46,7 @@ class Run:
 @checked
 def run(
     studies: Iterable[StudyLike] | StudyLike = (),
-    models: Iterable[PathLike | Model] | PathLike | Model = (DEFAULT_MODEL,),
+    models: Models = (DEFAULT_MODEL,),
     settings: Settings | None = None,
     *,
     out: PathLike = "results",
@@ -61,7 +61,9 @@ def run(
 
     Args:
         studies: Names, `all`, files or functions, as for `run_study`. The default is the main ones.
-        models: Hub names, folders, loaded models, or a paper's name for its checkpoints.
+        models: Hub names, `name@revision`, folders, loaded models, or a paper's name for its checkpoints. Each is
+            loaded when its turn comes. With a dict, the keys label the results. Where labels name a step of training,
+            as `"step 100"`, `"checkpoint-100"` and `100` do, the report draws each study against the step.
         settings: The default is `Settings()`.
         out: The folder. A result that it holds for the same model and settings is kept. One for other settings
             stops the run before it starts.
@@ -71,9 +73,9 @@ def run(
         **loading: For `load_model`, such as `device` and `dtype`.
     """
     wanted, root = expand(studies), Path(out).expanduser()
-    jobs = [Job(model, wanted, settings or Settings(), root, overwrite, loading) for model in _each_model(models)]
-    if len({job.folder for job in jobs}) < len(jobs):
-        raise InputError("two of these models have the same name, so their results would share a folder. Rename one.")
+    jobs = [Job(model, wanted, settings or Settings(), root, overwrite, loading) for model in run_models(models)]
+    if loading.get("revision") and (revised := [job.name for job in jobs if job.given.revision]):
+        raise InputError(f"{revised[0]} names its own revision, so no other can be given for all the models.")
     check_loading(**(loading if executor is None else {**loading, "device": "cpu", "n_devices": 1}))
     names = [find(study).name for study in wanted]
     if len(set(names)) < len(names):
@@ -99,15 +101,6 @@ def run(
     return Run([outcome for outcome in outcomes if isinstance(outcome, Result)], failures, write_report(root))
 
 
-def _each_model(models: Iterable[PathLike | Model] | PathLike | Model) -> list[PathLike | Model]:
-    listed: list[PathLike | Model] = []
-    for model in as_list("models", [models] if isinstance(models, str | os.PathLike | Model) else models):
-        if not isinstance(model, str | os.PathLike):
-            check_model(model)
-        listed += MODEL_SETS.get(model, [model])
-    return list(dict.fromkeys(listed))
-
-
 def _state(model: Model) -> tuple[object, ...]:
     """All that a study could leave changed, its `identity` first."""
     edits = [id(edit) for edit in options.active_edits(model)]
@@ -123,7 +116,7 @@ def _is_in(model: Model, state: tuple[object, ...]) -> bool:
 class Job:
     """All the studies for one model."""
 
-    model: PathLike | Model
+    given: RunModel
     studies: list[StudyLike]
     settings: Settings
     root: Path
@@ -135,11 +128,15 @@ class Job:
 
     @property
     def name(self) -> str:
-        return describe(self.model)["model"] if isinstance(self.model, Model) else os.path.expanduser(self.model)  # noqa: PTH111
+        return self.given.name
+
+    @property
+    def model(self) -> str | Model:
+        return self.given.model
 
     @property
     def folder(self) -> Path:
-        return self.root / folder_name(self.name)
+        return self.root / self.given.folder
 
     def check_saved(self, studies: Iterable[str]) -> None:
         """Read what is saved, and refuse now if it was made with other settings."""
@@ -222,12 +219,13 @@ class Job:
         return failure
 
     def _load(self) -> Model:
+        loading = {**self.loading, "revision": self.given.revision} if self.given.revision else self.loading
         if self.settings.layers:  # the config is enough to refuse these, before a long wait for the weights
-            source = {key: value for key, value in self.loading.items() if key in ("revision", "trust_remote_code")}
-            config = Checkpoint(self.name, **source).config.get_text_config()
+            source = {key: value for key, value in loading.items() if key in ("revision", "trust_remote_code")}
+            config = Checkpoint(self.given.source, **source).config.get_text_config()
             if (deepest := max(self.settings.layers)) > (last := getattr(config, "num_hidden_layers", deepest)):
                 raise InputError(f"{self.name} has layers 0 to {last}, not {deepest}. The nearest is {last}.")
-        return load_model(self.name, **self.loading)
+        return load_model(self.given.source, **loading)
 
     def _result(self, study: Study, model: Model, signature: str) -> Result:
         if saved := self._saved.get(study.name):
@@ -238,7 +236,7 @@ class Job:
         if self.overwrite:
             shutil.rmtree(unfinished, ignore_errors=True)
         with resuming_in(unfinished):
-            result = run_study(study, model, self.settings)
+            result = self.given.labelled(run_study(study, model, self.settings))
         command = self._command(study)
         seconds = round(time.monotonic() - start, 1)
         result = replace(
@@ -251,7 +249,7 @@ class Job:
 
     def _command(self, study: Study) -> str:
         """The one that would give this result again."""
-        words = ["interp", "run", study.argument, "--model", self.name]
+        words = ["interp", "run", study.argument, *self.given.flags]
         for key, value in self.loading.items():
             flag = "--" + key.replace("_", "-")
             if value is True:

@@ -20,7 +20,7 @@ ORDER = [
     "patching",
     "studies",
     "report",
-    "cluster runs",
+    "cluster run_models runs",
     "cli flags __main__",
 ]
 LEVEL = {part: level for level, parts in enumerate(ORDER) for part in parts.split()}

@@ -9,6 +9,7 @@ import pandas as pd
 
 from interp.arguments import checked
 from interp.errors import InputError, as_list
+from interp.report.training import across_training, step_of
 from interp.results.charts import MAIN_TABLE, Bars, Chart, Curves
 from interp.results.result import Result
 
@@ -51,13 +52,33 @@ def _title(results: list[Result]) -> str:
 def compare(results: Iterable[Result], *, published: bool = False) -> Result:
     """One study's first chart, for several models: by relative depth and, as the chart `layers`, by layer.
 
+    If `run` labelled every result with a step of training, the first chart is the study's headline measure by step.
+
     Args:
         results: That study's result for each model.
         published: Draw the paper's Llama 3.1 curve beside an `orderliness` result, marked as such.
     """
     listed = as_list("results", results, Result)
-    if len({result.name for result in listed}) > 1 or not all(map(can_compare, listed)):
+    meta = {"compared_results": [dict(result.meta) for result in listed]}
+    is_one_study = len({result.name for result in listed}) == 1
+    if is_one_study and all(map(step_of, listed)) and (by_step := across_training(listed)):
+        return replace(_with_layers(by_step, listed), meta=meta)
+    if not is_one_study or not all(map(can_compare, listed)):
         raise InputError("only results of one study, whose first chart is of curves or bars, can be compared.")
+    return replace(_side_by_side(listed, published), meta=meta)
+
+
+def _with_layers(by_step: Result, results: list[Result]) -> Result:
+    """Add each checkpoint's own curve, if the study has one by layer."""
+    drawn = sorted(filter(can_compare, results), key=lambda result: step_of(result) or ())
+    if not drawn or drawn[0].charts[0].x != "layer":
+        return by_step
+    layers = _side_by_side(drawn, published=False)
+    chart = replace(layers.charts[-1], name="layers", table="layers")
+    return replace(by_step, tables={"layers": layers.table}, charts=[*by_step.charts, chart])
+
+
+def _side_by_side(listed: list[Result], published: bool) -> Result:
     chart: Any = _shared_chart(listed)
     tables = [result.all_tables[chart.table] for result in listed]
     if "layer" in tables[0]:
@@ -76,6 +97,4 @@ def compare(results: Iterable[Result], *, published: bool = False) -> Result:
     if isinstance(chart, Curves) and chart.x == "layer":
         labels = {**chart.labels, "depth": "relative depth (layer / number of layers)"}
         charts = [replace(chart, x="depth", labels=labels), replace(chart, name="layers")]
-    return Result(
-        f"{listed[0].name}-compared", table, {"compared_results": [dict(r.meta) for r in listed]}, charts=charts
-    )
+    return Result(f"{listed[0].name}-compared", table, charts=charts)

@@ -14,8 +14,11 @@ LOADING = "loading"
 
 def folder_name(model: str) -> str:
     """`org--name` for a hub name, and the last part of a path."""
-    name = Path(model).resolve().name if Path(model).is_dir() else model.replace("/", "--")
-    return re.sub(r"[^\w.+-]", "_", name).strip(".")[-200:] or "model"
+    return safe_name(Path(model).resolve().name if Path(model).is_dir() else model)
+
+
+def safe_name(name: str) -> str:
+    return re.sub(r"[^\w.+-]", "_", name.replace("/", "--")).strip(".")[-200:] or "model"
 
 
 @dataclass(frozen=True)

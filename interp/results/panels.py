@@ -118,7 +118,11 @@ class Painter:
                     ax.fill_between(line[chart.x], *bounds, color=colour, alpha=0.2, linewidth=0)
                 self.legend[self.label(column)] = Line2D([], [], color="#555555", **look)
         ax.grid(axis="y")
-        if chart.log_x:
+        if chart.log_x and self.table[chart.x].min() == 0 < self.table[chart.x].max():  # as training's first step is
+            first = self.table[chart.x][self.table[chart.x] > 0].min()
+            ax.set_xscale("symlog", linthresh=10 ** math.floor(math.log10(first)), linscale=0.4)
+            ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+        elif chart.log_x:
             ax.set_xscale("log")
             if rows[chart.x].max() < 1000 * rows[chart.x].min():
                 ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))

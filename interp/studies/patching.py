@@ -23,22 +23,30 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     sweep = interp.patching.sweep(model, pairs, layers=settings.layers, seed=settings.seed, **settings.format)
 
     slot = slot_of(interp.tokens(model, pairs[0][1], **settings.format), first_digit.at).label
-    meta = {**sweep.meta, "counts": sums.counts | {"misaligned": usable.misaligned, "unsolved": usable.unsolved}}
+    counts = sums.counts | {"misaligned": usable.misaligned, "unsolved": usable.unsolved}
+    meta = {**sweep.meta, "counts": counts, "slot": slot}
     return interp.Result(
         "patching", sweep.table, meta, sweep.tables, sweep.charts, findings(sweep.tables["pairs"], slot), READING
     )
 
 
+def arrival(by_pair: pd.DataFrame, slot: str) -> tuple[int, pd.Series] | None:
+    """The first layer at which patching the slot clearly moves the answer past halfway, and the effects there."""
+    by_layer = by_pair[by_pair.position == slot].groupby("layer").effect
+    for layer, effects in by_layer:
+        if interp.intervals.mean("effect", effects, among=by_layer.ngroups)["low"] > 0.5:
+            return layer, effects
+    return None
+
+
 def findings(by_pair: pd.DataFrame, slot: str) -> list[str]:
     """`slot` is the position that predicts the first digit. A sign or padding puts it after the last one."""
     where = "the last position" if slot == "last" else "that digit's slot"
-    by_layer = by_pair[by_pair.position == slot].groupby("layer").effect
-    for layer, effects in by_layer:
-        mean = interp.intervals.mean("effect", effects, among=by_layer.ngroups)
-        if mean["low"] > 0.5:
-            return [
-                f"Enough to decide the answer's first digit reaches {where} at layer {layer}: patching that whole "
-                f"state moves the logit difference {mean['effect']:.0%} of the way to the source's, in {len(effects)} "
-                "pairs of solved sums. At no earlier layer is it clearly past halfway."
-            ]
-    return [f"In none of these layers does patching {where} clearly move the answer past halfway to the source's."]
+    if (found := arrival(by_pair, slot)) is None:
+        return [f"In none of these layers does patching {where} clearly move the answer past halfway to the source's."]
+    layer, effects = found
+    return [
+        f"Enough to decide the answer's first digit reaches {where} at layer {layer}: patching that whole state moves "
+        f"the logit difference {effects.mean():.0%} of the way to the source's, in {len(effects)} pairs of solved "
+        "sums. At no earlier layer is it clearly past halfway."
+    ]
