@@ -3,28 +3,30 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import groupby
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import pandas as pd
 
 from interp.arguments import checked
 from interp.errors import InputError, warn
+from interp.report.answers import QUESTIONS, WORDS
 from interp.report.claims import CLAIMS
 from interp.report.comparison import can_compare, compare
-from interp.report.saved import read_folder
-from interp.results.charts import MAIN_TABLE
-from interp.results.result import Result, data_url, image
+from interp.report.figures import lead_figure
+from interp.report.glossary import Glossary
+from interp.report.headlines import headline
+from interp.report.saved import Failure, read_folder
+from interp.report.sections import ModelSection, StudySection
+from interp.report.training import step_of
+from interp.report.worked_swap import worked_swap
+from interp.results.result import Result
 from interp.results.tables import to_csv
 from interp.storage import PathLike, checksum, keep_if_edited, write_files
-from interp.studies.catalogue import HEADLINE, STUDIES
+from interp.studies.catalogue import STUDIES
 
-_LEAD = "carry-swap", "readable-versus-used"
 _CHECKSUM = ".verdicts.checksum"
-_LARGEST_DOWNLOAD = 500_000
-"""Further tables above this many bytes are named, not embedded."""
 
 
 @checked
@@ -38,36 +40,8 @@ def write_report(folder: PathLike) -> Path:
     saved, failures = read_folder(root)
     if not saved and not failures:
         raise InputError(f"{root} holds no results. Make some with `interp run --out {root}`.")
-    order = {name: i for i, name in enumerate(STUDIES)}
-    by_folder: dict[tuple[Path, str], dict[str, Result]] = defaultdict(dict)
-    for place, result in sorted(saved, key=lambda found: (found[0], order.get(found[1].name, len(order)))):
-        by_folder[place, str(result.meta.get("model", place.name))][result.name] = result
-    models = [_model(place, name, results) for (place, name), results in by_folder.items()]
-
-    judged = [(claim, [claim.verdict(results) for results in by_folder.values()]) for claim in CLAIMS]
-    claims = [(topic, list(some)) for topic, some in groupby(judged, key=lambda row: row[0].topic)]
-    verdicts = pd.DataFrame(
-        [
-            (model["name"], claim.study, claim.text, *by_model[i])
-            for i, model in enumerate(models)
-            for claim, by_model in judged
-        ],
-        columns=["model", "study", "claim", "verdict", "numbers"],
-    ).replace({"numbers": {"": None}})  # an empty text would be written as an apostrophe
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("interp.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    table = to_csv(verdicts)[0]
-    page = environment.get_template("page.html").render(
-        models=models,
-        claims=claims,
-        failures=failures,
-        differences=_differences(result for _, result in saved),
-        comparisons=_comparisons(root, [result for results in by_folder.values() for result in results.values()]),
-    )
+    models = _by_model(root, saved)
+    page, table = _page(root, models, failures), to_csv(_verdicts(models))[0]
     files = {"verdicts.csv": table, _CHECKSUM: checksum(table).encode(), "report.html": page.encode(errors="replace")}
     if any(place == root and result.name == "verdicts" for place, result in saved):
         warn(f"{root / 'verdicts.csv'} is the table of a result of yours, so the verdicts are in the report alone.")
@@ -79,46 +53,57 @@ def write_report(folder: PathLike) -> Path:
     return root / "report.html"
 
 
-def _model(folder: Path, name: str, results: dict[str, Result]) -> dict[str, Any]:
-    studies = [_study(folder, result) for result in results.values()]
-    figures = {(study["name"], figure["name"]): figure for study in studies for figure in study["figures"]}
-    first = [r for r in results.values() if r.name in HEADLINE] or list(results.values())
-    meta = next(iter(results.values())).meta
-    return {
-        "name": name,
-        "findings": list(dict.fromkeys(finding for result in first for finding in result.findings)),
-        "warnings": list(
-            dict.fromkeys(text for result in results.values() for text in result.meta.get("warnings", ()))
-        ),
-        "lead": figures.get(_LEAD),
-        "facts": {
-            key: meta[key] for key in ("revision", "class", "dtype", "device", "template", "chat", "bos") if key in meta
-        },
-        "studies": studies,
-    }
+def _by_model(root: Path, saved: list[tuple[Path, Result]]) -> list[ModelSection]:
+    """In the order of their folders, but checkpoints in that of training."""
+    order = {name: i for i, name in enumerate(STUDIES)}
+    by_folder: dict[tuple[Path, str], dict[str, Result]] = defaultdict(dict)
+    for place, result in sorted(saved, key=lambda found: (found[0], order.get(found[1].name, len(order)))):
+        by_folder[place, str(result.meta.get("model", place.name))][result.name] = result
+    models = [ModelSection(root, place, name, results, "") for (place, name), results in by_folder.items()]
+    models.sort(key=lambda model: model.step or ())
+    return [replace(model, anchor=f"model-{number}") for number, model in enumerate(models, start=1)]
 
 
-def _study(folder: Path, result: Result) -> dict[str, Any]:
-    figures = []
-    for chart in result.charts:
-        file = folder / result.file_name(chart.name, "png")
-        png = file.read_bytes() if file.is_file() else image(result.plot(chart.name), "png")
-        figures.append({"name": chart.name, "title": chart.title or result.name, "url": data_url(png, "image/png")})
-    downloads = {}
-    for part, table in result.all_tables.items():
-        data, _ = to_csv(table)
-        small = part == MAIN_TABLE or len(data) <= _LARGEST_DOWNLOAD
-        downloads[result.file_name(part, "csv")] = data_url(data, "text/csv;charset=utf-8") if small else None
-    return {
-        "name": result.name,
-        "summary": STUDIES.get(result.name, ""),
-        "findings": result.findings,
-        "reading": result.reading,
-        "figures": figures,
-        "downloads": downloads,
-        "command": result.meta.get("command"),
-        "provenance": json.dumps(dict(result.meta), ensure_ascii=False, default=str, skipkeys=True),
-    }
+def _verdicts(models: list[ModelSection]) -> pd.DataFrame:
+    rows = [(one.name, claim.study, claim.text, *claim.verdict(one.results)) for one in models for claim in CLAIMS]
+    table = pd.DataFrame(rows, columns=["model", "study", "claim", "verdict", "numbers"])
+    return table.replace({"numbers": {"": None}})  # an empty text would be written as an apostrophe
+
+
+def _page(root: Path, models: list[ModelSection], failures: list[Failure]) -> str:
+    # Of each training run, the last checkpoint is shown like any model, and the others are folded away.
+    last = {model.step.run: model for model in models if model.step}
+    shown = [model for model in models if not model.step or model in last.values()]
+    results = [result for model in models for result in model.results.values()]
+    comparisons = _comparisons(root, results)
+    by_step = [study for study in comparisons if study.result.charts[0].x == "step"]
+
+    swaps = {model.name: model.results["carry-swap"] for model in shown if "carry-swap" in model.results}
+    worked = [(name, example) for name, result in swaps.items() if (example := worked_swap(result))]
+    if by_step:
+        lead = min(by_step, key=lambda study: (study.name in STUDIES, study.name != "carry-swap")).figures[0]
+    else:
+        others = (study.figures[0] for model in shown for study in (*comparisons, *model.studies) if study.figures)
+        lead = lead_figure(swaps) or next(others, None)  # type: ignore[assignment]
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("interp.report", "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.globals |= {"glossary": Glossary(), "questions": QUESTIONS, "words": WORDS}
+    return environment.get_template("page.html").render(
+        models=shown,
+        folded=[model for model in models if model not in shown],
+        lead=lead,
+        worked=worked[:1],
+        claims=[claim for claim in CLAIMS if any(claim.study not in model.not_run for model in shown)],
+        comparisons=comparisons,
+        is_training=bool(by_step),
+        failures=failures,
+        differences=_differences(results),
+    )
 
 
 def _differences(results: Iterable[Result]) -> list[str]:
@@ -132,16 +117,20 @@ def _differences(results: Iterable[Result]) -> list[str]:
     return [name for name, values in seen.items() if len(values) > 1]
 
 
-def _comparisons(root: Path, results: list[Result]) -> list[dict[str, Any]]:
-    """Only results made with the same settings share a figure."""
+def _comparisons(root: Path, results: list[Result]) -> list[StudySection]:
+    """Only results made with the same settings share a figure. Checkpoints are compared with each other."""
     alike = defaultdict(list)
-    for result in filter(can_compare, results):
-        alike[result.name, json.dumps(result.meta.get("settings"), sort_keys=True, default=str)].append(result)
+    for result in results:
+        if (is_checkpoint := bool(step_of(result))) or can_compare(result):
+            settings = json.dumps(result.meta.get("settings"), sort_keys=True, default=str)
+            alike[result.name, settings, is_checkpoint].append(result)
     found = {}
-    for (name, _), group in sorted(alike.items(), key=lambda item: len(item[1])):
+    for (name, _, are_checkpoints), group in sorted(alike.items(), key=lambda item: len(item[1])):
+        if are_checkpoints and not any(map(headline, group)):
+            continue
         if len({result.meta["model"] for result in group}) == len(group) > 1:
             compared = compare(group, published=group[0].meta.get("settings", {}).get("items") == "0..200")
             compared.save(root)
-            study = _study(root, compared)
-            found[name] = study | {"name": name, "summary": STUDIES.get(name, ""), "figures": study["figures"][:1]}
-    return list(found.values())
+            found[name] = StudySection(root, root, replace(compared, charts=compared.charts[:1]), name)
+    order = {name: i for i, name in enumerate(STUDIES)}
+    return sorted(found.values(), key=lambda study: order.get(study.name, len(order)))

@@ -18,7 +18,7 @@ from interp.results.charts import Bars, Chart, Curves, Diagram, Dots, Heatmap, T
 from interp.results.diagram import draw_diagram
 
 # Okabe and Ito's palette and three of Paul Tol's, with the second blue late. Markers differ too, for print in grey.
-COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #000000 #882255 #56B4E9 #999933 #332288".split()  # noqa: SIM905
+COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #882255 #000000 #56B4E9 #999933 #332288".split()  # noqa: SIM905
 _MARKERS = "os^vDP*X<>"
 _DASHES = ["--", ":", "-.", (0, (6, 2, 1, 2, 1, 2))]
 
@@ -106,7 +106,7 @@ class Painter:
             if len(x) <= 4:  # too few points for a band to show
                 ax.errorbar(x, line[y], _error_bars(line, y, chart.y), fmt="none", color=look["color"], linewidth=1)
             elif bounds := _interval(line, y, chart.y):
-                ax.fill_between(x, *bounds, color=look["color"], alpha=0.16, linewidth=0)
+                ax.fill_between(x, *bounds, color=look["color"], alpha=0.16 if len(lines) <= 4 else 0.07, lw=0)
         for column, dashes in zip(chart.references if y == chart.y else (), itertools.cycle(_DASHES)):
             known = [(hue, line) for hue, line in lines if line[column].notna().any()]
             shared = all(rows.dropna(subset=column).groupby(chart.x)[column].nunique() == 1)

@@ -1,5 +1,7 @@
 """Does the model use the carry? Swap it between problems, at the slot of the digit that receives it and before."""
 
+import pandas as pd
+
 import interp
 from interp.studies.common.causal import split_sums, unless_too_few
 from interp.studies.common.claims import CAUSAL, HOLDS, UNSURE, Verdict, above, claim, clears, weakest
@@ -48,6 +50,13 @@ def probe_pattern_is_used(result: interp.Result) -> Verdict:
     return for_every_place(result, [moves_the_answer(result, row) for row in patterns.itertuples()])
 
 
+def swaps_when_first_readable(result: interp.Result, place: str) -> pd.DataFrame:
+    """The rows of the first layer at which the probe is halfway from the majority rate to 1."""
+    table, curves = result.table, result.tables["readable-versus-used"].query("place == @place")
+    first = curves.layer[curves.rate >= (1 + curves.majority) / 2].min()  # only the probe's rows have a majority
+    return table[(table.place == place) & (table.layer == first)]
+
+
 @claim(
     CAUSAL,
     "At that slot, such a direction is used as soon as the carry can be read.",
@@ -57,17 +66,17 @@ def probe_pattern_is_used(result: interp.Result) -> Verdict:
     of_shape=True,
 )
 def carry_is_used_once_readable(result: interp.Result) -> Verdict:
-    table, curves, verdicts = result.table, result.tables["readable-versus-used"], []
-    for best in table[table.best].itertuples():
-        rows = curves[curves.place == best.place]
-        first = rows.layer[rows.rate >= (1 + rows.majority) / 2].min()  # only the probe's rows have a majority
-        there = table[(table.place == best.place) & (table.layer == first)].set_index("direction")
+    verdicts = []
+    for best in result.table[result.table.best].itertuples():
+        there = swaps_when_first_readable(result, best.place).set_index("direction")
         if there.empty:
             verdicts.append(Verdict(UNSURE, f"{best.place}: never readable"))
             continue
         real, matched = there.loc["mean-diff"], there.loc["matched"]
         outcomes = [above(real.low, real.high, 0.5), clears(real.low, matched.high)]
-        numbers = f"{best.place}: {real.counterfactual:.2f} at layer {first} (matched {matched.counterfactual:.2f})"
+        numbers = (
+            f"{best.place}: {real.counterfactual:.2f} at layer {real.layer} (matched {matched.counterfactual:.2f})"
+        )
         if (used := is_used(result, best).outcome) != HOLDS:
             numbers += f", and use at the best layer: {used}"
         verdicts.append(Verdict(weakest([*outcomes, used]), numbers))

@@ -49,21 +49,27 @@ class Claim:
         result = results.get(self.study)
         if result is None or "settings" not in result.meta:  # a library result may bear a study's name
             return Verdict(NOT_RUN)
-        if result.table.empty:
-            return Verdict(UNSURE, result.meta.get("skipped", "nothing was measured"))
-        if not set(self.needs) <= set(result.tables):
-            return Verdict(UNSURE, f"this result was saved without the rule's controls: run {self.study} again")
-        layers = result.meta["settings"]["layers"]
-        some_layers = self.by_layer and layers and len(layers) <= result.meta["n_layers"]
-        if some_layers and self.of_shape:
-            return Verdict(UNSURE, "only some layers were run")
+        if obstacle := self.obstacle(result):
+            return Verdict(UNSURE, obstacle)
 
         outcome, numbers = self.judge(result)
         if outcome == HOLDS and self.if_it_adds and "caveat" in result.meta:
             outcome, numbers = UNSURE, f"{numbers}; but the model does not write these sums' answers"
-        if some_layers:  # what holds at some layer still holds, and a failure needs every layer
+        if self.lacks_layers(result):  # what holds at some layer still holds, and a failure needs every layer
             return Verdict(HOLDS if outcome == HOLDS else UNSURE, f"{numbers}; only some layers were run")
         return Verdict(outcome, numbers)
+
+    def obstacle(self, result: interp.Result) -> str | None:
+        """Why the rule cannot be applied to a result at all."""
+        if result.table.empty:
+            return result.meta.get("skipped", "nothing was measured")
+        if not set(self.needs) <= set(result.tables):
+            return f"this result was saved without the rule's controls: run {self.study} again"
+        return "only some layers were run" if self.of_shape and self.lacks_layers(result) else None
+
+    def lacks_layers(self, result: interp.Result) -> bool:
+        layers = result.meta["settings"]["layers"]
+        return bool(self.by_layer and layers and len(layers) <= result.meta["n_layers"])
 
 
 def claim(
