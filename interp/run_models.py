@@ -95,14 +95,19 @@ def checkpoints_named(arguments: Iterable[str]) -> dict[str, str]:
             folders = [config.parent for config in path.glob("*/config.json")] or [path]
             own = [("/".join(folder.absolute().parts[-2:]), str(folder)) for folder in folders]
             found += sorted(own, key=lambda named: training_step(named[0]) or (named[0], 0))
-        elif labelled := re.fullmatch(r"(.+?)=(.+)", argument):
-            found.append((labelled[1], labelled[2]))
         else:
-            found.append((argument, argument))
+            found.append(_label_and_source(argument))
     labels = [label for label, _ in dict.fromkeys(found)]
     if repeated := [label for label in labels if labels.count(label) > 1]:
         raise InputError(f"two checkpoints are called {repeated[0]!r}. Give each its own label, as LABEL=SOURCE.")
     return dict(found)
+
+
+def _label_and_source(argument: str) -> tuple[str, str]:
+    """A label and a folder can both hold a `=`, and a hub name cannot."""
+    splits = [(argument[:i], argument[i + 1 :]) for i in range(1, len(argument) - 1) if argument[i] == "="]
+    to_folders = [(label, source) for label, source in splits if Path(source).expanduser().is_dir()]
+    return (to_folders or splits[-1:] or [(argument, argument)])[0]
 
 
 def _label(key: object) -> str:

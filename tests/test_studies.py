@@ -7,6 +7,7 @@ from planted import PROBLEMS, TEMPLATE
 import interp
 from interp import Result, Settings
 from interp.report.claims import CLAIMS
+from interp.report.figures import CAPTIONS
 from interp.studies import stages
 from interp.studies.catalogue import STUDIES
 
@@ -42,6 +43,7 @@ def test_every_study_runs_on_a_model_that_cannot_add_and_says_so(load, study, tm
     assert {"revision", "dtype", "device", "bos", "template", "seeds", "settings", "versions"} <= set(result.meta)
     assert ("cannot add" in result.findings[0]) == (list(STUDIES).index(study) >= 5)
     assert result.table.empty == (study in CAUSAL)
+    assert {chart.name or "main" for chart in result.charts} <= set(CAPTIONS[study])
     assert set(verdicts(result)) <= ({"cannot tell"} if study in CAUSAL else {"does not hold", "cannot tell"})
 
 

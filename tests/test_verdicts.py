@@ -66,7 +66,7 @@ def test_verdicts_csv_has_every_claim_for_every_model(tmp_path, load):
     judged = table[table.verdict != "not run"].set_index(["model", "study"])
     assert judged.verdict["digits"].to_dict() == {"accuracy": "cannot tell", "heads": "holds"} and len(judged) == 3
     assert "layer 1, head 1" in judged.numbers["digits", "heads"]
-    assert (tmp_path / "report.html").read_text().count(">not run<") == len(table) - 3
+    assert (tmp_path / "report.html").read_text().count(">not run<") == 1  # heads, on the model that lacks it
 
 
 def test_a_users_result_named_verdicts_is_not_overwritten(tmp_path):
