@@ -12,7 +12,10 @@ PACKAGE = Path(__file__).parent
 _AT_IMPORT = {path: path.read_bytes() for path in PACKAGE.rglob("*.py")}
 """If a file changes under a running process, there is no telling which of the two it runs. Both are then hashed."""
 
-_ONLY_SHOWS = "report", "cli.py", "flags.py", "cluster.py", "progress.py", "results/drawing.py", "results/diagram.py"
+_ONLY_SHOWS = (
+    *("report", "cli.py", "flags.py", "cluster.py", "progress.py", "notebook.py"),
+    *("results/drawing.py", "results/panels.py", "results/diagram.py"),
+)
 """The parts that decide how a result is asked for or shown, and nothing that is in it."""
 
 
@@ -30,7 +33,8 @@ def study_hash(files: Iterable[Path]) -> str:
         sources = b"".join(path.read_bytes() for path in waiting)
         verbatim = sources if b"__doc__" in sources or b"getdoc" in sources else b""
         waiting += (PACKAGE / "studies").rglob("*.py")
-        waiting += [PACKAGE / "report/comparison.py"] if b"compare" in sources else []
+        if b"compare" in sources:
+            waiting += [PACKAGE / "report" / name for name in ("comparison.py", "training.py", "headlines.py")]
     while waiting:
         if (path := waiting.pop()) not in own:
             own.add(path)

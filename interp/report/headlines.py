@@ -75,7 +75,7 @@ def _from_first_chart(result: Result) -> Headline | None:
     lines = [*chart.panels, *chart.hue]
     if len(rows) == 1:
         return Headline(rows, chart)
-    if "layer" not in rows:
+    if "layer" not in rows:  # as in a result that has no chart
         return None
     best = result.tables.get("best")
     if best is not None and {chart.y, *lines, *chart.references} <= set(best):
