@@ -51,7 +51,10 @@ def test_the_opening_gives_each_verdict_with_its_numbers(done, results):
         assert f"{WORDS[verdicts[answer.claim.text]]} {answer.question} {answer.sentence}" in opening
     best = results["carry-swap"].table.query("best").iloc[0]
     assert f"layer {best.layer} " in found["carry_is_used"].sentence
-    assert f"{best.counterfactual:.0%} (ones) of 24 pairs" in found["carry_is_used"].sentence
+    assert (
+        f"{best.counterfactual:.0%} [{100 * best.low:.0f}, {100 * best.high:.0f}] for the ones"
+        in found["carry_is_used"].sentence
+    )
     assert "head 1 of layer 1 moves 100%" in found["one_head_brings_the_carry"].sentence
     assert not re.search(
         r"\b(slot|BOS|DAS|counterfactual|mean-diff|operand|orderliness|decoy)", opening.split("more studies")[0]
@@ -62,7 +65,7 @@ def test_a_swap_that_does_nothing_is_a_no(results):
     swap = results["carry-swap"]
     idle = swap.tables["sources"].assign(counterfactual=0.0, low=0.0, high=0.14)
     answer = by_claim({"carry-swap": replace(swap, tables={**swap.tables, "sources": idle})})["carry_is_used"]
-    assert answer.outcome == "does not hold" and " 0% (ones)" in answer.sentence
+    assert answer.outcome == "does not hold" and " 0% [0, 14] for the ones" in answer.sentence
 
 
 def test_a_model_that_cannot_add_gets_no_yes(load, tmp_path):

@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from interp.results import intervals
 from interp.results.result import Result
 from interp.studies import carry, carry_swap, errors, geometry_swap, heads, mechanism, orderliness
 from interp.studies.common import mistakes
@@ -46,7 +48,7 @@ class Question:
 
 
 def ability(results: Mapping[str, Result]) -> str:
-    """How well the model adds, from whichever study has counted."""
+    """The task, and how well the model does it, from whichever study has counted."""
     studies = [result for result in results.values() if "settings" in result.meta]
     for result in studies:
         if "caveat" in result.meta:
@@ -54,8 +56,17 @@ def ability(results: Mapping[str, Result]) -> str:
     for result in studies:
         counts = result.meta.get("counts", {})
         if result.name in ("patching", "carry-swap", "mechanism", "errors") and "test_solved" in counts:
-            return f"It gets {counts['test_solved'] / counts['test']:.0%} of {counts['test']} test sums right."
+            settings = result.meta["settings"]
+            kind = "of your own sums" if settings["problems"] else "three-digit sums"
+            prompt = settings["template"] if len(settings["template"]) < 60 else f"...{settings['template'][-40:]}"
+            share = counts["test_solved"] / counts["test"]
+            return f'Prompted with "{prompt}", the model gets {share:.0%} of {counts["test"]} {kind} right.'
     return ""
+
+
+def _span(numbers: Iterable[int]) -> str:
+    listed = list(numbers)
+    return f"{listed[0]}" if len(set(listed)) == 1 else f"{min(listed)}\N{EN DASH}{max(listed)}"
 
 
 def _percent(rates: Iterable[float]) -> str:
@@ -63,9 +74,8 @@ def _percent(rates: Iterable[float]) -> str:
     return _span(round(100 * rate) for rate in rates) + "%"
 
 
-def _span(numbers: Iterable[int]) -> str:
-    least, *_, most = sorted([*numbers] * 2)
-    return f"{least}" if least == most else f"{least}\N{EN DASH}{most}"
+def _with_interval(rate: float, low: float, high: float) -> str:
+    return f"{rate:.0%} [{100 * low:.0f}, {100 * high:.0f}]"
 
 
 def _layers(layers: Iterable[int]) -> str:
@@ -73,38 +83,36 @@ def _layers(layers: Iterable[int]) -> str:
     return f"layer {text}" if text.isdigit() else f"layers {text}"
 
 
-def _by_place(rows: pd.DataFrame, column: str) -> str:
-    return " and ".join(f"{rate:.0%} ({place})" for rate, place in zip(rows[column], rows.place, strict=True))
-
-
 def _order(result: Result) -> str:
     shapes, null = result.tables["shapes"].query("metric == 'euclidean'"), result.tables["null"]
     last = to_judge(shapes).query("pooling == 'last'").iloc[0].orderliness
     mean = shapes.query("pooling == 'mean'").orderliness.max()
     sentence = (
-        f"Their states' order peaks at {last:.2f}, where 1 is a perfect line and shared tokens alone give up to "
-        f"{min(1, token_bar(null, 2)):.2f}."
+        f"Their order there scores at most {last:.2f}, where 1 is a perfect line and random states for the same tokens "
+        f"can reach {min(1, token_bar(null, 2)):.2f}."
     )
     if orderliness.beyond_tokens(mean, null) == HOLDS != orderliness.beyond_tokens(last, null):
-        sentence += f" The average of a number's tokens does show an order, of up to {mean:.2f}."
+        sentence += f" Averaged over all a number's tokens, they can beat that ({mean:.2f})."
     return sentence
 
 
 def _reading(result: Result) -> str:
     best = result.tables["best"]
-    return (
-        f"Before the answer starts, a probe reads the carries in {_percent(best.accuracy)} of sums. Given only the "
-        f"input digits, it gets {_percent(best.operands)}."
-    )
+    start = f"At the prompt's end a probe reads it in {_percent(best.accuracy)} of problems"
+    if carry.carry_beats_the_operands.judge(result).outcome == HOLDS:
+        return f"{start}, and from the raw digits in only {_percent(best.operands)}."
+    return f"{start}, but gets {_percent(best.operands)} from the raw digits with no model. Only a swap can tell."
 
 
 def _use(result: Result) -> str:
     best = result.table[result.table.best]
     rows = best[["place", "direction"]].merge(result.tables["sources"].query("sources == 'solved'"))
+    tuned = " along a tuned direction" if (rows.direction == "das").any() else ""
+    each = [f"{_with_interval(one.counterfactual, one.low, one.high)} for the {one.place}" for one in rows.itertuples()]
     return (
-        f"At the token that predicts the next digit up, a swap at {_layers(rows.layer)} gives that digit the other "
-        f"sum's carry in {_by_place(rows, 'counterfactual')} of {_span(rows.n)} pairs; a random change as large, "
-        f"in {_percent(rows.matched)}."
+        f"Just before the digit that takes the carry, a swap at {_layers(rows.layer)}{tuned} gives that digit the "
+        f"other problem's carry: {' and '.join(each)}, of {_span(rows.n)} swaps each. A random change as large does "
+        f"so in {_percent(rows.matched)}."
     )
 
 
@@ -120,26 +128,23 @@ def _timing(result: Result) -> str:
     elsewhere = result.tables["positions"]
     at_operands = elsewhere[elsewhere.position.str.contains(" + ", regex=False) & (elsewhere.low > 0.5)]
     if at_operands.layer.min() < result.table.layer[result.table.best].min():
-        sentence += " An early swap does work at the input digits, but may just rewrite them."
+        sentence += " At the input digits' tokens early swaps do work, perhaps by changing those digits."
     return sentence
 
 
 def _line(result: Result) -> str:
-    lines, where = result.table.query("basis == 'line'"), f"On {result.meta['task']}"
-    best = lines.iloc[lines.recovered.argmax()]
+    lines = result.table.query("basis == 'line'")
     return (
-        f"{where}, a straight line written in place of a number's last token restores at most "
-        f"{max(0, best.recovered):.0%} of what that token adds, at the {len(lines)} layers tried."
+        f"On {result.meta['task']}, a straight line in place of the state at a number's last token restores at most "
+        f"{max(0, lines.recovered.max()):.0%} of what that state adds."
     )
 
 
 def _graded(result: Result) -> str:
-    accounts = result.tables["accounts"]
-    explained = accounts.r2.clip(lower=0)
-    graded, bit = explained[accounts.graded].groupby(accounts.place).max(), explained[accounts.hypothesis == "carry"]
+    rows = result.tables["accounts"].query("hypothesis == 'column-sum'")
     return (
-        f"An amount such as the column's sum explains {_percent(graded)} of the variance along the swapped direction, "
-        f"and the schoolbook 0-or-1 carry {_percent(bit)}."
+        f"The sum of the column's two digits explains {_percent(rows.r2.clip(lower=0))} of the variance along the "
+        f"swapped direction. No 0/1 variable could explain more than {_percent(rows.best_bit)}."
     )
 
 
@@ -147,55 +152,54 @@ def _head(result: Result) -> str:
     top = result.tables["confirmed"]
     which = " and ".join(dict.fromkeys(f"head {row.head} of layer {row.layer}" for row in top.itertuples()))
     return (
-        f"Swapping the output of {which} moves {_percent(top.moved)} of {_span(top.n)} answers; a random change as "
-        f"large, {_percent(top.matched)}."
+        f"Swapping the output of {which} moves {_percent(top.moved)} of {_span(top.n)} answers. A random change as "
+        f"large moves {_percent(top.matched)}."
     )
 
 
 def _kinds_of_error(result: Result) -> str:
-    wrong = result.tables["mistakes"]
+    wrong, columns = result.tables["mistakes"], result.tables["column-sums"]
     if len(wrong) < FEWEST:
         return f"There are only {len(wrong)} wrong answers to study."
-    share = wrong.kind.isin([mistakes.MISSED, mistakes.SPURIOUS]).mean()
-    return (
-        f"In {share:.0%} of {len(wrong)} wrong answers, the first wrong digit is what a missed or an extra "
-        "carry would give."
+    share = intervals.rate("share", wrong.kind.isin([mistakes.MISSED, mistakes.SPURIOUS]))
+    sentence = (
+        f"A missed or extra carry explains the first wrong digit in {_with_interval(*share.values())} of "
+        f"{len(wrong)} errors, from {result.tables['cascades'].n.sum()} problems."
     )
+    is_close = columns.column_sum.between(8, 10)
+    if is_close.any() and not is_close.all():
+        close, clear = (np.average(columns.digit_wrong, weights=columns.n * some) for some in (is_close, ~is_close))
+        sentence += f" Of columns that make 8 to 10, {close:.0%} lead to that wrong digit; of the others, {clear:.0%}."
+    return sentence
 
 
 def _mending(result: Result) -> str:
-    rows = result.table.set_index("condition")
-    if (n := int(rows.n_wrong["true-carry"])) < FEWEST:
-        return f"There are only {n} wrong answers to try it on."
+    true, random = (result.table.set_index("condition").loc[name] for name in ("true-carry", "random"))
+    if true.n_wrong < FEWEST:
+        return f"There are only {true.n_wrong:.0f} wrong answers to try it on."
     return (
-        f"It mends {rows.mended['true-carry']:.0%} of {n} wrong answers; a random change as large, "
-        f"{rows.mended['random']:.0%}."
+        f"It fixes {_with_interval(true.mended, true.low, true.high)} of the {true.n_wrong:.0f} errors tried, and a "
+        f"random change as large {random.mended:.0%}. This needs the true carry, so it only locates the fault."
     )
 
 
 QUESTIONS = {
     "What does it know about numbers?": [
-        Question(
-            "At their last token, are numbers in order beyond their spelling?", orderliness.numbers_are_ordered, _order
-        ),
-        Question(
-            "Do its states give the carry away better than the input does?", carry.carry_beats_the_operands, _reading
-        ),
+        Question("Do numbers line up by size at their last token?", orderliness.numbers_are_ordered, _order),
+        Question("Does a probe show that it has worked out the carry?", carry.carry_beats_the_operands, _reading),
     ],
     "What does it use?": [
-        Question("Does it use the carry, or the column's sum behind it?", carry_swap.carry_is_used, _use),
-        Question(
-            "At that token, is it used as soon as it can be read?", carry_swap.carry_is_used_once_readable, _timing
-        ),
+        Question("Does a carry signal drive the answer?", carry_swap.carry_is_used, _use),
+        Question("Is it used there as soon as it can be read?", carry_swap.carry_is_used_once_readable, _timing),
         Question("Does it use a number line?", geometry_swap.number_line_is_used, _line),
     ],
     "By which algorithm?": [
-        Question("Does it pass on an amount, rather than a bit?", mechanism.direction_holds_a_graded_amount, _graded),
+        Question("Is the signal an amount, not a 0/1 carry?", mechanism.direction_holds_a_graded_amount, _graded),
         Question("Does one attention head bring it?", heads.one_head_brings_the_carry, _head),
     ],
     "Why does it err?": [
-        Question("Are most errors one carry off?", errors.errors_are_one_carry_off, _kinds_of_error),
-        Question("Does writing in the true carry mend them?", errors.true_carry_mends_errors, _mending),
+        Question("Are most errors carry errors?", errors.errors_are_one_carry_off, _kinds_of_error),
+        Question("Does setting the signal to the true carry fix them?", errors.true_carry_mends_errors, _mending),
     ],
 }
 

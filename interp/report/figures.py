@@ -23,8 +23,8 @@ _LARGEST_DOWNLOAD = 500_000
 
 _LEAD_LINES = {
     "readable: probe accuracy": "read: a probe gets the carry right",
-    "used: swap along the mean difference": "used: a swap moves the answer",
-    "random swap of the same size": "a random change as large moves it",
+    "used: swap along the mean difference": "used: a swap of the mean carry direction works",
+    "random swap of the same size": "control: a random change as large",
 }
 
 
@@ -119,16 +119,16 @@ def lead_figure(swaps: Mapping[str, Result]) -> Shown | None:
         hue=["signal"],
         panels=["panel"],
         references=["operands"],
-        labels={"rate": "share of sums", "operands": "a probe given only the input digits"},
+        labels={"rate": "share of problems", "operands": "control: a probe on the raw digits"},
     )
     height = 2.6 if table.panel.nunique() == 1 else 1.5
     png = image(draw(chart, table, panel_size=(4.4, height)), "png")
     return Shown(
         "Where the carry can be read, and where it is used",
         png,
-        "layers where blue is high and orange is low: there the carry can be read, but swapping it does not move the "
-        "answer. All is measured at the token that predicts the next digit up; other tokens may matter at other "
-        "layers. Bands are 95% intervals.",
+        "where orange is high: there the model uses this direction. Blue alone shows only that the carry can be read. "
+        "All is measured just before the digit that takes the carry. Orange can be low because the signal is still at "
+        "other tokens, or because the digit is already decided. Bands are 95% intervals.",
         Link("readable-versus-used.csv", data_url(to_csv(table)[0], "text/csv;charset=utf-8")),
     )
 
@@ -139,5 +139,5 @@ def _lead_rows(result: Result) -> pd.DataFrame:
         return pd.DataFrame()
     lines = [curves[curves.signal == signal].assign(signal=name) for signal, name in _LEAD_LINES.items()]
     learned = result.table[result.table.best & (result.table.direction == "das")]  # the answer quotes these points
-    lines.append(learned.assign(signal="a swap along a trained direction", rate=learned.counterfactual))
+    lines.append(learned.assign(signal="a swap along the tuned direction", rate=learned.counterfactual))
     return pd.concat(lines)[["model", "feature", "signal", "layer", "rate", "low", "high", "operands"]]

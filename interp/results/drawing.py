@@ -44,7 +44,7 @@ def draw(chart: Chart, table: pd.DataFrame, panel_size: tuple[float, float] | No
     same_scale = isinstance(chart, Curves | Bars)
     with mpl.rc_context(_STYLE):
         figure = Figure(figsize=(width * across, height * down + 0.7), layout="constrained")
-        grid = figure.subplots(down, across, squeeze=False, sharex=isinstance(chart, Curves), sharey=same_scale)
+        grid = figure.subplots(down, across, squeeze=False, sharex=isinstance(chart, Curves | Dots), sharey=same_scale)
         for ax, (title, rows, y) in zip(grid.flat, panels, strict=False):
             ax.set_title(_wrapped(title, int(width * 12)))
             ax.tick_params(labelleft=True, labelbottom=True)
