@@ -19,6 +19,7 @@ WITH_STUDIES = {
     "mend_errors": "mend_the_carry mechanism errors borrow-swap",
     "custom_ablation": "custom_ablation",
 }
+OTHERS = "ioi", "greater_than", "toy_model", "train_adder"
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ def script(tmp_path, monkeypatch):
 
 
 def test_every_script_is_run_here_and_uses_public_names_only():
-    assert {path.stem for path in FOLDER.glob("*.py")} == {*WITH_STUDIES, "ioi", "greater_than", "toy_model"}
+    assert {path.stem for path in FOLDER.glob("*.py")} == {*WITH_STUDIES, *OTHERS}
     for path in FOLDER.glob("*.py"):
         modules = {node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)}
         assert {module for module in modules if module.startswith("interp.")} <= {"interp.cli"}
@@ -64,6 +65,16 @@ def test_the_toy_model_learns_and_its_last_state_decides(script, tmp_path):
     assert found["probes"].table.query("label == 'answer'").accuracy.iloc[-1] > 0.9
     assert found["swaps"].table.query("direction == 'full'").source.iloc[-1] > 0.9
     assert len(list(tmp_path.glob("results/toy-model/*.png"))) == 3
+
+
+def test_the_adder_is_trained_on_other_sums_and_followed_by_step(script, tmp_path):
+    found = script("train_adder", "--steps", 60, "--n", 120)
+    table = interp.Result.load(tmp_path / "results/adder/follow_the_carry-compared.json").table
+    assert table.groupby("step").size().to_dict() == {0: 16, 50: 16, 60: 16}
+    untrained = table.query("step == 0").set_index("signal").rate
+    assert untrained.filter(regex="^(accuracy|used)").max() == 0 and untrained.filter(like="readable").min() > 0.5
+    unseen = {frozenset(problem.operands) for problem in found["held_out"]}
+    assert not unseen & set(map(frozenset, found["training_sums"](found["held_out"])))
 
 
 @pytest.mark.real
