@@ -43,9 +43,8 @@ $(VENV)/installed-dev: $(VENV)/installed
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@
 
-$(LENS_4)/installed: transformer-lens-4/pyproject.toml constraints.txt
+$(LENS_4)/installed: transformer-lens-4/pyproject.toml transformer-lens-4/constraints.txt
 	$(PYTHON) -m venv $(LENS_4)
-	sed 's/^transformer-lens==.*/transformer-lens==4.5.0/' constraints.txt > $(LENS_4)/constraints.txt
-	$(LENS_4)/bin/pip install --quiet -c $(LENS_4)/constraints.txt torch
-	$(LENS_4)/bin/pip install --quiet -c $(LENS_4)/constraints.txt ./transformer-lens-4
+	$(LENS_4)/bin/pip install --quiet -c constraints.txt torch
+	$(LENS_4)/bin/pip install --quiet -c transformer-lens-4/constraints.txt ./transformer-lens-4
 	touch $@

@@ -118,15 +118,8 @@ class Painter:
                     ax.fill_between(line[chart.x], *bounds, color=colour, alpha=0.2, linewidth=0)
                 self.legend[self.label(column)] = Line2D([], [], color="#555555", **look)
         ax.grid(axis="y")
-        if chart.log_x and self.table[chart.x].min() == 0 < self.table[chart.x].max():  # as training's first step is
-            first = self.table[chart.x][self.table[chart.x] > 0].min()
-            ax.set_xscale("symlog", linthresh=10 ** math.floor(math.log10(first)), linscale=0.4)
-            ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
-        elif chart.log_x:
-            ax.set_xscale("log")
-            if rows[chart.x].max() < 1000 * rows[chart.x].min():
-                ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-            ax.xaxis.set(major_formatter=StrMethodFormatter("{x:,g}"), minor_formatter=NullFormatter())
+        if chart.log_x:
+            _logarithmic_x(ax, self.table[chart.x])
         elif pd.api.types.is_integer_dtype(rows[chart.x]):
             ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 4, 5, 10], min_n_ticks=1))
         if chart.log:
@@ -208,6 +201,20 @@ class Painter:
         crowded = axis.axis_name == "x" and sum(len(texts[i]) for i in shown) > 45
         tilt = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
         axis.set_ticks(shown, [texts[i] for i in shown], **tilt)
+
+
+def _logarithmic_x(ax: Axes, values: pd.Series) -> None:
+    """A zero, such as the first step of training, gets a place just before the smallest other value."""
+    first, last = values[values > 0].min(), values.max()
+    locator = LogLocator(subs=(1, 2, 5) if last < 1000 * first else (1,))
+    if values.min() == 0 < last:
+        ax.set_xscale("symlog", linthresh=first, linscale=0.25)
+        ax.set_xticks([0, *(tick for tick in locator.tick_values(first, last) if first <= tick <= last)])
+    else:
+        ax.set_xscale("log")
+        if last < 1000 * first:
+            ax.xaxis.set_major_locator(locator)
+    ax.xaxis.set(major_formatter=StrMethodFormatter("{x:,.10g}"), minor_formatter=NullFormatter())
 
 
 def _apart(points: np.ndarray) -> np.ndarray:
