@@ -103,7 +103,8 @@ def swap(model, acts, carry, settings):
     """The swap, scored in two ways. The pairs need not be solved, or early checkpoints would have none.
 
     At the operands, a swap can move the next digit just by rewriting the column, which spoils that column's own digit.
-    So use takes the whole counterfactual answer, and with it a model that gets the other digits right.
+    So use takes the whole counterfactual answer, and with it a model that gets the other digits right. Even that does
+    not name the variable: if the column's own digit has been read already, swapping the `full` state does as well.
     """
     train, test = interp.split_problems(settings.own_problems, test_share=0.4, seed=settings.seed)
     pairs = interp.feature_pairs(test, carry, len(test) // 2, seed=settings.seed)
@@ -114,7 +115,7 @@ def swap(model, acts, carry, settings):
         carry,
         at=tuple(acts),
         train={at: states.select(train) for at, states in acts.items()},
-        directions=["mean-diff", "matched"],
+        directions=["mean-diff", "matched", "full"],
         layers=range(1, model.cfg.n_layers + 1),
         other_digits=True,
         seed=settings.seed,
@@ -131,15 +132,15 @@ def swap(model, acts, carry, settings):
 
 def swap_rates(grid, kept, signal):
     """By layer, and at the best. Being the best flatters a layer, so each pair gets the one that suits the others."""
-    real, matched = (grid.loc[name].to_numpy(float) for name in ("mean-diff", "matched"))
+    real, matched, full = (grid.loc[name].to_numpy(float) for name in ("mean-diff", "matched", "full"))
     best, each = interp.intervals.best_on_others(real), range(real.shape[1])
 
-    def row(layer, moved, at_random):
-        controls = {"matched": at_random.mean(), "kept": kept[layer]}
+    def row(layer, moved, at_random, by_full):
+        controls = {"matched": at_random.mean(), "full": by_full.mean(), "kept": kept[layer]}
         return {"signal": signal, "layer": layer, **interp.intervals.rate("rate", moved), **controls}
 
-    chosen = row(kept.index[statistics.mode(best)], real[best, each], matched[best, each])
-    return pd.DataFrame(map(row, kept.index, real, matched)), pd.DataFrame([chosen])
+    chosen = row(kept.index[statistics.mode(best)], real[best, each], matched[best, each], full[best, each])
+    return pd.DataFrame(map(row, kept.index, real, matched, full)), pd.DataFrame([chosen])
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import pandas as pd
 
 from interp.engine.fingerprints import describe
 from interp.engine.model import Model, check_model
-from interp.errors import InputError, as_list
+from interp.errors import InputError, as_list, warn
 from interp.names import MODEL_SETS
 from interp.report.saved import folder_name, safe_name
 from interp.report.training import training_step
@@ -100,6 +100,8 @@ def checkpoints_named(arguments: Iterable[str]) -> dict[str, str]:
     labels = [label for label, _ in dict.fromkeys(found)]
     if repeated := [label for label in labels if labels.count(label) > 1]:
         raise InputError(f"two checkpoints are called {repeated[0]!r}. Give each its own label, as LABEL=SOURCE.")
+    if len(labels) > 1 and not any(map(training_step, labels)):
+        warn(f"no checkpoint's name gives its step, so none is drawn against it. Label them: 'step 100={found[0][1]}'.")
     return dict(found)
 
 

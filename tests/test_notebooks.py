@@ -46,6 +46,15 @@ def test_a_second_result_in_the_same_axes_can_be_told_from_the_first():
     assert len({line.get_color() for line in ax.lines}) == len(ax.get_legend().texts) == 4
 
 
+def test_a_second_model_is_named_and_earlier_data_stay_in_view():
+    ax = Figure().subplots()
+    ax.plot([0, 1], [5, 50])
+    for model in "AB":
+        Result("mine", TABLE.head(2), {"model": model}, charts=[charts.Curves(y="moved")]).plot(ax=ax)
+    assert [text.get_text() for text in ax.get_legend().texts] == ["A", "B"]
+    assert ax.get_ylim()[0] <= 0.1 and ax.get_ylim()[1] >= 50
+
+
 def test_axes_that_do_not_fit_are_refused_untouched():
     heatmap = Result("mine", TABLE, charts=[charts.Heatmap(y="kept", value="moved", panels=["place"])])
     axes = Figure().subplots(3)

@@ -53,7 +53,10 @@ def command(*args):
     [
         ("step 0", ("", 0)),
         ("Step 1,500", ("", 1500)),
-        ("step=1_000", ("", 1000)),
+        ("step=1000", ("", 1000)),
+        ("my-run/200", ("my-run", 200)),
+        ("checkpoint-500_128", None),
+        ("max_steps=4000/final", None),
         ("2500", ("", 2500)),
         ("ckpt_1.5k", ("", 1500)),
         ("run-2/checkpoint-500", ("run-2", 500)),
@@ -166,6 +169,37 @@ def test_a_checkpoint_that_cannot_add_is_a_gap_and_not_a_zero(load):
 def test_the_headline_of_a_study_of_ones_own():
     by_layer = pd.DataFrame({"kind": list("aabb"), "layer": [0, 1, 0, 1], "score": [0.2, 0.6, 0.9, 0.1]})
     curves = headline(Result("mine", by_layer, charts=[charts.Curves(y="score", hue=["kind"])]))
-    assert curves.rows.score.tolist() == [0.6, 0.9] and "flatters" in curves.chart.title
+    assert curves.rows.score.tolist() == [0.6, 0.9] and "biased up" in curves.chart.title
     assert headline(Result("mine", pd.DataFrame({"score": [0.3]}))).rows.score.item() == 0.3
     assert headline(Result("mine", by_layer, charts=[charts.Heatmap(y="kind", value="score")])) is None
+    assert (
+        headline(Result("mine", pd.DataFrame([interp.intervals.rate("score", [0, 1]) | {"n": 2}]))).chart.y == "score"
+    )
+
+
+def test_a_best_table_is_filtered_as_its_chart_is():
+    rows = pd.DataFrame({"basis": "pca", "rank": [1, 1, 8, 8], "layer": [0, 1, 0, 1], "r2": [0.1, 0.2, 0.7, 0.8]})
+    chart = charts.Curves(y="r2", hue=["basis"], where={"rank": [8]})
+    assert headline(Result("mine", rows, {}, {"best": rows.query("layer == 0")}, [chart])).rows.r2.tolist() == [0.7]
+
+
+def test_ablation_is_drawn_where_it_does_most_harm():
+    result = interp.run_study("ablation", Planted("digits").model, OWN)
+    assert headline(result).rows.set_index("removed").accuracy["ones carry"] < 0.7 < result.table.accuracy.max()
+
+
+def test_a_column_of_the_users_is_not_taken_for_the_training_run(saved_run):
+    def mine(model, settings):
+        table = pd.DataFrame({"run": ["clean", "corrupt"], "layer": 1, "value": [0.9, 0.2]})
+        return Result("mine", table, charts=[charts.Curves(y="value", hue=["run"])])
+
+    with pytest.warns(interp.InterpWarning, match="its own 'run'"):
+        done = interp.run(mine, {5: saved_run / "checkpoint-5", 20: saved_run / "checkpoint-20"})
+    assert not list(done.report.parent.glob("*-compared*"))
+
+
+def test_checkpoints_and_other_models_in_one_folder_are_each_compared(saved_run):
+    interp.run(weight, {5: saved_run / "checkpoint-5", 20: saved_run / "checkpoint-20"})
+    interp.run(weight, {"a": saved_run / "checkpoint-5", "b": saved_run / "checkpoint-100", "c": "source"})
+    assert Result.load("results/weight-compared.json").table.step.tolist() == [5, 20]
+    assert set(Result.load("results/weight-models-compared.json").table.model) == {"a", "b", "c"}

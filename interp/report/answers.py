@@ -107,8 +107,13 @@ def _reading(result: Result) -> str:
 def _use(result: Result) -> str:
     best = result.table[result.table.best]
     rows = best[["place", "direction"]].merge(result.tables["sources"].query("sources == 'solved'"))
-    tuned = " along a tuned direction" if (rows.direction == "das").any() else ""
-    each = [f"{_with_interval(one.counterfactual, one.low, one.high)} for the {one.place}" for one in rows.itertuples()]
+    is_tuned = rows.direction == "das"
+    tuned = " along a tuned direction" if is_tuned.all() else ""
+    each = [
+        f"{_with_interval(one.counterfactual, one.low, one.high)} for the {one.place}"
+        + (" (along a tuned direction)" if one.direction == "das" and not tuned else "")
+        for one in rows.itertuples()
+    ]
     return (
         f"Just before the digit that takes the carry, a swap at {_layers(rows.layer)}{tuned} gives that digit the "
         f"other problem's carry: {' and '.join(each)}, of {_span(rows.n)} swaps each. A random change as large does "
@@ -150,11 +155,8 @@ def _graded(result: Result) -> str:
 
 def _head(result: Result) -> str:
     top = result.tables["confirmed"]
-    which = " and ".join(dict.fromkeys(f"head {row.head} of layer {row.layer}" for row in top.itertuples()))
-    return (
-        f"Swapping the output of {which} moves {_percent(top.moved)} of {_span(top.n)} answers. A random change as "
-        f"large moves {_percent(top.matched)}."
-    )
+    each = [f"head {one.head} of layer {one.layer} moves {one.moved:.0%} ({one.place})" for one in top.itertuples()]
+    return f"Of {_span(top.n)} answers, swapping {', and '.join(each)}. A random change moves {_percent(top.matched)}."
 
 
 def _kinds_of_error(result: Result) -> str:

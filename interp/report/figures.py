@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import pandas as pd
 
+from interp.report.training import is_by_step
 from interp.results.charts import MAIN_TABLE, Chart, Curves, Diagram, Dots, Heatmap, Trail
 from interp.results.drawing import draw
 from interp.results.result import Result, data_url, image
@@ -76,7 +77,7 @@ def figures_of(root: Path, folder: Path, result: Result) -> list[Shown]:
 
 def look_for(result: Result, chart: Chart) -> str:
     """What follows `Look for`. A chart of the user's gets a line made from its axes."""
-    if "compared_results" in result.meta and chart.x == "step":
+    if is_by_step(result):
         return "the steps at which each line rises, and when it parts from its control, if it has one."
     if "compared_results" in result.meta:
         return "where the models' curves part by more than their bands."

@@ -1,11 +1,12 @@
 """A study's headline measure: the few numbers that stand for its result when checkpoints are compared."""
 
+import re
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from interp.results.charts import Bars, Curves, Dots
+from interp.results.charts import Bars, Chart, Curves, Dots
 from interp.results.result import Result
 from interp.studies.patching import arrival
 
@@ -57,37 +58,60 @@ def _swap(result: Result) -> Headline:
     return Headline(best.merge(result.tables["sources"].query("sources == 'solved'")), chart)
 
 
+def _ablation(result: Result) -> Headline:
+    title = "Resampling each part, at the layer where it does most harm to other sums"
+    labels = {"accuracy": "share of solved sums that stay right", "matched": "random change of the same size"}
+    chart = Curves(y="accuracy", panels=["removed"], references=["matched"], title=title, labels=labels)
+    return Headline(result.tables["worst"], chart)
+
+
 def _from_first_chart(result: Result) -> Headline | None:
     """A curve over layers gives its best layer. Each bar or dot becomes a line."""
-    chart = result.charts[0] if result.charts else Curves(y=result.table.columns[-1], limits=None, title=result.name)
-    rows = result.all_tables[chart.table]
-    for name, values in chart.where.items():
-        rows = rows[rows[name].isin(values)]
-    common: dict[str, Any] = {"panels": chart.panels, "title": chart.title, "labels": chart.labels, "limits": None}
+    chart = result.charts[0] if result.charts else _default_chart(result)
+    rows = _drawn(chart, result.all_tables[chart.table])
     if rows.empty or not pd.api.types.is_numeric_dtype(rows[chart.x if isinstance(chart, Dots) else chart.y]):
         return None
+    common: dict[str, Any] = {"panels": chart.panels, "title": chart.title, "labels": chart.labels, "limits": None}
     if isinstance(chart, Bars):
         return Headline(rows, Curves(y=chart.y, hue=[*chart.hue, chart.x], **common))
     if isinstance(chart, Dots):
         return Headline(rows, Curves(y=chart.x, hue=[chart.y], **common))
-    if not isinstance(chart, Curves) or chart.x != "layer":
-        return None
-    lines = [*chart.panels, *chart.hue]
-    if len(rows) == 1:
+    if isinstance(chart, Curves) and len(rows) == 1:
         return Headline(rows, chart)
-    if "layer" not in rows:  # as in a result that has no chart
-        return None
-    best = result.tables.get("best")
-    if best is not None and {chart.y, *lines, *chart.references} <= set(best):
-        return Headline(best, replace(chart, where={}, title=f"{chart.title}, at a layer chosen on other examples"))
-    ranked = rows.sort_values(chart.y, ascending=False, kind="stable")
-    peaks = (ranked.drop_duplicates(lines) if lines else ranked.head(1)).sort_index()
-    return Headline(peaks, replace(chart, title=f"{chart.title}, at each line's highest layer (which flatters it)"))
+    if isinstance(chart, Curves) and chart.x == "layer" and "layer" in rows:
+        return _at_best_layer(chart, rows, result.tables.get("best"))
+    return None
+
+
+def _at_best_layer(chart: Curves, rows: pd.DataFrame, best: pd.DataFrame | None) -> Headline:
+    def first_of_each_line(table: pd.DataFrame) -> pd.DataFrame:
+        return table.drop_duplicates(lines) if lines else table.head(1)
+
+    lines = [*chart.panels, *chart.hue]
+    if best is not None and {chart.y, *lines, *chart.references, *chart.where} <= set(best):
+        best = _drawn(chart, best)
+        if 0 < len(best) == len(first_of_each_line(best)):
+            return Headline(best, replace(chart, title=f"{chart.title}, at a layer chosen on other examples"))
+    peaks = first_of_each_line(rows.sort_values(chart.y, ascending=False, kind="stable")).sort_index()
+    return Headline(peaks, replace(chart, title=f"{chart.title}: each line's maximum over layers, which is biased up"))
+
+
+def _default_chart(result: Result) -> Curves:
+    """Of the last column that is not a count or the end of an interval."""
+    measures = [name for name in result.table if not re.fullmatch(r"layer|n|n_.*|(.*_)?(low|high)", name)]
+    return Curves(y=(measures or list(result.table))[-1], limits=None, title=result.name)
+
+
+def _drawn(chart: Chart, rows: pd.DataFrame) -> pd.DataFrame:
+    for name, values in chart.where.items():
+        rows = rows[rows[name].isin(values)]
+    return rows
 
 
 _OF_STUDY = {
     "orderliness": _orderliness,
     "lens": _lens,
+    "ablation": _ablation,
     "patching": _patching,
     **dict.fromkeys(["carry-swap", "borrow-swap", "digit-swap"], _swap),
 }

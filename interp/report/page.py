@@ -16,10 +16,9 @@ from interp.report.claims import CLAIMS
 from interp.report.comparison import can_compare, compare
 from interp.report.figures import lead_figure
 from interp.report.glossary import Glossary
-from interp.report.headlines import headline
 from interp.report.saved import Failure, read_folder
 from interp.report.sections import ModelSection, StudySection
-from interp.report.training import step_of
+from interp.report.training import across_training, step_of
 from interp.report.worked_swap import worked_swap
 from interp.results.result import Result
 from interp.results.tables import to_csv
@@ -76,7 +75,7 @@ def _page(root: Path, models: list[ModelSection], failures: list[Failure]) -> st
     shown = [model for model in models if not model.step or model in last.values()]
     results = [result for model in models for result in model.results.values()]
     comparisons = _comparisons(root, results)
-    by_step = [study for study in comparisons if study.result.charts[0].x == "step"]
+    by_step = [study for study in comparisons if study.is_by_step]
 
     swaps = {model.name: model.results["carry-swap"] for model in shown if "carry-swap" in model.results}
     worked = [(name, example) for name, result in swaps.items() if (example := worked_swap(result))]
@@ -118,19 +117,23 @@ def _differences(results: Iterable[Result]) -> list[str]:
 
 
 def _comparisons(root: Path, results: list[Result]) -> list[StudySection]:
-    """Only results made with the same settings share a figure. Checkpoints are compared with each other."""
+    """Only results made with the same settings share a figure: the most that do. Checkpoints have their own."""
     alike = defaultdict(list)
     for result in results:
         if (is_checkpoint := bool(step_of(result))) or can_compare(result):
             settings = json.dumps(result.meta.get("settings"), sort_keys=True, default=str)
             alike[result.name, settings, is_checkpoint].append(result)
-    found = {}
-    for (name, _, are_checkpoints), group in sorted(alike.items(), key=lambda item: len(item[1])):
-        if are_checkpoints and not any(map(headline, group)):
+    found: dict[str, StudySection] = {}
+    for (name, _, are_checkpoints), group in sorted(alike.items(), key=lambda item: (not item[0][2], -len(item[1]))):
+        if not len({result.meta["model"] for result in group}) == len(group) > 1:
             continue
-        if len({result.meta["model"] for result in group}) == len(group) > 1:
-            compared = compare(group, published=group[0].meta.get("settings", {}).get("items") == "0..200")
-            compared.save(root)
-            found[name] = StudySection(root, root, replace(compared, charts=compared.charts[:1]), name)
+        beside_checkpoints = not are_checkpoints and name in found and found[name].is_by_step
+        key = f"{name}-models" if beside_checkpoints else name
+        if key in found or (are_checkpoints and across_training(group) is None):
+            continue
+        compared = compare(group, published=group[0].meta.get("settings", {}).get("items") == "0..200")
+        compared = replace(compared, name=f"{key}-compared")
+        compared.save(root)
+        found[key] = StudySection(root, root, replace(compared, charts=compared.charts[:1]), key)
     order = {name: i for i, name in enumerate(STUDIES)}
     return sorted(found.values(), key=lambda study: order.get(study.name, len(order)))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from interp.report import answers
 from interp.report.figures import Link, Shown, figures_of, table_link
-from interp.report.training import Step, step_of
+from interp.report.training import Step, is_by_step, step_of
 from interp.results.result import Result
 from interp.studies.catalogue import STUDIES
 
@@ -23,6 +23,10 @@ class StudySection:
     @property
     def summary(self) -> str:
         return STUDIES.get(self.name, "")
+
+    @property
+    def is_by_step(self) -> bool:
+        return is_by_step(self.result)
 
     @cached_property
     def figures(self) -> list[Shown]:

@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from interp.errors import warn
 from interp.report.headlines import headline
 from interp.results.charts import MAIN_TABLE
 from interp.results.result import Result
 
 _STEP = re.compile(
-    r"(?:(?<![a-z])(?:steps?|checkpoint|ckpt|iter(?:ation)?)[\s_=:-]*|^(?=[\d,]+k?$))"
-    r"(\d{1,3}(?:[,_ ]\d{3})+(?!\d)|\d+(?:\.\d+(?=k))?)(k?)(?![\da-z]|\.\d)"
+    r"(?:(?<![a-z])(?:steps?|checkpoint|ckpt|iter(?:ation)?)[\s_=:-]*|(?<![^/])(?=[\d,]+k?$))"
+    r"(\d{1,3}(?:,\d{3})+|\d+(?:\.\d+(?=k))?)(k?)"
+    r"(?![\da-z]|[.,_ ]\d|.*/)"  # it is the whole of a number, in the last part of a path
     r"(?:[_-]tokens\d+[a-z])?",  # OLMo's revisions also count the tokens seen
     re.IGNORECASE,
 )
@@ -31,7 +33,7 @@ def training_step(label: str) -> Step | None:
     if not matches:
         return None
     last = matches[-1]
-    step = float(re.sub("[,_ ]", "", last[1])) * (1000 if last[2] else 1)
+    step = float(last[1].replace(",", "")) * (1000 if last[2] else 1)
     rest = (part.strip(" ,/@_-()") for part in (label[: last.start()], label[last.end() :]))
     return Step(" ".join(filter(None, rest)), round(step))
 
@@ -42,6 +44,11 @@ def step_of(result: Result) -> Step | None:
     return Step(**recorded) if "checkpoint" in result.meta and isinstance(recorded, dict) else None
 
 
+def is_by_step(result: Result) -> bool:
+    """Whether it is a comparison of checkpoints."""
+    return "compared_results" in result.meta and all("training" in meta for meta in result.meta["compared_results"])
+
+
 def across_training(results: Sequence[Result]) -> Result | None:
     """One study's headline measure against the step, if it has one at any of these checkpoints."""
     steps = {result: step for result in results if (step := step_of(result))}
@@ -49,7 +56,12 @@ def across_training(results: Sequence[Result]) -> Result | None:
     measured = {result: one for result, one in found.items() if one}
     if not measured:
         return None
-    chart = next(iter(measured.values())).chart
+    chart = replace(next(iter(measured.values())).chart, where={})
+    if taken := {"run", "step"} & {chart.y, *chart.hue, *chart.panels, *chart.references}:
+        warn(
+            f"{results[0].name} is not drawn by training step, since its chart has its own {min(taken)!r}. Rename that."
+        )
+        return None
 
     # A checkpoint that was not measured leaves a gap, which no line crosses.
     lines = pd.concat(one.rows for one in measured.values())[[*chart.panels, *chart.hue]]

@@ -10,6 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from interp.errors import InputError, check_choice
 from interp.results.charts import Bars, Chart, Curves, Diagram, Dots, Heatmap, Trail
@@ -64,27 +65,37 @@ def draw(chart: Chart, table: pd.DataFrame, panel_size: tuple[float, float] | No
     return figure
 
 
-def draw_into(axes: list[Axes], chart: Chart, table: pd.DataFrame) -> Figure:
-    """What the axes already hold stays, with its legend, and the new lines take the colours that follow."""
+def draw_into(axes: list[Axes], chart: Chart, table: pd.DataFrame, model: str) -> Figure:
+    """What the axes hold stays, with its title and legend. New lines then take other colours, and name `model`."""
     table = _rows_to_draw(chart, table)
     chart = _fitted_to(len(axes), chart, table)
     taken = {to_hex(line.get_color()).upper() for ax in axes for line in ax.lines}
-    painter = Painter(chart, table, first_colour=len(taken & set(COLOURS)))
+    painter, is_overlay = Painter(chart, table, first_colour=len(taken & set(COLOURS))), axes[0].has_data()
     with mpl.rc_context(_PLAIN_TEXT):
-        for ax, (title, rows, y) in zip(axes, _panels(chart, table), strict=True):
-            painter.paint(ax, rows, y)
-            inches = ax.bbox.width / ax.figure.dpi
-            ax.set_title(_wrapped(title if len(axes) > 1 else chart.title, max(20, int(inches * 11))))
-            for text in (ax.title, ax.xaxis.label, ax.yaxis.label, *ax.get_xticklabels(), *ax.get_yticklabels()):
-                text.set(parse_math=False, usetex=False)
+        for ax, panel in zip(axes, _panels(chart, table), strict=True):
+            _paint_over(ax, painter, panel if len(axes) > 1 else panel._replace(title=chart.title))
         painter.add_colour_bar(axes)
-        if painter.legend:
+        legend = {f"{name} ({model})" if is_overlay and model else name: one for name, one in painter.legend.items()}
+        if not legend and isinstance(chart, Curves) and axes[0].lines:
+            legend = {model or painter.label(chart.y): Line2D([], [], **painter.look(""))}
+        if legend:
             earlier = axes[0].get_legend()
             handles: list[Any] = earlier.legend_handles if earlier else []
             labels = [text.get_text() for text in earlier.texts] if earlier else []
-            axes[0].legend([*handles, *painter.legend.values()], [*labels, *painter.legend], fontsize="small")
+            axes[0].legend([*handles, *legend.values()], [*labels, *legend], fontsize="small")
     figure: Any = axes[0].get_figure(root=True)
     return figure
+
+
+def _paint_over(ax: Axes, painter: Painter, panel: _Panel) -> None:
+    is_overlay = ax.has_data()
+    painter.paint(ax, panel.rows, panel.y)
+    if is_overlay and isinstance(painter.chart, Curves):
+        ax.autoscale(axis="y")
+    if not ax.get_title():
+        ax.set_title(_wrapped(panel.title, max(20, int(11 * ax.bbox.width / ax.figure.dpi))))
+    for text in (ax.title, ax.xaxis.label, ax.yaxis.label, *ax.get_xticklabels(), *ax.get_yticklabels()):
+        text.set(parse_math=False, usetex=False)
 
 
 def _fitted_to(n_axes: int, chart: Chart, table: pd.DataFrame) -> Chart:

@@ -91,7 +91,7 @@ class Painter:
     def label(self, column: str) -> str:
         return self.chart.labels.get(column, column.replace("_", " "))
 
-    def _look(self, hue: str) -> dict[str, Any]:
+    def look(self, hue: str) -> dict[str, Any]:
         """The same colour and marker for a hue in every panel."""
         index = self.hues.setdefault(hue, self.first_colour + len(self.hues))
         return {"color": COLOURS[index % 10], "marker": _MARKERS[(index + index // 10) % 10]}
@@ -99,7 +99,7 @@ class Painter:
     def _curves(self, ax: Axes, chart: Curves, rows: pd.DataFrame, y: str) -> None:
         lines = [(hue, line.sort_values(chart.x)) for hue, line in groups(rows, chart.hue)]
         for hue, line in lines:
-            look, x = self._look(hue), line[chart.x]
+            look, x = self.look(hue), line[chart.x]
             (drawn,) = ax.plot(x, line[y], linewidth=1.4, markersize=3 if len(x) > 4 else 5, **look)
             if hue or chart.references:
                 self.legend[hue or self.label(y)] = drawn
@@ -111,7 +111,7 @@ class Painter:
             known = [(hue, line) for hue, line in lines if line[column].notna().any()]
             shared = all(rows.dropna(subset=column).groupby(chart.x)[column].nunique() == 1)
             for hue, line in known[:1] if shared else known:
-                colour = "#555555" if shared else self._look(hue)["color"]
+                colour = "#555555" if shared else self.look(hue)["color"]
                 look = {"linestyle": dashes, "linewidth": 1, "marker": "x" if len(line) <= 4 else ""}
                 ax.plot(line[chart.x], line[column], color=colour, **look)
                 if bounds := _interval(line, column, chart.y):
@@ -139,7 +139,7 @@ class Painter:
         for i, (hue, bars) in enumerate(by_hue):
             x = bars[chart.x].map(categories.index).to_numpy(dtype=float) + (i + 0.5) * width - 0.4
             errors = _error_bars(bars, chart.y, chart.y)
-            drawn = ax.bar(x, bars[chart.y], width, yerr=errors, color=self._look(hue)["color"], error_kw={"lw": 0.8})
+            drawn = ax.bar(x, bars[chart.y], width, yerr=errors, color=self.look(hue)["color"], error_kw={"lw": 0.8})
             if hue:
                 self.legend[hue] = drawn
         self._categories(ax.xaxis, categories, most=18)
@@ -165,7 +165,7 @@ class Painter:
     def _trail(self, ax: Axes, chart: Trail, rows: pd.DataFrame) -> None:
         ax.plot(rows[chart.x], rows[chart.y], color="#999999", linewidth=0.5, linestyle="--", zorder=1)
         for hue, points in groups(rows.sort_values(chart.hue), [chart.hue]):
-            drawn = ax.scatter(points[chart.x], points[chart.y], s=18, linewidths=0, **self._look(hue))
+            drawn = ax.scatter(points[chart.x], points[chart.y], s=18, linewidths=0, **self.look(hue))
             if hue:
                 self.legend[hue] = drawn
         xy = rows[[chart.x, chart.y]].to_numpy(dtype=float)
@@ -184,7 +184,7 @@ class Painter:
         for i, column in enumerate(columns):
             y = np.arange(len(rows)) + 0.3 * (i - (len(columns) - 1) / 2)
             errors = _error_bars(rows, column, chart.x)
-            drawn = ax.errorbar(rows[column], y, xerr=errors, ls="", lw=1, ms=4.5, **self._look(column))
+            drawn = ax.errorbar(rows[column], y, xerr=errors, ls="", lw=1, ms=4.5, **self.look(column))
             if chart.beside:
                 self.legend[self.label(column)] = drawn
         for row in np.flatnonzero(rows[chart.x].isna()).tolist():

@@ -98,7 +98,7 @@ class Result:
         chart = replace(chart, title="\n".join(filter(None, (chart.title, model))))
         axes = None if ax is None else as_list("ax", np.ravel(np.array(ax, dtype=object)), Axes)
         try:
-            return draw(chart, table) if axes is None else draw_into(axes, chart, table)
+            return draw(chart, table) if axes is None else draw_into(axes, chart, table, model)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             if isinstance(error, InputError):
                 raise

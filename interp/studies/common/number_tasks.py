@@ -51,7 +51,7 @@ def choose_task(model: interp.Model, settings: interp.Settings) -> NumberTask:
     if len(right) >= FEWEST and len(right) >= len(candidates) / 5:
         return _addition(model, settings, by_operand, first, right[: max(n, FEWEST)])
     if reason := inability(model, settings, candidates):
-        return _greater_than(model, settings, reason)
+        return _greater_than(model, settings, reason if settings.own_problems else f"{reason} Those have two digits.")
     raise TooFew(
         f"Of {len(candidates)} sums whose first operands differ, the model solves {len(right)}. "
         f"A fifth of them, and at least {FEWEST}, are needed."
