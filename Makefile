@@ -21,7 +21,7 @@ test-slow: $(VENV)/installed-dev
 
 test-lens-4: $(VENV)/installed-dev $(LENS_4)/installed
 	$(LENS_4)/bin/pip install --quiet --no-deps --force-reinstall ./transformer-lens-4
-	LENS_4_BIN=$(abspath $(LENS_4))/bin $(BIN)/pytest -m lens4
+	OMP_NUM_THREADS=1 LENS_4_BIN=$(abspath $(LENS_4))/bin $(BIN)/pytest -m lens4
 
 test-slurm: $(VENV)/installed-dev
 	$(BIN)/pytest -m slurm

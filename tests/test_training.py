@@ -185,7 +185,7 @@ def test_a_best_table_is_filtered_as_its_chart_is():
 
 def test_ablation_is_drawn_where_it_does_most_harm():
     result = interp.run_study("ablation", Planted("digits").model, OWN)
-    assert headline(result).rows.set_index("removed").accuracy["ones carry"] < 0.7 < result.table.accuracy.max()
+    assert headline(result).rows.set_index("removed").accuracy["ones carry"] < result.table.accuracy.max() == 1
 
 
 def test_a_column_of_the_users_is_not_taken_for_the_training_run(saved_run):

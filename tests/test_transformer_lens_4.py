@@ -2,7 +2,9 @@
 
 import os
 import subprocess
+import sys
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
@@ -13,7 +15,6 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 import interp
 from interp import Problem, Result
-from interp.cli import main
 from interp.studies.catalogue import STUDIES
 
 ROOT = Path(__file__).parent.parent
@@ -21,8 +22,10 @@ SUMS = [Problem(a, b) for a in range(10, 90) for b in range(10, 100 - a)]
 DIFFERENCES = [Problem(problem.answer, problem.b, "-") for problem in SUMS]
 
 
-def in_lens_4(program, *args, cwd):
-    done = subprocess.run([Path(os.environ["LENS_4_BIN"], program), *map(str, args)], cwd=cwd, capture_output=True)
+def execute(version, program, *args, cwd):
+    """Run a program of the environment that has that version of TransformerLens."""
+    folder = Path(sys.executable).parent if version == "3" else Path(os.environ["LENS_4_BIN"])
+    done = subprocess.run([folder / program, *map(str, args)], cwd=cwd, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
 
 
@@ -48,17 +51,17 @@ found = {}
 for folder in sys.argv[1:]:
     model = interp.load_model(folder, device="cpu")
     assert isinstance(model, TransformerBridge)
-    found[folder] = interp.capture(model, interp.sample_problems(4), at="answer.tens").values
+    found[folder] = interp.capture(model, interp.sample_problems(4), at="answer.tens", template="{a}+{b}=").values
 torch.save(found, "states.pt")
 """
 
 
 @pytest.mark.lens4
 def test_every_family_loads_as_a_bridge_with_the_same_states(checkpoint, load, tmp_path):
-    in_lens_4("python", "-c", CAPTURE, *map(checkpoint, tiny.FAMILIES), cwd=tmp_path)
+    execute("4", "python", "-c", CAPTURE, *map(checkpoint, tiny.FAMILIES), cwd=tmp_path)
     theirs = torch.load(tmp_path / "states.pt")
     for family in tiny.FAMILIES:
-        ours = interp.capture(load(family), interp.sample_problems(4), at="answer.tens").values
+        ours = interp.capture(load(family), interp.sample_problems(4), at="answer.tens", template="{a}+{b}=").values
         assert tiny.relative_error(theirs[str(checkpoint(family))], ours) < 1e-4, family
 
 
@@ -86,13 +89,17 @@ def both_runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lens-4")
     train_adder(folder / "adder")
     (folder / "problems.txt").write_text("\n".join(map(str, SUMS[::5] + DIFFERENCES[::7])))
-    run = ["run", "all", "--model", folder / "adder", "--problems", folder / "problems.txt", "--template", "{a}+{b}="]
-    run += ["--pairs", 24, "--probe-seeds", 1, "--items", "10..49", "--projection", "pca", "--device", "cpu"]
-    with pytest.MonkeyPatch.context() as patch:
+    flags = ["--model", "adder", "--template", "{a}+{b}=", "--device", "cpu", "--probe-seeds", 1]
+    sizes = ["--problems", "problems.txt", "--pairs", 24, "--items", "10..49", "--projection", "pca"]
+
+    def run_every_study(version):
+        others = [study for study in STUDIES if study != "transfer"]  # which needs a hundreds digit
+        execute(version, "interp", "run", *others, *flags, *sizes, "--out", version, cwd=folder)
+        execute(version, "interp", "run", "transfer", *flags, "--n", 200, "--out", version, cwd=folder)
+
+    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor() as pool:
         patch.setenv("INTERP_CACHE", str(folder / "cache"))
-        with pytest.raises(SystemExit, match="0"):
-            main([*map(str, run), "--out", str(folder / "3")])
-        in_lens_4("interp", *run, "--out", "4", cwd=folder)
+        list(pool.map(run_every_study, "34"))
     return folder
 
 
