@@ -207,3 +207,12 @@ def test_sources_can_come_from_another_list():
 def test_mistakes_are_named(adder, options, message):
     with pytest.raises(InputError, match=message):
         patching.interchange(adder, PAIRS, CARRY, **{"directions": ["full"]} | options, **FORMAT)
+
+
+@pytest.mark.parametrize("kind", ["mean-diff", "pattern"])
+def test_a_matched_control_of_several_dimensions_does_not_depend_on_rounding(kind):
+    generator = torch.Generator().manual_seed(0)
+    states, labels = torch.randn(2, 200, 32, generator=generator), [i % 5 for i in range(200)]
+    noisy = states + 1e-6 * torch.randn(states.shape, generator=generator)
+    first, second = (patching.fit_direction(x, labels, kind).matched(3) for x in (states, noisy))
+    assert torch.allclose(first.reader.mT @ first.basis, second.reader.mT @ second.basis, atol=1e-3)

@@ -22,6 +22,8 @@ from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.prompts import AnyPrompt, as_prompts, name_of, split_key
 
 DirectionKind = Literal["mean-diff", "probe", "pattern", "random", "matched"]
+_ANCHORS = 10_000
+"""Added to a layer's number, for a second draw that is independent of that layer's own."""
 
 
 @checked
@@ -157,9 +159,14 @@ class Direction:
             seed: Chooses the subspace.
         """
         if self.reader is None:
-            reader = orthonormal(self.basis)
+            basis = reader = orthonormal(self.basis)
         else:
-            _, reader = _on_orthonormal_basis(self.basis.cpu().double(), self.reader.cpu().double())
+            basis, reader = _on_orthonormal_basis(self.basis.cpu().double(), self.reader.cpu().double())
+        if self.rank > 1:
+            # Rounding decides which basis of a subspace the SVD gives. Turn it to the one nearest some seeded vectors.
+            anchors = torch.stack([gaussian(basis.shape[1:], seed, _ANCHORS + layer) for layer in self.layers])
+            left, _, right = torch.linalg.svd(anchors.double() @ basis.double().mT)
+            reader = (left @ right @ reader.double()).float()
         return replace(self, name="matched", basis=self.random(seed).basis, reader=reader)
 
     @checked
