@@ -88,30 +88,30 @@ def _order(result: Result) -> str:
     last = to_judge(shapes).query("pooling == 'last'").iloc[0].orderliness
     mean = shapes.query("pooling == 'mean'").orderliness.max()
     sentence = (
-        f"Their order there scores at most {last:.2f}, where 1 is a perfect line and random states for the same tokens "
-        f"can reach {min(1, token_bar(null, 2)):.2f}."
+        f"The best order score there is {last:.2f} (a perfect line: 1; random states for the same tokens: up to "
+        f"{min(1, token_bar(null, 2)):.2f})."
     )
     if orderliness.beyond_tokens(mean, null) == HOLDS != orderliness.beyond_tokens(last, null):
-        sentence += f" Averaged over all a number's tokens, they can beat that ({mean:.2f})."
+        sentence += f" Averaged over a number's tokens, the model's states do beat that: {mean:.2f}."
     return sentence
 
 
 def _reading(result: Result) -> str:
     best = result.tables["best"]
-    start = f"At the prompt's end a probe reads it in {_percent(best.accuracy)} of problems"
+    start = f"At the prompt's end a probe reads the carry in {_percent(best.accuracy)} of problems"
     if carry.carry_beats_the_operands.judge(result).outcome == HOLDS:
         return f"{start}, and from the raw digits in only {_percent(best.operands)}."
-    return f"{start}, but gets {_percent(best.operands)} from the raw digits with no model. Only a swap can tell."
+    return f"{start}, but gets {_percent(best.operands)} with no model. So it proves nothing either way."
 
 
 def _use(result: Result) -> str:
     best = result.table[result.table.best]
     rows = best[["place", "direction"]].merge(result.tables["sources"].query("sources == 'solved'"))
     is_tuned = rows.direction == "das"
-    tuned = " along a tuned direction" if is_tuned.all() else ""
+    tuned = " along a direction trained on other problems" if is_tuned.all() else ""
     each = [
         f"{_with_interval(one.counterfactual, one.low, one.high)} for the {one.place}"
-        + (" (along a tuned direction)" if one.direction == "das" and not tuned else "")
+        + (" (along a trained direction)" if one.direction == "das" and not tuned else "")
         for one in rows.itertuples()
     ]
     return (
@@ -171,7 +171,10 @@ def _kinds_of_error(result: Result) -> str:
     is_close = columns.column_sum.between(8, 10)
     if is_close.any() and not is_close.all():
         close, clear = (np.average(columns.digit_wrong, weights=columns.n * some) for some in (is_close, ~is_close))
-        sentence += f" Of columns that make 8 to 10, {close:.0%} lead to that wrong digit; of the others, {clear:.0%}."
+        sentence += (
+            f" Columns near the threshold (sums of 8 to 10) lead to the first error {close:.0%} of the time, and "
+            f"others {clear:.0%}."
+        )
     return sentence
 
 
@@ -180,7 +183,7 @@ def _mending(result: Result) -> str:
     if true.n_wrong < FEWEST:
         return f"There are only {true.n_wrong:.0f} wrong answers to try it on."
     return (
-        f"It fixes {_with_interval(true.mended, true.low, true.high)} of the {true.n_wrong:.0f} errors tried, and a "
+        f"It fixes {_with_interval(true.mended, true.low, true.high)} of {true.n_wrong:.0f} held-out errors, and a "
         f"random change as large {random.mended:.0%}. This needs the true carry, so it only locates the fault."
     )
 
@@ -188,7 +191,7 @@ def _mending(result: Result) -> str:
 QUESTIONS = {
     "What does it know about numbers?": [
         Question("Do numbers line up by size at their last token?", orderliness.numbers_are_ordered, _order),
-        Question("Does a probe show that it has worked out the carry?", carry.carry_beats_the_operands, _reading),
+        Question("Does a carry probe beat one on the raw digits?", carry.carry_beats_the_operands, _reading),
     ],
     "What does it use?": [
         Question("Does a carry signal drive the answer?", carry_swap.carry_is_used, _use),
@@ -196,12 +199,14 @@ QUESTIONS = {
         Question("Does it use a number line?", geometry_swap.number_line_is_used, _line),
     ],
     "By which algorithm?": [
-        Question("Is the signal an amount, not a 0/1 carry?", mechanism.direction_holds_a_graded_amount, _graded),
+        Question(
+            "Does the signal track the column's sum, not 0/1?", mechanism.direction_holds_a_graded_amount, _graded
+        ),
         Question("Does one attention head bring it?", heads.one_head_brings_the_carry, _head),
     ],
     "Why does it err?": [
         Question("Are most errors carry errors?", errors.errors_are_one_carry_off, _kinds_of_error),
-        Question("Does setting the signal to the true carry fix them?", errors.true_carry_mends_errors, _mending),
+        Question("Does setting the signal by the true carry fix them?", errors.true_carry_mends_errors, _mending),
     ],
 }
 

@@ -140,5 +140,5 @@ def _lead_rows(result: Result) -> pd.DataFrame:
         return pd.DataFrame()
     lines = [curves[curves.signal == signal].assign(signal=name) for signal, name in _LEAD_LINES.items()]
     learned = result.table[result.table.best & (result.table.direction == "das")]  # the answer quotes these points
-    lines.append(learned.assign(signal="a swap along the tuned direction", rate=learned.counterfactual))
+    lines.append(learned.assign(signal="used: a swap of a direction trained for it", rate=learned.counterfactual))
     return pd.concat(lines)[["model", "feature", "signal", "layer", "rate", "low", "high", "operands"]]
