@@ -1,6 +1,7 @@
 """The same numbers under TransformerLens 4. `make test-lens-4` builds that environment and names it in LENS_4_BIN."""
 
 import os
+import random
 import subprocess
 import sys
 import tomllib
@@ -88,7 +89,8 @@ def train_adder(folder):
 def both_runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lens-4")
     train_adder(folder / "adder")
-    (folder / "problems.txt").write_text("\n".join(map(str, SUMS[::5] + DIFFERENCES[::7])))
+    problems = random.Random(0).sample(SUMS, 650) + random.Random(0).sample(DIFFERENCES, 450)
+    (folder / "problems.txt").write_text("\n".join(map(str, problems)))
     flags = ["--model", "adder", "--template", "{a}+{b}=", "--device", "cpu", "--probe-seeds", 1]
     sizes = ["--problems", "problems.txt", "--pairs", 24, "--items", "10..49", "--projection", "pca"]
 

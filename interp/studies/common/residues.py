@@ -58,7 +58,8 @@ def picture(acts: interp.Activations, null: interp.Activations, items: ItemValue
     def panel(title: str, x: np.ndarray, y: np.ndarray, spots: np.ndarray) -> pd.DataFrame:
         """Of the items that belong at one spot, the most central is labelled."""
         points = pd.DataFrame({"x": x, "y": y})
-        distance = (points - points.groupby(spots).transform("median")).pow(2).sum(axis=1)
+        exact = points.astype(float)  # two items tie, and rounding must not choose between them
+        distance = (exact - exact.groupby(spots).transform("median")).pow(2).sum(axis=1).round(9)
         labels = np.where(points.index.isin(distance.groupby(spots).idxmin()), items.texts, "")
         return points.assign(layer=acts.layers[0], panel=title, item=items.texts, group=groups, label=labels)
 
