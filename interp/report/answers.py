@@ -191,11 +191,13 @@ def _mending(result: Result) -> str:
 QUESTIONS = {
     "What does it know about numbers?": [
         Question("Do numbers line up by size at their last token?", orderliness.numbers_are_ordered, _order),
-        Question("Does a carry probe beat one on the raw digits?", carry.carry_beats_the_operands, _reading),
+        Question("Does each carry's probe beat one on raw digits?", carry.carry_beats_the_operands, _reading),
     ],
     "What does it use?": [
-        Question("Does a carry signal drive the answer?", carry_swap.carry_is_used, _use),
-        Question("Is it used there as soon as it can be read?", carry_swap.carry_is_used_once_readable, _timing),
+        Question("Does a carry signal decide most answers?", carry_swap.carry_is_used, _use),
+        Question(
+            "Is it used as soon as it can be read at the same token?", carry_swap.carry_is_used_once_readable, _timing
+        ),
         Question("Does it use a number line?", geometry_swap.number_line_is_used, _line),
     ],
     "By which algorithm?": [

@@ -80,7 +80,7 @@ def look_for(result: Result, chart: Chart) -> str:
     if is_by_step(result):
         return "the steps at which each line rises, and when it parts from its control, if it has one."
     if "compared_results" in result.meta:
-        return "where the models' curves part by more than their bands."
+        return "where the models' curves part, beyond any bands around them."
     if "settings" in result.meta and (caption := CAPTIONS.get(result.name, {}).get(chart.name or "main")):
         return str(caption)
 

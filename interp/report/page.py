@@ -96,7 +96,7 @@ def _page(root: Path, models: list[ModelSection], failures: list[Failure]) -> st
         models=shown,
         folded=[model for model in models if model not in shown],
         lead=lead,
-        worked=worked[:1],
+        worked=sorted(worked, key=lambda named: not named[1].moved)[:1],  # one that works teaches more
         claims=[claim for claim in CLAIMS if any(claim.study not in model.not_run for model in shown)],
         comparisons=comparisons,
         is_training=bool(by_step),

@@ -52,6 +52,10 @@ class ModelSection:
     results: dict[str, Result]
     anchor: str
 
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition("/")[2]
+
     @cached_property
     def studies(self) -> list[StudySection]:
         return [StudySection(self.root, self.folder, result, name) for name, result in self.results.items()]
