@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
-from planted import PROBLEMS, TEMPLATE, Planted
+from planted import PROBLEMS, TEMPLATE
 
 import interp
 from interp import Result, Settings
@@ -10,7 +10,6 @@ from interp.report.claims import CLAIMS
 from interp.report.figures import CAPTIONS
 from interp.studies import stages
 from interp.studies.catalogue import STUDIES
-from interp.studies.common.causal import split_sums
 
 COLUMNS = {
     "orderliness": "model bos pooling metric layer orderliness",
@@ -160,10 +159,3 @@ def test_other_operations_are_kept_apart_from_sums(planted):
 def test_a_right_answer_in_other_tokens_is_not_called_inability(planted):
     settings = replace(OWN, template="{a}+{b}?")  # a space is expected after this, and the model writes none
     assert "not in the tokens that are expected" in interp.run_study("patching", planted.model, settings).findings[0]
-
-
-def test_the_first_few_of_a_sorted_file_are_a_fair_sample():
-    in_order = sorted(PROBLEMS, key=lambda problem: problem.operands)
-    sums = split_sums(Planted("digits").model, replace(OWN, problems=in_order))
-    every_tens_digit = {problem.a // 10 for problem in in_order}
-    assert {problem.a // 10 for problem in sums.fit[:60]} == every_tens_digit and len(every_tens_digit) > 2

@@ -1,7 +1,6 @@
 """What the causal studies share: problems that the model solves, in three separate sets."""
 
 import functools
-import random
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -136,9 +135,6 @@ def split_sums(
     problems = list(problems) or _pool_for_pairs(settings)
     rest, held = interp.split_problems(problems, test_share=test_share, seed=settings.seed)
     fit, validation = interp.split_problems(rest, test_share=0.15, seed=settings.seed)
-    if settings.own_problems:  # studies take the first few of each part, which in a sorted file are all alike
-        for part in (fit, validation, held):
-            random.Random(settings.seed).shuffle(part)
     test = solved(model, settings, held)
     if len(test) < FEWEST:
         few = f"Of the {len(held)} problems held out the model solves {len(test)}, and {FEWEST} are needed."
