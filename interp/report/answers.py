@@ -75,7 +75,7 @@ def _percent(rates: Iterable[float]) -> str:
 
 
 def _with_interval(rate: float, low: float, high: float) -> str:
-    return f"{rate:.0%} [{100 * low:.0f}, {100 * high:.0f}]"
+    return f"{rate:z.0%} [{100 * low:z.0f}, {100 * high:z.0f}]"
 
 
 def _layers(layers: Iterable[int]) -> str:
@@ -138,10 +138,11 @@ def _timing(result: Result) -> str:
 
 
 def _line(result: Result) -> str:
-    lines = result.table.query("basis == 'line'")
+    lines, removed = (table.query("basis == 'line'") for table in (result.table, result.tables["removed"]))
+    worst = removed.iloc[removed.high.argmax()]
     return (
-        f"On {result.meta['task']}, a straight line in place of the state at a number's last token restores at most "
-        f"{max(0, lines.recovered.max()):.0%} of what that state adds."
+        f"On {result.meta['task']}, the line alone restores at best {max(0, lines.recovered.max()):.0%} of what a "
+        f"number's last token adds. Removing it costs up to {_with_interval(worst.lost, worst.low, worst.high)}."
     )
 
 
