@@ -14,7 +14,7 @@ from planted import PROBLEMS, TEMPLATE, Planted
 import interp
 from interp import Result, Settings
 from interp.report import figures
-from interp.report.answers import QUESTIONS, WORDS, answers
+from interp.report.answers import QUESTIONS, WORDS, ability, answers
 from interp.report.figures import CAPTIONS
 from interp.report.glossary import TERMS
 from interp.report.worked_swap import worked_swap
@@ -73,6 +73,14 @@ def test_a_model_that_cannot_add_gets_no_yes(load, tmp_path):
     page = done.report.read_text()
     assert ">Yes<" not in page and 'id="swap"' not in page
     assert text_of(page).index("This model cannot add") < text_of(page).index("What does it know")
+
+
+def test_failing_on_one_studys_prompts_is_not_said_of_the_rest(results):
+    carry = results["carry"]
+    meta = {"settings": {**carry.meta["settings"], "problems": None}, "caveat": "This model cannot add."}
+    said = ability({**results, "carry": replace(carry, meta=meta)})
+    assert "gets 100%" in ability(results)
+    assert said == f"{ability(results)} (With the other prompts of carry: This model cannot add.)"
 
 
 def test_studies_that_were_not_run_take_one_line_with_their_command(done):

@@ -48,8 +48,22 @@ class Question:
 
 
 def ability(results: Mapping[str, Result]) -> str:
-    """The task, and how well the model does it, from whichever study has counted."""
-    studies = [result for result in results.values() if "settings" in result.meta]
+    """The task that most studies set, and how well the model does it. Studies that set another are named."""
+    by_task: dict[str, list[Result]] = {}
+    for result in results.values():
+        if settings := result.meta.get("settings"):
+            task = [settings.get(name) for name in ("template", "chat", "bos", "problems")]
+            by_task.setdefault(repr(task), []).append(result)
+    sentences = []
+    for i, studies in enumerate(sorted(by_task.values(), key=len, reverse=True)):
+        if sentence := _ability_in(studies):
+            names = ", ".join(result.name for result in studies)
+            sentences.append(f"(With the other prompts of {names}: {sentence})" if i else sentence)
+    return " ".join(sentences)
+
+
+def _ability_in(studies: list[Result]) -> str:
+    """From whichever of them has counted."""
     for result in studies:
         if "caveat" in result.meta:
             return str(result.meta["caveat"])

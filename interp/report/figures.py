@@ -129,7 +129,7 @@ def lead_figure(swaps: Mapping[str, Result]) -> Shown | None:
         png,
         "where orange is high: there the model uses this direction. Blue alone shows only that the carry can be read. "
         "All is measured just before the digit that takes the carry. Orange can be low because the signal is still at "
-        "other tokens, or because the digit is already decided. Bands are 95% intervals.",
+        "other tokens, or because the digit is already decided. Intervals are 95%.",
         Link("readable-versus-used.csv", data_url(to_csv(table)[0], "text/csv;charset=utf-8")),
     )
 
