@@ -6,6 +6,7 @@
 built-in studies make every figure and table of the paper. The script takes every flag of `interp run`; see --help.
 """
 
+import random
 import sys
 
 import pandas as pd
@@ -37,7 +38,8 @@ def read_the_sum(model, settings):
     probes = interp.fit_probes(acts, varying, **settings.probing).table
 
     # The logit lens needs no training: it puts each layer's state through the model's own output layer.
-    lens = interp.logit_lens(model, sums[:100], layers=settings.layers, norm=not settings.raw_lens, **settings.format)
+    some = random.Random(settings.seed).sample(sums, min(100, len(sums)))
+    lens = interp.logit_lens(model, some, layers=settings.layers, norm=not settings.raw_lens, **settings.format)
     lens_rows = lens.table.assign(label="first token, in the lens", accuracy=lens.table.top1)
 
     # Each curve stands beside its controls. A probe that does not pass `operands` may only be reading the prompt.

@@ -226,7 +226,10 @@ def test_the_study_recovers_the_planted_adder(adder, reverse, tmp_path):
     out = paths[paths.index.str.startswith("layer 1, head 1")].round(2).tolist()
     assert out == [1, 0, 1, 0]  # to layer 2's MLP and not 3's, and to the logits only through MLPs
     blocked, control = result.tables["knockout"].accuracy
-    assert blocked < 0.5 and control == 1
+    sums = split_sums(model, settings)
+    tested = carry_flips(sums, sums.test, "ones", 12, apart_from=carry_flips(sums, sums.fit, "ones", 12))
+    carries = [base.carry("ones") for base in {base for base, _ in tested}]
+    assert 0 < blocked == pytest.approx(carries.count(0) / len(carries)) and control == 1  # just the carries are lost
 
     neurons = result.tables["neurons"].set_index("name")
     assert neurons.effect["layer 3, neuron 0"] == pytest.approx(1, abs=1e-3)

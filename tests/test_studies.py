@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
-from planted import PROBLEMS, TEMPLATE
+from planted import PROBLEMS, TEMPLATE, Planted
 
 import interp
 from interp import Result, Settings
@@ -10,6 +10,8 @@ from interp.report.claims import CLAIMS
 from interp.report.figures import CAPTIONS
 from interp.studies import stages
 from interp.studies.catalogue import STUDIES
+from interp.studies.common.addition import with_caveat
+from interp.studies.common.causal import split_sums
 
 COLUMNS = {
     "orderliness": "model bos pooling metric layer orderliness",
@@ -159,3 +161,25 @@ def test_other_operations_are_kept_apart_from_sums(planted):
 def test_a_right_answer_in_other_tokens_is_not_called_inability(planted):
     settings = replace(OWN, template="{a}+{b}?")  # a space is expected after this, and the model writes none
     assert "not in the tokens that are expected" in interp.run_study("patching", planted.model, settings).findings[0]
+
+
+def test_the_first_few_of_a_sorted_file_are_a_fair_sample():
+    in_order = sorted(PROBLEMS, key=lambda problem: problem.a)
+    sums = split_sums(Planted("digits").model, replace(OWN, problems=in_order))
+    for part in (sums.fit, sums.validation, sums.test):
+        assert len({problem.a // 10 for problem in part[:40]}) >= 5  # of 7. The file's first 40 have one
+
+
+@pytest.mark.parametrize("study", ["ablation", "digits"])
+def test_a_sorted_file_gives_the_same_table(study):
+    in_order, model = sorted(PROBLEMS, key=lambda problem: problem.a), Planted("digits").model
+    one, other = (interp.run_study(study, model, replace(OWN, problems=some)) for some in (PROBLEMS, in_order))
+    assert len(one.table)
+    pd.testing.assert_frame_equal(one.table, other.table)
+
+
+def test_whether_a_model_can_add_is_not_judged_on_the_start_of_the_file():
+    too_long, result = interp.sample_problems(50, digits=3), Result("any", pd.DataFrame())
+    model = Planted("digits").model
+    assert "cannot add" in with_caveat(model, replace(OWN, problems=too_long), result).meta["caveat"]
+    assert "caveat" not in with_caveat(model, replace(OWN, problems=too_long + PROBLEMS), result).meta

@@ -1,5 +1,6 @@
 """What the addition studies share: one pool of sums, its activations, and ways to sum up a probe."""
 
+import random
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -66,10 +67,19 @@ def subtraction_pool(settings: interp.Settings, quick: int, paper: int) -> list[
 def _of_the_commonest_length(
     settings: interp.Settings, problems: Sequence[interp.Problem], kind: str
 ) -> list[interp.Problem]:
+    problems = _shuffled(problems, settings.seed)
     ((length, _),) = Counter(len(str(p.answer)) for p in problems).most_common(1)
     kept = [p for p in problems if len(str(p.answer)) == length]
     say_taken(settings, len(kept), f"distinct {kind} with answers of {length} digits{_up_to_n(settings)}")
     return kept
+
+
+def _shuffled(problems: Sequence[interp.Problem], seed: int) -> list[interp.Problem]:
+    """In an order that owes nothing to the given one.
+
+    Many steps take the first few problems, which in a sorted file are all alike.
+    """
+    return sorted(problems, key=lambda problem: random.Random(f"{seed} {problem}").random())
 
 
 def places(problems: Sequence[interp.Problem]) -> tuple[str, ...]:
@@ -151,7 +161,7 @@ def inability(model: interp.Model, settings: interp.Settings, sums: Sequence[int
 
 def with_caveat(model: interp.Model, settings: interp.Settings, result: interp.Result) -> interp.Result:
     """Say first, where it is so, that the model does not do the sums that it is being read on."""
-    sums = [p for p in settings.own_problems or pool(settings) if p.op == "+"][:50]
+    sums = [p for p in _shuffled(settings.own_problems, settings.seed) or pool(settings) if p.op == "+"][:50]
     if caveat := inability(model, settings, sums):
         caveat += " As it is, what can be read from its states says nothing about how addition is done."
         return replace(result, meta={**result.meta, "caveat": caveat}, findings=[caveat, *result.findings])
