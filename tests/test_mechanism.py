@@ -13,6 +13,7 @@ from sklearn.metrics import r2_score
 
 import interp
 from interp import Account, InputError, Problem
+from interp.report.answers import answers
 from interp.studies.common import account_scores as scores
 from interp.studies.common.causal import split_sums
 from interp.studies.common.coordinate import find_coordinates
@@ -77,10 +78,25 @@ def test_a_bit_that_no_account_describes_does_not_pass_for_a_ramp_and_ones_own_a
 
 
 def test_a_ramp_that_is_only_left_over_is_not_named():
-    for model, (ramp, step) in {"bit beside a ramp": (0, 1), "column-sum": (1, 0)}.items():
-        moved = result_of(model).tables["use"].query("place == 'tens'").set_index("direction").counterfactual
+    left_over = interp.run_study("mechanism", column_adder("carry", size=6.0), replace(SETTINGS, layers=[2]))
+    for result, ramp, step in [(left_over, 0, 1), (result_of("column-sum"), 1, 0)]:
+        moved = result.tables["use"].query("place == 'tens'").set_index("direction").counterfactual
         assert (moved["ramp"], moved["step"]) == pytest.approx((ramp, step), abs=0.1)
-    assert "no account is named, since the ramp" in result_of("bit beside a ramp").findings[3]
+    assert "no account is named, since the ramp" in left_over.findings[3]
+
+
+def test_a_layer_that_does_as_well_is_named_since_another_account_may_win_there():
+    """This adder reads the column's sum at layer 1, and the bit that it makes of it at layer 2."""
+    result = result_of("bit beside a ramp")
+    (chosen,) = set(result.tables["use"].query("place == 'tens'").layer)
+    (other,) = {1, 2} - {chosen}
+    assert result.meta["close_layers"]["tens"] == [other] and result.findings[-1].endswith(f"`--layers {other}`.")
+    assert "the answer may differ" in answers({"mechanism": result})["By which algorithm?"][0].sentence
+
+    at_one_layer = interp.run_study("mechanism", column_adder("carry", size=6.0), replace(SETTINGS, layers=[1]))
+    assert at_one_layer.findings[3].startswith("For the tens carry, the account that wins is potential")
+    assert at_one_layer.meta["close_layers"] == {"ones": [], "tens": []}
+    assert not any("about as well" in finding for finding in at_one_layer.findings)
 
 
 def test_a_layer_whose_states_are_all_alike_is_not_scored():

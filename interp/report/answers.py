@@ -162,10 +162,13 @@ def _line(result: Result) -> str:
 
 def _graded(result: Result) -> str:
     rows = result.tables["accounts"].query("hypothesis == 'column-sum'")
-    return (
-        f"The sum of the column's two digits explains {_percent(rows.r2.clip(lower=0))} of the variance along the "
-        f"swapped direction. No 0/1 variable could explain more than {_percent(rows.best_bit)}."
+    sentence = (
+        f"At {_layers(rows.layer)}, the sum of the column's two digits explains {_percent(rows.r2.clip(lower=0))} of "
+        f"the variance along the swapped direction. No 0/1 variable could explain more than {_percent(rows.best_bit)}."
     )
+    if any(result.meta.get("close_layers", {}).values()):
+        sentence += " Swaps also work at other layers, where the answer may differ."
+    return sentence
 
 
 def _head(result: Result) -> str:

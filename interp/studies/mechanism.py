@@ -20,6 +20,7 @@ from interp.studies.common.account_scores import (
 )
 from interp.studies.common.account_summary import (
     READING,
+    about_close_layers,
     charts,
     doubt,
     each_place,
@@ -55,8 +56,10 @@ def run(model: interp.Model, settings: interp.Settings, own_accounts: Sequence[i
         raise TooFew(" ".join(gaps.values()))
 
     tables = {name: by_place({place: found[place][name] for place in found}) for name in next(iter(found.values()))}
-    table, meta = tables.pop("r2"), {"counts": sums.counts, "untested_places": list(gaps)}
-    return interp.Result("mechanism", table, meta, tables, charts(tables), [*findings(tables), *gaps.values()], READING)
+    close_layers = {place: list(coordinates[place].close_layers) for place in found}
+    table, meta = tables.pop("r2"), {"counts": sums.counts, "untested_places": list(gaps), "close_layers": close_layers}
+    sentences = [*findings(tables), *gaps.values(), *about_close_layers(close_layers)]
+    return interp.Result("mechanism", table, meta, tables, charts(tables), sentences, READING)
 
 
 def compare(sums: SplitSums, place: str, coordinate: Coordinate, accounts: Sequence[interp.Account]) -> Tables:

@@ -93,6 +93,16 @@ def about_the_winner(place: str, tables: Tables) -> str:
     )
 
 
+def about_close_layers(close_layers: Mapping[str, list[int]]) -> list[str]:
+    return [
+        f"On the pairs that chose its layer, a swap of the {place} carry worked about as well at "
+        f"layer{'s' if len(layers) > 1 else ''} {', '.join(map(str, layers))}. Another account may win there: "
+        f"try `--layers {layers[-1]}`."
+        for place, layers in close_layers.items()
+        if layers
+    ]
+
+
 def _with_its_other_names(names: pd.Series) -> str:
     first, *others = names
     return f"{first} (here the same as {' and '.join(others)})" if others else first

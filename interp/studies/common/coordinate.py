@@ -25,6 +25,8 @@ class Coordinate:
     difference: Float[Tensor, "layer d"]
     layer: int
     """Where a swap along it works best, on problems that are not tested on."""
+    close_layers: tuple[int, ...] = ()
+    """Others at which it works about as well there, so that other problems might have chosen them."""
 
     def read(self, acts: interp.Activations, layer: int) -> Float[ndarray, "problem"]:
         i = self.direction.layers.index(layer)
@@ -78,7 +80,9 @@ def find_coordinates(sums: SplitSums) -> tuple[dict[str, Coordinate], dict[str, 
         direction = sums.direction(feature, "mean-diff")
         swaps = sums.interchange(pairs, feature, [direction], sums.shortlist(pairs, feature, direction)).table
         ranked = swaps.assign(score=swaps.counterfactual * swaps.kept.fillna(1)).sort_values(["score", "layer"])
-        found[place] = fit_coordinate(sums, feature, int(ranked.layer.iloc[-1]))  # a tie goes to the later layer
+        best, others = ranked.iloc[-1], ranked.iloc[:-1]  # a tie goes to the later layer
+        close_layers = sorted(others.layer[others.counterfactual >= best.low].tolist())
+        found[place] = replace(fit_coordinate(sums, feature, int(best.layer)), close_layers=tuple(close_layers))
     if not found:
         raise TooFew(" ".join(gaps.values()) or "The answers are too short to have a carry.")
     return found, gaps
