@@ -115,7 +115,7 @@ def _reading(result: Result) -> str:
     start = f"At the prompt's end a probe reads the carry in {_percent(best.accuracy)} of problems"
     if carry.carry_beats_the_operands.judge(result).outcome == HOLDS:
         return f"{start}, and from the raw digits in only {_percent(best.operands)}."
-    return f"{start}, but gets {_percent(best.operands)} with no model. So it proves nothing either way."
+    return f"{start}, but gets {_percent(best.operands)} with no model. So it does not show that the model computes it."
 
 
 def _use(result: Result) -> str:
@@ -167,7 +167,7 @@ def _graded(result: Result) -> str:
         f"the variance along the swapped direction. No 0/1 variable could explain more than {_percent(rows.best_bit)}."
     )
     if any(result.meta.get("close_layers", {}).values()):
-        sentence += " Swaps also work at other layers, where the answer may differ."
+        sentence += " Swaps also work at other layers, which this does not cover."
     return sentence
 
 
