@@ -189,7 +189,8 @@ def direction_holds_a_graded_amount(result: interp.Result) -> Verdict:
     "Along the carry's direction, a ramp in the column's sum becomes a step at a later layer.",
     rule="At some layer a graded account explains most of the coordinate, and is ahead of the best bit and of every "
     "account with classes. At a later one an account with classes explains most, and is ahead of the graded ones. It "
-    "fails if no layer after the last ramp could be a step.",
+    "fails if no layer after the last ramp could be a step, and no layer after the chosen one swaps about as well: a "
+    "step could be used there, beside a ramp that is left over.",
     of_shape=True,
 )
 def ramp_becomes_a_step(result: interp.Result) -> Verdict:
@@ -204,5 +205,9 @@ def ramp_becomes_a_step(result: interp.Result) -> Verdict:
         else:
             could_be = (rows["shape"][rows.layer > ramps.max()] == "undecided").any()
             numbers = f"{place}: a ramp as late as layer {ramps.max()}, and no later step"
-            verdicts.append(Verdict(UNSURE if could_be or doubt(here) else FAILS, numbers))
+            close_layers = result.meta.get("close_layers", {}).get(place, [])
+            untested = [layer for layer in close_layers if layer > here["accounts"].layer.iloc[0]]
+            if untested:
+                numbers += f", but what moves the answer at layer {untested[-1]} was not tested"
+            verdicts.append(Verdict(UNSURE if could_be or untested or doubt(here) else FAILS, numbers))
     return for_every_place(result, verdicts)
