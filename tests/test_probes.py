@@ -124,3 +124,16 @@ def test_a_saved_probe_predicts_the_same_and_knows_its_model(model, load, tmp_pa
 def test_bad_input_is_named(values, labels, message):
     with pytest.raises(InputError, match=message):
         interp.fit_probes(values, labels)
+
+
+@pytest.mark.parametrize("n_classes", [2, 8])
+def test_a_trained_probes_weights_are_at_the_optimum_though_the_features_are_correlated(n_classes):
+    rng = np.random.default_rng(0)
+    hidden = rng.normal(size=(400, 40))
+    x = ((hidden * np.geomspace(1, 0.01, 40)) @ rng.normal(size=(40, 40))).astype("float32")
+    y = hidden[:, :n_classes].argmax(1)
+    scaler = StandardScaler().fit(x.astype(float))
+    exact = LogisticRegression(solver="newton-cg", tol=1e-12).fit(scaler.transform(x.astype(float)), y)
+    weight = interp.train_probe(torch.from_numpy(x), y.tolist()).weight[0].numpy() * scaler.scale_
+    weight = weight[1:] - weight[:1] if n_classes == 2 else weight
+    assert np.linalg.norm(weight - exact.coef_) < 1e-4 * np.linalg.norm(exact.coef_)

@@ -6,6 +6,7 @@ preconditioner, which amounts to working in a whitened basis. That basis is made
 only shapes the path to each optimum. The optimum depends on the fit's training rows alone.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -21,6 +22,10 @@ from interp.names import Recipe
 
 TOLERANCE = 1e-4
 """A fit has converged when no entry of its mean loss's gradient is larger. It is scikit-learn's rule."""
+
+WEIGHT_TOLERANCE = 1e-7
+"""What to aim for if the weights will be used, and not just the predictions. At `TOLERANCE` they are still so far
+from the optimum that rounding in the states can change a patch along them by a tenth."""
 
 MAX_STEPS = 1000
 
@@ -45,11 +50,11 @@ class Fits:
 
 
 def solver(
-    x: Float[Tensor, "n d"], recipe: str, seed: int
+    x: Float[Tensor, "n d"], recipe: str, seed: int, tolerance: float = TOLERANCE
 ) -> Callable[[Int[Tensor, "fit n"], Bool[Tensor, "fit n"], int], Fits]:
     """A function that fits on `x`, given each fit's labels, its training rows and the number of classes."""
     if check_choice("recipe", recipe, Recipe) == "converged":
-        return Features(x).fit
+        return functools.partial(Features(x).fit, tolerance=tolerance)
     return lambda labels, train, k: fit_by_adam(x, labels, train, k, seed)
 
 
@@ -70,14 +75,17 @@ class Features:
         inverse = _gram(_invert_upper(torch.linalg.cholesky(hessian, upper=True)), is_upper=True)
         self.logits_of, self.gradient_of, self.preconditioned = map(multiplier, (x, self.xt, inverse))
 
-    def fit(self, labels: Int[Tensor, "fit n"], train: Bool[Tensor, "fit n"], k: int) -> Fits:
-        """Preconditioned conjugate gradients. Each fit takes its own steps, and leaves once it converges."""
+    def fit(
+        self, labels: Int[Tensor, "fit n"], train: Bool[Tensor, "fit n"], k: int, tolerance: float = TOLERANCE
+    ) -> Fits:
+        """Preconditioned conjugate gradients. Each fit takes its own steps, and leaves once it meets `tolerance`."""
         live = _Descent(self, labels, train, k)
         solved, converged = live.weight.clone(), torch.zeros_like(train[:, 0])
         for _ in range(MAX_STEPS):
-            done = live.measure() <= TOLERANCE
+            gradient = live.measure()
+            converged[live.index], done = gradient <= TOLERANCE, gradient <= tolerance
             if done.any():
-                solved[live.index[done]], converged[live.index[done]] = live.weight[done], True
+                solved[live.index[done]] = live.weight[done]
                 live.keep(~done)
             if not len(live.index):
                 break

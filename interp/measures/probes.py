@@ -16,7 +16,7 @@ from interp.engine.activations import Activations, ActivationsLike
 from interp.errors import InputError, warn
 from interp.measures.cross_validation import classify
 from interp.measures.inputs import Labels, as_activations, fitting_device, groups_in, label_values, layer_features
-from interp.measures.logistic import solver
+from interp.measures.logistic import WEIGHT_TOLERANCE, solver
 from interp.names import Recipe
 from interp.progress import each
 from interp.results.tensors import check_same_model, load_tensors, record_groups, save_tensors
@@ -108,7 +108,7 @@ def train_probe(acts: ActivationsLike, labels: Labels, *, recipe: Recipe = "conv
     everything = torch.ones(1, len(y), dtype=torch.bool, device=device)
     fits = []
     for layer in each("training the probe", acts.layers):
-        fit = solver(layer_features(acts, layer, device), recipe, seed)
+        fit = solver(layer_features(acts, layer, device), recipe, seed, WEIGHT_TOLERANCE)
         fits.append(fit(y[None].to(device), everything, len(classes)))
     converged = [bool(one.converged) for one in fits]
     if recipe == "converged" and not all(converged):
