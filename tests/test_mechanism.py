@@ -91,7 +91,7 @@ def test_a_layer_that_does_as_well_is_named_since_another_account_may_win_there(
     (chosen,) = set(result.tables["use"].query("place == 'tens'").layer)
     (other,) = {1, 2} - {chosen}
     assert result.meta["close_layers"]["tens"] == [other] and result.findings[-1].endswith(f"`--layers {other}`.")
-    assert "also work at other layers" in answers({"mechanism": result})["By which algorithm?"][0].sentence
+    assert "the same at other layers" in answers({"mechanism": result})["By which algorithm?"][0].sentence
 
     at_one_layer = interp.run_study("mechanism", column_adder("carry", size=6.0), replace(SETTINGS, layers=[1]))
     assert at_one_layer.findings[3].startswith("For the tens carry, the account that wins is potential")

@@ -167,7 +167,7 @@ def _graded(result: Result) -> str:
         f"the variance along the swapped direction. No 0/1 variable could explain more than {_percent(rows.best_bit)}."
     )
     if any(result.meta.get("close_layers", {}).values()):
-        sentence += " Swaps also work at other layers, which this does not cover."
+        sentence += " Swaps score about the same at other layers, which this does not cover."
     return sentence
 
 
