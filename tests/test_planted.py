@@ -106,7 +106,7 @@ def test_digit_swaps_move_one_digit(planted):
         options = {"directions": ["full"], "layers": layer, "whole_answer": True, "template": TEMPLATE}
         row = patching.interchange(planted.model, swapped, feature, **options).table.iloc[0]
         at_slot = patching.interchange(planted.model, swapped, feature, **options | {"whole_answer": False}).table
-        assert at_slot.counterfactual.item() == 1 or not feature.is_output  # the digit alone, whatever its token
+        assert at_slot.counterfactual.item() == row.counterfactual  # the wanted digit in a wrong token is no hit
         if planted.model.cfg.model_name == "digits":
             assert row.counterfactual == row.others_kept == 1
         else:  # the whole vector drags the rest of the group along

@@ -1,10 +1,10 @@
 """What the swap of a feature can come to: the counterfactual, the base's answer or the source's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from interp.engine.model import Model, tokenizer_of
+from interp.engine.model import Model
 from interp.engine.positions import Encoded, Format, require_answers
 from interp.engine.tokens import encode, with_answer
 from interp.errors import InputError
@@ -28,12 +28,22 @@ class SwapPair:
     """The whole answer of each outcome."""
     slot: int
     """The base's position that is scored."""
-    target: int
-    """The token there that spells the counterfactual."""
-    outcomes: Callable[[int], dict[str, bool]]
-    """From the token that is written there to whether it is each outcome's."""
-    disagreeing: frozenset[str]
-    """The outcomes that are something else at that slot than the counterfactual."""
+    tokens: dict[str, Any]
+    """The token that each outcome has at that position, or None if it has none there."""
+
+    @property
+    def target(self) -> int:
+        """The counterfactual's token."""
+        return self.tokens["counterfactual"]
+
+    @property
+    def disagreeing(self) -> frozenset[str]:
+        """The outcomes whose token is not the counterfactual's."""
+        return frozenset(name for name, token in self.tokens.items() if token != self.target)
+
+    def outcomes(self, written: int) -> dict[str, bool]:
+        """For each outcome, whether the token that the model wrote is that outcome's."""
+        return {name: written == token for name, token in self.tokens.items()}
 
 
 def rival_key(rival: Feature) -> str:
@@ -92,47 +102,37 @@ def _by_token(
     tokens = {name: answer[k] if k < len(answer) else None for name, answer in spelt.items()}
     if differs and not _are_apart(feature, tokens):
         return None
-
-    def outcomes(written: int) -> dict[str, bool]:
-        return {name: written == token for name, token in tokens.items()}
-
-    target = spelt["counterfactual"][k]
-    return SwapPair(base, source, differs, answers, base.slots[k], target, outcomes, _disagreeing(tokens))
+    return SwapPair(base, source, differs, answers, base.slots[k], tokens)
 
 
 def _by_digit(
     model: Model, feature: Feature, base: Encoded, source: Encoded, differs: bool, answers: dict[str, Any]
 ) -> SwapPair | None:
-    """Only the feature's digit is scored, even if its token holds others, so that tokenizers compare."""
-    place, notation, decode = str(feature.place), answer_notation(base.format), tokenizer_of(model).decode
+    """Score the whole token that holds the feature's digit.
+
+    Where a token holds several digits, a wrecked answer often has the wanted one by chance, so all must be right.
+    """
+    place, notation = str(feature.place), answer_notation(base.format)
     slot = base.positions(f"answer.{place}")[-1]
     k = base.slots.index(slot)
     counterfactual, own = answers["counterfactual"], answers["base"]
     if sign(counterfactual) != sign(own) or len(notation.write(counterfactual)) != len(notation.write(own)):
         return None
-    spelt = with_answer(model, base, counterfactual).answer
-    if len(spelt) <= k or spelt[:k] != base.answer[:k]:
-        return None  # the change ripples into tokens that are already written
-    digits = {name: str(digit_of(number, place)) for name, number in answers.items()}
-    if differs and not _are_apart(feature, digits):
+    written = {name: with_answer(model, base, number) for name, number in answers.items()}
+    tokens = {name: _token_holding(place, prompt) for name, prompt in written.items()}
+    if written["counterfactual"].answer[: k + 1] != (*base.answer[:k], tokens["counterfactual"]):
+        return None  # the change ripples into tokens that are already written, or moves the digit to another token
+    if differs and not _are_apart(feature, {name: digit_of(number, place) for name, number in answers.items()}):
         return None
+    return SwapPair(base, source, differs, answers, slot, tokens)
 
-    already_written = len(decode(base.answer[:k]).strip())
-    index_in_token = notation.spans(own, 0)[place][0] - already_written
-    token_length = len(decode(base.answer[k : k + 1]).strip())
 
-    def outcomes(written: int) -> dict[str, bool]:
-        text = decode([written]).strip()
-        return {name: len(text) == token_length and text[index_in_token] == digit for name, digit in digits.items()}
-
-    return SwapPair(base, source, differs, answers, slot, spelt[k], outcomes, _disagreeing(digits))
+def _token_holding(place: str, prompt: Encoded) -> int | None:
+    slots = prompt.names.get(f"answer.{place}")
+    return prompt.answer[prompt.slots.index(slots[-1])] if slots else None
 
 
 def _are_apart(feature: Feature, by_outcome: dict[str, Any]) -> bool:
     if feature.is_output:
         return by_outcome["counterfactual"] != by_outcome["base"]
     return len({by_outcome[name] for name in ("counterfactual", "base", "source")}) == 3
-
-
-def _disagreeing(by_outcome: dict[str, Any]) -> frozenset[str]:
-    return frozenset(name for name, written in by_outcome.items() if written != by_outcome["counterfactual"])
