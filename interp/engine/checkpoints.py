@@ -10,11 +10,12 @@ import psutil
 import torch
 from huggingface_hub import errors as hub
 from huggingface_hub import hf_hub_download
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.utils import find_adapter_config_file
 from transformers.utils import logging as hf_logging
 
+from interp.engine.tokenizer_file import read_tokenizer
 from interp.errors import InterpError, ModelError, first_line, warn
 
 _MERGE = "Merge it by peft's merge_and_unload(), and save the model to a new folder."
@@ -58,7 +59,7 @@ class Checkpoint:
 
     def tokenizer(self) -> Any:
         with self._reading("tokenizer"):
-            tokenizer = AutoTokenizer.from_pretrained(self.name, **self._options)
+            tokenizer = read_tokenizer(self.name, **self._options)
         # Without its files, transformers builds a tokenizer that knows only the special tokens.
         if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
             raise ModelError(f"{self.name} has no tokenizer files. Save the tokenizer beside the weights.")

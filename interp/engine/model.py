@@ -9,10 +9,11 @@ from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from transformer_lens.model_bridge import TransformerBridge
-from transformers import AutoTokenizer, GenerationConfig
+from transformers import GenerationConfig
 
 from interp.engine.hooked_transformer import HookedTransformer
 from interp.engine.special_tokens import leading_tokens, stop_tokens
+from interp.engine.tokenizer_file import read_tokenizer, restore_splitting
 from interp.errors import InputError, ModelError, warn
 
 Model = HookedTransformer | TransformerBridge
@@ -67,7 +68,7 @@ def origin_of(model: Model) -> Origin:
     if origin is None or origin.tokenizer is not tokenizer:
         known = origin or Origin(model.cfg.model_name, None)
         stops = stop_tokens(tokenizer, _generation_config(model))
-        origin = origins[model] = Origin(known.name, known.revision, tokenizer, _leading_at_first(tokenizer), stops)
+        origin = origins[model] = Origin(known.name, known.revision, tokenizer, _follow_files(tokenizer), stops)
     if processed and model not in _warned:
         _warned.add(model)
         warn(
@@ -77,16 +78,25 @@ def origin_of(model: Model) -> Origin:
     return origin
 
 
-def _leading_at_first(tokenizer: Any) -> tuple[int, ...]:
-    """TransformerLens rebuilds a tokenizer to add BOS, so ask the files that it was built from."""
+def _follow_files(tokenizer: Any) -> tuple[int, ...]:
+    """Make a user's tokenizer split text as its files do, and return the tokens that they put before a text.
+
+    The tokenizer itself cannot say which those are, since TransformerLens rebuilds it to add BOS.
+    """
     leading, source = leading_tokens(tokenizer), tokenizer.name_or_path
-    if not (leading and source):
+    if not source:
         return leading
     try:
-        return leading_tokens(AutoTokenizer.from_pretrained(source, local_files_only=True, trust_remote_code=False))
-    except (OSError, ValueError):
-        warn("cannot tell whether this checkpoint's own tokenizer adds BOS, so it is added. Pass bos= to choose.")
+        original = read_tokenizer(source, local_files_only=True, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        if leading and tokenizer.init_kwargs.get("add_bos_token"):
+            raise ModelError(
+                f"TransformerLens makes tokenizers add BOS, and the files of {source}, which say whether this one "
+                "should, cannot be read. Set model.tokenizer to the checkpoint's own, or use interp.load_model."
+            ) from error
         return leading
+    restore_splitting(tokenizer, original)
+    return leading and leading_tokens(original)
 
 
 def _generation_config(model: Model) -> Any:
