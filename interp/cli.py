@@ -2,6 +2,7 @@
 
 import ctypes
 import io
+import json
 import platform
 import re
 import sys
@@ -80,7 +81,7 @@ def run(
 
     models = checkpoints_named(checkpoint) if checkpoint else model or [DEFAULT_MODEL]
     if cluster_option and not cluster:
-        raise InputError("--cluster-option needs --cluster slurm.")
+        raise InputError("--cluster-option needs --cluster slurm or --cluster local.")
     executor, parameters = None, _parameters(cluster_option or [])
     if cluster:
         executor = clusters.make_executor(cluster, out / ".jobs", parameters, device=device, n_devices=n_devices or 1)
@@ -170,7 +171,15 @@ def _parameters(options: Sequence[str]) -> dict[str, Any]:
     if wrong := [option for option in options if "=" not in option]:
         raise InputError(f"--cluster-option takes KEY=VALUE, not {wrong[0]!r}.")
     pairs = (option.split("=", 1) for option in options)
-    return {key: int(value) if value.isdecimal() else value for key, value in pairs}
+    return {key: _option_value(value) for key, value in pairs}
+
+
+def _option_value(text: str) -> Any:
+    """A number, true or false, a list or a dict, as JSON writes them. Anything else stays text."""
+    try:
+        return json.loads(text.lower() if text in ("True", "False") else text)
+    except ValueError:
+        return text
 
 
 class _Printer:
