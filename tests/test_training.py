@@ -193,9 +193,12 @@ def test_a_column_of_the_users_is_not_taken_for_the_training_run(saved_run):
         table = pd.DataFrame({"run": ["clean", "corrupt"], "layer": 1, "value": [0.9, 0.2]})
         return Result("mine", table, charts=[charts.Curves(y="value", hue=["run"])])
 
-    with pytest.warns(interp.InterpWarning, match="its own 'run'"):
-        done = interp.run(mine, {5: saved_run / "checkpoint-5", 20: saved_run / "checkpoint-20"})
-    assert not list(done.report.parent.glob("*-compared*"))
+    interp.run(mine, {5: saved_run / "checkpoint-5", 20: saved_run / "checkpoint-20"})
+    table = Result.load("results/mine-compared.json").table
+    assert table[["step", "run", "value"]].to_numpy().tolist() == [
+        [step, *line] for step in (5, 20) for line in (("clean", 0.9), ("corrupt", 0.2))
+    ]
+    assert "training_run" in table
 
 
 def test_checkpoints_and_other_models_in_one_folder_are_each_compared(saved_run):

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from interp.errors import warn
 from interp.report.headlines import headline
 from interp.results.charts import MAIN_TABLE
 from interp.results.result import Result
@@ -57,28 +56,27 @@ def across_training(results: Sequence[Result]) -> Result | None:
     if not measured:
         return None
     chart = replace(next(iter(measured.values())).chart, where={})
-    if taken := {"run", "step"} & {chart.y, *chart.hue, *chart.panels, *chart.references}:
-        warn(
-            f"{results[0].name} is not drawn by training step, since its chart has its own {min(taken)!r}. Rename that."
-        )
-        return None
+    rows = pd.concat(one.rows for one in measured.values())
+    run, step = (f"training_{name}" if name in rows else name for name in Step._fields)  # the study's own names stay
 
     # A checkpoint that was not measured leaves a gap, which no line crosses.
-    lines = pd.concat(one.rows for one in measured.values())[[*chart.panels, *chart.hue]]
+    lines = rows[[*chart.panels, *chart.hue]]
     gap = lines.drop_duplicates() if lines.shape[1] else pd.DataFrame(index=[0])
     parts = [
-        (one.rows if one else gap).assign(model=result.meta["model"], **steps[result]._asdict())
+        (one.rows if one else gap).assign(
+            model=result.meta["model"], **{run: steps[result].run, step: steps[result].step}
+        )
         for result, one in found.items()
     ]
     table = pd.concat(parts, ignore_index=True)
-    table = table[["model", "run", "step", *table.columns.drop(["model", "run", "step"])]]
+    table = table[["model", run, step, *table.columns.drop(["model", run, step])]]
 
-    if table.run.nunique() > 1:
-        chart = replace(chart, hue=["run"], panels=[*chart.panels, *chart.hue])
-    later = table.step[table.step > 0].drop_duplicates()
+    if table[run].nunique() > 1:
+        chart = replace(chart, hue=[run], panels=[*chart.panels, *chart.hue])
+    later = table[step][table[step] > 0].drop_duplicates()
     is_geometric = len(later) > 2 and later.median() < later.max() / 5
-    labels = {**chart.labels, "step": "training step"}
-    chart = replace(chart, x="step", name="", table=MAIN_TABLE, labels=labels, log_x=bool(is_geometric))
+    labels = {**chart.labels, step: "training step"}
+    chart = replace(chart, x=step, name="", table=MAIN_TABLE, labels=labels, log_x=bool(is_geometric))
     findings = []
     if absent := [str(result.meta["model"]) for result in found if result not in measured]:
         findings.append(f"Not measured at {', '.join(absent)}, whose own results say why. A gap is not a zero.")
