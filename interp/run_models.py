@@ -76,8 +76,7 @@ def run_models(models: Models) -> list[RunModel]:
                 )
     else:
         given = as_list("models", [models] if isinstance(models, str | os.PathLike | Model) else models)
-        named = (MODEL_SETS.get(model, [model]) if isinstance(model, str) else [model] for model in given)
-        listed = list(dict.fromkeys(_one(model) for some in named for model in some))
+        listed = list(dict.fromkeys(_one(model) for some in map(_models_named, given) for model in some))
     if len({one.folder.lower() for one in listed}) < len(listed):
         raise InputError(
             "two of these models have the same name, so their results would share a folder. "
@@ -103,6 +102,13 @@ def checkpoints_named(arguments: Iterable[str]) -> dict[str, str]:
     if len(labels) > 1 and not any(map(training_step, labels)):
         warn(f"no checkpoint's name gives its step, so none is drawn against it. Label them: 'step 100={found[0][1]}'.")
     return dict(found)
+
+
+def _models_named(given: object) -> Iterable[object]:
+    """A paper's name stands for its checkpoints, unless the user has a checkpoint in a folder of that name."""
+    if isinstance(given, str) and given in MODEL_SETS and not Path(given, "config.json").exists():
+        return MODEL_SETS[given]
+    return [given]
 
 
 def _label_and_source(argument: str) -> tuple[str, str]:

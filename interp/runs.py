@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import shlex
 import shutil
 import time
@@ -16,9 +17,18 @@ import torch
 
 from interp import cluster
 from interp.arguments import also_called, checked
+from interp.code_hash import code_hash
 from interp.engine import options
 from interp.engine.checkpoints import Checkpoint
-from interp.engine.fingerprints import code_names, describe, identity, part_settings, wiring
+from interp.engine.fingerprints import (
+    code_names,
+    describe,
+    fingerprint,
+    identity,
+    part_settings,
+    tokenizer_hash,
+    wiring,
+)
 from interp.engine.loading import check_loading, load_model
 from interp.engine.model import Model
 from interp.engine.site_checks import check_layers
@@ -26,12 +36,12 @@ from interp.errors import InputError, InterpError, ModelError, StorageError, fir
 from interp.names import DEFAULT_MODEL
 from interp.patching.resuming import resuming_in
 from interp.progress import task
-from interp.report.page import write_report
-from interp.report.saved import LOADING, Failure
+from interp.report.page import check_room_for_report, write_report
+from interp.report.saved import LOADING, Failure, folder_aside, keep_if_different
 from interp.results.result import Result
 from interp.run_models import Models, RunModel, run_models
-from interp.storage import EditedTable, LaterFormat, PathLike, check_writable
-from interp.studies.catalogue import STUDIES, Finished, Study, StudyLike, expand, find, reusing, run_study
+from interp.storage import EditedTable, ForeignFile, LaterFormat, PathLike, check_replaceable, check_writable, locked
+from interp.studies.catalogue import Finished, Study, StudyLike, expand, find, reusing, run_study
 from interp.studies.settings import Settings
 
 
@@ -65,9 +75,10 @@ def run(
             loaded when its turn comes. With a dict, the keys label the results. Where labels name a step of training,
             as `"step 100"`, `"checkpoint-100"` and `100` do, the report draws each study against the step.
         settings: The default is `Settings()`.
-        out: The folder. A result that it holds for the same model and settings is kept. One for other settings
-            stops the run before it starts.
-        overwrite: Compute everything afresh, whatever `out` holds.
+        out: The folder. A built-in study's result there is reused if all that made it is unchanged. Your own studies
+            always run again. An earlier result with other numbers is kept in the model's `set-aside` folder, and one
+            for other settings or weights stops the run.
+        overwrite: Compute everything afresh, and replace the results that `out` holds when the run starts.
         executor: A submitit executor, which gets one job for each model.
         on_done: Called with each result or failure as it comes.
         **loading: For `load_model`, such as `device` and `dtype`.
@@ -77,12 +88,13 @@ def run(
     if loading.get("revision") and (revised := [job.name for job in jobs if job.given.revision]):
         raise InputError(f"{revised[0]} names its own revision, so no other can be given for all the models.")
     check_loading(**(loading if executor is None else {**loading, "device": "cpu", "n_devices": 1}))
-    names = [find(study).name for study in wanted]
-    if len(set(names)) < len(names):
+    found = [find(study) for study in wanted]
+    if len({study.name.lower() for study in found}) < len(found):
         raise InputError("two of these studies have the same name, so one would overwrite the other. Rename one.")
-    for job in jobs:
-        job.check_saved(names)
     check_writable(root)
+    check_room_for_report(root)
+    for job in jobs:
+        job.check_folder(found)
 
     outcomes: list[Result | Failure] = []
 
@@ -94,8 +106,9 @@ def run(
         for job in jobs:
             job(done, alone=len(jobs) == 1)
     else:
-        for job, found in zip(jobs, cluster.gather(executor, jobs), strict=True):
-            for outcome in [job.failed(LOADING, found)] if isinstance(found, Exception) else found:
+        returned = cluster.gather(executor, [job.until_time_limit for job in jobs])
+        for job, own in zip(jobs, returned, strict=True):
+            for outcome in [job.failed(LOADING, own)] if isinstance(own, Exception) else own:
                 done(outcome)
     failures = [outcome for outcome in outcomes if isinstance(outcome, Failure)]
     return Run([outcome for outcome in outcomes if isinstance(outcome, Result)], failures, write_report(root))
@@ -104,12 +117,15 @@ def run(
 def _state(model: Model) -> tuple[object, ...]:
     """All that a study could leave changed, its `identity` first."""
     edits = [id(edit) for edit in options.active_edits(model)]
-    marks = [getattr(model.tokenizer, name, None) for name in ("special_tokens_map", "padding_side")]
-    return identity(model), wiring(model), code_names(model), part_settings(model), edits, repr(marks)
+    return identity(model), wiring(model), code_names(model), part_settings(model), edits, tokenizer_hash(model)
 
 
 def _is_in(model: Model, state: tuple[object, ...]) -> bool:
     return _state(model) == state
+
+
+class _OtherRun(InputError):
+    """The folder holds a result of this name that another kind of run made."""
 
 
 @dataclass(frozen=True)
@@ -122,9 +138,8 @@ class Job:
     root: Path
     overwrite: bool
     loading: Mapping[str, Any]
-    _saved: dict[str, Result] = field(default_factory=dict)
-    _saved_meta: dict[str, Mapping[str, Any]] = field(default_factory=dict)
-    """Also of the results that no longer load, since the user has edited a table."""
+    _to_overwrite: dict[str, bytes] = field(default_factory=dict)
+    """By study, the records that the folder held when the run started. One that is saved later is another run's."""
 
     @property
     def name(self) -> str:
@@ -138,26 +153,27 @@ class Job:
     def folder(self) -> Path:
         return self.root / self.given.folder
 
-    def check_saved(self, studies: Iterable[str]) -> None:
-        """Read what is saved, and refuse now if it was made with other settings."""
-        dtype = describe(self.model)["dtype"] if isinstance(self.model, Model) else self.loading.get("dtype", "float32")
-        ours = json.loads(json.dumps(self.settings.record())) | {"dtype": str(dtype).removeprefix("torch.")}
-        for study in studies:
-            if self.overwrite or not (path := self.folder / f"{study}.json").exists():
-                continue
-            try:
-                self._saved[study] = Result.load(path)
-                meta = self._saved_meta[study] = self._saved[study].meta
-            except LaterFormat:
-                raise
-            except StorageError as error:
-                warn(f"{error} The study is run again.")
-                if not isinstance(error, EditedTable):
-                    continue
-                meta = self._saved_meta[study] = error.meta
-            theirs = {**meta.get("settings", {}), "dtype": meta.get("dtype")}
-            if differing := [name for name in ours if ours[name] != theirs.get(name)]:
-                raise self._conflict(study, f"other settings ({', '.join(differing)})")
+    def check_folder(self, studies: Iterable[Study]) -> None:
+        """Refuse, before any model is loaded, a folder in which these studies cannot be saved."""
+        with locked(self.root):
+            for study in studies:
+                if self.overwrite and (path := self._record(study)).exists():
+                    self._to_overwrite[study.name] = path.read_bytes()
+                self._saved(study)
+
+    def until_time_limit(self) -> list[Result | Failure]:
+        """What a cluster's job runs. At its time limit, the studies that have ended are still returned."""
+        outcomes: list[Result | Failure] = []
+        try:
+            self(outcomes.append)
+        except cluster.OutOfTime:
+            if left := [find(study).name for study in self.studies[len(outcomes) :]]:
+                message = (
+                    f"the job ran out of time before it finished {', '.join(left)}. Run the command again, without "
+                    "--overwrite, to go on. For more time, add --cluster-option timeout_min=MINUTES."
+                )
+                outcomes.append(self.failed(left[0], InterpError(message)))
+        return outcomes
 
     def __call__(
         self, done: Callable[[Result | Failure], None] = lambda _: None, *, alone: bool = False
@@ -171,9 +187,10 @@ class Job:
             state = _state(model)
             # What edits and hooks do cannot be compared between runs.
             signature = f"altered {time.time_ns()}" if options.altered(model) else str(state[0])
-            for name, meta in self._saved_meta.items():
-                if meta.get("identity") != signature:
-                    raise self._conflict(name, "other weights, edits or hooks, or another tokenizer")
+            studies = [find(study) for study in self.studies]
+            with locked(self.root):
+                for study in studies:
+                    self._saved(study, signature)
         except Exception as error:
             if alone:
                 raise
@@ -185,7 +202,7 @@ class Job:
         finished: dict[str, Result] = {}
         changed_by = None
         with task(self.name, len(self.studies), is_even=False) as advance:
-            for study in map(find, self.studies):
+            for study in studies:
                 try:
                     if changed_by:
                         if isinstance(self.model, Model):
@@ -203,7 +220,7 @@ class Job:
                     outcomes.append(finished[study.name])
                 except Exception as error:
                     outcomes.append(self.failed(study.name, error))
-                if not changed_by and study.name not in STUDIES and not _is_in(model, state):
+                if not changed_by and not study.is_built_in and not _is_in(model, state):
                     changed_by = study.name
                 done(outcomes[-1])
                 advance(1)
@@ -227,25 +244,86 @@ class Job:
                 raise InputError(f"{self.name} has layers 0 to {last}, not {deepest}. The nearest is {last}.")
         return load_model(self.given.source, **loading)
 
+    def _record(self, study: Study) -> Path:
+        return self.folder / f"{study.name}.json"
+
+    def _is_to_overwrite(self, study: Study) -> bool:
+        path = self._record(study)
+        return path.exists() and path.read_bytes() == self._to_overwrite.get(study.name)
+
+    def _study_file(self, study: Study) -> str | None:
+        """Relative to the results, so that a project can be moved as a whole."""
+        return os.path.relpath(study.file, self.root.resolve()) if study.file else None
+
+    def _saved(self, study: Study, signature: str | None = None) -> Result | None:
+        """The study's saved result, if there is one that loads. One that this run must not replace is refused.
+
+        The model's `signature` is compared too, once the model is loaded and that is known.
+        """
+        check_replaceable(path := self._record(study), "result")
+        if not path.exists() or self._is_to_overwrite(study):
+            return None
+        try:
+            saved = Result.load(path)
+        except EditedTable as edited:
+            self._check_same_run(study, edited.meta, signature)
+            return None
+        except LaterFormat:
+            raise
+        except StorageError:
+            return None
+        self._check_same_run(study, saved.meta, signature)
+        return saved
+
+    def _check_same_run(self, study: Study, meta: Mapping[str, Any], signature: str | None) -> None:
+        dtype = describe(self.model)["dtype"] if isinstance(self.model, Model) else self.loading.get("dtype", "float32")
+        ours = json.loads(json.dumps(self.settings.record())) | {"dtype": str(dtype).removeprefix("torch.")}
+        theirs = {**meta.get("settings", {}), "dtype": meta.get("dtype")}
+        if differing := [name for name in ours if ours[name] != theirs.get(name)]:
+            raise self._conflict(study, f"other settings ({', '.join(differing)})")
+        if meta.get("study_file", file := self._study_file(study)) != file:
+            raise self._conflict(study, f"another study of that name, from {meta['study_file'] or 'a notebook'}")
+        if signature and meta.get("identity") != signature:
+            upgraded = "" if meta.get("code_hash") == code_hash() else ", or by another version of interp"
+            raise self._conflict(study, f"other weights, edits or hooks, or another tokenizer{upgraded}")
+
     def _result(self, study: Study, model: Model, signature: str) -> Result:
-        if saved := self._saved.get(study.name):
-            if study.code and saved.meta.get("code") == study.code:
+        made_by = {"identity": signature, "fingerprint": fingerprint(model), "code_hash": code_hash()}
+        # There is no knowing what a user's study reads, so only a built-in one's result is ever reused.
+        if study.is_built_in and not self.overwrite:
+            with locked(self.root):
+                saved = self._saved(study, signature)
+            settings = json.dumps(self.settings.record())  # as text, in which the order of the contexts counts
+            if saved and made_by.items() <= saved.meta.items() and json.dumps(saved.meta["settings"]) == settings:
                 return saved
-            warn(f"the code of {study.name} may have changed since its result was saved, so it is run again.")
+            if saved:
+                warn(f"{study.name} is run again, since interp, a library, the tokenizer or the device has changed.")
+            elif self._record(study).exists():
+                warn(f"{study.name} is run again, since a file of its saved result has changed or is missing.")
         start, unfinished = time.monotonic(), self.folder / f".{study.name}.partial"
         if self.overwrite:
             shutil.rmtree(unfinished, ignore_errors=True)
         with resuming_in(unfinished):
             result = self.given.labelled(run_study(study, model, self.settings))
-        command = self._command(study)
         seconds = round(time.monotonic() - start, 1)
-        result = replace(
-            result,
-            meta={**result.meta, "identity": signature, "code": study.code, "command": command, "seconds": seconds},
-        )
-        result.save(self.folder)
+        this_run = {"study_file": self._study_file(study), "command": self._command(study), "seconds": seconds}
+        result = replace(result, meta={**result.meta, **made_by, **this_run})
+        self._save(study, result, signature)
         shutil.rmtree(unfinished, ignore_errors=True)
         return result
+
+    def _save(self, study: Study, result: Result, signature: str) -> None:
+        """Another run may have saved this study meanwhile, so the folder is checked again. Neither result is lost."""
+        with locked(self.root):
+            try:
+                self._saved(study, signature)
+                earlier = None if self._is_to_overwrite(study) else keep_if_different(self.folder, result)
+                result.save(self.folder)
+            except (_OtherRun, ForeignFile, LaterFormat) as error:
+                place = result.save(folder_aside(self.folder, study.name)).parent
+                raise StorageError(f"{error} This run's result is in {place}.") from error
+        if earlier:
+            warn(f"the earlier result of {study.name} is kept in {earlier}, since this run's tables differ from it.")
 
     def _command(self, study: Study) -> str:
         """The one that would give this result again."""
@@ -258,7 +336,7 @@ class Job:
                 words.append(f"{flag}={str(value).removeprefix('torch.')}")
         return shlex.join([*words, *self.settings.flags()])
 
-    def _conflict(self, study: str, what: str) -> InputError:
-        return InputError(
-            f"{self.folder} holds a {study} result made with {what}. Choose another --out, or add --overwrite."
+    def _conflict(self, study: Study, what: str) -> InputError:
+        return _OtherRun(
+            f"{self.folder} holds a {study.name} result made with {what}. Choose another --out, or add --overwrite."
         )

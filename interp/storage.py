@@ -1,8 +1,9 @@
-"""Writing files so that a crash or a full disk leaves the earlier ones intact."""
+"""Writing files so that no crash, full disk or clash of names loses what was there before."""
 
 import itertools
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import xxhash
+from filelock import FileLock
 
 from interp.errors import StorageError, warn
 
@@ -26,6 +28,14 @@ class EditedTable(StorageError):
     meta: Mapping[str, Any]
 
 
+class ForeignFile(StorageError):
+    """A file that interp did not write has the name of one that it is about to write."""
+
+    @classmethod
+    def at(cls, path: Path) -> "ForeignFile":
+        return cls(f"{path} is in the way, and interp has no record of writing it. Move it, or save elsewhere.")
+
+
 @contextmanager
 def writing_to(folder: Path) -> Iterator[None]:
     """Make `folder`, and turn the system's refusals inside the block into a `StorageError`."""
@@ -35,6 +45,13 @@ def writing_to(folder: Path) -> Iterator[None]:
     except OSError as error:
         cause = error.strerror or error
         raise StorageError(f"cannot write to {folder}: {cause}. Free space or choose another folder.") from error
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Make other runs wait, so that what is read from a results folder inside the block is still true at its end."""
+    with writing_to(folder), FileLock(folder / ".interp.lock"):
+        yield
 
 
 @contextmanager
@@ -65,8 +82,20 @@ def checksum(data: bytes) -> str:
     return xxhash.xxh3_64_hexdigest(data.replace(b"\r\n", b"\n"))  # git may change the line endings
 
 
+def check_replaceable(path: Path, kind: str) -> None:
+    """Refuse to go on if `path` holds anything but a saved `kind`, or the first few bytes of one."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(2**20)
+    except OSError:  # nothing is there, or writing will fail too and say why
+        return
+    is_stamped = re.search(rb'"format\\?": ?\\?"interp\.' + kind.encode(), start)  # safetensors escapes the quotes
+    if not is_stamped and not stamp(kind, 1, {}).encode().startswith(start):
+        raise ForeignFile.at(path)
+
+
 def keep_if_edited(path: Path, *checksums: str | None) -> None:
-    """Before a file is replaced: unless it has one of these checksums it is the user's work, and is copied aside."""
+    """Before interp replaces a file of its own, copy it aside unless it still has one of these checksums."""
     if not path.is_file():
         return
     with writing_to(path.parent):
@@ -75,7 +104,7 @@ def keep_if_edited(path: Path, *checksums: str | None) -> None:
         copies = (path.with_name(f"{path.stem} (edited{f' {n}' * (n > 1)}){path.suffix}") for n in itertools.count(1))
         copy = next(copy for copy in copies if not copy.exists() or copy.read_bytes() == data)
     write_files(path.parent, {copy.name: data})
-    warn(f"{path} is not as interp saved it, so it is kept as {copy.name!r} and written afresh.")
+    warn(f"{path} may have been edited since interp wrote it, so it is kept as {copy.name!r}.")
 
 
 def check_writable(folder: Path) -> None:

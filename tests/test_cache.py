@@ -1,12 +1,13 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
 import interp
-from interp import InterpWarning, Problem, StorageError, patching
+from interp import InterpWarning, Problem, code_hash, patching
 from interp.engine import cache as cache_module
 from interp.engine.runner import Runner
 
@@ -79,6 +80,23 @@ def test_the_key_covers_package_versions(model, tmp_path, runs, monkeypatch):
     assert len(runs) == 2
 
 
+def test_the_key_covers_interps_code_and_how_tokens_are_decoded(checkpoint, tmp_path, runs, monkeypatch):
+    model = interp.load_model(checkpoint("qwen3"), device="cpu")
+
+    def is_computed():
+        runs.clear()
+        interp.capture(model, PROBLEMS, cache=tmp_path)
+        return bool(runs)
+
+    assert is_computed()
+    model.tokenizer(["1", "1+2"], padding=True, truncation=True, max_length=2)  # the tokenizer remembers these
+    assert not is_computed()
+    model.tokenizer.backend_tokenizer.decoder = None
+    assert is_computed() and not is_computed()
+    monkeypatch.setattr(code_hash, "_hash_of_files", lambda: "edited")
+    assert is_computed()
+
+
 def test_edits_bypass_the_cache(model, tmp_path):
     interp.capture(model, PROBLEMS, cache=tmp_path)
     with patching.apply(model, patching.Ablate(layers=3, kind="zero")):
@@ -108,14 +126,45 @@ def test_the_cap_evicts_the_least_recently_used_and_clear_spares_other_files(mod
     assert [path.name for path in tmp_path.glob("*.npy")] == ["mine.npy"]
 
 
-def test_a_full_disk_leaves_no_half_entry(model, tmp_path, monkeypatch):
-    def full(*args):
-        raise OSError(28, "No space left on device")
+def test_a_disk_that_fills_up_changes_no_result_and_leaves_no_half_entry(model, tmp_path, monkeypatch):
+    put = cache_module.Draft.put
 
-    monkeypatch.setattr(cache_module.Draft, "put", full)
-    with pytest.raises(StorageError, match="No space left"):
-        interp.capture(model, PROBLEMS, cache=tmp_path)
-    assert not list(tmp_path.iterdir())
+    def fill_up(draft, prompt, layers):
+        if prompt:
+            raise OSError(28, "No space left on device")
+        put(draft, prompt, layers)
+
+    held = interp.capture(model, PROBLEMS, at="a", cache=tmp_path).values
+    before = set(tmp_path.iterdir())
+    monkeypatch.setattr(cache_module.Draft, "put", fill_up)
+    with pytest.warns(InterpWarning, match="cache is not used.*No space left"):
+        found = interp.capture_each(model, PROBLEMS, ["a", "b"], cache=tmp_path)
+    assert torch.equal(found["a"].values, held) and set(tmp_path.iterdir()) == before
+    assert torch.equal(found["b"].values, interp.capture(model, PROBLEMS, at="b").values)
+
+
+@pytest.mark.parametrize("obstacle", ["a file in its place", "read-only", "unreadable"])
+def test_a_cache_that_cannot_be_written_fails_no_study(model, tmp_path, monkeypatch, obstacle):
+    folder = tmp_path / "shared"
+
+    def forbid(method):  # permissions would not stop root
+        allowed = getattr(Path, method)
+
+        def refusing(path, *args, **kwargs):
+            if path.is_relative_to(folder):
+                raise PermissionError(13, "Permission denied")
+            return allowed(path, *args, **kwargs)
+
+        monkeypatch.setattr(Path, method, refusing)
+
+    if obstacle == "a file in its place":
+        folder.write_text("mine")
+    else:
+        folder.mkdir()
+        forbid("open" if obstacle == "read-only" else "stat")
+    with pytest.warns(InterpWarning, match="cache is not used"):
+        found = interp.run_study("lens", model, interp.Settings(n=8, layers=[3], cache=folder))
+    assert found.table.equals(interp.run_study("lens", model, interp.Settings(n=8, layers=[3])).table)
 
 
 def test_two_processes_share_a_cache(tmp_path):

@@ -1,4 +1,5 @@
 import base64
+import contextlib
 import html
 import os
 import re
@@ -9,11 +10,13 @@ import subprocess
 import sys
 from unittest.mock import Mock
 
+import pandas as pd
 import pytest
 import submitit
 
 import interp
 from interp import InputError, Result, Settings, cli, cluster
+from interp.run_models import run_models
 from interp.studies import lens
 
 SMALL = ["--n", "16", "--layers", "0,2-3"]
@@ -126,6 +129,11 @@ def test_a_failing_study_or_model_does_not_stop_the_others(interp_, small, tmp_p
         (["--out", "/dev/null/results"], "cannot write"),
         (["absent.py"], "cannot load the study"),
         (["--cluster", "local", "--cluster-option", "colour=red"], "colour"),
+        (["--cluster", "local", "--cluster-option", "slurm_partition=gpu"], "slurm_partition has no effect"),
+        (["--cluster", "local", "--cluster-option", "partition=gpu"], "partition has no effect"),
+        (["--cluster", "local", "--cluster-option", "mem_gb=8"], "mem_gb has no effect"),
+        (["--cluster", "local", "--cluster-option", "tasks_per_node=2"], "every study that many times"),
+        (["--cluster", "slurm", "--cluster-option", "local_setup=true"], "local_setup has no effect"),
     ],
 )
 def test_a_mistake_is_one_line_and_status_2_before_any_model_loads(interp_, monkeypatch, args, message):
@@ -143,6 +151,11 @@ def test_a_layer_too_deep_is_refused_from_the_config(interp_, checkpoint, monkey
 def test_a_papers_name_stands_for_its_checkpoints(tmp_path):
     done = interp.run(["lens"], ["four-movements-paper"], out=tmp_path)  # offline, so each fails by its own name
     assert [failure.model.partition("/")[0] for failure in done.failures] == ["meta-llama", "mistralai", "Qwen", "Qwen"]
+
+
+def test_a_checkpoint_in_a_folder_with_a_papers_name_is_the_users_own(interp_, checkpoint, tmp_path):
+    shutil.copytree(checkpoint("qwen3"), tmp_path / "number-line-paper")
+    assert [model.source for model in run_models(["number-line-paper"])] == ["number-line-paper"]
 
 
 def test_tokens_shows_what_is_fed(interp_, checkpoint):
@@ -175,6 +188,60 @@ def test_the_slurm_script_asks_for_the_gpus_that_the_device_needs(tmp_path, monk
     requests = [line.removeprefix("#SBATCH --") for line in lines if line.startswith("#SBATCH")]
     assert {"partition=long", "time=90", "mem=64GB", "job-name=interp"} <= set(requests)
     assert [request for request in requests if request.startswith(("gpus", "gres"))] == gpus
+
+
+@pytest.mark.parametrize(
+    ("option", "present", "absent"),
+    [
+        ("setup=module load cuda", "\nmodule load cuda\n", "\nm\n"),
+        ("slurm_mem_per_cpu=4G", "--mem-per-cpu=4G", "--mem="),
+        ("slurm_exclusive=True", "--exclusive\n", "--exclusive="),
+        ("slurm_account=007", "--account=007", "--account=7"),
+        ("slurm_gpus_per_node=a100:2", "--gpus-per-node=a100:2", "--gpus-per-node=1"),
+        ('slurm_additional_parameters={"gpus": 2}', "--gpus=2", "--gpus-per-node"),
+    ],
+)
+def test_an_option_reaches_the_slurm_script_as_it_was_meant(tmp_path, monkeypatch, option, present, absent):
+    monkeypatch.setattr(submitit.SlurmExecutor, "affinity", classmethod(lambda cls: 2))
+    executor = cluster.make_executor("slurm", tmp_path, cli._parameters([option]))._executor
+    script = executor._make_submission_file_text(executor._submitit_command_str, "uid")
+    assert present in script and absent not in script
+
+
+@pytest.mark.parametrize(
+    ("ours", "asked", "seen"),
+    [(None, {}, None), ("2,GPU-5e1", {}, "2,GPU-5e1"), ("2,3", {"gpus_per_node": 1}, "2"), ("", {}, "")],
+)
+def test_a_local_job_sees_the_gpus_that_its_command_sees(tmp_path, monkeypatch, ours, asked, seen):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if ours is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", ours)
+    job = cluster.make_executor("local", tmp_path, asked).submit(os.getenv, "CUDA_VISIBLE_DEVICES")
+    assert job.result() == seen
+
+
+def test_at_its_time_limit_a_job_stops_and_keeps_the_studies_that_have_ended(checkpoint, tmp_path):
+    def quick(model, settings):
+        return Result("quick", pd.DataFrame({"layer": [0]}))
+
+    def endless(model, settings):
+        with contextlib.suppress(Exception):
+            signal.raise_signal(signal.SIGUSR2)  # what submitit and Slurm send as the limit nears
+        return quick(model, settings)
+
+    executor = cluster.make_executor("local", tmp_path / ".jobs", {"timeout_min": 9})
+    done = interp.run([quick, endless, "lens"], checkpoint("qwen3"), out=tmp_path, executor=executor)
+    (failure,) = done.failures
+    assert [result.name for result in done.results] == [path.stem for path in tmp_path.glob("*/*.json")] == ["quick"]
+    assert failure.study == "endless" and "ran out of time before it finished endless, lens" in failure.message
+
+
+def test_a_job_is_not_credited_with_what_an_old_one_of_its_number_returned(tmp_path):
+    old = submitit.LocalJob(tmp_path, "7")
+    submitit.core.utils.cloudpickle_dump(("success", "stale"), old.paths.result_pickle)
+    old._results_timeout_s = 0
+    (outcome,) = cluster.gather(Mock(submit=Mock(return_value=old)), [print])
+    assert "job 7 did not finish" in str(outcome)
 
 
 def test_a_refusal_gives_every_line_of_the_reason_and_withdraws_the_earlier_jobs():

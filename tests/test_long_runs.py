@@ -1,7 +1,7 @@
-"""Resuming inside a study, the time left, trial runs, and which changes of code a saved result survives."""
+"""Resuming inside a study, the time left, and trial runs."""
 
-import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -12,7 +12,7 @@ import interp
 from interp import Feature, InterpWarning, Settings, code_hash, patching, progress
 from interp.engine import packed
 from interp.engine.fingerprints import fold
-from interp.patching import resuming
+from interp.patching import grid, resuming
 from interp.studies.common import causal
 
 SUMS = interp.sample_problems(60, digits=2, answer_digits=2)
@@ -78,8 +78,10 @@ def test_a_killed_study_computes_only_what_it_had_not_reached(model, forks, tmp_
     assert not list(tmp_path.glob("*/.*.partial"))
 
 
-@pytest.mark.parametrize("change", ["nothing", "vector", "weights", "function", "overwrite", "damage"])
-def test_what_was_saved_is_used_only_for_the_very_same_call(checkpoint, forks, tmp_path, change):
+@pytest.mark.parametrize(
+    "change", ["nothing", "vector", "weights", "tokenizer", "code", "function", "overwrite", "damage"]
+)
+def test_what_was_saved_is_used_only_for_the_very_same_call(checkpoint, forks, tmp_path, monkeypatch, change):
     model, vector = interp.load_model(checkpoint("qwen3"), device="cpu"), torch.ones(32)
 
     def study(model, settings):
@@ -93,6 +95,10 @@ def test_what_was_saved_is_used_only_for_the_very_same_call(checkpoint, forks, t
         vector[0] = 9
     if change == "weights":
         model.blocks[2].mlp.W_out.data[0, 0] += 1
+    if change == "tokenizer":
+        model.tokenizer.backend_tokenizer.decoder = None
+    if change == "code":
+        monkeypatch.setattr(code_hash, "_hash_of_files", lambda: "edited")
     if change == "damage":
         (path,) = tmp_path.glob("*/.study.partial/*")
         path.write_bytes(path.read_bytes()[:-14] + b"\x7f" * 14)
@@ -112,6 +118,24 @@ def test_learned_directions_are_not_learned_again(model, forks, tmp_path):
         again, _ = patching.fit_das(model, PAIRS, CARRY, layers=1, steps=2)
         assert forks.count == 0 and torch.equal(first.basis, again.basis)
         assert not torch.equal(first.basis, patching.fit_das(model, PAIRS, CARRY, layers=1, steps=3)[0].basis)
+
+
+def test_parts_of_format_version_1_open_whole():
+    """These files stand for what users have stored. Never write them again: add a folder for a new version."""
+    samples = Path(__file__).parent / "data" / "partial-1"
+    cells = grid._Cells(3, 4, resuming.load_part(samples / "cells.safetensors"))  # killed in its sixth cell of twelve
+    assert cells.done.sum() == 5 and ((cells.sizes > 0) == cells.done).all()
+    assert [[bool(score.numel()) for score in row] for row in cells.scores] == cells.done.tolist()
+    assert sum(len(variants) * len(prompts) for variants, prompts in cells.missing().items()) == 7
+    vectors = resuming.load_part(samples / "das.safetensors")["vectors"]
+    assert vectors.shape == (2, 1, 1, 32) and vectors.any()
+
+
+def test_a_part_that_cannot_be_saved_fails_no_study(model, forks, tmp_path):
+    (tmp_path / "taken").touch()
+    with resuming.resuming_in(tmp_path / "taken"):
+        found = CALLS["measure"](model)
+    pd.testing.assert_frame_equal(found.table, CALLS["measure"](model).table)
 
 
 def test_a_call_that_a_study_repeats_is_run_again(model, forks, tmp_path):
@@ -166,79 +190,6 @@ def test_a_trial_takes_a_small_pool_unless_its_size_is_given():
         assert causal.trial_problems(Settings(pairs=10)) == 200
     for settings in (Settings(), Settings(pairs=24), Settings(pairs=10, n=500), Settings(pairs=10, problems=SUMS)):
         assert causal.trial_problems(settings) is None
-
-
-@pytest.fixture
-def package(tmp_path, monkeypatch):
-    copy = shutil.copytree(code_hash.PACKAGE, tmp_path / "interp", ignore=shutil.ignore_patterns("__pycache__"))
-    monkeypatch.setattr(code_hash, "PACKAGE", copy)
-    return copy
-
-
-@pytest.mark.parametrize(
-    ("file", "old", "new", "run_again"),
-    [
-        ("report/page.py", "import ", "GREETING = 'hello'\nimport ", ""),
-        ("measures/lens.py", "Where the true answer surfaces.", "Where it surfaces.", ""),
-        ("measures/logistic.py", "It is scikit-learn's rule.", "", ""),
-        ("measures/logistic.py", "# the last column carries the bias", "\n\n", ""),
-        ("studies/lens.py", "surfaces only in the last layers", "surfaces late", ""),
-        ("measures/logistic.py", "TOLERANCE = 1e-4", "TOLERANCE = 1e-3", "lens carry_swap stages"),
-        ("studies/lens.py", "size(200, 1000)", "size(300, 1000)", "lens stages"),
-        ("studies/common/swap_sizes.py", "das_steps=30", "das_steps=31", "carry_swap stages"),
-        ("studies/common/addition.py", "answer_digits=3", "answer_digits=4", "lens carry_swap stages"),
-    ],
-)
-def test_a_study_is_run_again_only_after_a_change_that_can_bear_on_it(package, file, old, new, run_again):
-    def hashes():
-        return {
-            name: code_hash.study_hash([package / f"studies/{name}.py"]) for name in ("lens", "carry_swap", "stages")
-        }
-
-    before, text = hashes(), (package / file).read_text()
-    assert old in text
-    (package / file).write_text(text.replace(old, new, 1))
-    assert [name for name, code in hashes().items() if code != before[name]] == run_again.split()
-
-
-def test_code_that_changes_under_a_running_process_passes_for_neither_version(package, monkeypatch):
-    path = package / "measures/logistic.py"
-    old, source = code_hash.library_hash(), path.read_bytes()
-    path.write_bytes(source.replace(b"1e-4", b"1e-3"))
-    new = code_hash.library_hash()
-    monkeypatch.setitem(code_hash._AT_IMPORT, path, source)
-    assert len({old, new, code_hash.library_hash()}) == 3
-
-
-@pytest.mark.parametrize(
-    ("source", "file", "old", "new"),
-    [
-        ("from interp import run as go", "interp/studies/lens.py", "size(200,", "size(300,"),
-        ("from interp import compare", "interp/report/comparison.py", "import ", "N = 1\nimport "),
-        ("prompt = inspect.getdoc(beside)", "beside.py", "A prompt", "Another"),
-    ],
-)
-def test_a_users_study_depends_on_all_that_it_may_use(package, tmp_path, source, file, old, new):
-    (tmp_path / "mine.py").write_text(source)
-    (tmp_path / "beside.py").write_text('"""A prompt."""')
-    before = code_hash.study_hash(tmp_path.glob("*.py"))
-    (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, new, 1))
-    assert code_hash.study_hash(tmp_path.glob("*.py")) != before
-
-
-def test_a_users_study_keeps_its_result_when_its_docstring_changes(model, tmp_path):
-    study = 'import pandas, interp\ndef run(model, settings):\n    """{}"""\n    return interp.Result("a", {})\n'
-
-    def saved(docstring, layer):
-        (tmp_path / "mine.py").write_text(study.format(docstring, f"pandas.DataFrame({{'layer': [{layer}]}})"))
-        interp.run(tmp_path / "mine.py", model, out=tmp_path / "out")
-        return next(tmp_path.glob("out/*/mine.json")).stat().st_mtime_ns
-
-    (tmp_path / "notes.py").write_text("not Python at all")
-    first = saved("One wording.", 1)
-    assert saved("Another.", 1) == first
-    with pytest.warns(InterpWarning, match="run again"):
-        assert saved("Another.", 2) != first
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -119,7 +119,7 @@ def test_an_edited_table_still_guards_its_settings(model, tmp_path):
     interp.run(["lens"], [model], SMALL, out=tmp_path)
     (path,) = tmp_path.glob("*/lens.csv")
     pd.read_csv(path).assign(remark="mine").to_csv(path, index=False)
-    with pytest.warns(InterpWarning, match="has changed|is kept as"):
+    with pytest.warns(InterpWarning, match="has changed|is kept"):
         with pytest.raises(InputError, match="other settings"):
             interp.run(["lens"], [model], interp.Settings(n=13), out=tmp_path)
         interp.run(["lens"], [model], SMALL, out=tmp_path)

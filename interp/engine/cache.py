@@ -67,16 +67,14 @@ class Cache:
         Args:
             key: A hash of all that decides the values.
         """
-        for path in self.folder.glob(f"{key}.*.npy"):
-            try:
+        with suppress(OSError):  # the folder cannot be read, or another run has just removed the entry
+            for path in self.folder.glob(f"{key}.*.npy"):
                 if _checksum(path) == path.name.split(".")[1]:
-                    with suppress(OSError):
+                    with suppress(OSError):  # a read-only cache still serves
                         os.utime(path)
                     return _mapped(path)
                 warn(f"the cache entry {path.name} is damaged, so it is computed again.")
                 path.unlink()
-            except OSError:
-                continue
         return None
 
     @contextmanager

@@ -10,6 +10,7 @@ import torch
 import xxhash
 from torch import Tensor
 
+from interp.code_hash import THIS_PROCESS, code_hash
 from interp.engine.hooked_transformer import HookedTransformer
 from interp.engine.hooks import foreign_hooks, parts_of
 from interp.engine.model import Model, device_of, origin_of, tokenizer_of, versions
@@ -21,6 +22,13 @@ _HOOKED_TRANSFORMER = (
     "transformer_lens.hook_points",
 )
 _FOLD_BLOCK = 2**22
+_TOKENIZER_SETTINGS = (
+    "chat_template",
+    "clean_up_tokenization_spaces",
+    "padding_side",
+    "special_tokens_map",
+    "split_special_tokens",
+)
 
 
 def weights_hash(model: Model, *, sampled: bool = False, on_device: bool = False) -> str:
@@ -74,19 +82,35 @@ def computation(model: Model) -> tuple[object, ...]:
     return versions(), parts, device, precision, autocast
 
 
+def fingerprint(model: Model) -> str:
+    """A hash of all that decides a measurement on an unhooked model, apart from the measurement's own arguments.
+
+    A saved result, a part of an unfinished study and a cache entry are each reused only under the same fingerprint.
+    """
+    return xxhash.xxh3_128_hexdigest(repr((computation(model), tokenizer_hash(model), code_hash())).encode())
+
+
 def identity(model: Model) -> str:
-    """A hash of a model's weights, settings and tokenizer, which is the same in every process."""
-    return _with_tokenizer(model, weights_hash(model))
+    """A hash that tells models apart, on any device: their weights, config, vocabulary and chat template."""
+    tokenizer = tokenizer_of(model)
+    words = () if tokenizer is None else (sorted(tokenizer.get_vocab().items()), tokenizer.chat_template)
+    adds_bos = bool(origin_of(model).leading_tokens)
+    return xxhash.xxh3_128_hexdigest(repr(((weights_hash(model), *words), adds_bos)).encode())
 
 
 def tokenizer_hash(model: Model) -> str:
-    return _with_tokenizer(model, "")
-
-
-def _with_tokenizer(model: Model, weights: str) -> str:
-    tokenizer = tokenizer_of(model)
-    words = () if tokenizer is None else (sorted(tokenizer.get_vocab().items()), tokenizer.chat_template)
-    return xxhash.xxh3_128_hexdigest(repr(((weights, *words), bool(origin_of(model).leading_tokens))).encode())
+    """A hash of how text is split and decoded, of the chat template, and of the tokens that begin and end a text."""
+    if (tokenizer := tokenizer_of(model)) is None:
+        return ""
+    try:
+        # This is tokenizer.json, less the padding and truncation at its top, which every call sets anew.
+        rules = tokenizer.backend_tokenizer.to_str().partition('"added_tokens"')[2]
+    except Exception:  # some of it is written in Python, for which the library raises a bare Exception
+        rules = repr((THIS_PROCESS, id(tokenizer), len(tokenizer)))
+    origin = origin_of(model)
+    settings = [getattr(tokenizer, name, None) for name in _TOKENIZER_SETTINGS]
+    marks = origin.leading_tokens, sorted(origin.stop_tokens)
+    return xxhash.xxh3_128_hexdigest((rules + repr((settings, marks))).encode())
 
 
 def wiring(model: Model) -> tuple[object, ...]:

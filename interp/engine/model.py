@@ -115,5 +115,6 @@ def device_of(module: torch.nn.Module) -> torch.device:
 
 @functools.cache
 def versions() -> dict[str, str]:
-    packages = "interp", "torch", "transformer-lens", "transformers", "numpy", "scikit-learn", "pandas"
+    packages = ["interp", "torch", "transformer-lens", "transformers", "tokenizers"]
+    packages += ["numpy", "scipy", "scikit-learn", "pandas"]
     return {package: metadata.version(package) for package in packages}

@@ -10,17 +10,14 @@ from torch import Tensor
 
 from interp.engine import options
 from interp.engine.cache import Cache
-from interp.engine.fingerprints import computation
+from interp.engine.fingerprints import fingerprint
 from interp.engine.hooked_transformer import HookedTransformer
 from interp.engine.model import Model
-from interp.errors import InputError
+from interp.errors import InputError, StorageError, warn
 from interp.storage import PathLike
 
 CacheLike = Cache | PathLike | bool | None
 """True is the user's own cache, and False is none."""
-
-_VERSION = 2
-"""Raise it with any change to what a cached value means."""
 
 
 def record(
@@ -34,20 +31,24 @@ def record(
 
     A recipe holds everything but the model that decides its values. `compute` is given the names that are
     not cached, and yields a name, a prompt's index and its values on the CPU. Edits, hooks and replaced
-    modules cannot be hashed, so with any of them the cache is bypassed.
+    modules cannot be hashed, so with any of them the cache is bypassed. So is a cache that cannot be written.
     """
     if cache is None or cache is False or options.altered(model) or type(model) is not HookedTransformer:
         return _in_memory(n_prompts, compute(list(recipes)))
     store = cache if isinstance(cache, Cache) else Cache(None if cache is True else cache)
-    shared = _VERSION, *computation(model)
+    shared = fingerprint(model)
     keys = {name: xxhash.xxh3_128_hexdigest(repr((shared, recipe)).encode()) for name, recipe in recipes.items()}
     found = {name: values for name, key in keys.items() if (values := store.get(key)) is not None}
     if missing := [name for name in recipes if name not in found]:
-        with ExitStack() as stack:
-            drafts = {name: stack.enter_context(store.writing(keys[name], n_prompts)) for name in missing}
-            for name, prompt, row in compute(missing):
-                drafts[name].put(prompt, row.float().numpy())
-        found |= {name: draft.values for name, draft in drafts.items()}
+        try:
+            with ExitStack() as stack:
+                drafts = {name: stack.enter_context(store.writing(keys[name], n_prompts)) for name in missing}
+                for name, prompt, row in compute(missing):
+                    drafts[name].put(prompt, row.float().numpy())
+            found |= {name: draft.values for name, draft in drafts.items()}
+        except StorageError as error:
+            warn(f"the cache is not used, which changes no result: {error}")
+            found |= {name: values.numpy() for name, values in _in_memory(n_prompts, compute(missing)).items()}
     return {name: torch.from_numpy(found[name]) for name in recipes}
 
 
@@ -56,7 +57,10 @@ def _in_memory(n_prompts: int, rows: Iterable[tuple[str, int, Tensor]]) -> dict[
     for name, prompt, row in rows:
         if name not in found:
             if (size := 4 * n_prompts * row.numel()) > psutil.virtual_memory().available:
-                raise InputError(f"these activations take {size / 1e9:.0f} GB. Pass cache= to stream them to disk.")
+                raise InputError(
+                    f"these activations take {size / 1e9:.0f} GB. To stream them to disk, pass as cache= a folder "
+                    "that can be written and has room for them."
+                )
             found[name] = torch.empty(len(row), n_prompts, *row.shape[1:], dtype=torch.float32)
         found[name][:, prompt] = row
     return found

@@ -147,4 +147,5 @@ def fourier_spectrum(acts: ActivationsLike, values: Target) -> Result:
     shown = {"layer": list(acts.layers[:: math.ceil(len(acts.layers) / 4)])}
     labels = {"power": "share of the variance"}
     chart = Curves(x="period", y="power", panels=["layer"], where=shown, limits=None, log_x=True, labels=labels)
-    return Result("spectrum", pd.concat(tables), {**acts.meta, "n": len(given)}, charts=[chart])
+    table = pd.concat(tables, ignore_index=True)
+    return Result("spectrum", table, {**acts.meta, "n": len(given)}, charts=[chart])

@@ -10,7 +10,7 @@ from interp.errors import InputError, StorageError, as_list, check_choice, check
 from interp.patching.edits import Edit
 from interp.patching.nodes import Node, ReplaceNodes
 from interp.results.result import Result
-from interp.storage import PathLike, stamp, unstamp, write_files
+from interp.storage import PathLike, check_replaceable, stamp, unstamp, write_files
 from interp.tasks.prompts import AnyPrompt
 
 FORMAT_VERSION = 1
@@ -83,6 +83,7 @@ class Circuit:
             path: The file.
         """
         path = Path(path).expanduser()
+        check_replaceable(path, "circuit")
         record = {"nodes": [node._asdict() for node in self.nodes], "meta": dict(self.meta)}
         write_files(path.parent, {path.name: stamp("circuit", FORMAT_VERSION, record).encode()})
         return path

@@ -1,8 +1,9 @@
 """Saving a long call as it goes, so that a study that is killed goes on from where it stopped.
 
-What is saved is found by a hash of all that decides it: the call's arguments, the model and the library's code. A call
-with an argument that cannot be hashed, such as a function, is not saved. Equal calls in one study are numbered, so
-that a study which changes something between them is never handed its own first answer again.
+What is saved is found by a hash of all that decides it: the call's arguments and the model's fingerprint. That holds
+inside a user's study too, since whatever the study has read reaches the call as an argument. A call with an argument
+that cannot be hashed, such as a function, is not saved. Equal calls in one study are numbered, so that a study which
+changes something between them is never handed its own first answer again.
 """
 
 import functools
@@ -20,9 +21,8 @@ import torch
 import xxhash
 from torch import Tensor
 
-from interp.code_hash import library_hash
 from interp.engine import options
-from interp.engine.fingerprints import computation, tokenizer_hash
+from interp.engine.fingerprints import fingerprint
 from interp.engine.model import Model
 from interp.errors import StorageError, warn
 from interp.progress import restart_pace
@@ -61,11 +61,10 @@ class PartialResult:
         if not (self._folder and self._folder.exists() and self._path.exists()):
             return None
         try:
-            tensors, record = load_tensors(self._path, "partial")
-            if record["checksum"] != _digest(tensors, {}).hex():
-                raise StorageError(f"{self._path} is damaged.")
+            tensors = load_part(self._path)
         except StorageError as error:
             warn(f"{error} That part of the study is run again.")
+            self._path.unlink(missing_ok=True)
             return None
         self._has_file = True
         restart_pace()
@@ -76,14 +75,23 @@ class PartialResult:
         return self._folder is not None and time.monotonic() - self._saved_at >= wait
 
     def save(self, tensors: dict[str, Tensor]) -> None:
-        save_tensors(self._path, "partial", tensors, {"checksum": _digest(tensors, {}).hex()})
+        with suppress(StorageError):  # this only spares time after a crash, so it must not cause one
+            save_tensors(self._path, "partial", tensors, {"checksum": _digest(tensors, {}).hex()})
         self._saved_at, self._has_file = time.monotonic(), True
 
     @functools.cached_property
     def _path(self) -> Path:
         assert self._folder, "only a result that is due can be saved"
-        key = repr((self._call, computation(self._model), tokenizer_hash(self._model), library_hash()))
+        key = repr((self._call, fingerprint(self._model)))
         return self._folder / f"{xxhash.xxh3_128_hexdigest(key.encode())}.safetensors"
+
+
+def load_part(path: Path) -> dict[str, Tensor]:
+    """The tensors that one call saved. A file whose checksum does not match is refused."""
+    tensors, record = load_tensors(path, "partial")
+    if record.get("checksum") != _digest(tensors, {}).hex():
+        raise StorageError(f"{path} is damaged.")
+    return tensors
 
 
 class _CannotHash(Exception):

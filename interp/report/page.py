@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,22 +11,23 @@ import jinja2
 import pandas as pd
 
 from interp.arguments import checked
-from interp.errors import InputError, warn
+from interp.errors import InputError, StorageError, warn
 from interp.report.answers import QUESTIONS, WORDS
 from interp.report.claims import CLAIMS
 from interp.report.comparison import can_compare, compare
 from interp.report.figures import lead_figure
 from interp.report.glossary import Glossary
-from interp.report.saved import Failure, read_folder
+from interp.report.saved import Failure, keep_if_different, read_folder
 from interp.report.sections import ModelSection, StudySection
 from interp.report.training import across_training, step_of
 from interp.report.worked_swap import worked_swap
 from interp.results.result import Result
 from interp.results.tables import to_csv
-from interp.storage import PathLike, checksum, keep_if_edited, write_files
+from interp.storage import ForeignFile, PathLike, checksum, keep_if_edited, locked, write_files
 from interp.studies.catalogue import STUDIES
 
-_CHECKSUM = ".verdicts.checksum"
+_MARKS = {"report.html": b"<title>Numbers and addition", "verdicts.csv": b"model,study,claim,verdict"}
+"""What is near the start of each of the report's files, whichever release wrote it."""
 
 
 @checked
@@ -33,23 +35,51 @@ def write_report(folder: PathLike) -> Path:
     """Write `report.html` and `verdicts.csv`, and for several models the figures that compare them.
 
     Args:
-        folder: Where the results were saved. The report goes there too.
+        folder: Where the results were saved. The report goes there too. An earlier one that you have edited is first
+            copied to `report (edited).html`. If a file of your own has one of these names, the report is refused.
     """
     root = Path(folder).expanduser()
-    saved, failures = read_folder(root)
-    if not saved and not failures:
-        raise InputError(f"{root} holds no results. Make some with `interp run --out {root}`.")
-    models = _by_model(root, saved)
+    if root.is_dir():
+        with locked(root):  # so that of two runs that end together, the later one reports both
+            saved, failures = read_folder(root)
+            if saved or failures:
+                _write(root, _by_model(root, saved), failures)
+                return root / "report.html"
+    raise InputError(f"{root} holds no results. Make some with `interp run --out {root}`.")
+
+
+def check_room_for_report(root: Path) -> None:
+    """Refuse a folder in which the report would replace a file that interp did not write."""
+    for name in _report_files(root):
+        path = root / name
+        if path.is_file() and not _checksum_file(path).exists() and _MARKS[name] not in path.read_bytes()[:1000]:
+            raise ForeignFile.at(path)
+
+
+def _report_files(root: Path) -> list[str]:
+    """A result that the user has named `verdicts` keeps its table's name."""
+    with suppress(StorageError):
+        Result.load(root / "verdicts.json")
+        return ["report.html"]
+    return list(_MARKS)
+
+
+def _checksum_file(path: Path) -> Path:
+    return path.with_name(f".{path.stem}.checksum")
+
+
+def _write(root: Path, models: list[ModelSection], failures: list[Failure]) -> None:
+    check_room_for_report(root)
     page, table = _page(root, models, failures), to_csv(_verdicts(models))[0]
-    files = {"verdicts.csv": table, _CHECKSUM: checksum(table).encode(), "report.html": page.encode(errors="replace")}
-    if any(place == root and result.name == "verdicts" for place, result in saved):
-        warn(f"{root / 'verdicts.csv'} is the table of a result of yours, so the verdicts are in the report alone.")
-        del files["verdicts.csv"], files[_CHECKSUM]
-    else:
-        written = (root / _CHECKSUM).read_text(errors="replace") if (root / _CHECKSUM).is_file() else None
-        keep_if_edited(root / "verdicts.csv", written, checksum(table))
+    contents, files = {"report.html": page.encode(errors="replace"), "verdicts.csv": table}, {}
+    for name in _report_files(root):
+        record = _checksum_file(root / name)
+        as_written = record.read_text(errors="replace") if record.is_file() else None
+        keep_if_edited(root / name, as_written, checksum(contents[name]))
+        files |= {name: contents[name], record.name: checksum(contents[name]).encode()}
     write_files(root, files)
-    return root / "report.html"
+    if "verdicts.csv" not in files:
+        warn(f"{root / 'verdicts.csv'} is the table of a result of yours, so the verdicts are in the report alone.")
 
 
 def _by_model(root: Path, saved: list[tuple[Path, Result]]) -> list[ModelSection]:
@@ -106,11 +136,13 @@ def _page(root: Path, models: list[ModelSection], failures: list[Failure]) -> st
 
 
 def _differences(results: Iterable[Result]) -> list[str]:
-    """The settings, and for one model the weights, on which the results disagree."""
+    """The settings, the code, and for one model the weights, on which the results disagree."""
     seen: dict[str, set[str]] = defaultdict(set)
     for result in results:
         for name, value in result.meta.get("settings", {}).items():
             seen[name].add(json.dumps(value, default=str))
+        if "identity" in result.meta:
+            seen["the version of interp's code"].add(str(result.meta.get("code_hash")))
         for name in {"dtype", "identity"} & set(result.meta):
             seen[f"{name.replace('identity', 'weights')} of {result.meta.get('model')}"].add(result.meta[name])
     return [name for name, values in seen.items() if len(values) > 1]
@@ -132,8 +164,21 @@ def _comparisons(root: Path, results: list[Result]) -> list[StudySection]:
         if key in found or (are_checkpoints and across_training(group) is None):
             continue
         compared = compare(group, published=group[0].meta.get("settings", {}).get("items") == "0..200")
-        compared = replace(compared, name=f"{key}-compared")
-        compared.save(root)
+        compared = replace(compared, name=f"{key}-compared", meta={**compared.meta, "made_for_report": True})
+        _save_comparison(root, compared)
         found[key] = StudySection(root, root, replace(compared, charts=compared.charts[:1]), key)
     order = {name: i for i, name in enumerate(STUDIES)}
     return sorted(found.values(), key=lambda study: order.get(study.name, len(order)))
+
+
+def _save_comparison(root: Path, compared: Result) -> None:
+    """It replaces the report's own earlier comparison. One that the user saved under that name is set aside first."""
+    path = root / f"{compared.name}.json"
+    if path.is_file() and b'"made_for_report"' not in (record := path.read_bytes()):
+        if b'"compared_results"' not in record:
+            raise StorageError(
+                f"the report needs the name {path.name}, which a file of yours in {root} has. Rename it."
+            )
+        if place := keep_if_different(root, compared):
+            warn(f"the earlier {compared.name} had other numbers, and is kept in {place}.")
+    compared.save(root)

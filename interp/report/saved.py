@@ -1,12 +1,16 @@
 """The layout of a results folder: `<model>/<study>.json` for a result, `<model>/<study>.failed` for a failure."""
 
+import itertools
 import re
+import shutil
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from interp.errors import StorageError
 from interp.results.result import Result
-from interp.storage import stamp, unstamp, write_files
+from interp.results.tables import to_csv
+from interp.storage import stamp, unstamp, write_files, writing_to
 
 LOADING = "loading"
 """Stands for the study in the failure of a model that did not load."""
@@ -19,6 +23,32 @@ def folder_name(model: str) -> str:
 
 def safe_name(name: str) -> str:
     return re.sub(r"[^\w.+-]", "_", name.replace("/", "--")).strip(".")[-200:] or "model"
+
+
+def folder_aside(folder: Path, name: str) -> Path:
+    """A new folder for a result that cannot stay in `folder`. The report does not read it."""
+    with writing_to(aside := folder / "set-aside"):
+        places = (aside / f"{name}-{n}" for n in itertools.count(1))
+        place = next(place for place in places if not place.exists())
+        place.mkdir()
+    return place
+
+
+def keep_if_different(folder: Path, new: Result) -> Path | None:
+    """Copy aside the result that `new` is about to replace, unless its tables are the same. Return where it is."""
+    if not (path := folder / f"{new.name}.json").exists():
+        return None
+    with suppress(StorageError):
+        if _as_saved(Result.load(path)) == _as_saved(new):
+            return None
+    with writing_to(place := folder_aside(folder, new.name)):
+        for file in filter(Path.is_file, folder.glob(f"{new.name}.*")):
+            shutil.copy2(file, place)
+    return place
+
+
+def _as_saved(result: Result) -> dict[str, bytes]:
+    return {part: to_csv(table)[0] for part, table in result.all_tables.items()}
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,9 @@ class StudySection:
 
     @property
     def summary(self) -> str:
-        return STUDIES.get(self.name, "")
+        """Empty unless it is a built-in study, since a result of the user's may bear the name of one."""
+        is_study = {"settings", "compared_results"} & set(self.result.meta)
+        return STUDIES.get(self.name, "") if is_study else ""
 
     @property
     def is_by_step(self) -> bool:
@@ -75,7 +77,7 @@ class ModelSection:
     @property
     def opening_studies(self) -> list[StudySection]:
         """Those whose own findings open the report: the user's, or every one if no question is answered."""
-        return [study for study in self.studies if study.name not in STUDIES or not self.has_answers]
+        return [study for study in self.studies if not study.summary or not self.has_answers]
 
     @property
     def step(self) -> Step | None:

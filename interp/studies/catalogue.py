@@ -19,7 +19,6 @@ from typing import Any
 
 import interp
 from interp.arguments import check_takes, checked
-from interp.code_hash import study_hash
 from interp.errors import InputError, InterpWarning, as_list, check_choice, first_line
 from interp.notes import collected_warnings
 from interp.progress import study_task
@@ -66,8 +65,12 @@ class Study:
     function: Callable[..., Any]
     argument: str
     """What to give `interp run` for it."""
-    code: str | None
-    """A hash of the code that it runs, so that a changed study is run again. None if the source is not known."""
+    file: Path | None = None
+    """The file that defines a user's study, where that is known. It tells apart two studies of one name."""
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.argument in STUDIES
 
 
 def expand(studies: Iterable[StudyLike] | StudyLike) -> list[StudyLike]:
@@ -87,23 +90,56 @@ def find(study: StudyLike) -> Study:
     """A study by its name, from `file.py` (its `run`) or `file.py:function`, or from a function."""
     if callable(study):
         name = getattr(study, "__name__", "study").strip("<>")
-        return _own(Study(name, study, f"FILE.py:{name}", None))
+        file = getattr(inspect.unwrap(study), "__globals__", {}).get("__file__")
+        return _own(Study(name, study, f"FILE.py:{name}", file and Path(file).resolve()))
     study = str(study)
     if match := re.fullmatch(r"(.*\.py)(?::(\w+))?", study):
-        path = Path(match[1])
-        sys.path.insert(0, str(path.parent))  # as for a script, so that it can import the files beside it
+        path = Path(match[1]).expanduser()
+        neighbours = _Neighbours(path.resolve().parent)
         try:
-            function = runpy.run_path(str(path)).get(match[2] or "run")
+            with neighbours.importable():
+                function = runpy.run_path(str(path)).get(match[2] or "run")
         except Exception as error:
             raise InputError(f"cannot load the study in {path}: {type(error).__name__}: {first_line(error)}") from error
-        finally:
-            sys.path.remove(str(path.parent))
         if not callable(function):
             raise InputError(f"{path} must define {match[2] or 'run'}(model, settings), which returns a Result.")
         name = match[2] or re.sub(r"[^\w-]", "-", path.stem)
-        return _own(Study(name, function, study, study_hash(path.parent.glob("*.py"))))
-    module = module_of(study)
-    return Study(study, module.run, study, study_hash([Path(str(module.__file__))]))
+        found = _own(Study(name, function, study, path.resolve()))
+        return replace(found, function=neighbours.importable()(function))
+    return Study(study, module_of(study).run, study)
+
+
+@dataclass(frozen=True)
+class _Neighbours:
+    """The modules beside a study's file, which it can import as a script would.
+
+    They are kept out of `sys.modules` except while the study loads or runs. So a later run reads them afresh, and a
+    study in another folder is never handed this one's `utils.py`.
+    """
+
+    folder: Path
+    modules: dict[str, ModuleType] = field(default_factory=dict)
+
+    @contextmanager
+    def importable(self) -> Iterator[None]:
+        before, no_bytecode = set(sys.modules), sys.dont_write_bytecode
+        sys.modules.update({name: module for name, module in self.modules.items() if name not in before})
+        sys.path.insert(0, str(self.folder))
+        sys.dont_write_bytecode = True  # Python's check of a .pyc misses an edit of the same length in the same second
+        importlib.invalidate_caches()
+        try:
+            yield
+        finally:
+            new = set(sys.modules) - before
+            own = {name for name in new if "." not in name and self._holds(sys.modules[name])}
+            self.modules.update({name: sys.modules.pop(name) for name in new if name.partition(".")[0] in own})
+            sys.path.remove(str(self.folder))
+            sys.dont_write_bytecode = no_bytecode
+
+    def _holds(self, module: ModuleType) -> bool:
+        spec = getattr(module, "__spec__", None)
+        places = (spec.submodule_search_locations or [spec.origin]) if spec else []
+        return any(place and Path(place).parent == self.folder for place in places)
 
 
 def module_of(study: str) -> ModuleType:
@@ -113,8 +149,8 @@ def module_of(study: str) -> ModuleType:
 def _own(study: Study) -> Study:
     if inspect.isfunction(study.function):
         check_takes(f"the study {study.name!r}, as run(model, settings),", study.function, 2)
-    if study.name in STUDIES:
-        raise InputError(f"your study would overwrite the built-in {study.name!r}. Give it another name.")
+    if study.name.lower() in STUDIES:  # some file systems take Lens.json for lens.json
+        raise InputError(f"your study would overwrite the built-in {study.name.lower()!r}. Give it another name.")
     with suppress(ValueError):  # some callables have no signature to look at
         try:
             inspect.signature(study.function).bind(None, None)
@@ -197,4 +233,4 @@ def compare_accounts(model: Any, accounts: Iterable[Account], settings: Settings
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"the name {repeated[0]!r} is taken. Give your account another.")
     with_own = partial(module_of("mechanism").run, own_accounts=own)
-    return replace(run_study(Study("accounts", with_own, "mechanism", None), model, settings), name="mechanism")
+    return replace(run_study(Study("accounts", with_own, "mechanism"), model, settings), name="mechanism")
