@@ -133,13 +133,14 @@ def swap(model, acts, carry, settings):
 def swap_rates(grid, kept, signal):
     """By layer, and at the best. Being the best flatters a layer, so each pair gets the one that suits the others."""
     real, matched, full = (grid.loc[name].to_numpy(float) for name in ("mean-diff", "matched", "full"))
-    best, each = interp.intervals.best_on_others(real), range(real.shape[1])
+    best, each = interp.intervals.best_on_others(real, groups=grid.columns.get_level_values(0)), range(real.shape[1])
 
-    def row(layer, moved, at_random, by_full):
+    def row(layer, moved, at_random, by_full, among=1):
         controls = {"matched": at_random.mean(), "full": by_full.mean(), "kept": kept[layer]}
-        return {"signal": signal, "layer": layer, **interp.intervals.rate("rate", moved), **controls}
+        rate = interp.intervals.rate("rate", moved, pairs=grid.columns, among=among)
+        return {"signal": signal, "layer": layer, **rate, **controls}
 
-    chosen = row(kept.index[statistics.mode(best)], real[best, each], matched[best, each], full[best, each])
+    chosen = row(kept.index[statistics.mode(best)], real[best, each], matched[best, each], full[best, each], len(real))
     return pd.DataFrame(map(row, kept.index, real, matched, full)), pd.DataFrame([chosen])
 
 

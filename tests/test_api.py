@@ -16,6 +16,9 @@ from interp.studies.catalogue import STUDIES
 RELEASED = json.loads((Path(__file__).parent / "data" / "api-0.1.0.json").read_text())
 """Recorded from that release. Never write it again: add a file for a later one."""
 
+NEW_DEFAULTS = {("patching.interchange", "directions")}
+"""Each has its upgrade step in CHANGELOG.md."""
+
 
 def commands():
     return typer.main.get_command(cli.app).commands
@@ -32,7 +35,8 @@ def test_released_calls_still_bind_with_their_defaults():
             parameter.name: public.described(parameter).split(" ", 2) for parameter in public.parameters(today[name])
         }
         for i, (argument, kind, default) in enumerate(text.split(" ", 2) for text in released):
-            assert now[argument][1] == kind and default in ("required", now[argument][2]), (name, argument)
+            assert now[argument][1] == kind, (name, argument)
+            assert default in ("required", now[argument][2]) or (name, argument) in NEW_DEFAULTS, (name, argument)
             assert kind != "POSITIONAL_OR_KEYWORD" or list(now).index(argument) == i, (name, argument)
         added = set(now) - {text.split()[0] for text in released}
         assert not [argument for argument in added if now[argument][2] == "required"], name

@@ -77,10 +77,10 @@ def test_the_size_is_chosen_without_the_test_pairs(adder):
 
 
 def test_pairs_that_rank_the_nodes_are_not_tested_on(adder):
-    with pytest.raises(InputError, match="every test pair also ranks"):
+    with pytest.raises(InputError, match="every test pair shares a prompt"):
         find_circuit(adder, TRAIN, test=[pair[::-1] for pair in TRAIN], **PLANTED)
-    with pytest.warns(InterpWarning, match="2 of the test pairs"):
-        result = find_circuit(adder, TRAIN, test=TRAIN[:2] + TEST, **PLANTED)
+    with pytest.warns(InterpWarning, match="2 test pairs share"):
+        result = find_circuit(adder, TRAIN, test=[TRAIN[0], (TRAIN[1][0], TRAIN[2][1]), *TEST], **PLANTED)
     assert (result.meta["n"], result.meta["left_out"], result.tables["pairs"].pair.min()) == (12, 2, 2)
 
 
@@ -141,9 +141,9 @@ def test_nothing_passes_outside_a_circuit_however_long_the_answer(model):
     assert written == interp.generate(model, ["ijkl="] * 2, max_tokens=5)
 
 
-def test_numbered_positions_under_another_bos_are_warned_of(model):
+def test_numbered_positions_under_another_bos_are_refused(model):
     circuit = Circuit([(1, "mlp", None, "position 2")], interp.provenance(model) | {"bos": True})
-    with pytest.warns(InterpWarning, match="found with bos=True"):
+    with pytest.raises(InputError, match="found with bos=True"):
         measure(model, [Prompt("abcd=", answer="w")], {"alone": circuit.alone("ijkl=")}, bos=False)
 
 
@@ -156,8 +156,10 @@ def test_a_circuit_that_does_not_fit_is_named(model, search):
             run(Circuit([node]))
     with pytest.raises(InputError, match="do not align"):
         run(Circuit(PLANTED_NODES), Problem(1, 2))
-    with pytest.warns(InterpWarning, match="nodes at year, and these prompts have only"):
+    with pytest.raises(InputError, match="nodes at year, and these prompts have only"):
         run(Circuit([(1, "mlp", None, "year")]))
+    with pytest.warns(InterpWarning, match="runs without those nodes"):
+        run(Circuit([(1, "mlp", None, "a.thousands")]))
     with pytest.warns(InterpWarning, match="whose weights differ"):
         run(Circuit.from_result(search))
     with pytest.raises(InputError, match="ranks no nodes"):

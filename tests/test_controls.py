@@ -32,6 +32,12 @@ def change(model, edit, prompts=BASES, **where):
     return edited - interp.capture(model, prompts, **where).values[0]
 
 
+def test_the_default_control_is_as_large_as_the_patch(adder):
+    table = patching.interchange(adder, PAIRS, CARRY, train=TRAIN, layers=1, **FORMAT).table.set_index("direction")
+    assert list(table.index) == ["full", "pattern", "mean-diff", "matched"]
+    assert table.patch_size["matched"] == pytest.approx(table.patch_size["mean-diff"]) != 0
+
+
 def test_a_probes_weights_cancel_noise_and_its_pattern_is_the_signal():
     generator = torch.Generator().manual_seed(0)
     label, noise = torch.arange(4000) % 2, 10 * torch.randn(4000, generator=generator)
@@ -178,7 +184,9 @@ def test_a_rival_is_scored_where_it_disagrees(adder):
     disputed = [CARRY.value(s) - CARRY.value(b) != DECOY.value(s) - DECOY.value(b) for b, s in PAIRS[:60]]
     real, idle = rivals.itertuples()
     assert (real.n, real.follows_feature, real.follows_rival) == (sum(disputed), 1, 0)
-    assert idle.follows_feature == 0.5 and real.n_differs != real.n / 2  # doing nothing earns no side an edge
+    assert (
+        idle.follows_feature == pytest.approx(0.5) and real.n_differs != real.n / 2
+    )  # doing nothing earns no side an edge
 
     # Put forward as the feature, the decoy passes the plain swap, and loses to the carry.
     pairs = interp.feature_pairs(TEST, DECOY, 80) + interp.feature_pairs(TEST, DECOY, 80, same=True)

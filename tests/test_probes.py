@@ -45,7 +45,7 @@ def test_scores_are_held_out_and_come_with_their_controls():
     result = interp.fit_probes(activations(values), carry)
     blank, informed = result.table.itertuples()
     assert abs(blank.accuracy - 0.5) < 0.08 and blank.low < 0.5 < blank.high
-    assert informed.accuracy == 1 and informed.low == pytest.approx(80 / (80 + 1.96**2), abs=1e-4)
+    assert informed.accuracy == 1 and informed.low == pytest.approx(0.025 ** (1 / 80))
     assert abs(informed.control - 0.5) < 0.15 and informed.majority == 0.5 and 0.8 < informed.operands < 1
     bare = interp.fit_probes(activations(values), carry, controls=False).table
     assert bare.accuracy.tolist() == pytest.approx(result.table.accuracy.tolist()) and bare.control.isna().all()
@@ -81,10 +81,16 @@ def test_subsets_and_transfer_use_the_same_probes():
     assert scores == {"held-out": (80, 1), "flipped": (80, 0), "seen": (80, 1), "carries": (40, 1)}
 
 
-def test_a_probe_that_does_not_converge_says_so(monkeypatch):
+@pytest.mark.parametrize("fit", [interp.fit_probes, interp.train_probe])
+def test_a_probe_that_does_not_converge_is_refused(monkeypatch, fit):
     monkeypatch.setattr(logistic, "MAX_STEPS", 1)
-    with pytest.warns(InterpWarning, match="did not converge"):
-        assert not interp.fit_probes(activations(noise(1, 400, 5)), carry).table.converged.any()
+    with pytest.raises(interp.InterpError, match="has not converged"):
+        fit(activations(noise(1, 400, 5)), carry)
+
+
+def test_a_quantity_is_refused_as_a_label():
+    with pytest.raises(InputError, match="alone in their class.*fit_regression"):
+        interp.fit_probes(noise(1, 400, 5), [0, 0, 1, 1, *range(2, 398)])
 
 
 def test_the_papers_recipe_is_ten_epochs_of_adam():

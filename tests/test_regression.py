@@ -12,7 +12,6 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 import interp
 from interp import InputError, Prompt, patching
 from interp.measures.folds import Folds
-from interp.results.bootstrap import ratio_bounds
 
 NUMBERS = np.arange(200)
 
@@ -160,11 +159,3 @@ def test_a_ratio_is_of_sums_and_its_interval_covers_the_truth():
         assert rows[0]["a"] == pytest.approx(rows[1]["a"])
         covered.append([row["low"] < 0.4 < row["high"] for row in rows])
     assert np.mean(covered, axis=0) == pytest.approx([0.95, 0.99], abs=0.03)
-
-
-def test_ratios_on_shared_draws_equal_a_plain_bootstrap():
-    rng = np.random.default_rng(0)
-    parts, wholes = rng.normal(size=(3, 40)), rng.uniform(1, 2, size=40)
-    draws = np.random.default_rng(7).integers(40, size=(1000, 40))
-    expected = [np.quantile([row[d].sum() / wholes[d].sum() for d in draws], [0.025, 0.975]) for row in parts]
-    assert ratio_bounds(parts, wholes, 7) == pytest.approx(np.array(expected))

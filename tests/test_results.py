@@ -10,10 +10,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.text import Text
-from scipy.stats import binomtest
 
 import interp
-from interp import Result, StorageError, charts, intervals
+from interp import Result, StorageError, charts
 from interp.results.result import image
 from interp.results.tables import from_csv, to_csv
 
@@ -109,18 +108,6 @@ def test_files_of_format_version_1_open_whole():
     assert (probe.classes, probe.layers, probe.weight.tolist()) == (("even", "odd"), (3,), [[[1, 0], [-1, 0]]])
     direction = interp.patching.Direction.load(VERSION_1 / "direction.safetensors")
     assert (direction.name, direction.at(3).tolist(), direction.meta["fitted_on"]) == ("mean-diff", [[0, 1]], [[1, 2]])
-
-
-@pytest.mark.parametrize(("hits", "n"), [(0, 10), (7, 10), (200, 200)])
-def test_rates_have_wilsons_interval(hits, n):
-    found = intervals.rate("rate", [1] * hits + [0] * (n - hits))
-    assert (found["low"], found["high"]) == pytest.approx(binomtest(hits, n).proportion_ci(method="wilson"), abs=1e-6)
-
-
-def test_a_bootstrap_interval_is_as_wide_as_theory_says():
-    values = np.random.default_rng(0).standard_normal(400)
-    found = intervals.mean("x", values)
-    assert found["high"] - found["low"] == pytest.approx(2 * 1.96 * values.std() / 20, rel=0.1)
 
 
 def test_untidy_tables_are_tidied_or_refused(tmp_path):

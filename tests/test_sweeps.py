@@ -41,7 +41,7 @@ def test_no_change_is_zero_and_the_last_state_is_one(model):
     assert (cells.n[0, "a.tens"], cells.n[0, "a.hundreds"]) == (3, 2)
     each = result.tables["pairs"].query("layer == 1 and position == 'a.tens'").effect
     cell = cells.loc[1, "a.tens"]
-    assert each.min() - 1e-9 <= cell.low < cell.effect == pytest.approx(each.mean()) and cell.high <= each.max() + 1e-9
+    assert cell.low < cell.effect == pytest.approx(each.mean()) and cell.effect < cell.high
 
 
 def test_patching_a_run_with_itself_changes_nothing(model):

@@ -4,6 +4,8 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,11 +16,13 @@ from torch import Tensor
 
 from interp.errors import InputError, warn
 from interp.measures.logistic import solver
-from interp.results.intervals import best_on_others, wilson
+from interp.results import bounds
+from interp.results.dependence import Dependence, memberships
+from interp.results.intervals import best_on_others
 from interp.tasks.splits import held_out
 
 MIN_EXAMPLES = 10
-_BIN = "If the label is a quantity, bin it."
+_BIN = "If the label is a quantity, bin it or use fit_regression."
 
 
 def classify(name: str, values: list[Any]) -> tuple[tuple[Any, ...], Int[Tensor, "n"]]:
@@ -30,6 +34,10 @@ def classify(name: str, values: list[Any]) -> tuple[tuple[Any, ...], Int[Tensor,
         raise InputError(
             f"{name}: too few examples ({len(values)} in {len(counts)} classes). "
             f"A probe needs {MIN_EXAMPLES}, and two classes that each occur twice. {_BIN}"
+        )
+    if 2 * sum(count == 1 for count in counts.values()) > len(values):
+        raise InputError(
+            f"{name}: most of the {len(values)} examples are alone in their class, so a probe cannot learn them. {_BIN}"
         )
     floats = [value for value in counts if isinstance(value, float)]
     is_continuous = len(floats) > 10 or (len(floats) > 2 and not all(value.is_integer() for value in floats))
@@ -115,10 +123,32 @@ class Splits:
         )
         return picked, int(np.bincount(chosen[self.tests[test]]).argmax())
 
+    @cached_property
+    def _dependence(self) -> dict[tuple[str, int], Dependence]:
+        """Among the examples that each test scores for each seed."""
+        members = memberships(len(self.groups), self.groups, None)
+        return {
+            (test, seed): Dependence(list(compress(members, rows)))
+            for test, by_seed in self.tests.items()
+            for seed, rows in enumerate(by_seed)
+            if rows.any()
+        }
+
+    def _effective_trials(self, test: str, fit: Predictions, *, balanced: bool) -> float:
+        """Of one split, on average. The splits overlap, so they do not add up."""
+        trials = []
+        for seed, rows in enumerate(self.tests[test]):
+            if rows.any():
+                truth = self.truth[rows]
+                weights = 1 / np.bincount(truth)[truth] if balanced else np.ones(len(truth))
+                hits = (fit.real[seed, rows] == truth).astype(float)
+                trials.append(self._dependence[test, seed].effective_trials(hits, weights))
+        return float(np.mean(trials))
+
     def score(
-        self, test: str, fit: Predictions, operands: Predictions | None
+        self, test: str, fit: Predictions, operands: Predictions | None, among: int = 1
     ) -> tuple[dict[str, Any], dict[int, float]]:
-        """A row of the table, and each seed's accuracy."""
+        """A row of the table, and each seed's accuracy. `among` counts the layers that `fit` was chosen from."""
         rows = self.tests[test]
         scored = np.flatnonzero(rows.any(1))
         counts = np.array([np.bincount(self.truth[rows[s]], minlength=self.truth.max() + 1) for s in scored])
@@ -136,9 +166,8 @@ class Splits:
         control, balanced_control = rates(fit.shuffled)
         digits, balanced_digits = rates(operands.real if operands else None)
         n, present = float(counts.sum(1).mean()), counts.mean(0)[counts.any(0)]
-        low, high = wilson(float(accuracies.mean()), n)
-        # A mean of recalls is as noisy as one rate over this many examples.
-        balanced_low, balanced_high = wilson(balanced, float(len(present) ** 2 / (1 / present).sum()))
+        low, high = bounds.binomial(float(accuracies.mean()), self._effective_trials(test, fit, balanced=False), among)
+        balanced_low, balanced_high = bounds.binomial(balanced, self._effective_trials(test, fit, balanced=True), among)
         row = {
             "n": round(n),
             "accuracy": accuracies.mean(),

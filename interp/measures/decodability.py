@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from interp import limits
 from interp.arguments import also_called, checked
 from interp.engine.activations import Activations, ActivationsLike
-from interp.errors import InputError, as_list, check_count, warn
+from interp.errors import InputError, as_list, check_count
 from interp.measures.cross_validation import Predictions, Splits, cross_predict
 from interp.measures.inputs import Labels, as_activations, fitting_device, label_values, layer_features
 from interp.names import Recipe
@@ -43,11 +43,13 @@ def fit_probes(
     """Fit a logistic probe for each label, layer and seed, and score it on examples that it has not seen.
 
     Beside its `accuracy` stand the `majority` rate, a probe trained on shuffled labels (`control`) and, for
-    problems, a probe on the `operands`' digits. `low` and `high` are Wilson's interval for one split's worth of
-    examples. The splits overlap, so more seeds steady the estimate without narrowing the interval.
+    problems, a probe on the `operands`' digits. `low` and `high` are a rate's interval for one split's worth of
+    examples, and allow for those that share a group. The splits overlap, so more seeds steady the estimate without
+    narrowing the interval.
 
     The table's highest accuracy is flattered by being the highest. Quote `tables["best"]`, where each example is
-    scored at the layer that does best on other held-out examples. Its `layer` is the one chosen most often.
+    scored at the layer that does best on other held-out examples. Its `layer` is the one chosen most often, and its
+    interval allows for the choice.
 
     Args:
         acts: `Activations`, or a bare tensor shaped (layer, example, d) or (example, d).
@@ -108,8 +110,6 @@ def fit_probes(
         for i, label in enumerate(splits)
         for test in label.tests
     )
-    if recipe == "converged" and not table.converged.all():
-        warn(f"some probes did not converge, at layers {sorted(set(table.layer[~table.converged]))}.")
     chart = Curves(
         y="accuracy",
         panels=[name for name in ("test", "label") if table[name].nunique() > 1],
@@ -125,9 +125,11 @@ def _best_row(
 ) -> dict[str, Any]:
     """The balanced columns have a choice of their own, by balanced accuracy."""
     predicted, i = label.at_best_layer(test, by_layer, balanced=False)
-    row = {"label": label.name, "test": test, "layer": layers[i]} | label.score(test, predicted, operands)[0]
+    row = {"label": label.name, "test": test, "layer": layers[i]} | label.score(test, predicted, operands, len(layers))[
+        0
+    ]
     predicted, i = label.at_best_layer(test, by_layer, balanced=True)
-    balanced = label.score(test, predicted, operands)[0]
+    balanced = label.score(test, predicted, operands, len(layers))[0]
     return row | {name: balanced[name] for name in row if name.startswith("balanced")} | {"balanced_layer": layers[i]}
 
 

@@ -30,9 +30,9 @@ def logit_lens(
     """Where the true answer surfaces. Each layer goes through the model's final norm and unembedding.
 
     The table is for the answer's first token, after any that is only a space: the share of prompts in which it is
-    `top1`, the share in which this layer is the `first_top1`, its median `rank` and its mean `probability`. The
-    `control` is how often another prompt's answer would be top-1. `tables["tokens"]` has the same for every token
-    of the answer, each with the true tokens before it fed in.
+    `top1`, the share in which this layer is the `first_top1`, its median `rank`, with the quartiles
+    `rank_q1` and `rank_q3`, and its mean `probability`. The `control` is how often another prompt's answer would be
+    top-1. `tables["tokens"]` has the same for every token of the answer, each with the true tokens before it fed in.
 
     Args:
         model: The model.
@@ -53,7 +53,8 @@ def logit_lens(
     for k in range(max(map(len, true))):
         long_enough = [p for p in range(len(encoded)) if k < len(true[p])]
         kth = torch.stack([ranked[p][..., k] for p in long_enough], dim=-1)
-        by_layer, never = summarise(kth, np.array([true[p][k] for p in long_enough]))
+        prompts = [encoded[p].source for p in long_enough]
+        by_layer, never = summarise(kth, np.array([true[p][k] for p in long_enough]), prompts)
         for layer, row in zip(chosen, by_layer, strict=True):
             rows.append({"token": k + 1, "layer": layer, **row})
             if k == 0:
@@ -79,7 +80,7 @@ def _charts() -> list[Chart]:
     return [
         Curves(y="top1", beside=["probability"], references=["control"], title="Logit lens", **each),
         Bars(name="first", table="first", x="first_layer", y="first_top1", title="Logit lens", labels=labels),
-        Curves(name="rank", y="rank", log=True, title="Logit lens, with quartiles", **each),
+        Curves(name="rank", y="rank", log=True, title="Logit lens", **each),
     ]
 
 

@@ -17,7 +17,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from interp.engine.kernels import linear, multiplier
-from interp.errors import check_choice
+from interp.errors import InterpError, check_choice
 from interp.names import Recipe
 
 TOLERANCE = 1e-4
@@ -90,6 +90,11 @@ class Features:
             if not len(live.index):
                 break
             live.step()
+        if not converged.all():
+            raise InterpError(
+                f"a probe has not converged after {MAX_STEPS:,} steps, so it would understate what can be read. "
+                "Nearly collinear features cause this: probe their leading principal components instead."
+            )
         solved[live.index] = live.weight
         if k == 2:
             solved = torch.cat([-solved, solved], dim=1) / 2

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from interp.arguments import checked
 from interp.engine.activations import Activations, ActivationsLike
-from interp.errors import InputError, warn
+from interp.errors import InputError
 from interp.measures.cross_validation import classify
 from interp.measures.inputs import Labels, as_activations, fitting_device, groups_in, label_values, layer_features
 from interp.measures.logistic import WEIGHT_TOLERANCE, solver
@@ -111,8 +111,6 @@ def train_probe(acts: ActivationsLike, labels: Labels, *, recipe: Recipe = "conv
         fit = solver(layer_features(acts, layer, device), recipe, seed, WEIGHT_TOLERANCE)
         fits.append(fit(y[None].to(device), everything, len(classes)))
     converged = [bool(one.converged) for one in fits]
-    if recipe == "converged" and not all(converged):
-        warn(f"the probe at layer {acts.layers[converged.index(False)]} did not converge.")
     weight, bias = torch.cat([one.weight for one in fits]).cpu(), torch.cat([one.bias for one in fits]).cpu()
     meta = {**acts.meta, "recipe": recipe, "seed": seed, "converged": converged}
     return Probe(weight, bias, acts.layers, classes, meta, fitted_on=fitted_on)

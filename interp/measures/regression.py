@@ -22,7 +22,7 @@ from interp.measures.inputs import as_activations, fitting_device, groups_in, la
 from interp.measures.ridge import Ridge, default_penalties
 from interp.measures.targets import RegressionTarget, Target, by_name
 from interp.progress import task
-from interp.results.bootstrap import ratio_bounds
+from interp.results import intervals
 from interp.results.charts import Curves
 from interp.results.result import Result
 
@@ -77,7 +77,7 @@ def fit_regression(
 
     A target's values are dealt into 5 folds, and each fold is predicted by a fit on the others. That fit chooses its
     penalty by leaving out each of its own values in turn. `r2` is that of all the predictions together, and `low` and
-    `high` come from a bootstrap over the `n` values. The `control` swaps the values among themselves at random.
+    `high` take the `n` values as the examples. The `control` swaps the values among themselves at random.
 
     A circle can be read from any states that cluster by residue, whatever their shape. `fit_basis` tests the shape.
     `patching.Direction.from_regression` makes a direction of the fit.
@@ -92,7 +92,7 @@ def fit_regression(
             activations' scale. The table has that of the fit on all prompts.
         groups: A split key for each prompt, to hold out in place of the values and the prompts' own groups. Only
             equal values are held out together, so give it if prompts with one state have slightly different targets.
-        seed: Chooses the folds, the control and the bootstrap.
+        seed: Chooses the folds and the control.
     """
     fitted_on, acts = groups_in(acts), as_activations(acts)
     named = by_name(targets)
@@ -120,7 +120,7 @@ def fit_regression(
                     fits[target.name].append(fit)
             advance(1)
 
-    table = pd.concat([_table(target, acts.layers, fits[target.name], seed) for target in prepared], ignore_index=True)
+    table = pd.concat([_table(target, acts.layers, fits[target.name]) for target in prepared], ignore_index=True)
     tensors: dict[str, Any] = {
         part: {name: torch.stack([getattr(fit, part) for fit in fits[name]]).float() for name in named}
         for part in ("held_out", "weight", "bias", "covariance")
@@ -162,13 +162,12 @@ def _fit_together(
     return list(map(_Fit, predictions, predictions[len(targets) :], *by_part))
 
 
-def _table(target: RegressionTarget, layers: Sequence[int], fits: Sequence[_Fit], seed: int) -> pd.DataFrame:
+def _table(target: RegressionTarget, layers: Sequence[int], fits: Sequence[_Fit]) -> pd.DataFrame:
     def by_group(differences: Tensor) -> np.ndarray:
         return np.bincount(target.folds.groups, differences.square().sum(1).numpy())
 
     spread = by_group(target.real - target.real.mean(0))
-    explained = np.stack([spread - by_group(target.real - fit.held_out) for fit in fits])
-    low, high = ratio_bounds(explained, spread, seed).T
+    scores = pd.DataFrame(intervals.r_squared("r2", by_group(target.real - fit.held_out), spread) for fit in fits)
     shuffled_spread = by_group(target.shuffled - target.shuffled.mean(0)).sum()
     return pd.DataFrame(
         {
@@ -176,9 +175,7 @@ def _table(target: RegressionTarget, layers: Sequence[int], fits: Sequence[_Fit]
             "period": float(target.period or math.nan),
             "layer": layers,
             "n": len(spread),
-            "r2": explained.sum(1) / spread.sum(),
-            "low": low,
-            "high": high,
+            **scores,
             "control": [1 - by_group(target.shuffled - fit.control).sum() / shuffled_spread for fit in fits],
             "penalty": [fit.penalty[0].item() for fit in fits],
         }

@@ -80,9 +80,10 @@ def find_onset(
 ) -> Onset | None:
     """Where a signal first gets some way from its control to its peak, and where it peaks.
 
-    None if its interval never clears the control by `MIN_CHANGE`. The onset's interval runs from where the
-    upper band first crosses that line to where the lower band does. The peak's spans the layers whose upper
-    band reaches the peak.
+    None if its interval never clears the control by `MIN_CHANGE`. The peak's height is itself uncertain, and so is the
+    line that marks the onset. The onset's interval runs from where the upper band first crosses the lowest such line
+    to where the lower band crosses the highest. The peak's spans the layers whose upper band reaches the top of the
+    lower band.
 
     Args:
         curve: The signal at each layer.
@@ -98,17 +99,14 @@ def find_onset(
         raise InputError("the curve, its interval and its control must be equally long.")
     if (lower - floor).max() < MIN_CHANGE:
         return None
-    peak = int(y.argmax())
-    line = (1 - share) * floor + share * y[peak]
+    peak, near_peak = int(y.argmax()), np.flatnonzero(np.broadcast_to(upper, y.shape) >= min(lower.max(), y.max()))
 
-    def first_past_line(band: NDArray[np.float64]) -> int:
-        return int(min([*np.flatnonzero(band >= line), peak]))
+    def first_crossing(band: NDArray[np.float64], height: float, latest: int) -> int:
+        return int(min([*np.flatnonzero(band >= (1 - share) * floor + share * height), latest]))
 
-    near_peak = np.flatnonzero(upper >= y[peak])
-    return Onset(
-        onset=(first_past_line(y), first_past_line(upper), first_past_line(lower)),
-        peak=(peak, int(near_peak[0]), int(near_peak[-1])),
-    )
+    onset = first_crossing(y, y[peak], peak)
+    earliest, latest = first_crossing(upper, lower.max(), onset), first_crossing(lower, upper.max(), near_peak[-1])
+    return Onset(onset=(onset, earliest, max(onset, latest)), peak=(peak, int(near_peak[0]), int(near_peak[-1])))
 
 
 def _values(curve: Iterable[float]) -> NDArray[np.float64]:

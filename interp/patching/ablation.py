@@ -101,6 +101,7 @@ def ablate(
             rows.append(row | {"matched": control, "patch_size": sizes[v, p]})
     by_problem = pd.DataFrame(rows).astype({"matched": "boolean"})
 
+    table = _rates(by_problem.assign(prompt=[prompt.source for prompt in encoded] * len(edits)), checked.site)
     chart = Curves(
         y="accuracy",
         hue=["direction"],
@@ -110,7 +111,7 @@ def ablate(
         labels={"baseline": "no ablation", "matched": "random change of the same size"},
     )
     meta = run_record(model, encoded) | {"edit": str(edit), "at": at, "seeds": [seed], "n": len(encoded)}
-    return Result("ablation", _rates(by_problem, checked.site), meta, {"problems": by_problem}, [chart])
+    return Result("ablation", table, meta, {"problems": by_problem}, [chart])
 
 
 def _by_direction_and_layer(checked: CheckedEdit, seed: int) -> dict[tuple[str, int], Edit]:
@@ -146,9 +147,10 @@ def _rates(by_problem: pd.DataFrame, site: str) -> pd.DataFrame:
     for (direction, group, layer), part in in_order.groupby(["direction", "group", "layer"], sort=False):
         errors = part[~part.correct]
         row = {"site": site, "direction": direction, "group": group, "layer": layer, "n": len(part)}
-        row |= intervals.rate("accuracy", part.correct) | {"baseline": part.baseline.mean(), "errors": len(errors)}
+        row |= intervals.rate("accuracy", part.correct, groups=part.prompt)
+        row |= {"baseline": part.baseline.mean(), "errors": len(errors)}
         if "one_carry_off" in part:
-            row |= intervals.rate("one_carry_off", errors.one_carry_off.dropna(), prefix="one_carry_off_")
-        row |= intervals.rate("matched", part.matched.dropna(), prefix="matched_")
+            row |= intervals.rate("one_carry_off", errors.one_carry_off, prefix="one_carry_off_", groups=errors.prompt)
+        row |= intervals.rate("matched", part.matched.astype(float), prefix="matched_", groups=part.prompt)
         rows.append(row | {"patch_size": part.patch_size.mean()})
     return pd.DataFrame(rows)

@@ -48,8 +48,8 @@ def attribute(
 
     The `estimate` is the first-order approximation of `sweep`'s effect. It misses effects that saturate, so the
     units with the largest are also patched exactly. The table holds those, `tables["screen"]` holds every
-    estimate, and `meta["agreement"]` compares the two. The units are chosen on the pairs that score them, which
-    flatters the best: confirm it on other pairs.
+    estimate, and `meta["agreement"]` compares the two. The units are chosen on the pairs that score them, so
+    their intervals are widened to hold for every screened unit at once. A patch on other pairs gives a narrower one.
 
     Args:
         model: The model.
@@ -61,7 +61,7 @@ def attribute(
         metric: For prompts that have no answers, a `metric(logits, base, source)` as in `sweep`. It must keep
             its gradient.
         min_gap: Pairs whose two ends of the scale are within this are left out, and counted in `meta`.
-        seed: Seeds the bootstrap.
+        seed: Recorded in `meta`. Nothing here is random.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
     listed = as_pairs(pairs)
@@ -89,11 +89,13 @@ def attribute(
     exact = torch.cat([_exact_effects(model, batch, site, units, at) for batch in batches], dim=1)
     effects, _, sizes = exact.unbind(-1)
 
+    given, among = [listed[i] for i in used], len(screen) if top < len(screen) else 1
     rows, by_pair = [], []
     for (layer, i), estimate, each, size in zip(units, best.estimate, effects.tolist(), sizes, strict=True):
         key = {"layer": layer, unit: i}
         row = {"site": site, **key, "name": f"layer {layer}, {unit} {i}", "n": len(used), "estimate": estimate}
-        rows.append(row | intervals.mean("effect", each, seed=seed) | {"patch_size": float(size.mean())})
+        row |= intervals.mean("effect", each, pairs=given, among=among)
+        rows.append(row | {"patch_size": float(size.mean())})
         by_pair += [key | {"pair": index, "effect": effect} for index, effect in zip(used, each, strict=True)]
     table = pd.DataFrame(rows).sort_values("effect", ascending=False, key=abs)
     meta = run_record(model, [aligned[0].source]) | {"n": len(used), "left_out": len(listed) - len(used), "at": at}

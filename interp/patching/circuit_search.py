@@ -1,7 +1,7 @@
 """`find_circuit`: rank the nodes on some pairs, and measure on others how much of the behaviour the best ones keep."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, Unpack
 
@@ -17,10 +17,11 @@ from interp.patching.components import component_table
 from interp.patching.effects import AlignedPair, align_pairs, check_own_metric
 from interp.patching.faithfulness import ScaledPairs, faithfulness_curve
 from interp.patching.integrated_gradients import node_scores
-from interp.patching.nodes import EVERYWHERE, Node, warn_of_absent
+from interp.patching.nodes import EVERYWHERE, Node, check_positions
 from interp.results.charts import Chart, Curves, Diagram
 from interp.results.result import Result
 from interp.tasks.pairs import Pair, as_pairs
+from interp.tasks.prompts import split_key
 
 SIZES = (1, 2, 5, 10, 20, 30, 50, 70, 100, 200, 500)
 
@@ -58,8 +59,8 @@ def find_circuit(
         model: The model.
         pairs: (base, source) pairs of problems or prompts that align token for token. They rank the nodes, by the size
             of their mean score, and choose the circuit's size.
-        test: Other pairs, on which all but the column `train` is measured. Any that are among `pairs` are left out.
-            One that shares only a prompt is kept, so split the prompts first.
+        test: Other pairs, on which all but the column `train` is measured. Any that share a prompt or a group with
+            `pairs` are left out. A prompt that is in every pair, such as a fixed corrupted one, may be shared.
         sizes: The numbers of nodes to test. By default, from 1 to 500. A node whose score is zero is in no
             circuit, so a larger size is cut to the number that have one.
         target: The chosen circuit is the smallest size whose faithfulness on `pairs` reaches this, or else the largest.
@@ -70,7 +71,7 @@ def find_circuit(
         metric: For prompts that have no answers, a `metric(logits, base, source)` as in `sweep`. It must keep
             its gradient.
         min_gap: Pairs whose two ends of the scale are within this are left out, and counted in `meta`.
-        seed: Seeds the random circuits and the bootstrap.
+        seed: Seeds the random circuits.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
     wanted = SIZES if sizes is None else [check_count("each size", size, 10**9) for size in as_list("sizes", sizes)]
@@ -95,7 +96,7 @@ def find_circuit(
     chosen = next((nodes for nodes, kept in zip(circuits, in_sample, strict=True) if kept >= target), circuits[-1])
 
     held_out = ScaledPairs(model, test_pairs, metric, min_gap)
-    warn_of_absent(chosen, held_out.labels)
+    check_positions(chosen, held_out.labels)
     can_matter = {EVERYWHERE, *(own[i] for own, at in zip(train.labels, train.positions, strict=True) for i in at)}
     candidates = [node for node in scores if node.position in can_matter]
     table, by_pair = faithfulness_curve(held_out, circuits, candidates, draws, seed)
@@ -111,17 +112,22 @@ def find_circuit(
 
 
 def _not_among(test: Sequence[AlignedPair], ranking: Sequence[AlignedPair]) -> list[AlignedPair]:
-    """By their tokens, and whichever of the two prompts is the base."""
+    """The test pairs that share no tokens and no group with a ranking pair, other than those that all pairs have."""
 
-    def key(pair: AlignedPair) -> frozenset[tuple[int, ...]]:
-        return frozenset(prompt.tokens[: prompt.n_prompt] for prompt in (pair.base, pair.source))
+    def keys(pair: AlignedPair) -> set[Hashable]:
+        prompts = pair.base, pair.source
+        return {key for p in prompts for key in (("tokens", p.tokens[: p.n_prompt]), ("group", split_key(p.source)))}
 
-    seen = set(map(key, ranking))
-    fresh = [pair for pair in test if key(pair) not in seen]
+    of_ranking = list(map(keys, ranking))
+    fixed = set.intersection(*of_ranking, *map(keys, test)) if test else set()
+    seen = set().union(*of_ranking)
+    fresh = [pair for pair in test if (own := keys(pair) - fixed) and not own & seen]
     if test and not fresh:
-        raise InputError("every test pair also ranks the nodes. Split the prompts first, with interp.split_prompts.")
+        raise InputError(
+            "every test pair shares a prompt with those that rank the nodes. Use interp.split_prompts first."
+        )
     if len(fresh) < len(test):
-        warn(f"{len(test) - len(fresh)} of the test pairs also rank the nodes, so they are left out of the test.")
+        warn(f"{len(test) - len(fresh)} test pairs share a prompt with those that rank the nodes, and are left out.")
     return fresh
 
 

@@ -42,7 +42,7 @@ def logit_attribution(
         pairs: (base, source) pairs of problems, or of prompts with answers, that align token for token. The logits
             are read at the first token in which the answers differ.
         min_gap: Pairs whose two logit differences are within this are left out, and counted in `meta`.
-        seed: Seeds the bootstrap.
+        seed: Recorded in `meta`. Nothing here is random.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
     listed = as_pairs(pairs)
@@ -54,13 +54,13 @@ def logit_attribution(
     gaps = torch.tensor([scale.end - scale.start for scale in scales])
     _check_sum(model, torch.stack(list(added.values())), gaps)
 
-    rows, by_pair = [], []
+    given, rows, by_pair = [scale.pair.given for scale in scales], [], []
     for component, (base, source) in added.items():
         if component.kind == "bias" and not base.any():
             continue
         effects = ((source - base) / gaps).tolist()
         means = {"base": float(base.mean()), "source": float(source.mean())}
-        rows.append((component, {"n": len(effects)} | intervals.mean("effect", effects, seed=seed) | means))
+        rows.append((component, {"n": len(effects)} | intervals.mean("effect", effects, pairs=given) | means))
         by_pair += [(component, {"pair": s.pair.index, "effect": e}) for s, e in zip(scales, effects, strict=True)]
     table = component_table(rows)
     meta = run_record(model, [aligned[0].source]) | {"n": len(scales), "left_out": len(listed) - len(scales)}

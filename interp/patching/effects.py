@@ -40,6 +40,11 @@ class AlignedPair:
     """The positions whose logits the metric needs."""
 
     @property
+    def given(self) -> Pair:
+        """The base and the source, as they were passed in."""
+        return self.base.source, self.source.source
+
+    @property
     def shared_names(self) -> dict[str, tuple[int, ...]]:
         """The named positions, less those that are other tokens in the base than in the source."""
         in_base = whole_parts(self.base)

@@ -98,14 +98,14 @@ def faithfulness_curve(
         ablations += [(nodes, False), (nodes, True), (others, False), (drawn[0], True), *((d, False) for d in drawn)]
     effects, is_top = (np.split(values, len(circuits)) for values in pairs.effects(ablations))
 
-    rows, by_pair = [], []
+    given, rows, by_pair = [scale.pair.given for scale in pairs.scales], [], []
     for nodes, (kept, removed, other_heads, random_removed, *chance), tops in zip(
         circuits, effects, is_top, strict=True
     ):
         each = {"random": np.mean(chance, axis=0), "other_heads": other_heads, "lost": 1 - removed}
-        row = {"nodes": len(nodes), "n": len(kept)} | intervals.mean("faithfulness", kept, seed=seed)
+        row = {"nodes": len(nodes), "n": len(kept)} | intervals.mean("faithfulness", kept, pairs=given)
         for name, values in each.items():
-            row |= intervals.mean(name, values, prefix=f"{name}_", seed=seed)
+            row |= intervals.mean(name, values, prefix=f"{name}_", pairs=given)
         row |= {"best_random": np.mean(chance, axis=1).max(), "lost_to_random": 1 - random_removed.mean()}
         rows.append(row | {"top_token": tops[0].mean()})
         indices = [scale.pair.index for scale in pairs.scales]

@@ -51,9 +51,9 @@ def measure(
         measure(model, prompts, {"none": [], "knockout": [Ablate(site="z", layers=10, heads=[9])]})
 
     The table has each `variant`'s mean `value`, with `low` and `high`. Its `change` from the first variant is
-    paired by prompt, so that interval is the one to judge a difference by. Intervals take the prompts to be
-    independent. `patch_size` is the mean length of what a variant changes, over all its tokens and layers together.
-    `tables["prompts"]` has every value. What the variants share is computed once.
+    paired by prompt, so that interval is the one to judge a difference by. Intervals allow for prompts that
+    repeat or share a `group`. `patch_size` is the mean length of what a variant changes, over all its tokens and
+    layers together. `tables["prompts"]` has every value. What the variants share is computed once.
 
     Args:
         model: The model.
@@ -67,7 +67,7 @@ def measure(
         against: For `logit-diff`, a wrong answer for each prompt, or a function from a prompt to one. The two are
             compared at the first token where they differ.
         columns: A column for each part of the variants' names, which are then tuples, such as `("layer", "head")`.
-        seed: Seeds the bootstrap.
+        seed: Recorded in `meta`. Nothing here is random.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
     encoded = encode(model, prompts, **format)
@@ -95,10 +95,17 @@ def measure(
         scores, sizes = measure_each(model, encoded, list(edits.values()), positions, score, recipe=recipe)
     values = np.array([torch.stack(row).tolist() for row in scores], dtype=float)
 
+    groups, is_rate = (
+        [prompt.source for prompt in encoded],
+        name in ("accuracy", "metric") and np.isin(values, (0, 1)).all(),
+    )
     rows, by_prompt = [], []
     for key, row, size in zip(keys, values, sizes, strict=True):
-        mean = intervals.rate("value", row) if name == "accuracy" else intervals.mean("value", row, seed=seed)
-        change = intervals.mean("change", row - values[0], prefix="change_", seed=seed)
+        mean = (intervals.rate if is_rate else intervals.mean)("value", row, groups=groups)
+        if is_rate and rows:  # the first variant's change from itself is exactly 0
+            change = intervals.rate_change("change", row, values[0], prefix="change_", groups=groups)
+        else:
+            change = intervals.mean("change", row - values[0], prefix="change_", groups=groups)
         rows.append(key | {"n": len(row)} | mean | change | {"patch_size": size.mean()})
         for i, (prompt, value) in enumerate(zip(encoded, row, strict=True)):
             by_prompt.append(key | {"prompt": i, "text": name_of(prompt.source), "value": value, "patch_size": size[i]})

@@ -1,5 +1,6 @@
 """A circuit's nodes, and the edit that patches all of them, or all but them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -55,11 +56,18 @@ def node_positions(prompt: Encoded, length: int) -> list[str]:
     return labels
 
 
-def warn_of_absent(nodes: Iterable[Node], labels: Iterable[Sequence[str]]) -> None:
-    """A node at a position that no prompt has is never patched, and that should not pass unseen."""
+def check_positions(nodes: Iterable[Node], labels: Iterable[Sequence[str]]) -> None:
+    """Refuse a circuit whose named parts these prompts lack. A shorter prompt may lack `a.hundreds` or `subject+3`."""
+
+    def part(label: str) -> str:
+        return re.split(r"[.+]", label)[0]
+
     present = list(dict.fromkeys(label for own in labels for label in own))
     if absent := sorted({node.position for node in nodes} - {EVERYWHERE, *present}):
-        warn(f"the circuit has nodes at {', '.join(absent)}, and these prompts have only {', '.join(present)}.")
+        message = f"the circuit has nodes at {', '.join(absent)}, and these prompts have only {', '.join(present)}."
+        if not set(map(part, absent)) <= set(map(part, present)):
+            raise InputError(f"{message} Name their parts as in the prompts that the circuit was found on.")
+        warn(f"{message} It runs without those nodes.")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -91,12 +99,15 @@ class ReplaceNodes(Replace):
             check_same_model("circuit", self.found_on, describe(model))
         return [replace(self, site=site) for site in sites]
 
-    def _warn_if_shifted(self, prompt: Encoded) -> None:
+    def _check_not_shifted(self, prompt: Encoded) -> None:
         """An index counts from the first token, so it is another token once something else comes first."""
         if any(node.position == index_label(i) for node in self.nodes for i in range(prompt.n_prompt)):
             for key, now in (("bos", prompt.has_bos), ("chat", prompt.format.get("chat", False))):
                 if (then := self.found_on.get(key, now)) != now:
-                    warn(f"the circuit was found with {key}={then}, so its numbered positions are other tokens here.")
+                    raise InputError(
+                        f"the circuit was found with {key}={then}, so its numbered positions are other tokens "
+                        f"here. Pass {key}={then}."
+                    )
 
     def _values(self, call: Call) -> tuple[Positions, NewValues]:
         format, labels, continued = call.prompts[0].format, [], []
@@ -112,8 +123,8 @@ class ReplaceNodes(Replace):
         if isinstance(self.at, PerPrompt):
             positions = self.at.positions
         else:
-            warn_of_absent(self.nodes, labels)
-            self._warn_if_shifted(call.prompts[0])
+            check_positions(self.nodes, labels)
+            self._check_not_shifted(call.prompts[0])
         from_source = row_by_row(call.sources.of(continued, format).request(call.site, call.layers, positions))
 
         units = defaultdict(list)  # an MLP is one unit

@@ -61,7 +61,7 @@ def path_patch(
         freeze_mlps: Hold the MLPs at the base's output too, which leaves only the residual stream as a path.
         metric: For prompts that have no answers, a `metric(logits, base, source)` as in `sweep`.
         min_gap: Pairs whose two ends of the scale are within this are left out, and counted in `meta`.
-        seed: Seeds the bootstrap.
+        seed: Recorded in `meta`. Nothing here is random.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
     listed = as_pairs(pairs)
@@ -81,10 +81,10 @@ def path_patch(
         found.append(PathRuns(model, batch, at, receivers, freeze_mlps).effects(sending))
     gaps = torch.tensor([scale.end - scale.start for scale in scales])
 
-    rows, by_pair = [], []
+    given, rows, by_pair = [scale.pair.given for scale in scales], [], []
     for sender, effects in zip(sending, torch.cat(found, dim=1), strict=True):
-        row = {"position": str(at), "n": len(scales)} | intervals.mean("effect", effects, seed=seed)
-        rows.append((sender, row | intervals.mean("change", effects * gaps, prefix="change_", seed=seed)))
+        row = {"position": str(at), "n": len(scales)} | intervals.mean("effect", effects, pairs=given)
+        rows.append((sender, row | intervals.mean("change", effects * gaps, prefix="change_", pairs=given)))
         by_pair += [(sender, {"pair": s.pair.index, "effect": float(e)}) for s, e in zip(scales, effects, strict=True)]
     table, target = component_table(rows), "; ".join(map(str, receivers)) or "the logits"
     meta = run_record(model, [aligned[0].source]) | {"to": target, "at": at, "freeze_mlps": freeze_mlps}

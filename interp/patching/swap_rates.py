@@ -1,9 +1,5 @@
-"""From each pair's outcome under a swap to the rates in `interchange`'s tables.
+"""From each pair's outcome under a swap to the rates in `interchange`'s tables."""
 
-Pairs that share a base are not independent, so an interval counts each base once.
-"""
-
-import math
 from collections.abc import Sequence
 
 import pandas as pd
@@ -19,13 +15,12 @@ def rates(by_pair: pd.DataFrame, feature: Feature) -> pd.DataFrame:
     rows = []
     for (position, direction, layer), pairs in by_pair.groupby(_SWAP, sort=False):
         differing, same = pairs[pairs.differs], pairs[~pairs.differs]
-        bases = differing.base_problem.nunique()
         row = {"feature": feature.name, "layer": layer, "direction": direction, "n": len(differing)}
-        row |= intervals.rate("counterfactual", differing.counterfactual, n=bases)
+        row |= intervals.rate("counterfactual", differing.counterfactual, pairs=_groups(differing))
         for name in ("base", "source", "others_kept", "whole"):
             if name in pairs:
-                row |= intervals.rate(name, differing[name], prefix=f"{name}_", n=bases)
-        row |= {"n_kept": len(same)} | intervals.rate("kept", same.base, prefix="kept_", n=same.base_problem.nunique())
+                row |= intervals.rate(name, differing[name], prefix=f"{name}_", pairs=_groups(differing))
+        row |= {"n_kept": len(same)} | intervals.rate("kept", same.base, prefix="kept_", pairs=_groups(same))
         rows.append(row | {"position": position, "patch_size": differing.patch_size.mean()})
     return pd.DataFrame(rows)
 
@@ -48,10 +43,9 @@ def _evenly_weighted(name: str, pairs: pd.DataFrame, column: str) -> dict[str, f
 
     Otherwise a swap that does nothing would follow whichever side predicts no change more often.
     """
-    kinds = [kind for _, kind in pairs.groupby("differs")]
-    if not kinds:
-        return dict.fromkeys([name, f"{name}_low", f"{name}_high"], math.nan)
-    share = sum(float(kind[column].mean()) for kind in kinds) / len(kinds)
-    n = len(kinds) ** 2 / sum(1 / kind.base_problem.nunique() for kind in kinds)  # one rate this noisy has n trials
-    low, high = intervals.wilson(share, n)
-    return {name: share, f"{name}_low": low, f"{name}_high": high}
+    weights = 1 / pairs.groupby("differs").differs.transform("size")
+    return intervals.rate(name, pairs[column], prefix=f"{name}_", pairs=_groups(pairs), weights=weights)
+
+
+def _groups(pairs: pd.DataFrame) -> list[tuple[int, int]]:
+    return list(zip(pairs.base_group, pairs.source_group, strict=True))

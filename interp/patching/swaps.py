@@ -22,6 +22,7 @@ from interp.patching.outcomes import SwapPair, rival_key, swap_pairs
 from interp.patching.swap_rates import rates, rival_rates
 from interp.patching.swap_runs import Swap, at_slot, decoded
 from interp.results.charts import Curves
+from interp.results.dependence import numbered_groups
 from interp.results.result import Result
 from interp.results.tensors import check_same_model
 from interp.tasks.arithmetic.datasets import others_like
@@ -40,7 +41,7 @@ def interchange(
     pairs: Iterable[Pair],
     feature: Feature,
     *,
-    directions: Iterable[DirectionName | Direction] = ("full", "probe", "mean-diff", "random"),
+    directions: Iterable[DirectionName | Direction] = ("full", "pattern", "mean-diff", "matched"),
     train: Iterable[AnyPrompt] | Mapping[Position, Activations] | None = None,
     site: Site = "resid_post",
     layers: Layers = None,
@@ -59,8 +60,8 @@ def interchange(
     the `base` or copies the `source`, and the mean length of the change, `patch_size`. Of those whose feature is the
     same, it gives the share `kept`. Pairs in which those outcomes coincide are left out, and counted in `meta`.
 
-    Patches along `probe` and `random` are often too small to do anything. `pattern` and `matched` are their
-    counterparts of full size: use those to judge a probe, and as the control.
+    By default a probe is written along its `pattern`, and the control is `matched` in size to the mean difference.
+    Patches along the `probe`'s own weights, or in a `random` direction, are often too small to do anything.
 
     Args:
         model: The model.
@@ -133,14 +134,16 @@ def interchange(
     if len({(swap.direction, swap.position, swap.layer) for swap in swaps}) < len(swaps):
         raise InputError("two directions have the same name at the same layer, so their rows would be mixed.")
 
-    rows = []
+    rows, tried = [], []
     scored = decoded(model, found, feature, swaps) if whole_answer else at_slot(model, found, swaps, other_digits)
     for swap, pair, outcome in scored:
         row = {"direction": swap.direction, "layer": swap.layer}
         row |= {"base_problem": name_of(pair.base.source), "source_problem": name_of(pair.source.source)}
         agreeing = dict.fromkeys({rival_key(rival) for rival in rivals} - pair.disagreeing)
         rows.append(row | {"differs": pair.differs} | outcome | agreeing | {"position": swap.position})
+        tried.append((pair.base.source, pair.source.source))
     by_pair = pd.DataFrame(rows).astype({rival_key(rival): "boolean" for rival in rivals})
+    by_pair = by_pair.join(pd.DataFrame(numbered_groups(tried)))
     tables = {"pairs": by_pair} | ({"rivals": rival_rates(by_pair, feature, rivals)} if rivals else {})
 
     meta |= {"feature": feature.name, "site": site, "at": feature.at if positions is None else groups}

@@ -21,6 +21,7 @@ from interp.patching.effects import AlignedPair, PairMetric, align_pairs, measur
 from interp.patching.measurement import MetricName
 from interp.results import intervals
 from interp.results.charts import Heatmap
+from interp.results.dependence import numbered_groups
 from interp.results.result import Result
 from interp.tasks.pairs import Pair, as_pairs
 from interp.tasks.prompts import name_of
@@ -77,7 +78,7 @@ def sweep(
             the base's, so a cell that matters falls from 1.
         window: Patch this many layers together, centred on each.
         min_gap: Pairs whose two ends of the scale are within this are left out, and counted in `meta`.
-        seed: Seeds the bootstrap.
+        seed: Recorded in `meta`. Nothing here is random.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
     listed = as_pairs(pairs)
@@ -89,7 +90,7 @@ def sweep(
     n_units = site_shape(model, site)[0]
     windows = _windows(model, site, layers, window)
     labels = _labels(model, aligned)
-    unedited = not options.altered(model)
+    unedited, groups = not options.altered(model), numbered_groups(listed)
 
     rows = []
     for scales in scaled_batches(model, aligned, metric, min_gap, _PAIRS_AT_ONCE):
@@ -113,13 +114,13 @@ def sweep(
                     too_late = positions[0] > pair.slot  # to bear on the logit difference
                     who = {"pair": pair.index, "base": name_of(pair.base.source), "source": name_of(pair.source.source)}
                     found = {"effect": math.nan if too_late else effect, column: value, "patch_size": size}
-                    rows.append({"site": site, **cell.key, **who, **found})
+                    rows.append({"site": site, **cell.key, **who, **found, **groups[pair.index]})
     if not rows:
         raise InputError(f"{at!r} comes after the token at which the answers differ, so it cannot affect it.")
 
     by_pair = pd.DataFrame(rows).drop(columns="logit-diff", errors="ignore")
     keys = ["site", "layer", "position", "head"] if site in HEAD_SITES else ["site", "layer", "position"]
-    table = _means(by_pair, keys, column, seed)
+    table = _means(by_pair, keys, column)
     used = by_pair.pair.nunique()
     meta = run_record(model, [aligned[0].source]) | {"metric": column, "noising": noising, "window": window}
     meta |= {"min_gap": min_gap, "seeds": [seed], "n": used, "left_out": len(listed) - used}
@@ -189,12 +190,15 @@ def _worth_patching(batch: Sequence[AlignedPair], cell: _Cell) -> Positions:
     return [[i for i in where if i >= pair.parting] for pair, where in zip(batch, cell.positions, strict=True)]
 
 
-def _means(by_pair: pd.DataFrame, keys: list[str], column: str, seed: int) -> pd.DataFrame:
-    rows = []
+def _means(by_pair: pd.DataFrame, keys: list[str], column: str) -> pd.DataFrame:
+    rows, is_rate = [], column in ("accuracy", "value") and by_pair[column].isin([0, 1]).all()
     for key, cell in by_pair.groupby(keys, sort=False):
+        pairs = list(zip(cell.base_group, cell.source_group, strict=True))
         row = dict(zip(keys, key, strict=True)) | {"n": cell.effect.count()}
-        row |= intervals.mean("effect", cell.effect, seed=seed)
+        row |= intervals.mean("effect", cell.effect, pairs=pairs)
         if column in cell:
-            row |= intervals.mean(column, cell[column], prefix=f"{column}_", seed=seed)
+            row |= (intervals.rate if is_rate else intervals.mean)(
+                column, cell[column], prefix=f"{column}_", pairs=pairs
+            )
         rows.append(row | {"patch_size": cell.patch_size.mean()})
     return pd.DataFrame(rows)

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from interp.results import intervals
 from interp.results.result import Result
 from interp.studies import carry, carry_swap, errors, geometry_swap, heads, mechanism, orderliness
 from interp.studies.common import mistakes
@@ -181,7 +180,7 @@ def _kinds_of_error(result: Result) -> str:
     wrong, columns = result.tables["mistakes"], result.tables["column-sums"]
     if len(wrong) < FEWEST:
         return f"There are only {len(wrong)} wrong answers to study."
-    share = intervals.rate("share", wrong.kind.isin([mistakes.MISSED, mistakes.SPURIOUS]))
+    share = mistakes.share_of(wrong, wrong.kind.isin([mistakes.MISSED, mistakes.SPURIOUS]))
     sentence = (
         f"A missed or extra carry explains the first wrong digit in {_with_interval(*share.values())} of "
         f"{len(wrong)} errors, from {result.tables['cascades'].n.sum()} problems."

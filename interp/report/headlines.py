@@ -93,6 +93,9 @@ def _at_best_layer(chart: Curves, rows: pd.DataFrame, best: pd.DataFrame | None)
         if 0 < len(best) == len(first_of_each_line(best)):
             return Headline(best, replace(chart, title=f"{chart.title}, at a layer chosen on other examples"))
     peaks = first_of_each_line(rows.sort_values(chart.y, ascending=False, kind="stable")).sort_index()
+    peaks = peaks.drop(
+        columns=peaks.filter(regex=r"^(.*_)?(low|high)$").columns
+    )  # they hold for a layer, not a maximum
     return Headline(peaks, replace(chart, title=f"{chart.title}: each line's maximum over layers, which is biased up"))
 
 

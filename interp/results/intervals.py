@@ -1,7 +1,12 @@
-"""95% intervals, and two ways to keep them honest when the best of several candidates is reported."""
+"""95% intervals, as table columns: one function for each kind of estimate.
+
+Examples that share a prompt are not independent. Pass `groups=` for single prompts, or `pairs=` for (base, source)
+pairs, and the interval allows for that. For the best of several layers, see `best_on_others`.
+"""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, ValuesView
+from collections.abc import Iterable, Iterator, ValuesView
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,16 +14,248 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
 from interp.arguments import checked
-from interp.errors import InputError, check_count, first_line
-from interp.results.bootstrap import ratio_bounds
+from interp.errors import InputError, first_line
+from interp.results import bounds
+from interp.results.dependence import Dependence, Members, memberships
 
-_Z = 1.959964
-_FOLDS = 10
+_FOLDS = 5
+
+
+@checked
+def rate(
+    name: str,
+    hits: ArrayLike,
+    *,
+    prefix: str = "",
+    groups: Iterable[Any] | None = None,
+    pairs: Iterable[Any] | None = None,
+    weights: ArrayLike | None = None,
+    among: int = 1,
+    n: int | None = None,
+) -> dict[str, float]:
+    """Table columns for a share, with the exact binomial interval for its effective number of trials.
+
+    Args:
+        name: The share's column.
+        hits: Whether each trial succeeded, or the probability that it does. NaN is skipped.
+        prefix: Goes before `low` and `high`, to tell two intervals in one table apart.
+        groups: The prompt or problem of each trial, or any other key. Trials that share one may be correlated.
+        pairs: In place of `groups`, the (base, source) of each trial: two prompts, problems or keys.
+        weights: How much each trial counts, as in a balanced accuracy. By default they count equally.
+        among: How many rates this one was picked from. The interval is widened to hold for all at once.
+        n: The number of independent trials, if you know it. By default it is estimated from the groups.
+    """
+    values = _floats("hits", hits).ravel()
+    scale = np.ones(len(values)) if weights is None else _floats("weights", weights)
+    if scale.shape != values.shape or not (np.isfinite(scale) & (scale > 0)).all():
+        raise InputError(f"weights must be {len(values)} numbers above 0, one for each trial.")
+    if (outside := values[(values < 0) | (values > 1)]).size:
+        raise InputError(f"a rate is a share from 0 to 1, and the hits include {outside[0]:g}. Use intervals.mean.")
+    known, members = _without_nan(values, groups, pairs)
+    if not members:
+        return _columns(name, prefix, math.nan, bounds.NONE)
+    share = float(np.average(values[known], weights=scale[known]))
+    trials = Dependence(members).effective_trials(values[known], scale[known]) if n is None else n
+    return _columns(name, prefix, share, bounds.binomial(share, trials, among))
+
+
+@checked
+def rate_change(
+    name: str,
+    hits: ArrayLike,
+    before: ArrayLike,
+    *,
+    prefix: str = "",
+    groups: Iterable[Any] | None = None,
+    pairs: Iterable[Any] | None = None,
+) -> dict[str, float]:
+    """Table columns for the change in a share, between two conditions on the same trials.
+
+    The change is the share of trials that are gained less the share that are lost. Their two intervals are combined by
+    Newcombe's rule, so there is an interval even if no trial changes.
+
+    Args:
+        name: The change's column.
+        hits: Whether each trial succeeded.
+        before: Whether it did in the condition to compare with.
+        prefix: Goes before `low` and `high`, to tell two intervals in one table apart.
+        groups: As for `rate`.
+        pairs: As for `rate`.
+    """
+    change = np.subtract(*_two_lists("hits and before", hits, before))
+    linked: dict[str, Any] = {"groups": _reusable(groups), "pairs": _reusable(pairs)}
+    gained, gained_low, gained_high = rate("share", change > 0, **linked).values()
+    lost, lost_low, lost_high = rate("share", change < 0, **linked).values()
+    # No trial is both gained and lost, so the two shares are correlated by minus this.
+    exclusion = math.sqrt(gained * lost / ((1 - gained) * (1 - lost))) if gained and lost else 0
+
+    def margin(x: float, y: float) -> float:
+        return math.sqrt(x**2 + y**2 + 2 * exclusion * x * y)
+
+    down, up = margin(gained - gained_low, lost_high - lost), margin(gained_high - gained, lost - lost_low)
+    return _columns(name, prefix, gained - lost, (max(-1, gained - lost - down), min(1, gained - lost + up)))
+
+
+@checked
+def mean(
+    name: str,
+    values: ArrayLike,
+    *,
+    prefix: str = "",
+    groups: Iterable[Any] | None = None,
+    pairs: Iterable[Any] | None = None,
+    among: int = 1,
+    seed: int = 0,
+) -> dict[str, float]:
+    """Table columns for a mean, with Student's interval. It is widened on the side of any long tail.
+
+    Args:
+        name: The mean's column.
+        values: A number for each example. NaN is skipped, and one value or one group alone has no interval.
+            True and False, or the whole numbers 0 and 1, get the interval of a `rate`.
+        prefix: Goes before `low` and `high`, to tell two intervals in one table apart.
+        groups: As for `rate`.
+        pairs: As for `rate`.
+        among: How many means this one was picked from. The interval is widened to hold for all at once.
+        seed: Has no effect, since the interval involves no random draw.
+    """
+    values = _reusable(values)
+    sample = _floats("values", values).ravel()
+    if np.asarray(values).dtype.kind in "biu" and np.isin(sample, (0, 1)).all():
+        return rate(name, sample, prefix=prefix, groups=groups, pairs=pairs, among=among)
+    known, members = _without_nan(sample, groups, pairs)
+    value = float(sample[known].mean()) if members else math.nan
+    if not math.isfinite(value):
+        return _columns(name, prefix, value, bounds.NONE)
+    errors = (sample[known] - value) / len(members)
+    return _columns(name, prefix, value, bounds.student(value, errors, Dependence(members), among))
+
+
+@checked
+def ratio(
+    name: str,
+    parts: ArrayLike,
+    wholes: ArrayLike,
+    *,
+    prefix: str = "",
+    groups: Iterable[Any] | None = None,
+    pairs: Iterable[Any] | None = None,
+    among: int = 1,
+    seed: int = 0,
+) -> dict[str, float]:
+    """Table columns for `sum(parts) / sum(wholes)`, with the interval of a `mean` by the delta method.
+
+    Unlike a mean of ratios, it is not swayed by an example whose whole is near 0. The sum of the wholes must be well
+    above 0 for it to mean anything, and it is NaN if that is 0.
+
+    Args:
+        name: The ratio's column.
+        parts: A value for each example.
+        wholes: Another for each.
+        prefix: Goes before `low` and `high`, to tell two intervals in one table apart.
+        groups: As for `rate`.
+        pairs: As for `rate`.
+        among: How many ratios this one was picked from. The interval is widened to hold for all at once.
+        seed: Has no effect, since the interval involves no random draw.
+    """
+    top, bottom = _two_lists("parts and wholes", parts, wholes)
+    members = memberships(len(top), groups, pairs)
+    if not bottom.sum():
+        return _columns(name, prefix, math.nan, bounds.NONE)
+    value = float(top.sum() / bottom.sum())
+    errors = (top - value * bottom) / bottom.sum()
+    return _columns(name, prefix, value, bounds.student(value, errors, Dependence(members), among))
+
+
+@checked
+def r_squared(
+    name: str,
+    errors: ArrayLike,
+    baseline: ArrayLike,
+    *,
+    prefix: str = "",
+    groups: Iterable[Any] | None = None,
+    pairs: Iterable[Any] | None = None,
+    among: int = 1,
+) -> dict[str, float]:
+    """Table columns for a held-out R², `1 - sum(errors) / sum(baseline)`. It is NaN if the baseline has no error.
+
+    The interval is that of the log of the ratio, by the delta method, so it stays below 1.
+
+    Args:
+        name: The column of R².
+        errors: The squared error of each example's held-out prediction.
+        baseline: Its squared error with no predictor: as a rule, its squared distance from the mean.
+        prefix: Goes before `low` and `high`, to tell two intervals in one table apart.
+        groups: As for `rate`.
+        pairs: As for `rate`.
+        among: How many scores this one was picked from. The interval is widened to hold for all at once.
+    """
+    left, total = _two_lists("errors and baseline", errors, baseline)
+    if (left < 0).any() or (total < 0).any():
+        raise InputError("errors and baseline are squared errors, so none can be negative.")
+    members = memberships(len(left), groups, pairs)
+    if not total.sum():
+        return _columns(name, prefix, math.nan, bounds.NONE)
+    unexplained = float(left.sum() / total.sum())
+    relative = left / left.sum() - total / total.sum() if unexplained else left
+    least, most = np.exp(bounds.student(0, relative, Dependence(members), among))
+    return _columns(name, prefix, 1 - unexplained, (1 - unexplained * most, 1 - unexplained * least))
+
+
+@checked
+def auc(
+    name: str,
+    scores: ArrayLike,
+    labels: ArrayLike,
+    *,
+    prefix: str = "",
+    against: ArrayLike | None = None,
+    groups: Iterable[Any] | None = None,
+    among: int = 1,
+) -> dict[str, float]:
+    """Table columns for the area under the ROC curve, or for its lead over another predictor's.
+
+    The standard error is DeLong's. An area is also the rate at which a positive example outscores a negative one, so
+    its interval is at least as wide as a rate's. That keeps it from closing up where the area is near 0 or 1.
+
+    Args:
+        name: The area's column.
+        scores: A predictor's score for each example. Higher means positive.
+        labels: Whether each example is positive. There must be two of each kind.
+        prefix: Goes before `low` and `high`, to tell two intervals in one table apart.
+        against: Another predictor's scores on the same examples. The value is then the difference of the two areas.
+        groups: As for `rate`.
+        among: How many areas this one was picked from. The interval is widened to hold for all at once.
+    """
+    values, truth = _two_lists("scores and labels", scores, labels)
+    positive = truth == 1
+    if not np.isin(truth, (0, 1)).all() or (fewer := min(positive.sum(), (~positive).sum())) < 2:
+        raise InputError("labels must be True or False, with at least two of each.")
+    wins = _shares_won(values, positive)
+    if against is not None:
+        wins -= _shares_won(_two_lists("scores and against", values, against)[1], positive)
+    area = float(wins[positive].mean())
+    errors = (wins - area) / np.where(positive, positive.sum(), (~positive).sum())
+    dependence = Dependence(memberships(len(values), groups, None))
+    low, high = bounds.student(area, errors, dependence, among, most_degrees=fewer - 1)
+    if against is None:
+        rate_low, rate_high = bounds.binomial(area, len(values) * np.var(truth) * 4, among)
+        low, high = max(0, min(low, rate_low)), min(1, max(high, rate_high))
+    return _columns(name, prefix, area, (low, high))
+
+
+def _shares_won(scores: NDArray[np.float64], positive: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """For each example, the share of the other class that it is rightly ordered with. A tie counts half."""
+    others_below = stats.rankdata(scores)
+    for own in (positive, ~positive):
+        others_below[own] -= stats.rankdata(scores[own])
+    return np.where(positive, others_below / (~positive).sum(), 1 - others_below / positive.sum())
 
 
 @checked
 def wilson(rate: float, n: float, *, among: int = 1) -> tuple[float, float]:
-    """Wilson's interval for a rate. Unlike a bootstrap, it has width at 0 and at 1.
+    """Wilson's interval, which many papers report. Near 0 and 1 it is too narrow, so our tables have `rate`'s.
 
     Args:
         rate: The share of successes.
@@ -26,116 +263,65 @@ def wilson(rate: float, n: float, *, among: int = 1) -> tuple[float, float]:
         among: How many rates this one was picked from. The interval is widened to hold for all at once (Bonferroni).
     """
     if n <= 0:
-        return math.nan, math.nan
+        return bounds.NONE
     if rate < 0 or rate > 1 + 1e-9:
         raise InputError(f"a rate is a share from 0 to 1, not {rate!r}.")
-    z = _Z if among == 1 else float(stats.norm.isf(_tail(among)))
+    z = float(stats.norm.isf(bounds.tail(among)))
     centre = (rate + z**2 / (2 * n)) / (1 + z**2 / n)
     half = z * math.sqrt(max(0.0, rate * (1 - rate)) / n + z**2 / (4 * n**2)) / (1 + z**2 / n)
     return max(0.0, min(rate, centre - half)), min(1.0, max(rate, centre + half))
 
 
 @checked
-def rate(name: str, hits: ArrayLike, *, prefix: str = "", n: int | None = None) -> dict[str, float]:
-    """Table columns for a share, with Wilson's interval as `low` and `high`.
-
-    Args:
-        name: The share's column.
-        hits: Whether each trial succeeded.
-        prefix: Goes before `low` and `high`, to tell two intervals in one table apart.
-        n: The number of independent trials, if that is fewer than the hits.
-    """
-    values = _floats("hits", hits)
-    mean = float(values.mean()) if values.size else math.nan
-    low, high = wilson(mean, values.size if n is None else n)
-    return {name: mean, f"{prefix}low": low, f"{prefix}high": high}
-
-
-@checked
-def mean(name: str, values: ArrayLike, *, prefix: str = "", seed: int = 0, among: int = 1) -> dict[str, float]:
-    """Table columns for a mean, with a percentile bootstrap as `low` and `high`.
-
-    Args:
-        name: The mean's column.
-        values: Independent values. NaN is skipped, and one value alone has no interval.
-        prefix: Goes before `low` and `high`, to tell two intervals in one table apart.
-        seed: Seeds the bootstrap.
-        among: How many means this one was picked from. The interval is then Student's, widened to hold for all at
-            once, since a bootstrap cannot reach so far into the tails.
-    """
-    sample = _floats("values", values)
-    sample = sample[~np.isnan(sample)]
-    low = high = math.nan
-    if sample.size > 1 and among != 1:
-        half = float(stats.t.isf(_tail(among), sample.size - 1) * stats.sem(sample))
-        low, high = float(sample.mean()) - half, float(sample.mean()) + half
-    elif sample.size > 1:
-        rng = np.random.default_rng(abs(seed))
-        means = [rng.choice(sample, (100, sample.size)).mean(1) for _ in range(10)]
-        low, high = np.quantile(means, [0.025, 0.975]).tolist()
-    return {name: float(sample.mean()) if sample.size else math.nan, f"{prefix}low": low, f"{prefix}high": high}
-
-
-@checked
-def ratio(
-    name: str, parts: ArrayLike, wholes: ArrayLike, *, prefix: str = "", seed: int = 0, among: int = 1
-) -> dict[str, float]:
-    """Table columns for `sum(parts) / sum(wholes)`, with a percentile bootstrap of the pairs as `low` and `high`.
-
-    Unlike a mean of ratios, it is not swayed by an example whose whole is near 0. The sum of the wholes must be well
-    above 0 for it to mean anything, and it is NaN if that is 0.
-
-    Args:
-        name: The ratio's column.
-        parts: A value for each independent example.
-        wholes: Another for each.
-        prefix: Goes before `low` and `high`, to tell two intervals in one table apart.
-        seed: Seeds the bootstrap.
-        among: How many ratios this one was picked from. The interval is then Student's, by the delta method, and
-            widened to hold for all at once.
-    """
-    top, bottom = _floats("parts", parts), _floats("wholes", wholes)
-    if top.ndim != 1 or top.shape != bottom.shape or not np.isfinite([top, bottom]).all():
-        raise InputError("parts and wholes must be two lists of finite numbers, of one length.")
-    value = float(top.sum() / bottom.sum()) if bottom.sum() else math.nan
-    if among != 1 or top.size < 2 or math.isnan(value):
-        linearised = value + (top - value * bottom) * top.size / (bottom.sum() or math.nan)
-        return mean(name, linearised, prefix=prefix, among=among)
-    [[low, high]] = ratio_bounds(top[None], bottom, seed).tolist()
-    return {name: value, f"{prefix}low": low, f"{prefix}high": high}
-
-
-@checked
-def best_on_others(scores: ArrayLike, *, groups: Iterable[Hashable] | None = None) -> NDArray[np.intp]:
+def best_on_others(scores: ArrayLike, *, groups: Iterable[Any] | None = None) -> NDArray[np.intp]:
     """For each example, the index of the candidate, such as a layer, that scores highest on other examples.
 
     The highest of many noisy means is too high. The mean of `scores[best_on_others(scores), range(n)]` is not,
-    since no example has a say in the candidate that it is scored with. The examples are dealt into 10 folds.
+    since no example has a say in the candidate that it is scored with. The examples are dealt into 5 folds.
     Among candidates that tie, the first is taken.
+
+    The choice still adds noise to that mean, so pass `among=len(scores)` to the function that gives its interval.
 
     Args:
         scores: Shaped (candidate, example). Higher is better.
-        groups: A key for each example. Those that share one are not independent, so they stay in one fold.
+        groups: A prompt or a key for each example. Those that share one are not independent, so they stay in one fold.
     """
     table = _floats("scores", scores)
     if table.ndim != 2 or not table.size or np.isnan(table).any():
         raise InputError(f"scores must be shaped (candidate, example), with no NaN. These are shaped {table.shape}.")
-    keys = list(range(table.shape[1]) if groups is None else groups)
-    if len(keys) != table.shape[1]:
-        raise InputError(f"there are {len(keys)} groups for {table.shape[1]} examples.")
+    keys = [key for (key,) in memberships(table.shape[1], groups, None)]
     fold_of = {key: i % _FOLDS for i, key in enumerate(sorted(set(keys), key=repr))}
     folds = np.array([fold_of[key] for key in keys])
     best = np.array([table[:, folds != fold].sum(1).argmax() for fold in range(_FOLDS)])
     return best[folds]
 
 
-def _tail(among: int) -> float:
-    return 0.025 / check_count("among", among, 10**9)
+def _columns(name: str, prefix: str, value: float, ends: bounds.Bounds) -> dict[str, float]:
+    return {name: value, f"{prefix}low": float(ends[0]), f"{prefix}high": float(ends[1])}
+
+
+def _without_nan(values: NDArray[np.float64], groups: Any, pairs: Any) -> tuple[NDArray[np.bool_], list[Members]]:
+    """Which values are known, and the groups of those."""
+    known = ~np.isnan(values)
+    return known, list(compress(memberships(len(values), groups, pairs), known))
+
+
+def _two_lists(what: str, first: Any, second: Any) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    x, y = _floats(what, first), _floats(what, second)
+    if x.ndim != 1 or x.shape != y.shape or not np.isfinite([x, y]).all():
+        raise InputError(f"{what} must be two lists of finite numbers, of one length.")
+    return x, y
+
+
+def _reusable(values: Any) -> Any:
+    """A list in place of a tensor, which may be on a GPU, or of an iterator, which can be read only once."""
+    if hasattr(values, "detach"):
+        return values.tolist()
+    return list(values) if isinstance(values, Iterator | ValuesView) else values
 
 
 def _floats(what: str, values: Any) -> NDArray[np.float64]:
     try:
-        values = values.tolist() if hasattr(values, "detach") else values  # a tensor, which may be on a GPU
-        return np.array(list(values) if isinstance(values, Iterator | ValuesView) else values, dtype=float)
+        return np.array(_reusable(values), dtype=float)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{what} must be numbers: {first_line(error)}") from error

@@ -49,7 +49,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
 
     table = pd.concat(result.table.assign(removed=removed) for removed, result in results.items())
     table.insert(1, "removed", table.pop("removed"))
-    worst = pd.DataFrame(at_worst_layer(removed, result) for removed, result in results.items())
+    worst = pd.DataFrame(at_worst_layer(removed, result, problems) for removed, result in results.items())
     tables = {"worst": worst, "decoys": where_decoys_mislead(sums)}
     return interp.Result("ablation", table, {"counts": sums.counts}, tables, charts(), findings(worst), READING)
 
@@ -62,21 +62,23 @@ def where_decoys_mislead(sums: SplitSums) -> pd.DataFrame:
     rows, solved = [], set(sums.test)
     for place, operand in itertools.product(carrying_places(sums.pool), "ab"):
         carry, decoy = interp.Feature.carry(place), large_digit(operand, place)
-        right = [problem in solved for problem in sums.unfiltered if carry.value(problem) != decoy.value(problem)]
-        row = {"removed": carry.name, "rival": decoy.name, "n": len(right)} | interp.intervals.rate("solved", right)
+        misled = [problem for problem in sums.unfiltered if carry.value(problem) != decoy.value(problem)]
+        row = {"removed": carry.name, "rival": decoy.name, "n": len(misled)}
+        row |= interp.intervals.rate("solved", [problem in solved for problem in misled], groups=misled)
         rows.append(row | {"solved_overall": len(solved) / len(sums.unfiltered)})
     return pd.DataFrame(rows, columns=["removed", "rival", "n", "solved", "low", "high", "solved_overall"])
 
 
-def at_worst_layer(removed: str, result: interp.Result) -> dict[str, Any]:
+def at_worst_layer(removed: str, result: interp.Result, problems: list[interp.Problem]) -> dict[str, Any]:
     """Each problem is scored at the layer where the ablation does most harm to the other problems."""
     rows = result.tables["problems"].query("direction != 'random'")
-    rows, layer = at_best_layer(rows, ~rows.correct, ["problem"])
+    rows = rows.assign(operands=rows.problem.map({str(problem): str(problem.group) for problem in problems}))
+    rows, layer, among = at_best_layer(rows, ~rows.correct, ["operands", "problem"])
     errors = rows[~rows.correct]
     row = {"removed": removed, "position": result.meta["at"], "layer": layer, "n": len(rows), "errors": len(errors)}
-    row |= interp.intervals.rate("accuracy", rows.correct)
-    row |= interp.intervals.rate("matched", rows.matched, prefix="matched_")
-    row |= interp.intervals.rate("one_carry_off", errors.one_carry_off, prefix="one_carry_off_")
+    row |= interp.intervals.rate("accuracy", rows.correct, groups=rows.operands, among=among)
+    row |= interp.intervals.rate("matched", rows.matched, prefix="matched_", groups=rows.operands, among=among)
+    row |= interp.intervals.rate("one_carry_off", errors.one_carry_off, prefix="one_carry_off_", groups=errors.operands)
     return row | {"patch_size": rows.patch_size.mean()}
 
 

@@ -17,8 +17,9 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
             problems += interp.sample_problems(settings.size(60, 4000), digits=digits, seed=settings.seed)
     written = interp.answers(model, problems, **settings.format)
     attempts = pd.DataFrame(map(attempt, problems, written)).astype({"carries": "Int64"})
+    with_groups = attempts.assign(group=problems)
 
-    table, by_carries = rates(attempts, ["op", "digits"]), rates(attempts, ["digits", "carries"])
+    table, by_carries = rates(with_groups, ["op", "digits"]), rates(with_groups, ["digits", "carries"])
     tables = {"carries": by_carries, "wrong": attempts[~attempts.correct].drop(columns="correct")}
     result = interp.Result("accuracy", table, {}, tables, charts(table, by_carries), findings(table), READING)
     return with_caveat(model, settings, result)
@@ -38,7 +39,9 @@ def attempt(problem: interp.Problem, written: int | None) -> dict[str, object]:
 
 def rates(attempts: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     return pd.DataFrame(
-        dict(zip(keys, key, strict=True)) | {"n": len(rows)} | interp.intervals.rate("accuracy", rows.correct)
+        dict(zip(keys, key, strict=True))
+        | {"n": len(rows)}
+        | interp.intervals.rate("accuracy", rows.correct, groups=rows.group)
         for key, rows in attempts.groupby(keys)
     )
 

@@ -26,7 +26,7 @@ from interp.studies.common.number_lists import (
     with_own_bos,
 )
 
-NONE, MEAN = "no context", "mean of the contexts, \N{PLUS-MINUS SIGN} 1 deviation"
+NONE, MEAN = "no context", "mean of the contexts"
 READING = (
     "Each context is the same text before every item. The paper finds that contexts lower orderliness in the middle "
     "layers. But a context also moves the item from the start, and can change its tokens. Blank lines in the "
@@ -72,11 +72,9 @@ def after_blank_lines(model: interp.Model, settings: interp.Settings, pattern: s
 
 def mean_of(curves: list[pd.DataFrame]) -> pd.DataFrame:
     scores = pd.concat([one.orderliness for one in curves], axis=1)
-    mean, deviation = scores.mean(axis=1), scores.std(axis=1)
+    means = pd.DataFrame(interp.intervals.mean("orderliness", by_context) for by_context in scores.to_numpy())
     blank = pd.concat([one.blank for one in curves], axis=1).mean(axis=1)
-    return curves[0].assign(
-        context=MEAN, orderliness=mean, blank=blank, deviation=deviation, low=mean - deviation, high=mean + deviation
-    )
+    return curves[0].assign(context=MEAN, **means, blank=blank, deviation=scores.std(axis=1))
 
 
 def findings(summary: pd.DataFrame, null: pd.DataFrame) -> list[str]:

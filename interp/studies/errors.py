@@ -88,8 +88,9 @@ def mend(
     rows = []
     for condition, some in outcomes.groupby("condition", sort=False):
         row = {"condition": condition, "n": len(some), "n_wrong": int((~some.was_right).sum())}
-        row |= interp.intervals.rate("mended", some.right[~some.was_right])
-        row |= interp.intervals.rate("kept", some.right[some.was_right], prefix="kept_")
+        wrong, right = some[~some.was_right], some[some.was_right]
+        row |= interp.intervals.rate("mended", wrong.right, groups=[problems[i] for i in wrong.prompt])
+        row |= interp.intervals.rate("kept", right.right, prefix="kept_", groups=[problems[i] for i in right.prompt])
         rows.append(row | {"accuracy": some.right.mean(), "patch_size": some.patch_size.mean()})
     return pd.DataFrame(rows), outcomes[["condition", "problem", "was_right", "right", "patch_size"]]
 
@@ -105,8 +106,8 @@ def errors_are_one_carry_off(result: interp.Result) -> Verdict:
     wrong = result.tables["mistakes"]
     if len(wrong) < FEWEST:
         return NO_ERRORS
-    share, low, high = interp.intervals.rate("", wrong.kind.isin([mistakes.MISSED, mistakes.SPURIOUS])).values()
-    control, _, control_high = interp.intervals.rate("", wrong.off_by_one).values()
+    share, low, high = mistakes.share_of(wrong, wrong.kind.isin([mistakes.MISSED, mistakes.SPURIOUS])).values()
+    control, _, control_high = mistakes.share_of(wrong, wrong.off_by_one).values()
     outcome = weakest([above(low, high, 0.5), clears(low, control_high)])
     return Verdict(outcome, f"{share:.2f} of {len(wrong)} (otherwise one off: {control:.2f})")
 

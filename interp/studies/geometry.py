@@ -40,10 +40,11 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         scores[name, rank], spread = explained(acts, items.values, basis, seed)
         nulls[name, rank] = explained(null, items.values, basis, seed)[0].mean(axis=1).max()
         for layer in acts.layers:
-            r2 = interp.intervals.ratio("r2", scores[name, rank].loc[layer], spread.loc[layer], seed=seed)
+            errors = (spread.loc[layer] - scores[name, rank].loc[layer]).clip(lower=0)
+            r2 = interp.intervals.r_squared("r2", errors, spread.loc[layer], groups=items.values)
             rows.append({"layer": layer, "basis": name, "rank": rank, **r2, "token_null": nulls[name, rank]})
     table = pd.DataFrame(rows)
-    best = at_the_helixs_best_layer(scores, spread, candidates, seed).assign(token_null=list(nulls.values()))
+    best = at_the_helixs_best_layer(scores, spread, candidates, items.values).assign(token_null=list(nulls.values()))
 
     spectrum = pd.DataFrame(columns=["layer", "period", "power"], dtype=float)
     if items.step:
@@ -98,7 +99,7 @@ def explained(acts: interp.Activations, values: list[int], basis: Any, seed: int
 
 
 def at_the_helixs_best_layer(
-    scores: dict[tuple[str, int], pd.DataFrame], spread: pd.DataFrame, layers: list[int], seed: int
+    scores: dict[tuple[str, int], pd.DataFrame], spread: pd.DataFrame, layers: list[int], values: list[int]
 ) -> pd.DataFrame:
     """Score each item at the layer where the helix fits other items best. `lead` is the helix's R² less a row's.
 
@@ -106,10 +107,13 @@ def at_the_helixs_best_layer(
     """
 
     def share(name: str, parts: pd.DataFrame, best_for: pd.DataFrame, prefix: str = "") -> dict[str, float]:
-        chosen = interp.intervals.best_on_others(best_for.loc[layers])
+        chosen = interp.intervals.best_on_others(best_for.loc[layers], groups=values)
         top, bottom = (one.loc[layers].to_numpy()[chosen, range(len(chosen))] for one in (parts, spread))
         layer = {f"{prefix}layer": layers[np.bincount(chosen).argmax()]}
-        return layer | interp.intervals.ratio(name, top, bottom, prefix=prefix, seed=seed)
+        options: dict[str, Any] = {"prefix": prefix, "groups": values, "among": len(layers)}
+        if name == "lead":
+            return layer | interp.intervals.ratio(name, top, bottom, **options)
+        return layer | interp.intervals.r_squared(name, (bottom - top).clip(min=0), bottom, **options)
 
     by_name = {name: score for (name, _), score in scores.items()}
     helix, rows = by_name.get("helix", by_name["line"]), []

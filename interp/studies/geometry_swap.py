@@ -50,12 +50,12 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         prompts = pd.concat([baselines, task.scores(variants)])
 
     ranks = {name: basis if isinstance(basis, int) else basis.shape[1] for name, basis in bases.items()}
-    table, removed = shares(Recovery.by_layer(prompts, settings.seed), ranks, acts.values.shape[-1])
+    table, removed = shares(Recovery.by_layer(prompts), ranks, acts.values.shape[-1])
     drawn = curves(table, removed, orderliness).assign(task=task.meta["task"])  # compared models can differ in it
     tables = {"removed": removed, "layers": gaps, "curves": drawn, "prompts": prompts}
     meta = task.meta | {"main_layer": main, "n": len(task.tested), "n_numbers": len(task.numbers)}
     meta["tokens_per_number"] = float(np.mean(list(map(len, spelt))))
-    figures, sentences = charts(tables, meta), findings(table, tables, meta, settings.seed)
+    figures, sentences = charts(tables, meta), findings(table, tables, meta)
     return interp.Result("geometry-swap", table, meta, tables, figures, sentences, READING)
 
 
@@ -114,7 +114,7 @@ def where_the_state_matters(task: NumberTask, acts: interp.Activations) -> tuple
     scores = task.scores({(0, REAL): []} | {(layer, MEAN): write(task, acts, layer, 0) for layer in [0, *layers]})
     real, rows = scores[scores.state == REAL], []
     for layer, mean in scores[scores.state == MEAN].groupby("layer"):
-        gap = interp.intervals.mean("gap", real.value.to_numpy() - mean.value.to_numpy(), seed=settings.seed)
+        gap = interp.intervals.mean("gap", real.value.to_numpy() - mean.value.to_numpy())
         tested = layer in layers and gap["low"] > 0 and gap["gap"] >= LEAST_GAP
         rows.append({"layer": layer, REAL: real.value.mean(), MEAN: mean.value.mean(), **gap, "tested": tested})
     gaps = pd.DataFrame(rows)
@@ -147,7 +147,7 @@ def at_some_layer(result: interp.Result, judge: Callable[[Recovery], Verdict]) -
 
     The numbers are those of the main layer, unless another comes out better.
     """
-    by_layer = Recovery.by_layer(result.tables["prompts"], result.meta["seeds"][0], widened=True)
+    by_layer = Recovery.by_layer(result.tables["prompts"], widened=True)
     judged = {layer: judge(one) for layer, one in by_layer.items()}
     main = result.meta["main_layer"]
     layer = max(judged, key=lambda layer: ([FAILS, UNSURE, HOLDS].index(judged[layer].outcome), layer == main))

@@ -9,7 +9,7 @@ import interp
 from interp.studies.common.addition import carrying_places, first_written_place, peak
 from interp.studies.common.causal import SplitSums, TooFew, block_layers, by_place, slot_of, split_sums, unless_too_few
 from interp.studies.common.claims import CAUSAL, Verdict, above, all_of, claim, clears, weakest
-from interp.studies.common.selection import at_best_layer
+from interp.studies.common.selection import at_best_layer, pair_groups
 
 N_EXACT, N_PATTERNS = 12, 4
 READING = (
@@ -52,7 +52,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         found["heads"][place], found["screen"][place] = heads.table, heads.tables["screen"]
         found["neurons"][place], found["blocks"][place] = neurons.table, pd.concat([attn.table, mlp.table])
         found["confirmed"][place] = confirm(sums, flips(sums.fit, place).pairs[:n], slot, peak(heads.table, "effect"))
-        found["best-mlp"][place] = best_mlp(mlp.tables["pairs"], settings.seed)
+        found["best-mlp"][place] = best_mlp(mlp.tables["pairs"])
         found["patterns"][place] = attention(model, settings, bases, slot, heads.table.head(N_PATTERNS))
         meta[place] = {
             "n": heads.meta["n"],
@@ -86,16 +86,17 @@ def confirm(sums: SplitSums, pairs: list[Any], slot: str, head: Any) -> pd.DataF
     )
     variants = {"head": patch, "matched": patch.matched(settings.seed)}
     scores = interp.patching.measure(model, bases, variants, metric=writes_the_sources, at=slot, **settings.format)
-    moved, n = scores.tables["prompts"].groupby("variant").value, len({base for base, _ in pairs})
+    moved = scores.tables["prompts"].groupby("variant").value
     row = {"layer": head.layer, "head": head["head"], "name": head["name"], "n": len(pairs)}
-    row |= interp.intervals.rate("moved", moved.get_group("head"), n=n)
-    row |= interp.intervals.rate("matched", moved.get_group("matched"), prefix="matched_", n=n)
+    row |= interp.intervals.rate("moved", moved.get_group("head"), pairs=pairs)
+    row |= interp.intervals.rate("matched", moved.get_group("matched"), prefix="matched_", pairs=pairs)
     return pd.DataFrame([row | {"patch_size": scores.table.patch_size[0]}])
 
 
-def best_mlp(by_pair: pd.DataFrame, seed: int) -> pd.DataFrame:
-    rows, layer = at_best_layer(by_pair, by_pair.effect, ["base", "pair"])
-    return pd.DataFrame([{"layer": layer, "n": len(rows)} | interp.intervals.mean("effect", rows.effect, seed=seed)])
+def best_mlp(by_pair: pd.DataFrame) -> pd.DataFrame:
+    rows, layer, among = at_best_layer(by_pair, by_pair.effect, ["base_group", "pair"])
+    effect = interp.intervals.mean("effect", rows.effect, pairs=pair_groups(rows), among=among)
+    return pd.DataFrame([{"layer": layer, "n": len(rows)} | effect])
 
 
 def attention(

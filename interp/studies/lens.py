@@ -38,8 +38,11 @@ def first_token_is_constant(table: pd.DataFrame) -> bool:
 
 def at_every_layer(table: pd.DataFrame) -> pd.DataFrame:
     """Intervals that hold at all these layers at once, so that the first or the best may be picked."""
-    bounds = [interp.intervals.wilson(row.top1, row.n, among=len(table)) for row in table.itertuples()]
-    return pd.DataFrame(bounds, columns=["low", "high"], index=table.index)
+    trials = table.get("n_effective", table.n).round().astype(int)
+    rows = [
+        interp.intervals.rate("top1", [top1], n=n, among=len(table)) for top1, n in zip(table.top1, trials, strict=True)
+    ]
+    return pd.DataFrame(rows, columns=["low", "high"], index=table.index)
 
 
 def findings(table: pd.DataFrame, first: pd.DataFrame) -> list[str]:

@@ -33,6 +33,7 @@ from interp.studies.common.causal import SplitSums, TooFew, by_place, split_sums
 from interp.studies.common.claims import CAUSAL, FAILS, HOLDS, UNSURE, Verdict, claim
 from interp.studies.common.coordinate import Coordinate, find_coordinates
 from interp.studies.common.disputed_sources import build_sources, carry_in, swap_from
+from interp.studies.common.selection import pair_groups
 from interp.studies.common.swap_verdicts import for_every_place
 
 Tables = dict[str, pd.DataFrame]
@@ -80,7 +81,7 @@ def compare(sums: SplitSums, place: str, coordinate: Coordinate, accounts: Seque
     # Second test: how well does each predict what a swap does, from sources on which they disagree?
     sources = build_sources(sums, place)
     trials = swap_from(sums, place, coordinate, sources).merge(describe(sums, place, coordinate, sources))
-    predicted, swap_leads = predict_the_swaps(trials, place, sources, accounts, settings.seed)
+    predicted, swap_leads = predict_the_swaps(trials, place, sources, accounts)
 
     leads = pd.concat([tables["leads"].assign(test="coordinate"), swap_leads.assign(test="swap")])
     left = standing(leads, dict(zip(explained.hypothesis, explained.parameters, strict=True)))
@@ -88,7 +89,7 @@ def compare(sums: SplitSums, place: str, coordinate: Coordinate, accounts: Seque
     scores = explained.merge(predicted.rename(columns=swap_columns)).assign(
         standing=lambda rows: rows.hypothesis.isin(left), same_as=first_names(accounts, place, [*sums.pool, *sources])
     )
-    doses = {"dose": dose_response.dose(trials, settings.seed), "response": dose_response.response(trials)}
+    doses = {"dose": dose_response.dose(trials), "response": dose_response.response(trials)}
     return tables | {"accounts": scores, "leads": leads, "use": use, "trials": trials} | doses
 
 
@@ -96,7 +97,7 @@ def explain_the_coordinate(
     sums: SplitSums, place: str, coordinate: Coordinate, accounts: Sequence[interp.Account]
 ) -> Tables:
     """Each account's R² and the coordinate's shape, by layer, and the accounts' leads at the causal layer."""
-    problems, n_fit, seed = [*sums.fit, *sums.unfiltered], len(sums.fit), sums.settings.seed
+    problems, n_fit = [*sums.fit, *sums.unfiltered], len(sums.fit)
     acts = sums.acts(coordinate.feature).select(problems)
     values = np.column_stack([coordinate.read(acts, layer) for layer in acts.layers])
     x = {account.name: predictors(account, place, problems) for account in accounts}
@@ -107,7 +108,7 @@ def explain_the_coordinate(
     rows, shapes, leads = [], [], {}
     for i, layer in enumerate(acts.layers):
         here = {name: errors[name][:, i] for name in x} | {BEST_BIT: best_bit_errors(values[:, i], n_fit)}
-        scores, leads[layer] = r_squared(here, baseline[:, i], seed)
+        scores, leads[layer] = r_squared(here, baseline[:, i], groups=[problem.group for problem in sums.unfiltered])
         scores = scores[scores.hypothesis != BEST_BIT].assign(best_bit=scores.r2.iloc[-1])
         scores.insert(0, "layer", layer)
         parameters = [1 + x[name].shape[1] for name in x]
@@ -116,7 +117,7 @@ def explain_the_coordinate(
         shapes.append({"layer": layer, "shape": shape(scores, leads[layer], graded), "graded_lead": lead})
 
     held_out = {layer: pd.Series(values[n_fit:, i]) for i, layer in enumerate(acts.layers)}
-    ramps = dose_response.by_layer(held_out, pd.Series([p.column(place) for p in sums.unfiltered]), seed)
+    ramps = dose_response.by_layer(held_out, sums.unfiltered, place)
     return {"r2": pd.concat(rows), "shapes": pd.DataFrame(shapes), "leads": leads[coordinate.layer], "ramps": ramps}
 
 
@@ -135,7 +136,7 @@ def describe(sums: SplitSums, place: str, coordinate: Coordinate, sources: list[
 
 
 def predict_the_swaps(
-    trials: pd.DataFrame, place: str, sources: list[interp.Problem], accounts: Sequence[interp.Account], seed: int
+    trials: pd.DataFrame, place: str, sources: list[interp.Problem], accounts: Sequence[interp.Account]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """What each account's value of the source adds to knowing whether the base itself carries."""
     outcomes, base = trials.carries.to_numpy(bool), trials[["base_carries"]].to_numpy(float)
@@ -147,7 +148,7 @@ def predict_the_swaps(
         account.name: outcome_errors(np.hstack([base, predictors(account, place, of_each)]), outcomes, groups)
         for account in accounts
     }
-    return r_squared(errors, outcome_errors(base, outcomes, groups), seed)
+    return r_squared(errors, outcome_errors(base, outcomes, groups), pairs=pair_groups(trials))
 
 
 def first_names(accounts: Sequence[interp.Account], place: str, problems: list[interp.Problem]) -> list[str]:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,6 @@ NEGLIGIBLE = 0.01
 """A smaller lead in R² counts for nothing, however certain it is."""
 BEST_BIT = "best bit"
 """The control for a graded account. A line also fits a bit that is noisy, or that has another threshold."""
-_RESAMPLES = 1000
 
 
 def predictors(account: interp.Account, place: str, problems: Sequence[interp.Problem]) -> Float[ndarray, "n k"]:
@@ -68,34 +68,30 @@ def best_bit_errors(coordinates: Float[ndarray, "n"], n_fit: int) -> Float[ndarr
 
 def outcome_errors(
     x: Float[ndarray, "trial k"], outcomes: Bool[ndarray, "trial"], sources: Int[ndarray, "trial"]
-) -> Float[ndarray, "source"]:
-    """The squared error of a logistic curve that was fitted on other sources, summed over each source's trials."""
+) -> Float[ndarray, "trial"]:
+    """The squared error of a logistic curve that was fitted on other sources."""
     curve = LogisticRegression(C=1e4, max_iter=2000)
     predicted = cross_val_predict(curve, x, outcomes, groups=sources, cv=GroupKFold(5), method="predict_proba")
-    return np.bincount(sources, (predicted[:, 1] - outcomes) ** 2)
+    return (predicted[:, 1] - outcomes) ** 2
 
 
 def r_squared(
-    errors: Mapping[str, Float[ndarray, "n"]], baseline: Float[ndarray, "n"], seed: int
+    errors: Mapping[str, Float[ndarray, "n"]], baseline: Float[ndarray, "n"], **linked: Any
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each account's share of the baseline's squared error that it removes, and its lead over each other account.
 
-    All accounts are scored on the same bootstrap samples, so a lead's interval is paired.
+    A lead is paired by example. `linked` is the intervals' `groups=` or `pairs=`.
     """
-    n = len(baseline)
-    counts = np.vstack([np.ones(n), np.random.default_rng(seed).multinomial(n, np.full(n, 1 / n), _RESAMPLES)])
-    total = counts @ baseline
-    total[total < 1e-12] = np.nan  # nothing varies, so there is nothing to explain
-    draws = {name: 1 - counts @ error / total for name, error in errors.items()}
-
-    def with_interval(name: str, values: Float[ndarray, "draw"]) -> dict[str, float]:
-        low, high = np.quantile(values[1:], [0.025, 0.975])
-        return {name: values[0], "low": low, "high": high}
-
-    scores = [{"hypothesis": name} | with_interval("r2", values) for name, values in draws.items()]
+    if baseline.sum() < 1e-12:  # nothing varies, so there is nothing to explain
+        baseline = np.zeros_like(baseline)
+    scores = [
+        {"hypothesis": name} | interp.intervals.r_squared("r2", error, baseline, **linked)
+        for name, error in errors.items()
+    ]
     leads = [
-        {"hypothesis": name, "rival": rival} | with_interval("lead", draws[name] - draws[rival])
-        for name, rival in itertools.permutations(draws, 2)
+        {"hypothesis": name, "rival": rival}
+        | interp.intervals.ratio("lead", errors[rival] - errors[name], baseline, **linked)
+        for name, rival in itertools.permutations(errors, 2)
     ]
     return pd.DataFrame(scores), pd.DataFrame(leads).assign(ahead=lambda t: (t.low > 0) & (t.lead >= NEGLIGIBLE))
 

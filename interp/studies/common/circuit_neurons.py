@@ -44,7 +44,7 @@ def strongest(sums: SplitSums, choosing: list[Any], test: list[Any], place: str,
     rows = []
     for name in patches:
         effects = (gaps[name] - gaps.base) / (gaps.source - gaps.base)
-        rows.append({"name": name, "n": len(test)} | interp.intervals.mean("effect", effects, seed=settings.seed))
+        rows.append({"name": name, "n": len(test)} | interp.intervals.mean("effect", effects, pairs=test))
     table = pd.DataFrame(rows).merge(top[["name", "layer", "neuron"]], how="left")
     return table.astype({"layer": "Int64", "neuron": "Int64"})
 
@@ -73,7 +73,7 @@ def with_responses(sums: SplitSums, neurons: pd.DataFrame) -> tuple[pd.DataFrame
         standard = (activation - activation.mean()) / (activation.std() or 1)
         for total, own in standard.groupby(variables["column_sum"]):
             row = key | {"column_sum": total, "n": len(own), "activation": activation[own.index].mean()}
-            rows.append(row | interp.intervals.mean("response", own, seed=settings.seed))
+            rows.append(row | interp.intervals.mean("response", own, groups=[problems[i] for i in own.index]))
     return neurons.merge(pd.DataFrame(fits), how="left"), pd.DataFrame(rows)
 
 

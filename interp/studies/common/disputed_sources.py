@@ -88,5 +88,16 @@ def swap_from(sums: SplitSums, place: str, coordinate: Coordinate, sources: Sequ
     swaps["base_carries"] = swaps.base_problem.map({str(base): bool(base.carry(place)) for base in bases})
     swaps["carries"] = swaps.base.where(swaps.base_carries, swaps.counterfactual)
     real, matched = swaps[swaps.direction == "mean-diff"], swaps[swaps.direction == "matched"]
-    trials = real[["base_problem", "source_problem", "base_carries", "written", "carries", "patch_size"]]
+    trials = real[
+        [
+            "base_problem",
+            "source_problem",
+            "base_carries",
+            "written",
+            "carries",
+            "patch_size",
+            "base_group",
+            "source_group",
+        ]
+    ]
     return trials.assign(matched=matched.carries.to_numpy()).reset_index(drop=True)

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 from numpy import ndarray
-from scipy.stats import rankdata
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import RidgeClassifierCV
 from sklearn.pipeline import make_pipeline
@@ -48,7 +47,7 @@ def forecast(
         "shuffled labels": linear_probe(state, np.random.default_rng(seed).permutation(wrong)),
         AGAINST_THE_TRUTH: -(from_midpoint * truth).min(0),
     }
-    return _areas(scores, wrong[test], seed)
+    return _areas(scores, wrong[test], [p for p in problems if p in held_out])
 
 
 def own_states(
@@ -82,20 +81,16 @@ def operand_features(problems: Sequence[interp.Problem]) -> Float[ndarray, "n d"
     return np.hstack(columns)
 
 
-def _areas(scores: Mapping[str, Float[ndarray, "n"]], wrong: Bool[ndarray, "n"], seed: int) -> pd.DataFrame:
-    """Intervals are from a bootstrap that keeps the number of wrong answers, and is the same for all predictors."""
-    rng, (errors, others) = np.random.default_rng(seed), (np.flatnonzero(wrong), np.flatnonzero(~wrong))
-    samples = np.hstack([np.vstack([some, rng.choice(some, (1000, len(some)))]) for some in (errors, others)])
-    k, areas = len(errors), {}
+def _areas(
+    scores: Mapping[str, Float[ndarray, "n"]], wrong: Bool[ndarray, "n"], problems: Sequence[interp.Problem]
+) -> pd.DataFrame:
+    """The lead over the better of the two baselines is the smaller of the leads over each, and so are its bounds."""
+    rows = []
     for name, values in scores.items():
-        rank_sums = rankdata(values[samples], axis=1)[:, :k].sum(1)
-        areas[name] = (rank_sums - k * (k + 1) / 2) / (k * len(others))
-
-    baseline, rows = np.maximum(areas["operands"], areas["operands, forest"]), []
-    for name, area in areas.items():
-        row = {"predictor": name, "n": len(wrong), "n_wrong": k}
-        for column, prefix, values in (("auc", "", area), ("lead", "lead_", area - baseline)):
-            low, high = np.quantile(values[1:], [0.025, 0.975])
-            row |= {column: values[0], f"{prefix}low": low, f"{prefix}high": high}
-        rows.append(row)
+        row = {"predictor": name, "n": len(wrong), "n_wrong": int(wrong.sum())}
+        leads = pd.DataFrame(
+            interp.intervals.auc("lead", values, wrong, prefix="lead_", against=scores[one], groups=problems, among=2)
+            for one in ("operands", "operands, forest")
+        )
+        rows.append(row | interp.intervals.auc("auc", values, wrong, groups=problems) | leads.min().to_dict())
     return pd.DataFrame(rows)

@@ -65,9 +65,14 @@ def has_cascade(problem: interp.Problem) -> bool:
     return any(problem.column(place) == 9 and carry_in(problem, place) for place in places([problem]))
 
 
+def share_of(mistakes: pd.DataFrame, which: pd.Series) -> dict[str, float]:
+    """A share of the wrong answers, with its interval. `a+b` and `b+a` are one group."""
+    return interp.intervals.rate("share", which, groups=[frozenset(text.split("+")) for text in mistakes.problem])
+
+
 def by_kind(mistakes: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
-        {"kind": kind, "n": int((mistakes.kind == kind).sum())} | interp.intervals.rate("share", mistakes.kind == kind)
+        {"kind": kind, "n": int((mistakes.kind == kind).sum())} | share_of(mistakes, mistakes.kind == kind)
         for kind in KINDS
     )
 
@@ -84,19 +89,19 @@ def by_column_sum(written: Written, mistakes: pd.DataFrame) -> pd.DataFrame:
                 for p in written
             ],
             columns=["column_sum", "carry_in", "digit_wrong", "wrong"],
-        )
+        ).assign(problem=list(written))
         for (column, incoming), cell in outcomes.groupby(["column_sum", "carry_in"]):
             row = {"place": place, "column_sum": column, "carry_in": CARRY_IN if incoming else NO_CARRY_IN}
-            row |= {"n": len(cell)} | interp.intervals.rate("digit_wrong", cell.digit_wrong)
-            rows.append(row | interp.intervals.rate("wrong", cell.wrong, prefix="wrong_"))
+            row |= {"n": len(cell)} | interp.intervals.rate("digit_wrong", cell.digit_wrong, groups=cell.problem)
+            rows.append(row | interp.intervals.rate("wrong", cell.wrong, prefix="wrong_", groups=cell.problem))
     return pd.DataFrame(rows)
 
 
 def by_cascade(written: Written) -> pd.DataFrame:
     rows = []
     for cascade in (True, False):
-        wrong = [number != problem.answer for problem, number in written.items() if has_cascade(problem) == cascade]
-        rows.append(
-            {"cascade": cascade, "n": len(wrong), "n_wrong": sum(wrong)} | interp.intervals.rate("wrong", wrong)
-        )
+        problems = [problem for problem in written if has_cascade(problem) == cascade]
+        wrong = [written[problem] != problem.answer for problem in problems]
+        row = {"cascade": cascade, "n": len(wrong), "n_wrong": sum(wrong)}
+        rows.append(row | interp.intervals.rate("wrong", wrong, groups=problems))
     return pd.DataFrame(rows)

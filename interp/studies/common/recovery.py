@@ -25,21 +25,20 @@ def random_like(part: str) -> str:
 class Recovery:
     scores: pd.DataFrame
     """Of one layer: a row for each number, and a column for each state that was written there."""
-    seed: int
     among: int = 1
     """How many layers the intervals must hold for at once."""
 
     @classmethod
-    def by_layer(cls, prompts: pd.DataFrame, seed: int, *, widened: bool = False) -> dict[int, "Recovery"]:
+    def by_layer(cls, prompts: pd.DataFrame, *, widened: bool = False) -> dict[int, "Recovery"]:
         """From the study's table `prompts`, for the layers at which fits were written."""
         layers = prompts[prompts.state == "line"].layer.unique().tolist()
         tables = {n: prompts[prompts.layer == n].pivot(index="number", columns="state", values="value") for n in layers}
-        return {layer: cls(table, seed, len(layers) if widened else 1) for layer, table in tables.items()}
+        return {layer: cls(table, len(layers) if widened else 1) for layer, table in tables.items()}
 
     def lead(self, state: str, over: str = MEAN, name: str = "share", prefix: str = "") -> dict[str, Any]:
         """How much more of the behaviour one state gives than another, paired by number, with its interval."""
         gain, gap = self.scores[state] - self.scores[over], self.scores[REAL] - self.scores[MEAN]
-        return interp.intervals.ratio(name, gain, gap, prefix=prefix, seed=self.seed, among=self.among)
+        return interp.intervals.ratio(name, gain, gap, prefix=prefix, among=self.among)
 
     def line_beats_its_controls(self) -> bool:
         """Both when it is written alone and when it is removed."""

@@ -27,7 +27,7 @@ def curves(table: pd.DataFrame, removed: pd.DataFrame, orderliness: pd.Series) -
     return pd.concat(lines, names=["measure"]).reset_index("measure")[["measure", "layer", "value", "low", "high"]]
 
 
-def findings(table: pd.DataFrame, tables: Mapping[str, pd.DataFrame], meta: Mapping[str, Any], seed: int) -> list[str]:
+def findings(table: pd.DataFrame, tables: Mapping[str, pd.DataFrame], meta: Mapping[str, Any]) -> list[str]:
     layer, gaps = meta["main_layer"], tables["layers"].set_index("layer")
     fits, removed = table[table.layer == layer], tables["removed"].query("layer == @layer")
     sentences = [f"{meta['cannot_add']} So it is tested on greater-than."] if "cannot_add" in meta else []
@@ -63,7 +63,7 @@ def findings(table: pd.DataFrame, tables: Mapping[str, pd.DataFrame], meta: Mapp
             f"Over layers {', '.join(map(str, lines.layer))}, the line recovers {lines.recovered.min():z.2f} to "
             f"{lines.recovered.max():z.2f}, and removing it costs {lost.min():z.2f} to {lost.max():z.2f}."
         )
-    by_layer = Recovery.by_layer(tables["prompts"], seed, widened=True)
+    by_layer = Recovery.by_layer(tables["prompts"], widened=True)
     some = lines.layer[lines.recovered >= SOME]
     if beyond := [str(layer) for layer in some if by_layer[layer].line_beats_its_controls()]:
         sentences.append(

@@ -32,7 +32,7 @@ def probe(
         prompts = [prompt for prompt, is_kept in zip(acts.prompts, kept, strict=True) if is_kept]
         fit, of_tokens = (_read(one.select(prompts), values[kept], periods, seed) for one in (acts, null))
         for name, period in periods.items():
-            r2, layer = _at_best_layer(fit, name, values[kept], period, acts.layers, seed)
+            r2, layer = _at_best_layer(fit, name, values[kept], period, acts.layers)
             controls = {
                 "control": fit.table.set_index(["target", "layer"]).control[name, layer],
                 "token_null": of_tokens.table.set_index("target").r2[name],
@@ -90,14 +90,14 @@ def _read(acts: interp.Activations, values: np.ndarray, periods: dict[str, Any],
 
 
 def _at_best_layer(
-    fit: interp.Regression, name: str, values: np.ndarray, period: int, layers: tuple[int, ...], seed: int
+    fit: interp.Regression, name: str, values: np.ndarray, period: int, layers: tuple[int, ...]
 ) -> tuple[dict[str, float], int]:
     angle = 2 * np.pi * (values % period) / period
     points = np.stack([np.cos(angle), np.sin(angle)], axis=1)
     spread = np.square(points - points.mean(0)).sum(1)
-    scores = spread - np.square(fit.held_out[name].numpy() - points).sum(2)
-    chosen = interp.intervals.best_on_others(scores)
-    r2 = interp.intervals.ratio("r2", scores[chosen, range(len(chosen))], spread, seed=seed)
+    errors = np.square(fit.held_out[name].numpy() - points).sum(2)
+    chosen = interp.intervals.best_on_others(-errors, groups=values)
+    r2 = interp.intervals.r_squared("r2", errors[chosen, range(len(chosen))], spread, groups=values, among=len(layers))
     return r2, layers[np.bincount(chosen).argmax()]
 
 

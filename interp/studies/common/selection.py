@@ -7,13 +7,19 @@ import pandas as pd
 import interp
 
 
-def at_best_layer(rows: pd.DataFrame, score: pd.Series, example: Sequence[str]) -> tuple[pd.DataFrame, int]:
+def pair_groups(rows: pd.DataFrame) -> list[tuple[int, int]]:
+    """The `pairs=` for an interval over some rows of a sweep's or a swap's table `pairs`."""
+    return list(zip(rows.base_group, rows.source_group, strict=True))
+
+
+def at_best_layer(rows: pd.DataFrame, score: pd.Series, example: Sequence[str]) -> tuple[pd.DataFrame, int, int]:
     """Of a row for each layer and example, each example's row at the layer that scores highest on other examples.
 
-    Also the layer that is chosen most often. Examples that agree in the first column of `example` count as one.
+    Also the layer that is chosen most often, and the number of layers, which is the `among=` for an interval.
+    Examples that agree in the first column of `example` count as one.
     """
     scores = rows.assign(score=score.astype(float)).pivot_table("score", index="layer", columns=list(example))
     examples = scores.columns.to_frame(index=False)
     best = interp.intervals.best_on_others(scores, groups=examples[example[0]])
     chosen = examples.assign(layer=scores.index[best])
-    return rows.merge(chosen), int(chosen.layer.mode()[0])
+    return rows.merge(chosen), int(chosen.layer.mode()[0]), len(scores)

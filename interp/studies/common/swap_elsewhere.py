@@ -9,7 +9,7 @@ import pandas as pd
 import interp
 from interp.studies.common.addition import solved
 from interp.studies.common.causal import SplitSums, TooFew, slot_of
-from interp.studies.common.selection import at_best_layer
+from interp.studies.common.selection import at_best_layer, pair_groups
 from interp.studies.common.swap_sizes import Sizes, evenly_spaced
 
 _TEMPLATES = ("What is {a}+{b}? The answer is ", "Calculate: {a}+{b} = ")
@@ -30,12 +30,12 @@ def by_position(
     best = []
     for group, (position, rows) in zip(positions, swaps.tables["pairs"].groupby("position", sort=False), strict=True):
         score = rows.differs * (rows.counterfactual.astype(int) + rows.whole)  # sparing the other digits counts double
-        rows, layer = at_best_layer(rows, score, ["base_problem", "source_problem"])
-        moved, n = rows[rows.differs], rows[rows.differs].base_problem.nunique()
+        rows, layer, among = at_best_layer(rows, score, ["base_group", "base_problem", "source_problem"])
+        moved = rows[rows.differs]
         matched = sums.interchange(list(pairs[: len(moved)]), feature, ["matched"], layer, positions=[group], **options)
         row = {"feature": feature.name, "position": position, "layer": layer, "n": len(moved)}
-        row |= interp.intervals.rate("counterfactual", moved.counterfactual, n=n)
-        row |= interp.intervals.rate("whole", moved.whole, prefix="whole_", n=n)
+        row |= interp.intervals.rate("counterfactual", moved.counterfactual, pairs=pair_groups(moved), among=among)
+        row |= interp.intervals.rate("whole", moved.whole, prefix="whole_", pairs=pair_groups(moved), among=among)
         row |= {"kept": rows.base[~rows.differs].mean(), "matched": matched.table.counterfactual.item()}
         best.append(row | {"patch_size": moved.patch_size.mean()})
     return swaps.table, pd.DataFrame(best)

@@ -127,7 +127,7 @@ def swap(sums: SplitSums, hypothesis: Hypothesis, sizes: Sizes, share: float) ->
 
     # Decode the best one's answers whole, and try it on other sums. Then look for the feature at other positions.
     fewer = sums.pairs(sums.test, feature, sizes.decoded_pairs)
-    decoded: list[Any] = [best] if sizes.decodes_best_only else ["full", best, random]
+    decoded: list[Any] = [best] if sizes.decodes_best_only else ["full", best, best.matched(settings.seed)]
     whole = sums.interchange(fewer, feature, decoded, best.layers, whole_answer=True)
     transferred, untested = transfer(sums, feature, hypothesis.other_column, best, tested.table, sizes)
     interp.advance_study(0.15 * share)
@@ -198,8 +198,9 @@ def _decoys(sums: SplitSums, unfiltered: interp.Result, directions: list[str]) -
     rows = []
     for row in unfiltered.tables["rivals"].to_dict("records"):
         if row["direction"] in directions:
-            sources = by_pair.dropna(subset=f"rival: {row['rival']}").source_problem.drop_duplicates()
-            row |= interp.intervals.rate("solved", sources.isin(solved_names), prefix="solved_")
+            sources = by_pair.dropna(subset=f"rival: {row['rival']}").drop_duplicates("source_problem")
+            is_solved = sources.source_problem.isin(solved_names)
+            row |= interp.intervals.rate("solved", is_solved, prefix="solved_", groups=sources.source_group)
             rows.append(row | {"solved_overall": len(sums.test) / len(sums.unfiltered)})
     return pd.DataFrame(rows)
 

@@ -25,7 +25,7 @@ class Sizes:
     test_layers: int | None = None
     """Likewise for the test itself, which adds those around the chosen ones. They are then chosen from a shortlist."""
     decodes_best_only: bool = False
-    """Otherwise the whole vector and a random direction are decoded too."""
+    """Otherwise the whole vector and a random patch of the same size are decoded too."""
 
 
 QUICK = Sizes(

@@ -32,7 +32,11 @@ def swap_result(sums: SplitSums, places: Iterable[str], swaps: Mapping[str, Swap
     }
     sentences = []
     for best in table[table.best].itertuples():
-        sentences += [about_the_best(best, tables), about_decoys(best, tables["decoys"]), about_the_others(best, table)]
+        sentences += [
+            about_the_best(best, tables),
+            about_decoys(best, tables["decoys"]),
+            about_the_others(best, table, tables["pairs"]),
+        ]
         sentences += about_positions(best, tables["best-positions"], tables["positions"])
     return interp.Result("swap", table, meta, tables, charts(tables), sentences + gaps, READING)
 
@@ -64,7 +68,7 @@ def about_decoys(best: Any, decoys: pd.DataFrame) -> str:
     return " ".join(sentences)
 
 
-def about_the_others(best: Any, table: pd.DataFrame) -> str:
+def about_the_others(best: Any, table: pd.DataFrame, by_pair: pd.DataFrame) -> str:
     rows = table[table.place == best.place]
     mean_diff, pattern = (rows[rows.chosen & (rows.direction == name)].iloc[0] for name in ("mean-diff", "pattern"))
     weights = rows[(rows.direction == "probe") & (rows.layer == pattern.layer)].iloc[0]
@@ -74,7 +78,7 @@ def about_the_others(best: Any, table: pd.DataFrame) -> str:
         f"patch size {pattern.patch_size:.3g}), and {weights.counterfactual:.0%} along its weights (patch size "
         f"{weights.patch_size:.3g})."
     )
-    if best.direction == "das" and not das_is_borne_out(table, best):
+    if best.direction == "das" and not das_is_borne_out(table, by_pair, best):
         sentence += " DAS's controls do not bear it out, so it may have found a path that the model never takes."
     return sentence
 

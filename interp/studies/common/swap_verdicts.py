@@ -52,11 +52,13 @@ def beats_the_decoy(row: Any) -> str:
     return weakest([follows, above(row.solved_low, row.solved_high, row.solved_overall / 2)])
 
 
-def das_is_borne_out(table: pd.DataFrame, best: Any) -> bool:
+def das_is_borne_out(table: pd.DataFrame, by_pair: pd.DataFrame, best: Any) -> bool:
     """DAS searches for whatever works, so it can find a path that the model never takes."""
     there = table[(table.place == best.place) & (table.layer == best.layer)].set_index("direction")
-    _, shuffled_high = interp.intervals.wilson(best.control, best.n)
-    return best.low > shuffled_high and there.low["mean-diff"] > there.high["matched"]
+    twin = by_pair.query("place == @best.place and layer == @best.layer and direction == 'das-shuffled' and differs")
+    pairs = zip(twin.base_problem, twin.source_problem, strict=True)
+    shuffled = interp.intervals.rate("moved", twin.counterfactual, pairs=pairs)
+    return best.low > shuffled["high"] and there.low["mean-diff"] > there.high["matched"]
 
 
 def is_used(result: interp.Result, best: Any, *, alone: bool = False) -> Verdict:
@@ -65,7 +67,7 @@ def is_used(result: interp.Result, best: Any, *, alone: bool = False) -> Verdict
     others_survive = above(whole.others_kept_low, whole.others_kept_high, 0.5)
     outcome = weakest([moves.outcome, others_survive if alone or others_survive == HOLDS else UNSURE])
     numbers = f"{moves.numbers}, other digits kept {whole.others_kept:.2f}"
-    if best.direction == "das" and not das_is_borne_out(result.table, best):
+    if best.direction == "das" and not das_is_borne_out(result.table, result.tables["pairs"], best):
         return Verdict(weakest([outcome, UNSURE]), f"{numbers}, but DAS is not borne out")
     return Verdict(outcome, numbers)
 
