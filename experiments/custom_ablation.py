@@ -41,7 +41,7 @@ def run(model, settings):
         for name, variant in {"mean-diff": edit, "matched": edit.matched(settings.seed)}.items():  # as large, at random
             with patching.apply(model, variant):
                 solved = interp.solves(model, test, **settings.format)
-            rows.append({"direction": name, "layer": layer, **interp.intervals.rate("accuracy", solved)})
+            rows.append({"direction": name, "layer": layer, **interp.intervals.rate("accuracy", solved, groups=test)})
 
     table = pd.DataFrame(rows)
     real, matched = table.groupby("direction", sort=False).accuracy.mean()

@@ -89,7 +89,7 @@ def test_a_probe_that_does_not_converge_is_refused(monkeypatch, fit):
 
 
 def test_a_quantity_is_refused_as_a_label():
-    with pytest.raises(InputError, match="alone in their class.*fit_regression"):
+    with pytest.raises(InputError, match=r"alone in their class.*fit_regression"):
         interp.fit_probes(noise(1, 400, 5), [0, 0, 1, 1, *range(2, 398)])
 
 

@@ -167,7 +167,8 @@ def _table(target: RegressionTarget, layers: Sequence[int], fits: Sequence[_Fit]
         return np.bincount(target.folds.groups, differences.square().sum(1).numpy())
 
     spread = by_group(target.real - target.real.mean(0))
-    scores = pd.DataFrame(intervals.r_squared("r2", by_group(target.real - fit.held_out), spread) for fit in fits)
+    errors = [by_group(target.real - fit.held_out) for fit in fits]
+    scores = pd.DataFrame(intervals.r_squared("r2", own, spread, cross_validated=True) for own in errors)
     shuffled_spread = by_group(target.shuffled - target.shuffled.mean(0)).sum()
     return pd.DataFrame(
         {

@@ -14,8 +14,11 @@ NONE = math.nan, math.nan
 
 
 def tail(among: int) -> float:
-    """The chance that is left beyond each end, so that this many intervals all hold at once (Bonferroni)."""
-    return 0.025 / check_count("among", among, 10**9)
+    """The chance that is left beyond each end, so that this many intervals all hold at once (Bonferroni).
+
+    Two or three count as four. A choice between so few, made on other folds, adds more noise than they would allow.
+    """
+    return 0.025 if check_count("among", among, 10**9) == 1 else 0.025 / max(among, 4)
 
 
 def binomial(rate: float, trials: float, among: int = 1) -> Bounds:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
 from interp.arguments import checked
-from interp.errors import InputError, first_line
+from interp.errors import InputError, check_count, first_line
 from interp.results import bounds
 from interp.results.dependence import Dependence, Members, memberships
 
@@ -177,10 +177,11 @@ def r_squared(
     groups: Iterable[Any] | None = None,
     pairs: Iterable[Any] | None = None,
     among: int = 1,
+    cross_validated: bool = False,
 ) -> dict[str, float]:
     """Table columns for a held-out R², `1 - sum(errors) / sum(baseline)`. It is NaN if the baseline has no error.
 
-    The interval is that of the log of the ratio, by the delta method, so it stays below 1.
+    The interval is that of the ratio's logarithm, by the jackknife, so it stays below 1.
 
     Args:
         name: The column of R².
@@ -190,6 +191,8 @@ def r_squared(
         groups: As for `rate`.
         pairs: As for `rate`.
         among: How many scores this one was picked from. The interval is widened to hold for all at once.
+        cross_validated: Whether each example also trained the other folds' fits. Its noise then enters twice, which
+            doubles the variance where the signal is weak. The interval allows for that.
     """
     left, total = _two_lists("errors and baseline", errors, baseline)
     if (left < 0).any() or (total < 0).any():
@@ -198,8 +201,12 @@ def r_squared(
     if not total.sum():
         return _columns(name, prefix, math.nan, bounds.NONE)
     unexplained = float(left.sum() / total.sum())
-    relative = left / left.sum() - total / total.sum() if unexplained else left
-    least, most = np.exp(bounds.student(0, relative, Dependence(members), among))
+    if not unexplained:
+        return _columns(name, prefix, 1.0, (1, 1))
+    without_each = np.log1p(-np.minimum([left / left.sum(), total / total.sum()], 0.99))
+    influence = without_each[1] - without_each[0]
+    influence = (influence - influence.mean()) * math.sqrt(2 if cross_validated else 1)
+    least, most = np.exp(bounds.student(0, influence, Dependence(members), among))
     return _columns(name, prefix, 1 - unexplained, (1 - unexplained * most, 1 - unexplained * least))
 
 
@@ -266,7 +273,7 @@ def wilson(rate: float, n: float, *, among: int = 1) -> tuple[float, float]:
         return bounds.NONE
     if rate < 0 or rate > 1 + 1e-9:
         raise InputError(f"a rate is a share from 0 to 1, not {rate!r}.")
-    z = float(stats.norm.isf(bounds.tail(among)))
+    z = float(stats.norm.isf(0.025 / check_count("among", among, 10**9)))
     centre = (rate + z**2 / (2 * n)) / (1 + z**2 / n)
     half = z * math.sqrt(max(0.0, rate * (1 - rate)) / n + z**2 / (4 * n**2)) / (1 + z**2 / n)
     return max(0.0, min(rate, centre - half)), min(1.0, max(rate, centre + half))

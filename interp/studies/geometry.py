@@ -41,7 +41,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         nulls[name, rank] = explained(null, items.values, basis, seed)[0].mean(axis=1).max()
         for layer in acts.layers:
             errors = (spread.loc[layer] - scores[name, rank].loc[layer]).clip(lower=0)
-            r2 = interp.intervals.r_squared("r2", errors, spread.loc[layer], groups=items.values)
+            r2 = interp.intervals.r_squared("r2", errors, spread.loc[layer], groups=items.values, cross_validated=True)
             rows.append({"layer": layer, "basis": name, "rank": rank, **r2, "token_null": nulls[name, rank]})
     table = pd.DataFrame(rows)
     best = at_the_helixs_best_layer(scores, spread, candidates, items.values).assign(token_null=list(nulls.values()))
@@ -113,7 +113,9 @@ def at_the_helixs_best_layer(
         options: dict[str, Any] = {"prefix": prefix, "groups": values, "among": len(layers)}
         if name == "lead":
             return layer | interp.intervals.ratio(name, top, bottom, **options)
-        return layer | interp.intervals.r_squared(name, (bottom - top).clip(min=0), bottom, **options)
+        return layer | interp.intervals.r_squared(
+            name, (bottom - top).clip(min=0), bottom, cross_validated=True, **options
+        )
 
     by_name = {name: score for (name, _), score in scores.items()}
     helix, rows = by_name.get("helix", by_name["line"]), []

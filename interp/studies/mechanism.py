@@ -148,7 +148,7 @@ def predict_the_swaps(
         account.name: outcome_errors(np.hstack([base, predictors(account, place, of_each)]), outcomes, groups)
         for account in accounts
     }
-    return r_squared(errors, outcome_errors(base, outcomes, groups), pairs=pair_groups(trials))
+    return r_squared(errors, outcome_errors(base, outcomes, groups), cross_validated=True, pairs=pair_groups(trials))
 
 
 def first_names(accounts: Sequence[interp.Account], place: str, problems: list[interp.Problem]) -> list[str]:

@@ -76,7 +76,11 @@ def outcome_errors(
 
 
 def r_squared(
-    errors: Mapping[str, Float[ndarray, "n"]], baseline: Float[ndarray, "n"], **linked: Any
+    errors: Mapping[str, Float[ndarray, "n"]],
+    baseline: Float[ndarray, "n"],
+    *,
+    cross_validated: bool = False,
+    **linked: Any,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each account's share of the baseline's squared error that it removes, and its lead over each other account.
 
@@ -85,7 +89,8 @@ def r_squared(
     if baseline.sum() < 1e-12:  # nothing varies, so there is nothing to explain
         baseline = np.zeros_like(baseline)
     scores = [
-        {"hypothesis": name} | interp.intervals.r_squared("r2", error, baseline, **linked)
+        {"hypothesis": name}
+        | interp.intervals.r_squared("r2", error, baseline, cross_validated=cross_validated, **linked)
         for name, error in errors.items()
     ]
     leads = [

@@ -97,7 +97,9 @@ def _at_best_layer(
     spread = np.square(points - points.mean(0)).sum(1)
     errors = np.square(fit.held_out[name].numpy() - points).sum(2)
     chosen = interp.intervals.best_on_others(-errors, groups=values)
-    r2 = interp.intervals.r_squared("r2", errors[chosen, range(len(chosen))], spread, groups=values, among=len(layers))
+    r2 = interp.intervals.r_squared(
+        "r2", errors[chosen, range(len(chosen))], spread, groups=values, among=len(layers), cross_validated=True
+    )
     return r2, layers[np.bincount(chosen).argmax()]
 
 
