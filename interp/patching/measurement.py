@@ -99,7 +99,8 @@ def measure(
         [prompt.source for prompt in encoded],
         name in ("accuracy", "metric") and np.isin(values, (0, 1)).all(),
     )
-    rows, by_prompt = [], []
+    rows: list[dict[str, Any]] = []
+    by_prompt = []
     for key, row, size in zip(keys, values, sizes, strict=True):
         mean = (intervals.rate if is_rate else intervals.mean)("value", row, groups=groups)
         if is_rate and rows:  # the first variant's change from itself is exactly 0
