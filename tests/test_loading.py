@@ -3,13 +3,11 @@ import json
 import shutil
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 import tiny
 import torch
 import zoo
-from huggingface_hub import errors as hub
 from safetensors.torch import load_file, save_file
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 from transformer_lens.model_bridge import TransformerBridge
@@ -153,13 +151,10 @@ def test_an_adapter_is_refused(folder, dtype):
         interp.load_model(folder, dtype=dtype)
 
 
-def test_weights_that_would_be_dropped_are_named(folder):
+def test_an_adapter_among_the_weights_is_refused(folder):
     weights = {name: weight.clone() for name, weight in load_file(folder / "model.safetensors").items()}
     save_file(weights | {"model.layers.0.mlp.up_proj.lora_A.weight": torch.ones(2, 32)}, folder / "model.safetensors")
     with pytest.raises(ModelError, match="adapter's weights"):
-        interp.load_model(folder)
-    save_file(weights | {"model.layers.0.mlp.up_proj.bias": torch.ones(48)}, folder / "model.safetensors")
-    with pytest.warns(InterpWarning, match=r"does not use.*up_proj\.bias"):
         interp.load_model(folder)
 
 
@@ -191,10 +186,10 @@ def test_processing_leaves_out_what_would_change_predictions(name, tmp_path):
     torch.testing.assert_close(model("12+34=46").log_softmax(-1), before, atol=1e-3, rtol=0)
 
 
-def test_processing_that_changes_predictions_even_so_says_it(model):
+def test_processing_that_changes_predictions_even_so_raises(model):
     own = copy.deepcopy(model)
     own.ln_final.eps = 100.0  # the norm that takes its place has the config's
-    with pytest.warns(InterpWarning, match="processing has moved the log-probabilities"):
+    with pytest.raises(ModelError, match="processing has moved the log-probabilities"):
         own.process_weights_()
 
 
@@ -256,20 +251,8 @@ def test_a_model_too_large_is_refused_before_its_weights_are_read(folder):
         interp.load_model(folder)
 
 
-@pytest.mark.parametrize(
-    ("error", "message"), [(hub.GatedRepoError, "gated"), (hub.RepositoryNotFoundError, "spelling")]
-)
-def test_the_hubs_refusals_are_explained(monkeypatch, error, message):
-    def refuse(*args, **kwargs):
-        raise error("no", response=SimpleNamespace(headers={}, request=None))
-
-    monkeypatch.setattr("interp.engine.checkpoints.hf_hub_download", refuse)
-    with pytest.raises(ModelError, match=message):
-        interp.load_model("some/model")
-
-
 def test_other_mistakes(tmp_path):
-    with pytest.raises(ModelError, match="not cached"):
+    with pytest.raises(ModelError, match="not cached, and HF_HUB_OFFLINE is set"):
         interp.load_model("some/model")
     with pytest.raises(ModelError, match=r"no config\.json"):
         interp.load_model(tmp_path)

@@ -10,7 +10,7 @@ import zoo
 from transformer_lens import HookedTransformer
 
 import interp
-from interp import InterpWarning
+from interp import ModelError
 
 PROBLEMS = interp.sample_problems(6)
 
@@ -49,21 +49,26 @@ def test_large_keys_do_not_drown_the_queries(tmp_path, name):
 
 
 @pytest.mark.parametrize("stored", [torch.float32, torch.bfloat16])
-def test_a_large_drift_is_reported_with_its_figure(tmp_path, stored):
+def test_a_large_drift_is_refused_with_its_figure(tmp_path, monkeypatch, stored):
     hf = tiny.hugging_face(zoo.save("gpt2", tmp_path)).requires_grad_(False)
     hf.transformer.wpe.weight.add_(200)  # the norms remove it, but it leaves bfloat16 little room for the rest
     hf.transformer.h[1].mlp.c_proj.bias.sub_(200)
     hf.to(stored).save_pretrained(tmp_path)
-    with pytest.warns(InterpWarning, match="as bfloat16, the states .* away from float32's at layer 2") as caught:
-        half = interp.load_model(tmp_path, dtype="bfloat16")
+    with pytest.raises(ModelError, match=r"as bfloat16, the states .* at layer 2 .* or float16") as refusal:
+        interp.load_model(tmp_path, dtype="bfloat16")
+    cast = interp.load_model(tmp_path).to(torch.bfloat16)
+    for _ in range(2):  # a second try is refused too
+        with pytest.raises(ModelError, match="as bfloat16, the states"):
+            interp.capture(cast, ["1"])
+
+    monkeypatch.setattr("interp.engine.reference.MOST_DRIFT", 10)
+    half = interp.load_model(tmp_path, dtype="bfloat16")
     prompt = "Calculate: 278+145 = 423, and 96+7 = 103."
     ours, theirs = (
         torch.cat([acts.values[0] for acts in interp.capture_each(m, [prompt], range(len(prompt)), layers=2).values()])
         for m in (half, interp.load_model(tmp_path))
     )
-    (said,) = (int(figure) for warning in caught for figure in re.findall(r"(\d+)% away", str(warning.message)))
-    with pytest.warns(InterpWarning, match="as bfloat16, the states"):
-        interp.capture(interp.load_model(tmp_path).to(torch.bfloat16), [prompt])
+    said = int(re.search(r"(\d+)% away", str(refusal.value))[1])
     assert said == pytest.approx(100 * float(((ours - theirs).norm(dim=1) / theirs.norm(dim=1)).mean()), rel=0.1)
 
 

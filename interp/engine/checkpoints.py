@@ -1,24 +1,25 @@
 """Finding a checkpoint and reading it with Hugging Face, with each failure put in one plain line."""
 
-import re
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import psutil
 import torch
-from huggingface_hub import errors as hub
-from huggingface_hub import hf_hub_download
 from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.utils import find_adapter_config_file
 from transformers.utils import logging as hf_logging
 
+from interp.engine import stored_weights
+from interp.engine.hub import check_hub_serves, folder_of
 from interp.engine.tokenizer_file import read_tokenizer
-from interp.errors import InterpError, ModelError, first_line, warn
+from interp.errors import InterpError, ModelError, first_line
 
-_MERGE = "Merge it by peft's merge_and_unload(), and save the model to a new folder."
+_TOKENIZER_FILES = "tokenizer.json", "tokenizer.model", "vocab.json"
 
 
 class Checkpoint:
@@ -27,26 +28,24 @@ class Checkpoint:
     def __init__(self, name: str, revision: str | None = None, trust_remote_code: bool = False) -> None:
         self.name = name
         _refuse_adapter(name, revision)
-        folder = _snapshot(name, revision)
-        self.commit = folder.name if folder else None
+        self._folder = folder = folder_of(name, revision)
+        self.commit = None if Path(name).is_dir() else folder.name
         # Keep Hugging Face's progress bars only where there is a download to watch.
-        self._downloading = folder is not None and not any([*folder.glob("*.safetensors"), *folder.glob("*.bin")])
+        self._downloading = bool(self.commit) and not any([*folder.glob("*.safetensors"), *folder.glob("*.bin")])
         self._options: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
         with self._reading("config"):
             self.config = AutoConfig.from_pretrained(name, **self._options)
-        causal = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(self.config.model_type)
-        saved_as = (self.config.architectures or [causal])[0]
-        encoder = self.config.is_encoder_decoder or not getattr(self.config, "is_decoder", True)
-        if not trust_remote_code and (causal is None or saved_as != causal or (encoder and "bert" in causal.lower())):
-            raise ModelError(f"{name} is a {saved_as or self.config.model_type}, not a causal language model.")
-        if getattr(self.config, "quantization_config", None):
-            raise ModelError(f"{name} is quantised. Use the checkpoint with the full weights.")
+            stored_weights.refuse_declared_quantisation(name, json.loads((folder / "config.json").read_bytes()), folder)
+        if not (trust_remote_code and hasattr(self.config, "auto_map")):
+            _check_causal(name, self.config)
 
-    def check_fits(self, dtype: torch.dtype, devices: list[torch.device]) -> None:
+    @cached_property
+    def skeleton(self) -> Any:
+        """Hugging Face's model on the meta device, which has the shapes of the weights and no values."""
         with self._reading("config"), torch.device("meta"):
-            trusted = self._options["trust_remote_code"]
-            needed = AutoModelForCausalLM.from_config(self.config, trust_remote_code=trusted).num_parameters()
-        needed *= dtype.itemsize
+            return AutoModelForCausalLM.from_config(self.config, trust_remote_code=self._options["trust_remote_code"])
+
+    def check_fits(self, needed: int, dtype: torch.dtype, devices: list[torch.device]) -> None:
         room = {"main memory": psutil.virtual_memory().available}
         if devices[0].type == "cuda":
             room["GPU memory"] = sum(torch.cuda.mem_get_info(device)[0] for device in devices)
@@ -58,48 +57,44 @@ class Checkpoint:
                 )
 
     def tokenizer(self) -> Any:
-        with self._reading("tokenizer"):
+        with self._reading("tokenizer", _TOKENIZER_FILES):
             tokenizer = read_tokenizer(self.name, **self._options)
-        # Without its files, transformers builds a tokenizer that knows only the special tokens.
-        if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
-            raise ModelError(f"{self.name} has no tokenizer files. Save the tokenizer beside the weights.")
+            # Without its files, transformers builds a tokenizer that knows only the special tokens.
+            if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+                raise ModelError(f"{self.name} has no tokenizer files. Save the tokenizer beside the weights.")
         return tokenizer
 
     def model(self, dtype: torch.dtype | Literal["auto"]) -> Any:
         """A `.bin` file is a pickle, from which torch reads tensors and refuses all else."""
-        with self._reading("weights"):
-            loaded: Any = AutoModelForCausalLM.from_pretrained(
-                self.name,
-                dtype=dtype,
-                weights_only=True,
-                attn_implementation="eager",  # the fused kernels drop Gemma 2's soft cap
-                output_loading_info=True,
-                **self._options,
-            )
+        with self._reading("weights", stored_weights.WEIGHT_FILES):
+            try:
+                loaded: Any = AutoModelForCausalLM.from_pretrained(
+                    self.name,
+                    dtype=dtype,
+                    weights_only=True,
+                    attn_implementation="eager",  # the fused kernels drop Gemma 2's soft cap
+                    output_loading_info=True,
+                    **self._options,
+                )
+            finally:  # the files are here by now, and packed integers are the true cause of shapes that do not fit
+                stored_weights.refuse_quantised_tensors(self.name, self._folder, self.skeleton)
         model, report = loaded
-        if adapted := [key for key in report["unexpected_keys"] if re.search("lora_|adapter|ia3_", key)]:
-            raise ModelError(f"{self.name} holds an adapter's weights, such as {min(adapted)}. {_MERGE}")
-        if report["missing_keys"]:  # transformers would fill them with random numbers
-            raise ModelError(f"{self.name} lacks weights, such as {min(report['missing_keys'])}.")
-        if unused := [
-            key for key in report["unexpected_keys"] if not re.search(r"(attn|attention)\.(masked_)?bias$", key)
-        ]:
-            warn(f"{self.name} has weights that its architecture does not use, such as {min(unused)}.")
-        if Path(self.name).is_dir() and not any(Path(self.name).glob("*.safetensors")):
-            for weight in model.parameters():  # they are mapped from the file, which torch.save overwrites in place
-                weight.data = weight.data.clone()
+        stored_weights.check_all_are_used(self.name, report["missing_keys"], report["unexpected_keys"])
         return model.eval()
 
     @contextmanager
-    def _reading(self, part: str) -> Iterator[None]:
+    def _reading(self, part: str, files: Sequence[str] = ()) -> Iterator[None]:
+        """Turn any failure into one line. The part is read from one of `files`, which the hub may have withheld."""
         bars = hf_logging.is_progress_bar_enabled()
         if not self._downloading:
             hf_logging.disable_progress_bar()
         try:
             yield
-        except InterpError:
-            raise
         except Exception as error:  # the readers of these files share no exception class
+            if self.commit and not any((self._folder / file).is_file() for file in files):
+                check_hub_serves(self.name, self.commit, files)
+            if isinstance(error, InterpError):
+                raise
             if "trust_remote_code" in str(error):
                 raise ModelError(f"{self.name} runs its own code. To allow that, set trust_remote_code.") from error
             if "weights_only" in str(error):
@@ -113,29 +108,26 @@ class Checkpoint:
 
 def _refuse_adapter(name: str, revision: str | None) -> None:
     """Hugging Face would apply it or ignore it, by whether peft is installed, and a conversion would drop it."""
-    with suppress(OSError, ValueError):  # what is wrong with the name itself is said next
-        if find_adapter_config_file(name, revision=revision):
-            raise ModelError(f"{name} has an adapter, such as LoRA's, which would not be applied. {_MERGE}")
+    found = None
+    with suppress(Exception):  # what is wrong with the name or the hub is said next
+        found = find_adapter_config_file(name, revision=revision)
+    if found:
+        raise ModelError(
+            f"{name} has an adapter, such as LoRA's, which would not be applied. {stored_weights.MERGE_ADAPTER}"
+        )
 
 
-def _snapshot(name: str, revision: str | None) -> Path | None:
-    """The hub cache's folder for `name`, which is named for its commit. None if `name` is itself a folder."""
-    if Path(name).is_dir():
-        if not (Path(name) / "config.json").is_file():
-            raise ModelError(f"the folder {name} has no config.json. Save the model with save_pretrained.")
-        if revision:
-            raise ModelError(f"{name} is a folder, so it has no revision {revision!r}.")
-        return None
-    try:
-        return Path(hf_hub_download(name, "config.json", revision=revision)).parent
-    except hub.GatedRepoError as error:
-        cure = "Accept its licence on huggingface.co, then run `hf auth login`."
-        raise ModelError(f"{name} is gated. {cure}") from error
-    except hub.RevisionNotFoundError as error:
-        raise ModelError(f"{name} has no revision {revision!r}.") from error
-    except hub.LocalEntryNotFoundError as error:
-        cure = "Check the name and the connection, or give a folder."
-        raise ModelError(f"{name} is not cached, and the hub is out of reach or refused it. {cure}") from error
-    except (hub.HfHubHTTPError, hub.HFValidationError, hub.EntryNotFoundError) as error:
-        cure = "Check the spelling; for a private model, run `hf auth login`."
-        raise ModelError(f"{name} is neither a folder nor a model that the hub offers. {cure}") from error
+def _check_causal(name: str, config: Any) -> None:
+    causal = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config.model_type, "")
+    saved_as = (config.architectures or [causal or config.model_type])[0]
+    is_encoder = config.is_encoder_decoder or not getattr(config, "is_decoder", True)
+    if saved_as.lower() == causal.lower() and not (is_encoder and "bert" in causal.lower()):
+        return
+    inner = config.get_text_config().model_type
+    generates = inner in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or "ForConditionalGeneration" in saved_as
+    if inner != config.model_type and not config.is_encoder_decoder and generates:
+        raise ModelError(
+            f"{name} is a {saved_as}, which wraps a {inner} language model in other parts. Use a text-only "
+            "checkpoint, or save the language model with its lm_head as a causal model of its own."
+        )
+    raise ModelError(f"{name} is a {saved_as}, not a causal language model.")

@@ -2,6 +2,7 @@
 
 import tempfile
 import warnings
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from interp.engine.weight_edits import make_editable
 MAX_ROTARY_CONTEXT = 4096
 """Every block holds a table of rotary angles, so the context is kept short of the 128k that some allow."""
 
-_CONVERTERS = {
+CONVERTERS = {
     "gpt2": converters.convert_gpt2_weights,
     "gpt_neox": converters.convert_neox_weights,
     "llama": converters.convert_llama_weights,
@@ -36,7 +37,7 @@ def convert(hf: Any) -> HookedTransformer:
     """
     with torch.no_grad(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "HookedTransformer is deprecated")
-        if converter := _CONVERTERS.get(hf.config.model_type):
+        if converter := CONVERTERS.get(hf.config.model_type):
             cfg = HookedTransformerConfig(**_settings(hf), dtype=hf.dtype, device="cpu")
             weights = converter(hf, cfg)
         else:
@@ -53,8 +54,19 @@ def convert(hf: Any) -> HookedTransformer:
             keep_scores_in_float32(block.attn)
             if rotary:
                 block.attn.rotary_cos, block.attn.rotary_sin = rotary
+                block.attn._extend_rotary_embeddings = partial(_extend_angles, block.attn, hf.base_model.rotary_emb)
+    model.checkpoint_config = hf.config
     make_editable(model)
     return model.eval()
+
+
+def rotary_bytes(config: Any, *, shared: bool) -> int:
+    """The size of a converted model's tables of rotary angles: one pair, or a pair for each block."""
+    if not (getattr(config, "rope_parameters", None) or getattr(config, "rotary_dim", None)):
+        return 0
+    d_head = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    positions = min(getattr(config, "max_position_embeddings", MAX_ROTARY_CONTEXT), MAX_ROTARY_CONTEXT)
+    return 2 * positions * d_head * torch.float32.itemsize * (1 if shared else config.num_hidden_layers)
 
 
 def _untied(weights: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -86,10 +98,8 @@ def _settings(hf: Any) -> dict[str, Any]:
             "scale_attn_by_inverse_layer_idx": c.scale_attn_by_inverse_layer_idx,
         }
     rope = c.rope_parameters
-    # Past its original context, LongRoPE changes the angles of every position, the early ones too.
-    context = rope["original_max_position_embeddings"] if rope["rope_type"] == "longrope" else None
     shape |= {
-        "n_ctx": min(context or c.max_position_embeddings, MAX_ROTARY_CONTEXT),
+        "n_ctx": min(_positions(c), MAX_ROTARY_CONTEXT),
         "d_mlp": c.intermediate_size,
         "act_fn": getattr(c, "hidden_activation", None) or c.hidden_act,
         "positional_embedding_type": "rotary",
@@ -120,11 +130,27 @@ def _settings(hf: Any) -> dict[str, Any]:
     return shape
 
 
+def _positions(config: Any) -> int:
+    """Past its original context, LongRoPE changes the angles of every position, the early ones too."""
+    rope = config.rope_parameters
+    return (
+        rope["original_max_position_embeddings"] if rope["rope_type"] == "longrope" else config.max_position_embeddings
+    )
+
+
 def _rotary_tables(hf: Any, n_ctx: int) -> tuple[Tensor, Tensor]:
     """Hugging Face's own angles, so that each kind of rope scaling is right, LongRoPE included."""
     dtype = torch.promote_types(hf.dtype, torch.float32)
     cos, sin = hf.base_model.rotary_emb(torch.empty(0, dtype=dtype), torch.arange(n_ctx)[None])
     return cos[0], sin[0]
+
+
+def _extend_angles(attention: Any, rotary_emb: Any, n_ctx: int) -> None:
+    """For a user who raises `cfg.n_ctx`. TransformerLens would make the longer table without the rope scaling."""
+    if rotary_emb.rope_type in ("longrope", "dynamic"):  # a longer table would change the early rows too
+        n_ctx = min(n_ctx, _positions(rotary_emb.config))
+    cos, sin = rotary_emb(attention.rotary_cos, torch.arange(n_ctx, device=attention.rotary_cos.device)[None])
+    attention.rotary_cos, attention.rotary_sin = cos[0], sin[0]
 
 
 def _by_transformer_lens(hf: Any) -> tuple[HookedTransformerConfig, dict[str, Tensor]]:

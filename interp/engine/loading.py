@@ -19,12 +19,13 @@ from interp.engine.model import Model, Origin, origins
 from interp.engine.precision import HALF
 from interp.engine.reference import Reference
 from interp.engine.special_tokens import allow_padding, leading_tokens, stop_tokens
+from interp.engine.stored_weights import bytes_held, detach_from_files
 from interp.errors import InputError, ModelError, check_choice, check_count, first_line, warn
 from interp.names import DEFAULT_MODEL, DType
 from interp.storage import PathLike
 
 if HAS_HOOKED_TRANSFORMER:
-    from interp.engine.conversion import convert
+    from interp.engine.conversion import CONVERTERS, convert, rotary_bytes
 
 _loading = threading.RLock()
 
@@ -58,8 +59,8 @@ def load_model(
     """Load a hub name or a folder, with unprocessed weights and the checkpoint's own tokenizer.
 
     A model whose conversion does not reproduce Hugging Face's log-probabilities comes back as a
-    `TransformerBridge`, with a warning. Under TransformerLens 4 every model is a Bridge. There is a warning too if
-    half precision moves its states far.
+    `TransformerBridge`, with a warning. Under TransformerLens 4 every model is a Bridge. Half precision is refused
+    if it moves the states of some layer by more than 5%.
 
     Args:
         name: A hub name, or a folder that `save_pretrained` wrote.
@@ -72,7 +73,7 @@ def load_model(
     name = os.path.expanduser(name)  # noqa: PTH111 (a hub name is not a path)
     precision, devices = check_loading(device=device, dtype=dtype, n_devices=n_devices)
     checkpoint = Checkpoint(name, revision, trust_remote_code)
-    checkpoint.check_fits(precision, devices)
+    checkpoint.check_fits(_memory_needed(checkpoint.skeleton, precision, devices), precision, devices)
     tokenizer = checkpoint.tokenizer()
 
     # Half precision is judged against the weights as they are stored. Those are mapped, so they take no memory.
@@ -83,6 +84,8 @@ def load_model(
         gc.collect()
         hf = checkpoint.model(precision)
         reference = Reference.of(hf, tokenizer, name)
+    if devices[0].type == "cpu":  # any other device gets copies
+        detach_from_files(hf)
     stops = stop_tokens(tokenizer, getattr(hf, "generation_config", None))
     origin = Origin(name, checkpoint.commit, tokenizer, leading_tokens(tokenizer), stops)
 
@@ -119,6 +122,15 @@ def _devices(device: str | torch.device | None, count: int) -> list[torch.device
     return [torch.device("cuda", (first.index or 0) + i) for i in range(count)]
 
 
+def _memory_needed(skeleton: Any, dtype: torch.dtype, devices: list[torch.device]) -> int:
+    """In bytes. An architecture that has no converter of ours may become either kind of model, so both count."""
+    if not HAS_HOOKED_TRANSFORMER:
+        return bytes_held(skeleton, dtype, splits_fused=True)
+    is_ours = skeleton.config.model_type in CONVERTERS
+    tables = rotary_bytes(skeleton.config.get_text_config(), shared=is_ours and devices[0].type == "cpu")
+    return bytes_held(skeleton, dtype, splits_fused=not is_ours) + tables
+
+
 def _converted(name: str, hf: Any, devices: list[torch.device], reference: Reference) -> Model:
     try:
         model = convert(hf)
@@ -127,7 +139,7 @@ def _converted(name: str, hf: Any, devices: list[torch.device], reference: Refer
         bridge = _bridge(name, hf, devices, reference)
         warn(
             f"{name} cannot be converted faithfully ({first_line(error)}). "
-            "It runs as a TransformerBridge, on the slower plain path."
+            "It runs as a TransformerBridge, which matches Hugging Face, on the slower plain path."
         )
         return bridge
     _place(model, devices)

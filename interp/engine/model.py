@@ -72,8 +72,8 @@ def origin_of(model: Model) -> Origin:
     if processed and model not in _warned:
         _warned.add(model)
         warn(
-            "this model's weights are processed (folded or centred), so distances between its states "
-            "differ from the checkpoint's. interp.load_model leaves them unprocessed."
+            "this model's weights are processed (folded or centred). Results describe it as it is, and distances "
+            "between its states are not the checkpoint's. interp.load_model leaves weights unprocessed."
         )
     return origin
 

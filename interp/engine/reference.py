@@ -15,12 +15,12 @@ from interp.engine import options
 from interp.engine.hooks import evaluating, without_foreign_hooks
 from interp.engine.model import Model, device_of
 from interp.engine.precision import HALF, drift, in_float32, is_half
-from interp.errors import ModelError, first_line, warn
+from interp.errors import ModelError, first_line
 
 PROMPT = "Calculate: 278+145 = 423, and 96+7 = 103."
 
 MOST_DRIFT = 0.05
-"""Half precision gets a warning if it moves the states of some layer by more than this share of their length."""
+"""Half precision is refused if it moves the states of some layer by more than this share of their length."""
 
 _measured: WeakKeyDictionary[Module, set[str]] = WeakKeyDictionary()
 
@@ -29,8 +29,8 @@ _measured: WeakKeyDictionary[Module, set[str]] = WeakKeyDictionary()
 class Reference:
     """It is computed in float32 at least, whatever the weights' dtype."""
 
-    tokens: Int[Tensor, "1 pos"]
-    logits: Float[Tensor, "1 pos d_vocab"]
+    tokens: Int[Tensor, "batch pos"]
+    logits: Float[Tensor, "batch pos d_vocab"]
     states: Tensor
     """Each block's output."""
 
@@ -51,8 +51,9 @@ class Reference:
         return cls(tokens, logits, torch.stack(states) if states else torch.empty(0))
 
     @classmethod
-    def of_own(cls, model: Model) -> "Reference":
-        tokens = torch.tensor([_prompt(model.tokenizer, model.cfg.d_vocab)[: model.cfg.n_ctx]])
+    def of_own(cls, model: Model, tokens: Int[Tensor, "batch pos"] | None = None) -> "Reference":
+        if tokens is None:
+            tokens = torch.tensor([_prompt(model.tokenizer, model.cfg.d_vocab)[: model.cfg.n_ctx]])
         with torch.autocast(device_of(model).type, enabled=False), in_float32(model):
             return cls(tokens, *_run(model, tokens))
 
@@ -73,21 +74,26 @@ class Reference:
 
     def check_drift(self, model: Model) -> None:
         name, dtype = model.cfg.model_name, _precision(model)
-        _measured.setdefault(model, set()).add(dtype)
         logits, states = _run(model, self.tokens)
         if not logits.isfinite().all():
             raise ModelError(f"{name} gives NaN or infinite logits as {dtype}. Try float32, or check its weights.")
-        if states.shape != self.states.shape:
-            warn(f"cannot measure how far {dtype} moves the states of {name}. Compare them with float32's.")
-        elif (by_layer := drift(states, self.states)).max() > MOST_DRIFT:
-            warn(
-                f"as {dtype}, the states of {name} are {by_layer.max():.0%} away from float32's at layer "
-                f"{int(by_layer.argmax()) + 1}, on a short prompt. Confirm what you find in float32."
+        if states.shape == self.states.shape:
+            by_layer = drift(states, self.states)
+            moved, what = float(by_layer.max()), f"the states of {name} at layer {int(by_layer.argmax()) + 1}"
+        else:  # Hugging Face's blocks could not be told from its other parts
+            ours, theirs = (one.float().cpu() - one.float().cpu().mean(-1, True) for one in (logits, self.logits))
+            moved, what = float(drift(ours, theirs).max()), f"the logits of {name}"
+        if moved > MOST_DRIFT:
+            finer = ", or float16, which is finer in the same memory" if dtype == "bfloat16" else ""
+            raise ModelError(
+                f"as {dtype}, {what} are {moved:.0%} away from float32's on a short prompt, and the limit is "
+                f"{MOST_DRIFT:.0%}. Use float32{finer}."
             )
+        _measured.setdefault(model, set()).add(dtype)
 
 
 def check_own_drift(model: Model) -> None:
-    """For half precision that `load_model` has not seen, as after `.to(dtype)` or under autocast. It is done once."""
+    """For half precision that `load_model` has not seen, as after `.to(dtype)` or under autocast."""
     device = device_of(model).type
     if (is_half(model) or torch.is_autocast_enabled(device)) and _precision(model) not in _measured.get(model, ()):
         Reference.of_own(model).check_drift(model)

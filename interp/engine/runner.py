@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from interp.engine import options
+from interp.engine.batch_effects import independent_part
 from interp.engine.batch_sizes import Cost, default_memory, shared_length
 from interp.engine.fingerprints import describe
 from interp.engine.hooked_transformer import HookedTransformer
@@ -85,6 +86,7 @@ class Runner:
             done = 0
             while done < len(waiting):
                 chunk = cost.prompts_that_fit(self._memory, waiting, done, tokens)
+                chunk = chunk if fast else independent_part(self.model, chunk, tokens, self.prompts)
                 own = {i: tokens[i] for i in chunk}
                 try:
                     batch = (

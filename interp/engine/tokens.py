@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 from interp.engine import options
 from interp.engine.chat import Chat
+from interp.engine.context import context_of
 from interp.engine.model import Model, check_model, origin_of
 from interp.engine.positions import Encoded, Format
 from interp.errors import InputError, ModelError, check_choice, check_switch, first_line, warn
@@ -34,11 +35,12 @@ class Tokenising:
     n_ctx: int
     d_vocab: int
     d_vocab_out: int
+    context_cause: str = ""
 
     @classmethod
     def of(cls, model: Model) -> "Tokenising":
-        cfg = check_model(model).cfg
-        return cls(model.tokenizer, origin_of(model).leading_tokens, cfg.n_ctx, cfg.d_vocab, n_logits(model))
+        context, leading = context_of(check_model(model)), origin_of(model).leading_tokens
+        return cls(model.tokenizer, leading, context.length, model.cfg.d_vocab, n_logits(model), context.cause)
 
     def encode(self, prompts: Iterable[AnyPrompt], format: Format) -> list[Encoded]:
         for key in format:
@@ -113,7 +115,8 @@ class _Encoder:
         model = self.model
         if len(prompt.tokens) > model.n_ctx:
             raise InputError(
-                f"{str(prompt)[:60]} takes {len(prompt.tokens):,} tokens; the context holds {model.n_ctx:,}."
+                f"{str(prompt)[:60]} takes {len(prompt.tokens):,} tokens; the context holds {model.n_ctx:,}. "
+                f"{model.context_cause}".rstrip()
             )
         error = InputError if prompt.is_tokens else ModelError
         for tokens, size in ((prompt.tokens, model.d_vocab), (prompt.answer, model.d_vocab_out)):

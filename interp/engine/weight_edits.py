@@ -1,13 +1,15 @@
 """Making a converted model's weights safe to edit and to process, where TransformerLens's own code is not."""
 
 from functools import partial
+from typing import Any
 
 from transformer_lens import HookedTransformer
 from transformer_lens.components import GroupedQueryAttention
 from transformer_lens.utilities.architectures import POST_NORM_ARCHITECTURES
 
 from interp.engine.reference import Reference
-from interp.errors import warn
+from interp.engine.weight_copies import ReadOnlyCopy
+from interp.errors import ModelError
 
 
 class UngroupedAttention(GroupedQueryAttention):
@@ -19,10 +21,23 @@ class UngroupedAttention(GroupedQueryAttention):
     b_V = property(lambda self: self._b_V)
 
 
+def _read_only(weight: Any) -> property:
+    return property(lambda attention: ReadOnlyCopy.of(partial(weight.fget, attention)), weight.fset)
+
+
+class SharedKeyAttention(GroupedQueryAttention):
+    """`W_K` and its kin repeat each shared head for every query head. They are copies, so an edit to them raises."""
+
+    W_K = _read_only(GroupedQueryAttention.W_K)
+    W_V = _read_only(GroupedQueryAttention.W_V)
+    b_K = _read_only(GroupedQueryAttention.b_K)
+    b_V = _read_only(GroupedQueryAttention.b_V)
+
+
 def make_editable(model: HookedTransformer) -> None:
     for block in model.blocks:
-        if type(block.attn) is GroupedQueryAttention and block.attn.repeat_kv_heads == 1:
-            block.attn.__class__ = UngroupedAttention
+        if type(block.attn) is GroupedQueryAttention:
+            block.attn.__class__ = UngroupedAttention if block.attn.repeat_kv_heads == 1 else SharedKeyAttention
     model.process_weights_ = partial(_process_weights, model)  # type: ignore[method-assign]
 
 
@@ -46,4 +61,7 @@ def _process_weights(
         refactor_factored_attn_matrices=refactor_factored_attn_matrices,
     )
     if error := before.mismatch(model, Reference.of_own(model).logits):
-        warn(f"processing has moved the log-probabilities of {cfg.model_name} by {error:.1%}. Load it again.")
+        raise ModelError(
+            f"processing has moved the log-probabilities of {cfg.model_name} by {error:.1%}. "
+            "Load it again, and use it unprocessed."
+        )

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.engine import options
+from interp.engine.blocks import is_standard
 from interp.engine.hooks import Read, Variant, Write
 from interp.engine.logits import Readout
 from interp.engine.model import Model
@@ -84,9 +85,14 @@ class PathRuns:
 
         variants: list[list[Write]] = [[] for _ in sent]
         for (layer, sites), heads in self._by_layer_and_inputs():
-            writes = [[self._write(site, layer, heads, inputs[site][v]) for site in sites] for v in range(len(sent))]
-            if any(self._heads_sharing(site) > 1 for site in sites):
-                # Other heads would see these keys or values too. So find these heads' outputs, and write only those.
+            is_shared = any(self._reaches_other_heads(site, layer) for site in sites)
+            units = None if is_shared else heads or None
+            writes = [
+                [partial_write(site, layer, self.positions, inputs[site][v], units=units) for site in sites]
+                for v in range(len(sent))
+            ]
+            if is_shared:
+                # A further run gives every head the new input, and only the receivers' outputs are taken from it.
                 below = [[write for write in variant if write.layer < layer] for variant in variants]
                 trials = [earlier + own for earlier, own in zip(below, writes, strict=True)]
                 outputs = self._recorded("z", [layer], self.onwards, trials)
@@ -104,13 +110,15 @@ class PathRuns:
             heads_of[component.layer, tuple(sorted(sites))] += [] if component.head is None else [component.head]
         return sorted(heads_of.items())
 
-    def _heads_sharing(self, site: str) -> int:
-        """How many query heads use each of the site's heads."""
-        return self.model.cfg.n_heads // site_shape(self.model, site)[0] if site in ("k", "v") else 1
-
-    def _write(self, site: str, layer: int, heads: Sequence[int], new: NewValues) -> Write:
-        units = sorted({head // self._heads_sharing(site) for head in heads})
-        return partial_write(site, layer, self.positions, new, units=units or None)
+    def _reaches_other_heads(self, site: str, layer: int) -> bool:
+        """Whether a write to one head's input can change another head: by shared keys, or a norm over all heads."""
+        model = self.model
+        if site == "post":
+            return False
+        if not is_standard(model):  # its attention may do anything with the heads
+            return True
+        norm_spans_heads = model.blocks[layer - 1].attn.q_norm is not None and not model.cfg.use_qk_norm
+        return site_shape(model, site)[0] < model.cfg.n_heads or (norm_spans_heads and site != "v")
 
     def _recorded(
         self, site: str, layers: Iterable[int], positions: Positions, variants: Sequence[Variant]
