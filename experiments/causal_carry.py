@@ -23,7 +23,7 @@ def swap_the_carry(model, settings):
     carry = interp.Feature.carry("ones")
 
     # The direction is fitted on some operand pairs, and tested on others that the model solves.
-    problems = settings.own_problems[: settings.n]
+    problems = settings.sample(settings.own_problems)
     problems = problems or interp.sample_problems(settings.size(400, 2000), answer_digits=3, seed=settings.seed)
     train, test = interp.split_problems(problems, seed=settings.seed)
     is_solved = interp.solves(model, test, cache=settings.cache, **settings.format)

@@ -18,7 +18,7 @@ STUDIES = ["digits", "digit-swap", "ablation"]
 
 
 def swap_a_digit(model, settings):
-    problems = [problem for problem in settings.own_problems if problem.op == "+"][: settings.n]
+    problems = settings.sample(problem for problem in settings.own_problems if problem.op == "+")
     problems = problems or interp.sample_problems(settings.size(400, 2000), answer_digits=3, seed=settings.seed)
 
     # In each pair only the ones digit of b differs. Keep the pairs that align, and that the model solves.

@@ -19,7 +19,7 @@ STUDIES = ["accuracy", "structure", "sums", "carry", "digits", "transfer", "lens
 
 def read_the_sum(model, settings):
     # Three-digit sums, or those in --problems.
-    sums = [problem for problem in settings.own_problems if problem.op == "+"][: settings.n]
+    sums = settings.sample(problem for problem in settings.own_problems if problem.op == "+")
     sums = sums or interp.sample_problems(settings.size(quick=400, paper=1000), answer_digits=3, seed=settings.seed)
 
     # What is read from a model says nothing about addition unless it can add.

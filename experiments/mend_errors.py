@@ -21,7 +21,7 @@ STUDIES = ["mechanism", "errors", "borrow-swap"]
 
 def mend_the_carry(model, settings):
     # Directions are fitted on some sums, layers are chosen on others, and answers are mended in a third set.
-    problems = [problem for problem in settings.own_problems if problem.op == "+"][: settings.n]
+    problems = settings.sample(problem for problem in settings.own_problems if problem.op == "+")
     problems = problems or interp.sample_problems(settings.size(800, 2500), answer_digits=3, seed=settings.seed)
     rest, test = interp.split_problems(problems, test_share=0.3, seed=settings.seed)
     fit, validation = interp.split_problems(rest, test_share=0.2, seed=settings.seed)

@@ -11,7 +11,8 @@ _EXPORTS = {
     "engine.cache": ["Cache"],
     "engine.capture": ["capture", "capture_each"],
     "engine.characters": ["character_tokenizer"],
-    "engine.decoding": ["generate", "solves"],
+    "engine.decoding": ["generate"],
+    "engine.scoring": ["solves"],
     "engine.inspection": ["provenance", "tokens"],
     "engine.loading": ["load_model"],
     "engine.logits": ["logits"],
@@ -64,13 +65,14 @@ if TYPE_CHECKING:
     from interp.engine.cache import Cache
     from interp.engine.capture import capture, capture_each
     from interp.engine.characters import character_tokenizer
-    from interp.engine.decoding import generate, solves
+    from interp.engine.decoding import generate
     from interp.engine.inspection import provenance, tokens
     from interp.engine.loading import load_model
     from interp.engine.logits import logits
     from interp.engine.model import Model
     from interp.engine.options import configure, reusing_prefixes, reusing_runs
     from interp.engine.positions import Format
+    from interp.engine.scoring import solves
     from interp.errors import InputError, InterpError, InterpWarning, ModelError, StorageError
     from interp.measures.answers import answers
     from interp.measures.decodability import fit_probes

@@ -54,8 +54,8 @@ def test_the_engine_knows_no_arithmetic():
     from_tasks = {
         name.split(".")[2] for part, _, name in imports() if part == "engine" and name.startswith("interp.tasks")
     }
-    assert from_tasks == {"prompts"}
-    assert "interp.tasks" not in (ROOT / "interp/tasks/prompts.py").read_text()
+    assert from_tasks == {"prompts", "replies"}
+    assert not [name for name in from_tasks if "interp.tasks" in (ROOT / f"interp/tasks/{name}.py").read_text()]
 
 
 def test_a_study_is_one_file_and_one_line_of_the_catalogue():

@@ -13,7 +13,7 @@ from transformer_lens import HookedTransformer, HookedTransformerConfig
 from transformers import PreTrainedTokenizerFast
 
 import interp
-from interp import InterpWarning, Problem, Prompt, patching
+from interp import Problem, Prompt, patching
 
 PROBLEM = Problem(3, 4)
 TURNS = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}"
@@ -84,11 +84,18 @@ def test_a_reply_that_opens_with_a_space_is_solved(tmp_path):
     assert interp.logit_lens(model, [PROBLEM], layers=2, chat=True).table.top1.item() == 1
 
 
-def test_a_model_that_thinks_unasked_gets_a_warning(tmp_path):
-    model = reciting(tmp_path, chatting(TURNS + "<assistant>"), [">", "<think>", "h", "</think>", "7", "</s>"])
+def test_a_model_that_thinks_unasked_is_read_after_its_thought(tmp_path):
+    model = reciting(tmp_path, chatting(TURNS + "<assistant>"), [">", "<think>", "3", "</think>", "7", "</s>"])
+    assert interp.answers(model, [PROBLEM], chat=True) == [7] and interp.solves(model, [PROBLEM], chat=True) == [True]
+    assert interp.solves(model, [PROBLEM], chat=True, exact_tokens=True) == [False]
+
+
+def test_a_thought_that_never_ends_is_refused(tmp_path):
+    model = reciting(tmp_path, chatting(TURNS + "<assistant>"), [">", "<think>", "h", "h"])
+    model.cfg.n_ctx = 48
     for function in (interp.answers, interp.solves):
-        with pytest.warns(InterpWarning, match="think block"):
-            assert not function(model, [PROBLEM], chat=True)[0]
+        with pytest.raises(interp.ModelError, match="has not closed it"):
+            function(model, [PROBLEM], chat=True)
 
 
 @pytest.mark.parametrize("kind", ["digits", "spaced"])

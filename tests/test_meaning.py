@@ -57,9 +57,14 @@ def test_a_template_shows_only_what_it_asks_for(template, operators):
                 Problem(50, 8, op).prompt(template)
 
 
-def test_a_template_in_unknown_words_says_that_it_is_scored_as_a_sum():
-    with pytest.warns(InterpWarning, match="scored as a sum"):
-        assert Problem(50, 8).prompt("{a} menos {b} es").answer == " 58"
+def test_a_template_in_unknown_words_must_say_that_it_asks_for_the_sum():
+    with pytest.raises(InputError, match="names no operation"):
+        Problem(50, 8).prompt("{a} menos {b} es")
+    prompt = Problem(50, 8).prompt("{a} más {b} es {sum:03}")
+    assert (prompt.text, prompt.answer) == ("50 más 8 es ", "058")
+    for problem, template in ((Problem(50, 8, "-"), "{a},{b}={sum}"), (Problem(50, 8), "{a}-{b}={sum}")):
+        with pytest.raises(InputError, match="cannot show"):
+            problem.prompt(template)
 
 
 def test_a_percent_sign_is_no_placeholder():
@@ -94,7 +99,7 @@ def test_a_dict_a_set_or_a_mask_is_no_list(model):
     ]:
         with pytest.raises(InputError, match=message):
             call()
-    with pytest.warns(InterpWarning, match="its keys are used, such as 'Card Number'"):
+    with pytest.raises(InputError, match="its keys, such as 'Card Number'"):
         interp.capture(model, interp.CONTEXTS)
 
 
@@ -118,8 +123,6 @@ def test_a_sweep_takes_an_array_of_positions(model):
 def test_labels_that_are_numerals_sort_as_numbers():
     assert interp.orderliness(np.arange(21.0)[:, None], labels=interp.sequence("0..20")) == 1
     assert interp.orderliness(np.arange(9.0)[:, None], labels=interp.sequence("-1..1:0.25")) == 1
-    with pytest.warns(InterpWarning, match="alphabetically"):
-        interp.orderliness(np.arange(12.0)[:, None], labels=interp.sequence("months"))
 
 
 def test_a_study_uses_all_the_problems_or_says_how_many(model):

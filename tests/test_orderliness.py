@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -133,3 +134,13 @@ def test_the_null_that_knows_the_tokens():
     items = [str(n) for n in range(30)]
     framed = interp.orderliness_null(["a long context " * 9 + item for item in items], trials=20)
     assert framed == interp.orderliness_null(items, trials=20)
+
+
+def test_words_are_never_sorted_alphabetically():
+    line, sizes = np.array([[2.0], [0.0], [3.0], [1.0]]), ["large", "small", "huge", "medium"]
+    for labels in (sizes, list("LSXM"), [(1, size) for size in sizes], pd.Categorical(sizes)):
+        with pytest.raises(interp.InputError, match="place in the order is unknown"):
+            interp.orderliness(line, labels=labels)
+    ranked = pd.Categorical(sizes, ["small", "medium", "large", "huge"], ordered=True)
+    for labels in (ranked, pd.Series(ranked), list("cadb"), ["10", "8", "11", "9"]):
+        assert interp.orderliness(line, labels=labels) == 1

@@ -7,7 +7,7 @@ from planted import PROBLEMS, TEMPLATE
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 
 import interp
-from interp import Feature, InputError, InterpWarning, ModelError, Problem, Prompt, patching
+from interp import Feature, InputError, ModelError, Problem, Prompt, patching
 
 TOKENS = [
     Prompt.from_tokens([a, b, 13], answer=[(a + b) % 13], positions={"b": 1}) for a in range(13) for b in range(13)
@@ -221,10 +221,6 @@ def test_a_feature_is_by_default_the_answer_itself(planted):
     assert table.counterfactual.tolist() == [0, 1, 1, 1, 1]
     learned, _ = patching.fit_das(planted.model, interp.feature_pairs(train, tens, 8), tens, layers=3, steps=1)
     assert set() < learned.fitted_on <= {prompt.group for prompt in train}
-    with pytest.warns(InterpWarning, match="several tokens"):
-        patching.interchange(
-            planted.model, pairs, Feature("all", tens.value, "prompt"), directions=["full"], layers=0, whole_answer=True
-        )
 
 
 def test_a_sweep_never_averages_one_position_with_another(model):
@@ -282,10 +278,11 @@ def test_naming_a_part_does_not_make_a_prompt_unseen(model):
         direction.check_unseen([Prompt.from_tokens(TOKENS[0].tokens, positions={"a": 0})])
 
 
-def test_a_part_with_a_built_in_name_is_noted_and_the_built_in_stays(model):
-    with pytest.warns(InterpWarning, match="built-in position"):
-        prompt = Prompt("ab.", {"first": "a", "last": "b"})
-    assert interp.tokens(model, prompt).label.tolist() == ["first", "b", "last"]
+@pytest.mark.parametrize("name", ["last", "all", "prompt", "answer.x"])
+def test_a_part_with_a_built_in_name_is_refused(model, name):
+    prompt = Prompt("ab.", {"first": "a", name: "b"}, answer="c", answer_spans={"x": "c"})
+    with pytest.raises(InputError, match=f"a part named '{name}'"):
+        interp.capture(model, [prompt], at=name)
 
 
 def test_an_answer_may_end_with_the_end_of_text_token(planted):

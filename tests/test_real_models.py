@@ -97,10 +97,10 @@ def test_a_hundred_nodes_pass_on_the_default_models_tens_carry():
     assert search.tables["ranking"].query("component == 'head'")["name"].iloc[0] == "layer 25, head 0 (24.0)"
 
 
-def test_gpt2_cannot_add_and_its_trailing_space_is_noted():
-    with pytest.warns(interp.InterpWarning, match="joins a space"):
-        result = interp.run_study("carry-swap", pretrained(GPT2), interp.Settings(n=200))
-    assert result.table.empty and "cannot add" in result.findings[0] and result.meta["warnings"]
+def test_gpt2_cannot_add_and_writes_the_space_before_a_number_itself():
+    result = interp.run_study("carry-swap", pretrained(GPT2), interp.Settings(n=200))
+    assert result.table.empty and "cannot add" in result.findings[0] and not result.meta["warnings"]
+    assert interp.tokens(pretrained(GPT2), interp.Problem(12, 31)).token.tolist()[-2:] == ["␣=", "␣43"]
 
 
 def test_the_answer_surfaces_late_and_only_with_the_norm():

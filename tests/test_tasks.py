@@ -150,3 +150,12 @@ def test_any_list_or_pattern_parses_or_is_refused(text):
     with contextlib.suppress(InputError):
         prompt = Prompt.marked(text, 7)
         assert prompt.text[slice(*prompt.spans["target"])].strip()
+
+
+def test_n_takes_a_fair_sample_whatever_the_order():
+    problems = [interp.Problem(a, 7) for a in range(1000)]
+    settings = interp.Settings(n=100)
+    sample = settings.sample(problems)
+    assert len(set(sample)) == 100 and sample == settings.sample(problems[::-1])[::-1]
+    assert {problem.a // 100 for problem in sample} == set(range(10))
+    assert sample != interp.Settings(n=100, seed=1).sample(problems) and interp.Settings().sample(problems) == problems

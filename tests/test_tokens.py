@@ -4,11 +4,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
 
 import interp
-from interp import InputError, InterpWarning, Problem, Prompt
-from interp.engine.tokens import encode
-from interp.tasks.arithmetic.notation import number_in
+from interp import InputError, Problem, Prompt
+from interp.engine.tokens import Tokenising, encode
 
 
 def spelt(model, prompt, at, shift=0, **format):
@@ -36,9 +37,33 @@ def test_positions_and_gold_tokens(load, family, a, a_tens, answer, answer_tens)
 
 def test_a_tokenizer_that_merges_the_trailing_space(load):
     model, problem = load("gpt2"), Problem(278, 145)
-    with pytest.warns(InterpWarning, match="joins a space"):
-        assert (spelt(model, problem, "last"), spelt(model, problem, "answer", shift=1)) == ([" "], ["423"])
-    assert spelt(model, problem, "answer", shift=1, template="{a} + {b} =") == [" 423"]
+    for options in ({}, {"template": "{a} + {b} ="}, {"template": "{a} + {b} = {answer}"}):
+        assert spelt(model, problem, "last", **options) == ["="]
+        assert spelt(model, problem, "answer.tens", shift=1, **options) == [" 423"]
+    prompt = Prompt("Then 12 and ", {"end": "and "}, answer="34", answer_spans={"last": "4"})
+    assert spelt(model, prompt, "end") == list("and") and spelt(model, prompt, "answer.last", shift=1) == [" 34"]
+    assert interp.tokens(model, prompt).id.tolist() == model.tokenizer.encode("Then 12 and 34")
+    assert spelt(model, "Then 12 and ", "last") == [" "]  # with no answer, a text is fed as it is
+
+
+def test_the_last_token_does_not_give_away_an_answers_sign(load):
+    for family, last in (("gpt2", "="), ("qwen3", " ")):
+        assert [spelt(load(family), Problem(5, b, "-"), "last") for b in (3, 8)] == [[last], [last]]
+
+
+def test_one_token_of_a_part_has_a_name(model):
+    assert [spelt(model, Problem(278, 145), at) for at in ("a[0]", "b[-1]", "b[1]")] == [["2"], ["5"], ["4"]]
+    with pytest.raises(InputError, match="'a' has 3 token"):
+        spelt(model, Problem(278, 145), "a[3]")
+
+
+def test_text_that_the_tokenizer_cannot_spell_is_refused():
+    core = Tokenizer(models.WordLevel({"?": 0, "one": 1}, unk_token="?"))
+    core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenising = Tokenising(PreTrainedTokenizerFast(tokenizer_object=core, unk_token="?"), (), 8, 2, 2)
+    assert tokenising.encode(["one ?"], {})[0].tokens == (1, 0)
+    with pytest.raises(InputError, match="cannot spell 'one two'"):
+        tokenising.encode(["one two"], {})
 
 
 def test_sentencepieces_leading_space_is_not_part_of_the_number(load):
@@ -76,14 +101,6 @@ def test_pooling_covers_the_targets_tokens(model):
 
 
 @pytest.mark.parametrize(
-    ("text", "number"),
-    [("579", 579), (" 5790.", 5790), ("579, so", 579), ("1,234\n", 1234), ("579.0", 579), ("57.9", None), ("?", None)],
-)
-def test_answers_are_read_whole(text, number):
-    assert number_in(text) == number
-
-
-@pytest.mark.parametrize(
     ("prompts", "options", "message"),
     [
         ([Problem(12, 3)], {"at": "a.ten"}, "did you mean 'a.tens'"),
@@ -105,10 +122,9 @@ def test_bad_input_is_named(model, prompts, options, message):
         interp.capture(model, prompts, **options)
 
 
-@pytest.mark.filterwarnings("ignore:.*names no operation")
 @given(st.text(max_size=30), st.text(max_size=12) | st.integers() | st.sampled_from(["a", "op", "target", "answer"]))
 def test_any_text_and_position_resolve_or_are_refused(model, text, at):
     for prompt in (text, Problem(12, 345)):
         with contextlib.suppress(interp.InterpError):
-            (encoded,) = encode(model, [prompt], template=text + "{a}" + text + "{b}")
+            (encoded,) = encode(model, [prompt], template=text + "{a}" + text + "{b}{sum}")
             assert set() < set(encoded.positions(at)) <= set(range(len(encoded.tokens)))

@@ -1,6 +1,5 @@
 """A text as a user's turn of a chat template, up to where the model's answer begins."""
 
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -10,11 +9,10 @@ from jinja2 import TemplateError
 
 from interp.errors import ModelError, first_line
 from interp.tasks.prompts import Span
+from interp.tasks.replies import THINKING, closing_tag
 
 TODAY = date(2024, 7, 26)
 """What a template is told, so that a prompt is the same on any day. It is the date in Llama 3.1's template."""
-
-THINKING = re.compile(r"(<(?:\w+:)?(?:think|thinking|thought|reasoning)>|\[THINK\]|<\|START_THINKING\|>)(\s*)")
 
 _NO_THINKING = {"enable_thinking": False, "thinking": False, "thinking_budget": 0}
 """The switches of Qwen 3, GLM and SmolLM3; of DeepSeek and Granite; and of Seed."""
@@ -41,8 +39,7 @@ class Chat:
         unclosed = [tag for tag in THINKING.finditer(asked + opening) if tag.end() == len(asked + opening)]
         if unclosed:  # this template always thinks, so it is given an empty thought
             tag, blank = unclosed[0].groups()
-            closing = tag.replace("START", "END") if "START" in tag else f"{tag[0]}/{tag[1:]}"
-            opening += blank + closing + blank * 2
+            opening += blank + closing_tag(tag) + blank * 2
         kept = opening.rstrip(" ")
         return cls(tokenizer, asked.find(_MESSAGE), kept, opening[len(kept) :])
 

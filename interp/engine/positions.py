@@ -1,5 +1,6 @@
 """A prompt as the model is fed it, with names for its token positions."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,10 +9,11 @@ from typing import Any, TypedDict
 
 from interp.errors import InputError, as_list, as_number, check_choice
 from interp.tasks.prompts import AnyPrompt, Prompt, name_of
+from interp.tasks.replies import Expected
 
 Position = str | int
 At = Position | Sequence[Position]
-"""A position's name, an index within the prompt, or several of those."""
+"""A position's name, one token of it such as `a[0]` or `a[-1]`, an index within the prompt, or several of those."""
 
 Positions = Sequence[Sequence[int]]
 """Token positions, for each of some prompts."""
@@ -43,6 +45,8 @@ class Encoded:
     names: Mapping[str, tuple[int, ...]] = field(hash=False)
     format: Format = field(hash=False)
     has_bos: bool = False
+    expected: Expected | None = None
+    """The rule by which a reply is judged. Without one, a reply must start with exactly the answer's tokens."""
 
     def __str__(self) -> str:
         return name_of(self.source) if self.is_tokens else repr(name_of(self.source))
@@ -80,6 +84,11 @@ class Encoded:
         }
         if at in ranges:
             return tuple(ranges[at])
+        if at not in self.names and (indexed := re.fullmatch(r"(.+)\[(-?[0-9]{1,9})\]", at)):
+            part, nth = self.positions(indexed[1]), int(indexed[2])
+            if not -len(part) <= nth < len(part):
+                raise InputError(f"{at!r} is outside {self}, in which {indexed[1]!r} has {len(part)} token(s).")
+            return (part[nth],)
         if at not in self.names:
             check_choice(f"position in {self}:", at, [*self.names, *ranges])
         return self.names[at]

@@ -1,7 +1,9 @@
 """Tokenising prompts and their answers, and finding their named parts by character offsets."""
 
+import functools
+import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Unpack
 
@@ -10,7 +12,7 @@ from interp.engine.chat import Chat
 from interp.engine.context import context_of
 from interp.engine.model import Model, check_model, origin_of
 from interp.engine.positions import Encoded, Format
-from interp.errors import InputError, ModelError, check_choice, check_switch, first_line, warn
+from interp.errors import InputError, ModelError, check_choice, check_switch, first_line
 from interp.names import DEFAULT_TEMPLATE
 from interp.tasks.prompts import (
     BUILT_IN_POSITIONS,
@@ -22,6 +24,7 @@ from interp.tasks.prompts import (
     followed_by,
     name_of,
 )
+from interp.tasks.replies import Expected, Text, expected_text
 
 _Names = dict[str, tuple[int, ...]]
 
@@ -66,6 +69,23 @@ def n_logits(model: Model) -> int:
     return d_vocab_out if d_vocab_out > 0 else model.cfg.d_vocab
 
 
+def continuation(tokenizer: Any, last: int, tokens: Sequence[int]) -> str:
+    """The text of `tokens` after the token `last`. Decoded alone, they would lose SentencePiece's first space."""
+    decode = functools.partial(tokenizer.decode, clean_up_tokenization_spaces=False)
+    before, whole = decode([last]), decode([last, *tokens])
+    return whole[len(before) :]
+
+
+def _with_space_in_answer(prompt: Prompt) -> Prompt:
+    """Move the space at the end of a prompt's text to the start of its answer."""
+    text = prompt.text[:-1]
+    spans = {name: (lo, min(hi, len(text))) for name, (lo, hi) in prompt.spans.items()}
+    if not isinstance(prompt.answer, str):
+        return replace(prompt, text=text, spans=spans)
+    answer_spans = {name: (lo + 1, hi + 1) for name, (lo, hi) in prompt.answer_spans.items()}
+    return replace(prompt, text=text, spans=spans, answer=" " + prompt.answer, answer_spans=answer_spans)
+
+
 class _Encoder:
     def __init__(self, model: Tokenising, format: Format) -> None:
         self.model, self.tokenizer, self.format = model, model.tokenizer, format
@@ -76,7 +96,7 @@ class _Encoder:
         marks = (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id) if self.tokenizer is not None else ()
         self.bos_ids = list(model.leading_tokens) or [mark for mark in marks if mark is not None][:1]
         self.unknown = getattr(self.tokenizer, "unk_token_id", None)
-        self._last: dict[str, tuple[list[Any], list[Span]]] = {}
+        self._tokenize = functools.lru_cache(maxsize=4)(self._tokenize_afresh)  # a prompt is asked for several times
         if self.bos and not self.bos_ids:
             raise ModelError("this model has neither a BOS nor an EOS token to put first. Use bos=False.")
 
@@ -86,30 +106,54 @@ class _Encoder:
 
     def encode(self, source: AnyPrompt, answer: Any = None) -> Encoded:
         """With `answer`, that follows the prompt in place of its own."""
+        expected: Expected | None = None
         if isinstance(source, Templated):
-            prompt = source.prompt(self.format.get("template", DEFAULT_TEMPLATE), answer=answer)
+            template = self.format.get("template", DEFAULT_TEMPLATE)
+            own = source.prompt(template)
+            prompt = own if answer is None else source.prompt(template, answer=answer)
+            expected = source._expected(template, answer)
         else:
-            prompt = Prompt(source) if isinstance(source, str) else source
-            if answer is not None:
-                prompt = followed_by(prompt, answer)
+            own = Prompt(source) if isinstance(source, str) else source
+            prompt = own if answer is None else followed_by(own, answer)
+        if self._joins_last_space(own):
+            prompt = _with_space_in_answer(prompt)
         ids, names, text = self._given_tokens(prompt) if prompt.tokens else self._text(prompt)
-        names = {name: where for name, where in names.items() if name not in BUILT_IN_POSITIONS}
 
         if isinstance(prompt.answer, str):
             answer_ids, parts = self._answer(text, prompt, prompt.answer)
-            open_ended = prompt.open_ended and prompt.answer[-1].isdigit()
+            if expected is None and prompt.open_ended:
+                expected = expected_text(prompt.text, prompt.answer)
+            if isinstance(expected, Text):  # a reply is decoded text, which a tokenizer may have normalised
+                expected = replace(expected, text=continuation(self.tokenizer, ids[-1], answer_ids))
         else:
-            answer_ids, open_ended = list(prompt.answer or ()), False
+            answer_ids = list(prompt.answer or ())
             parts = {"answer": tuple(range(len(answer_ids)))} if answer_ids else {}
+        for name in names.keys() & {*BUILT_IN_POSITIONS, *parts}:
+            raise InputError(
+                f"{name_of(source)!r} has a part named {name!r}, which is also a built-in position, so at={name!r} "
+                f"would have two meanings. Rename the part, for example to {'my_' + name!r}."
+            )
         names |= {name: tuple(len(ids) - 1 + i for i in where) for name, where in parts.items()}
         # The answer's last token is fed only to see what follows it, and nothing can follow in a full context.
         fed = ids + answer_ids
-        if answer_ids and not (open_ended and len(fed) <= self.model.n_ctx):
+        if answer_ids and not (expected and expected.can_run_on and len(fed) <= self.model.n_ctx):
             fed.pop()
         has_bos = self._n_leading(ids) > 0
-        encoded = Encoded(source, tuple(fed), len(ids), tuple(answer_ids), names, self.format, has_bos)
+        encoded = Encoded(source, tuple(fed), len(ids), tuple(answer_ids), names, self.format, has_bos, expected)
         self._check_fits(encoded)
         return encoded
+
+    def _joins_last_space(self, prompt: Prompt) -> bool:
+        """True if the prompt ends in a space that this tokenizer makes part of the answer's first token.
+
+        A model has hardly seen such a space on its own, so it is left for the model to write. A number's sign plays
+        no part in this, since the prompt's last token would then give the sign away.
+        """
+        text, answer = prompt.text, prompt.answer
+        if self.chat or self.tokenizer is None or not (isinstance(answer, str) and text[1:].endswith(" ")):
+            return False
+        alone, unsigned = self._tokenize(text)[0], re.sub(r"\A[-+](?=[0-9])", "", answer)
+        return self._tokenize(text + unsigned)[0][: len(alone)] != alone
 
     def _check_fits(self, prompt: Encoded) -> None:
         model = self.model
@@ -161,11 +205,6 @@ class _Encoder:
             before, (ids, offsets) = self._tokenize(context)[0], self._tokenize(context + written)
             if ids[: len(before)] == before and len(ids) > len(before):
                 break
-            if text.endswith(" "):
-                warn(
-                    "this tokenizer joins a space to what comes after it, so a prompt that ends in a space "
-                    "is unnatural to the model and may understate its skill. Leaving the space out avoids that."
-                )
         else:
             raise ModelError(f"this tokenizer merges the answer {answer!r} with whatever comes before it.")
         ids, offsets = ids[len(before) :], offsets[len(before) :]
@@ -179,12 +218,6 @@ class _Encoder:
             name: self._covering((start + lo, start + hi), whole, ids, offsets) for name, (lo, hi) in spans.items()
         }
 
-    def _tokenize(self, text: str) -> tuple[list[Any], list[Span]]:
-        """A prompt is asked for again with its answer, so the last is remembered."""
-        if text not in self._last:
-            self._last = {text: self._tokenize_afresh(text)}
-        return self._last[text]
-
     def _tokenize_afresh(self, text: str) -> tuple[list[Any], list[Span]]:
         try:
             text.encode()
@@ -197,7 +230,10 @@ class _Encoder:
             raise InputError(f"this tokenizer cannot spell {text!r}: {first_line(error)}") from error
         ids = list(found["input_ids"])
         if self.unknown in ids and self.tokenizer.unk_token not in text:
-            warn(f"this tokenizer writes some of the text as {self.tokenizer.unk_token}. interp.tokens shows which.")
+            raise InputError(
+                f"this tokenizer cannot spell {text!r}: the model would see {self.tokenizer.decode(ids)!r}. "
+                f"Reword it, or write {self.tokenizer.unk_token} yourself where you mean it."
+            )
         if fast:
             return ids, self._untrimmed(text, ids, found["offset_mapping"])
         ends = [len(self.tokenizer.decode(ids[:i])) for i in range(len(ids) + 1)]

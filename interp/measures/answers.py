@@ -1,41 +1,49 @@
 """`answers`: the number that a model writes for each problem."""
 
-from collections.abc import Iterable
-from typing import Unpack
+from collections.abc import Iterable, Sequence
+from typing import Unpack, cast
 
 from interp.arguments import also_called, checked
-from interp.engine.decoding import greedy, text_after
+from interp.engine.decoding import greedy
 from interp.engine.model import Model
-from interp.engine.positions import Format
+from interp.engine.positions import Encoded, Format
+from interp.engine.scoring import longest_reply, reply_text
 from interp.engine.tokens import encode
 from interp.errors import as_list
 from interp.names import DEFAULT_TEMPLATE
 from interp.tasks.arithmetic.notation import Notation
 from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.arithmetic.templates import as_template
-
-_SPARE_TOKENS = 4
+from interp.tasks.replies import Number, Reading
 
 
 @also_called("problems", "prompts")
 @checked
 def answers(model: Model, problems: Iterable[Problem], **format: Unpack[Format]) -> list[int | None]:
-    """The whole number that the model writes first for each problem, or None if it writes something else.
+    """The whole number that the model gives as its answer to each problem, or None if it gives none.
 
-    Decoding goes on until the number ends, so neither 578 nor 5790 passes for 579. It is read as the template
-    writes answers: padded, signed or reversed. For prompts of another task, use `generate` or `solves`.
+    Decoding goes on until the number ends, so neither 578 nor 5790 passes for 579. A reply that restates the
+    problem, as in `12 + 31 = 43`, is read at its result. The number is read as the template writes answers: padded,
+    signed or reversed. For prompts of another task, use `generate` or `solves`.
 
     Args:
         model: The model.
         problems: The problems.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
-    listed = as_list("problems", problems, Problem)
-    notation = answer_notation(format)
-    encoded = encode(model, listed, **format)
-    budgets = [len(notation.write(problem.answer)) + _SPARE_TOKENS for problem in listed]
-    written = greedy(model, encoded, budgets, notation.has_ended)
-    return [notation.read(text_after(model, prompt, tokens)) for prompt, tokens in zip(encoded, written, strict=True)]
+    encoded = encode(model, as_list("problems", problems, Problem), **format)
+
+    def read(i: int, reply: Sequence[int]) -> Reading | None:
+        return number_rule(encoded[i]).read(*reply_text(model, encoded[i], reply))
+
+    budgets = [longest_reply(model, prompt) for prompt in encoded]
+    replies = greedy(model, encoded, budgets, lambda i, reply: read(i, reply) is not None, keep_end=True)
+    return [cast(Reading, read(i, reply)).number for i, reply in enumerate(replies)]
+
+
+def number_rule(problem: Encoded) -> Number:
+    """The rule by which the reply to a `Problem` is read."""
+    return cast(Number, problem.expected)
 
 
 def answer_notation(format: Format) -> Notation:

@@ -1,5 +1,6 @@
 """Orderliness (Liu et al., section 3.2): how often an item's successor is also the nearest of those after it."""
 
+import string
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
@@ -7,13 +8,14 @@ from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from torch import Tensor
 
 from interp import limits
 from interp.arguments import also_called, checked
 from interp.engine.activations import Activations, as_tensor
-from interp.errors import InputError, as_list, as_ordered, check_choice, check_count, warn
+from interp.errors import InputError, as_list, as_ordered, check_choice, check_count
 from interp.measures.neighbours import share_nearest
 
 Distance = Literal["euclidean", "cosine"]
@@ -37,7 +39,8 @@ def orderliness(
         vectors: A tensor or an array shaped (item, d), which gives a float. `Activations`, or the shape
             (layer, item, d), give an array with a score for each layer.
         metric: The distance: a name, or a function of two numpy vectors.
-        labels: A value for each item to sort by. Numerals are sorted as numbers. By default the items are in order.
+        labels: A value for each item to sort by: numbers, numerals, consecutive letters, or an ordered
+            `pandas.Categorical`. Words have no order of their own, and are refused. By default the items are in order.
         ties: A tie for nearest is a `miss`, as in the authors' code. `hit` is the paper's equation taken
             literally, by which identical vectors score 1.
     """
@@ -125,17 +128,15 @@ def _as_tensor(vectors: Any) -> Tensor:
 
 
 def _order(labels: Iterable[Any], n: int) -> list[int]:
+    if isinstance(kind := getattr(labels, "dtype", None), pd.CategoricalDtype) and kind.ordered:
+        labels = [code if code >= 0 else np.nan for code in pd.Categorical(labels).codes.tolist()]
     listed = as_ordered("labels", list(labels) if isinstance(labels, str) else labels)
     if len(listed) != n:
         raise InputError(f"there are {len(listed)} labels for {n} items.")
-    if all(isinstance(label, str) for label in listed):
-        try:
-            listed = list(map(Decimal, listed))
-        except InvalidOperation:
-            if listed != sorted(listed) and max(map(len, listed)) > 1:  # letters do have that order
-                warn(
-                    "these labels are text, so they are sorted alphabetically. Leave them out to keep the given order."
-                )
+    is_alphabet = all(isinstance(label, str) and len(label) == 1 for label in listed) and (
+        "".join(sorted(set(listed))) in string.ascii_letters
+    )
+    listed = listed if is_alphabet else list(map(_sort_key, listed))
     if any(label != label for label in listed):
         raise InputError("a label is NaN, so it has no place in the order.")
     try:
@@ -146,3 +147,16 @@ def _order(labels: Iterable[Any], n: int) -> list[int]:
         if listed[i] == listed[j]:
             raise InputError(f"the label {listed[i]} is repeated: each item needs its own place in the order.")
     return order
+
+
+def _sort_key(label: Any) -> Any:
+    """A numeral sorts as its number. Any other text would sort alphabetically, which is seldom its order."""
+    if isinstance(label, tuple | list):
+        return tuple(map(_sort_key, label))
+    try:
+        return Decimal(label) if isinstance(label, str) else label
+    except InvalidOperation:
+        raise InputError(
+            f"the labels cannot be sorted: {label!r} is text, so its place in the order is unknown. Leave them out to "
+            "keep the items in the order given, or give each its rank as a number."
+        ) from None

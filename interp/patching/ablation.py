@@ -6,17 +6,17 @@ from typing import Any, Unpack
 
 import pandas as pd
 import torch
-from torch import Tensor
 
 from interp.arguments import also_called, checked
 from interp.engine.activations import TensorLike
-from interp.engine.decoding import is_answer, text_after
+from interp.engine.decoding import text_after
 from interp.engine.model import Model
 from interp.engine.positions import At, Encoded, Format, require_answers
 from interp.engine.runner import run_record
 from interp.engine.sites import Layers, Site
 from interp.engine.tokens import encode
-from interp.measures.answers import answer_notation
+from interp.measures.answers import number_rule
+from interp.patching.accuracy import right_under_each
 from interp.patching.applying import CheckedEdit
 from interp.patching.directions import Direction, orthonormal, without_provenance
 from interp.patching.edits import Ablate, AblationKind, Edit
@@ -86,17 +86,14 @@ def ablate(
     controls = {key: one.matched(seed) for key, one in edits.items() if key[0] not in ("random", "matched")}
     variants = [[], *([one] for one in (*edits.values(), *controls.values()))]
     written, sizes = measure_each(model, encoded, variants, [prompt.slots for prompt in encoded], greedy_tokens)
-
-    def correct(row: list[Tensor]) -> list[bool]:
-        return [is_answer(model, prompt, tokens.tolist()) for prompt, tokens in zip(encoded, row, strict=True)]
-
-    baseline = correct(written[0])
-    matched = dict(zip(controls, map(correct, written[1 + len(edits) :]), strict=True))
+    correct = right_under_each(model, encoded, variants, written)
+    matched = dict(zip(controls, correct[1 + len(edits) :], strict=True))
     rows = []
     for v, (direction, layer) in enumerate(edits, start=1):
         for p, prompt in enumerate(encoded):
             row = {"direction": direction, "layer": layer, "group": str(group(prompt.source))}
-            row |= {"problem": name_of(prompt.source)} | _outcome(model, prompt, written[v][p].tolist(), baseline[p])
+            row |= {"problem": name_of(prompt.source)}
+            row |= _outcome(model, prompt, written[v][p].tolist(), correct[0][p], correct[v][p])
             control = matched[direction, layer][p] if (direction, layer) in matched else None
             rows.append(row | {"matched": control, "patch_size": sizes[v, p]})
     by_problem = pd.DataFrame(rows).astype({"matched": "boolean"})
@@ -131,11 +128,13 @@ def _by_direction_and_layer(checked: CheckedEdit, seed: int) -> dict[tuple[str, 
     }
 
 
-def _outcome(model: Model, prompt: Encoded, tokens: list[int], baseline: bool) -> dict[str, Any]:
+def _outcome(model: Model, prompt: Encoded, tokens: list[int], baseline: bool, correct: bool) -> dict[str, Any]:
     text = text_after(model, prompt, tokens)
-    outcome = {"written": text, "baseline": baseline, "correct": is_answer(model, prompt, tokens)}
+    outcome = {"written": text, "baseline": baseline, "correct": correct}
     if isinstance(prompt.source, Problem):
-        number = answer_notation(prompt.format).read(text)
+        reading, answer = number_rule(prompt).read(text, ended=True), prompt.source.answer
+        # These tokens stop short of a reply that restates the sum or goes on past a point. The verdict does not.
+        number = answer if correct else reading.number if reading and reading.number != answer else None
         outcome["written"] = "" if number is None else str(number)
         outcome["one_carry_off"] = is_one_carry_off(number, prompt.source.answer)
     return outcome

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Unpack
 
 from interp.arguments import checked
-from interp.engine.decoding import solves
 from interp.engine.model import Model
 from interp.engine.positions import Encoded, Format, is_in_answer
 from interp.engine.recording import CacheLike
+from interp.engine.scoring import solves
 from interp.engine.tokens import encode
 from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.pairs import Pair, as_pairs
@@ -20,7 +20,8 @@ class Usable:
 
     Args:
         pairs: Those that can be used, in the order given.
-        misaligned: How many were left out because their prompts do not align.
+        misaligned: How many were left out because their prompts do not align, or because the model writes a right
+            answer in other tokens or at other positions than those that a causal test reads.
         unsolved: How many of the rest were left out because the model gets one of the two wrong.
     """
 
@@ -44,10 +45,13 @@ def usable_pairs(model: Model, pairs: Iterable[Pair], *, cache: CacheLike = None
     listed = as_pairs(pairs)
     prompts = sorted({prompt for pair in listed for prompt in pair}, key=repr)
     encoded = dict(zip(prompts, encode(model, prompts, **format), strict=True))
-    solved = dict(zip(prompts, solves(model, prompts, cache=cache, **format), strict=True))
-    lined_up = [(base, source) for base, source in listed if aligned(encoded[base], encoded[source])]
-    kept = [(base, source) for base, source in lined_up if solved[base] and solved[source]]
-    return Usable(kept, len(listed) - len(lined_up), len(lined_up) - len(kept))
+    as_fed = solves(model, prompts, exact_tokens=True, cache=cache, **format)
+    others = [prompt for prompt, is_right in zip(prompts, as_fed, strict=True) if not is_right]
+    solved = dict(zip(others, solves(model, others, cache=cache, **format), strict=True)) if others else {}
+    lined_up = [pair for pair in listed if aligned(*map(encoded.__getitem__, pair))]
+    unsolved = [pair for pair in lined_up if not all(solved.get(prompt, True) for prompt in pair)]
+    kept = [pair for pair in lined_up if not any(prompt in solved for prompt in pair)]
+    return Usable(kept, len(listed) - len(kept) - len(unsolved), len(unsolved))
 
 
 def aligned(base: Encoded, source: Encoded) -> bool:

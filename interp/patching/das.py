@@ -47,7 +47,8 @@ def fit_das(
     """A learned subspace at each layer, and its control, learned alike with the targets shuffled among pairs.
 
     Each starts at random and is trained by Adam so that the swap yields the counterfactual token. The map is
-    an orthogonal projection and nothing more.
+    an orthogonal projection and nothing more. Where the feature's position is several tokens, one subspace is learned
+    with all of them swapped along it.
 
     Args:
         model: The model.
@@ -77,7 +78,8 @@ def fit_das(
     found = rng.sample(found, min(len(found), steps * batch_size))
     shuffled = rng.sample([pair.target for pair in found], len(found))
     start = torch.stack([gaussian((rank, *shape), seed, layer) for layer in chosen])
-    lesson = [(pair.base, pair.source, pair.slot, pair.target) for pair in found], shuffled, feature.at, site, chosen
+    swapped = [pair.swapped(feature.at) for pair in found]
+    lesson = [(pair.base, pair.source, pair.slot, pair.target) for pair in found], shuffled, swapped, site, chosen
     saved = PartialResult(model, "das", lesson, start, steps, batch_size, learning_rate)
     if (tensors := saved.load()) is None:
         with differentiating(model):
@@ -140,10 +142,11 @@ class _Batch:
         cls, model: Model, pairs: Sequence[SwapPair], shuffled: list[int], at: str, site: str, layers: tuple[int, ...]
     ) -> "_Batch":
         bases, sources = [pair.base for pair in pairs], [pair.source for pair in pairs]
+        in_bases, in_sources = zip(*(pair.swapped(at) for pair in pairs), strict=True)
         return cls(
             Readout(model, bases, [[pair.slot] for pair in pairs], reuse=True),
-            [base.positions(at)[-1:] for base in bases],
-            source_values(model, sources, site, layers, [source.positions(at)[-1:] for source in sources]),
+            in_bases,
+            source_values(model, sources, site, layers, in_sources),
             [[pair.target, other] for pair, other in zip(pairs, shuffled, strict=True)],
         )
 

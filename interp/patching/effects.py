@@ -1,5 +1,6 @@
 """The scale of a sweep: how far an edit moves a run from the base's answer to the source's."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,15 +9,15 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.engine.decoding import is_answer
 from interp.engine.model import Model
 from interp.engine.positions import At, Encoded, Format, as_positions, require_answers
 from interp.engine.tokens import encode
 from interp.errors import InputError
 from interp.patching import metrics
+from interp.patching.accuracy import right_under_each
 from interp.patching.alignment import aligned, whole_parts
 from interp.patching.edits import Edit
-from interp.patching.grid import measure_each
+from interp.patching.grid import greedy_tokens, measure_each
 from interp.patching.measurement import MetricName
 from interp.progress import each
 from interp.tasks.pairs import Pair
@@ -137,7 +138,7 @@ class Scale:
         if self.metric == "logprob":
             return metrics.logprob(logits, source.answer)
         if self.metric == "accuracy":
-            return torch.tensor(float(is_answer(self.model, source, logits.argmax(-1).tolist())))
+            return torch.tensor(math.nan)  # logits alone may not settle it, so `measure_effects` fills it in
         return self.logit_difference(logits)
 
 
@@ -173,8 +174,15 @@ def measure_effects(
     """The effect, the metric and the patch's size for each variant. Edits in force act on both sides of a pair."""
     reads = [scale.pair.reads for scale in batch]
     recipe = [(scale.pair, scale.metric, scale.source_logits, scale.start, scale.end) for scale in batch]
-    rows, sizes = measure_each(
-        model, running, variants, reads, lambda logits, p: batch[p].score(logits), edited_sources=True, recipe=recipe
-    )
-    scores = torch.stack([torch.stack(row) for row in rows]).cpu()
+    by_accuracy = batch[0].metric == "accuracy"
+
+    def score(logits: Tensor, p: int) -> Tensor:
+        scores = batch[p].score(logits)
+        return torch.cat([scores.double(), greedy_tokens(logits, p)]) if by_accuracy else scores
+
+    rows, sizes = measure_each(model, running, variants, reads, score, edited_sources=True, recipe=recipe)
+    scores = torch.stack([torch.stack([cell[:2] for cell in row]) for row in rows]).cpu()
+    if by_accuracy:
+        chosen = [[cell[2:].long() for cell in row] for row in rows]
+        scores[..., 1] = torch.tensor(right_under_each(model, running, variants, chosen, edited_sources=True))
     return torch.cat([scores, torch.from_numpy(sizes)[..., None]], dim=-1)

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from interp.arguments import checked
-from interp.engine.decoding import is_answer
 from interp.engine.logits import Readout
 from interp.engine.model import Model
 from interp.engine.positions import At, Encoded, Format, Positions, require_answers
@@ -17,6 +16,7 @@ from interp.engine.runner import run_record
 from interp.engine.tokens import encode, with_answer
 from interp.errors import InputError, as_list, as_ordered, check_choice
 from interp.patching import metrics
+from interp.patching.accuracy import right_under_each
 from interp.patching.directions import Direction
 from interp.patching.edits import Edit
 from interp.patching.grid import Measured, Score, greedy_tokens, measure_each, writes_of_each
@@ -93,6 +93,9 @@ def measure(
             wrong = _wrong_answers(encoded, against)
             (positions, score), recipe = _answer_score(model, encoded, name, wrong), (name, wrong)
         scores, sizes = measure_each(model, encoded, list(edits.values()), positions, score, recipe=recipe)
+        if name == "accuracy":
+            right = right_under_each(model, encoded, list(edits.values()), scores)
+            scores = [list(row) for row in torch.tensor(right)]
     values = np.array([torch.stack(row).tolist() for row in scores], dtype=float)
 
     groups, is_rate = (
@@ -136,11 +139,7 @@ def _answer_score(model: Model, prompts: Sequence[Encoded], metric: str, wrong: 
     if metric == "logprob":
         return [prompt.answer_slots for prompt in prompts], lambda logits, p: metrics.logprob(logits, prompts[p].answer)
     if metric == "accuracy":
-
-        def is_right(logits: Tensor, p: int) -> Tensor:
-            return torch.tensor(is_answer(model, prompts[p], greedy_tokens(logits, p).tolist()))
-
-        return [prompt.slots for prompt in prompts], is_right
+        return [prompt.slots for prompt in prompts], greedy_tokens
 
     slots, tokens = [], []
     for prompt, answer in zip(prompts, wrong, strict=True):

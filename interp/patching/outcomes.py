@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from interp.engine.model import Model
-from interp.engine.positions import Encoded, Format, require_answers
+from interp.engine.positions import At, Encoded, Format, as_positions, require_answers
 from interp.engine.tokens import encode, with_answer
 from interp.errors import InputError
 from interp.measures.answers import answer_notation
@@ -40,6 +40,18 @@ class SwapPair:
     def disagreeing(self) -> frozenset[str]:
         """The outcomes whose token is not the counterfactual's."""
         return frozenset(name for name, token in self.tokens.items() if token != self.target)
+
+    def swapped(self, at: At) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Every token of a position: those to write in the base, and those to read in the source."""
+        names = ["prompt" if name == "all" else name for name in as_positions(at)]
+        ours, theirs = self.base.positions_as_listed(names), self.source.positions_as_listed(names)
+        if len(ours) != len(theirs):
+            raise InputError(
+                f"{self.base} and its source {self.source} do not align: {at!r} is {len(ours)} and {len(theirs)} "
+                f"tokens long. patching.usable_pairs keeps the pairs that do. To swap the last token alone, use "
+                f"the position '{names[-1]}[-1]'."
+            )
+        return ours, theirs
 
     def outcomes(self, written: int) -> dict[str, bool]:
         """For each outcome, whether the token that the model wrote is that outcome's."""

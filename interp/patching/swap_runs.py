@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from interp.engine.decoding import greedy, is_answer, text_after
+from interp.engine.decoding import greedy, text_after
 from interp.engine.model import Model, tokenizer_of
 from interp.engine.positions import Position, token_text
+from interp.engine.scoring import judge, longest_reply
 from interp.engine.tokens import with_answer
-from interp.errors import warn
 from interp.measures.answers import answers
+from interp.patching.accuracy import right_under_each
 from interp.patching.applying import apply
 from interp.patching.directions import Direction
 from interp.patching.edits import Edit, PerPrompt, Replace
@@ -29,30 +30,22 @@ class Swap:
     direction: str
     site: str
     layer: int
+    group: Sequence[Position]
+    """The positions that are swapped together."""
     subspaces: Mapping[Position, Direction | None]
-    """The positions that are swapped together. None is the whole vector."""
+    """The subspace at each of those positions, or at each of their tokens. None is the whole vector."""
 
     @property
     def position(self) -> str:
-        return " + ".join(map(str, self.subspaces))
+        return " + ".join(map(str, self.group))
 
-    def of_last_tokens(self, pairs: Sequence[SwapPair]) -> list[Edit]:
+    def edits(self, pairs: Sequence[SwapPair]) -> list[Edit]:
         sources = [pair.source for pair in pairs]
         edits: list[Edit] = []
         for name, subspace in self.subspaces.items():
-            at = PerPrompt(
-                positions=[pair.base.positions(name)[-1:] for pair in pairs],
-                source_positions=[source.positions(name)[-1:] for source in sources],
-            )
+            at = PerPrompt(*zip(*(pair.swapped(name) for pair in pairs), strict=True))
             edits.append(Replace(site=self.site, layers=self.layer, at=at, subspace=subspace, source=sources))
         return edits
-
-    def of_all_tokens(self, pairs: Sequence[SwapPair]) -> list[Edit]:
-        sources = [pair.source for pair in pairs]
-        return [
-            Replace(site=self.site, layers=self.layer, at=name, subspace=subspace, source=sources)
-            for name, subspace in self.subspaces.items()
-        ]
 
 
 Scored = Iterator[tuple[Swap, SwapPair, dict[str, Any]]]
@@ -67,24 +60,22 @@ def at_slot(model: Model, pairs: Sequence[SwapPair], swaps: Sequence[Swap], othe
             slots = [prompt.slots for prompt in fed]
         else:
             fed, slots = [pair.base for pair in batch], [(pair.slot,) for pair in batch]
-        variants = [swap.of_last_tokens(batch) for swap in swaps]
+        variants = [swap.edits(batch) for swap in swaps]
         written, sizes = measure_each(model, fed, variants, slots, greedy_tokens, edited_sources=True)
+        whole = right_under_each(model, fed, variants, written, edited_sources=True) if other_digits else []
         for v, swap in enumerate(swaps):
             for p, pair in enumerate(batch):
                 tokens = written[v][p].tolist()
                 token = tokens[slots[p].index(pair.slot)]
                 outcome: dict[str, Any] = {"written": token_text(tokenizer_of(model), token), **pair.outcomes(token)}
                 if other_digits:
-                    outcome["whole"] = is_answer(model, fed[p], tokens)
+                    outcome["whole"] = whole[v][p]
                 yield swap, pair, outcome | {"patch_size": sizes[v, p]}
 
 
 def decoded(model: Model, pairs: Sequence[SwapPair], feature: Feature, swaps: Sequence[Swap]) -> Scored:
     """Greedy decoding under each swap in turn."""
-    for name in dict.fromkeys(name for swap in swaps for name in swap.subspaces):
-        if any(len(pair.base.positions(name)) > 1 for pair in pairs):
-            warn(f"{name!r} is several tokens. With whole_answer all are swapped, and without it only the last.")
-    bases, variants = [pair.base for pair in pairs], [swap.of_all_tokens(pairs) for swap in swaps]
+    bases, variants = [pair.base for pair in pairs], [swap.edits(pairs) for swap in swaps]
     sizes = measure_each(model, bases, variants, [base.slots[-1:] for base in bases], greedy_tokens).patch_sizes
     score = _whole_numbers if scores_a_digit(feature, bases[0]) else _whole_answers
     for swap, edits, by_pair in zip(swaps, variants, sizes, strict=True):
@@ -108,11 +99,14 @@ def _whole_answers(model: Model, pairs: Sequence[SwapPair], feature: Feature) ->
     expected = [
         {name: with_answer(model, pair.base, answer) for name, answer in pair.answers.items()} for pair in pairs
     ]
-    budgets = [max(len(prompt.slots) for prompt in by_outcome.values()) for by_outcome in expected]
-    found = []
-    for pair, by_outcome, tokens in zip(
-        pairs, expected, greedy(model, [pair.base for pair in pairs], budgets, keep_end=True), strict=True
-    ):
-        outcomes = {name: is_answer(model, prompt, tokens) for name, prompt in by_outcome.items()}
-        found.append({"written": text_after(model, pair.base, tokens), **outcomes})
-    return found
+    budgets = [max(longest_reply(model, prompt) for prompt in by_outcome.values()) for by_outcome in expected]
+
+    def verdicts(i: int, reply: Sequence[int]) -> dict[str, bool | None]:
+        return {name: judge(model, prompt, reply) for name, prompt in expected[i].items()}
+
+    bases = [pair.base for pair in pairs]
+    replies = greedy(model, bases, budgets, lambda i, reply: None not in verdicts(i, reply).values(), keep_end=True)
+    return [
+        {"written": text_after(model, bases[i], reply)} | {name: bool(ok) for name, ok in verdicts(i, reply).items()}
+        for i, reply in enumerate(replies)
+    ]

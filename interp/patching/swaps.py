@@ -10,7 +10,7 @@ from interp.arguments import also_called, checked
 from interp.engine.activations import Activations
 from interp.engine.capture import capture_each
 from interp.engine.model import Model
-from interp.engine.positions import At, Format, Position, as_positions
+from interp.engine.positions import At, Format, Position
 from interp.engine.recording import CacheLike
 from interp.engine.runner import run_record
 from interp.engine.site_checks import check_layers, check_site
@@ -18,7 +18,8 @@ from interp.engine.sites import Layers, Site, site_shape
 from interp.errors import InputError, as_list, check_choice
 from interp.patching.das import fit_das
 from interp.patching.directions import Direction, fit_direction, without_provenance
-from interp.patching.outcomes import SwapPair, rival_key, swap_pairs
+from interp.patching.outcomes import rival_key, swap_pairs
+from interp.patching.swap_positions import check_fitted_there, position_groups, single_tokens, split_like_the_pairs
 from interp.patching.swap_rates import rates, rival_rates
 from interp.patching.swap_runs import Swap, at_slot, decoded
 from interp.results.charts import Curves
@@ -74,13 +75,13 @@ def interchange(
         site: Where in a block to swap.
         layers: One layer, several, or by default all.
         positions: Where to swap, each in turn. A tuple among them is swapped together, as in
-            `[("a.ones", "b.ones"), "last"]`. The default is the feature's own.
+            `[("a.ones", "b.ones"), "last"]`. The default is the feature's own. All the tokens of a position are
+            swapped, each along a direction of its own, so base and source must have as many there.
         rivals: Other features that the direction might hold. On the pairs where one predicts another answer than
             `feature` does, `tables["rivals"]` gives the share of answers that follow each of the two.
         rank: Of the fitted directions. The default is one less than the number of the feature's values.
-        whole_answer: By default the position's last token is swapped, and one digit or token of the answer is
-            scored. With this, all its tokens are, and the answer is decoded and scored whole. For a feature of one
-            digit, `others_kept` is then the share whose other digits survive.
+        whole_answer: By default one token of the answer is scored. With this, the answer is decoded and scored
+            whole. For a feature of one digit, `others_kept` is then the share whose other digits survive.
         other_digits: Check the rest of the answer without decoding, which is far quicker. `whole` is then the share
             that become the counterfactual with all their other digits, or tokens, intact.
         seed: Seeds the default `train`, the controls and DAS.
@@ -92,7 +93,7 @@ def interchange(
     site = check_site(model, site)
     site_shape(model, site)
     chosen = check_layers(model, site, layers)
-    groups = _position_groups([feature.at] if positions is None else positions, found)
+    groups = position_groups([feature.at] if positions is None else positions, found)
     meta = run_record(model, [found[0].base])
     tested = [prompt for pair in listed for prompt in pair]
 
@@ -101,19 +102,23 @@ def interchange(
     if "das" in names and max(map(len, groups)) > 1:
         raise InputError("das learns a subspace at one position, so it cannot swap several together.")
     if names - {"full"}:
-        needed = list(dict.fromkeys(at for group in groups for at in group))
+        tokens = {at: single_tokens(at, found) for group in groups for at in group}
+        needed = list(dict.fromkeys(token for each in tokens.values() for token in each))
         if isinstance(train, Mapping):
             acts = _checked_activations(train, needed, site)
         else:
             train = _default_train(tested, seed) if train is None else as_prompts("training prompts", train)
+            if several := [at for at in tokens if len(tokens[at]) > 1]:
+                train = split_like_the_pairs(model, train, several, found, format)
             acts = capture_each(model, train, needed, site=site, layers=chosen, cache=cache, **format)
 
     def fit(name: Any, at: Any) -> Sequence[Direction]:
         if name != "das":
             return [fit_direction(acts[at], feature.value, name, rank=rank, seed=seed)]
-        teaching = feature_pairs(acts[at].prompts, feature, 256, seed=seed)
-        teaching += feature_pairs(acts[at].prompts, feature, 64, same=True, seed=seed)
-        size = fit_direction(acts[at], feature.value, rank=rank).rank
+        last = acts[tokens[at][-1]]
+        teaching = feature_pairs(last.prompts, feature, 256, seed=seed)
+        teaching += feature_pairs(last.prompts, feature, 64, same=True, seed=seed)
+        size = fit_direction(last, feature.value, rank=rank).rank
         there = replace(feature, at=at)
         return fit_das(model, teaching, there, layers=chosen, site=site, rank=size, seed=seed, **format)
 
@@ -121,16 +126,20 @@ def interchange(
     for group in groups:
         for one in wanted:
             if one == "full":
-                swaps += [Swap("full", site, layer, dict.fromkeys(group)) for layer in chosen]
+                swaps += [Swap("full", site, layer, group, dict.fromkeys(group)) for layer in chosen]
                 continue
-            fitted = [[one] if isinstance(one, Direction) else fit(one, at) for at in group]
+            if isinstance(one, Direction):
+                check_fitted_there(one, group, found)
+            is_shared = isinstance(one, Direction) or one == "das"  # one subspace for all of a position's tokens
+            where = group if is_shared else [token for at in group for token in tokens[at]]
+            fitted = [[one] if isinstance(one, Direction) else fit(one, at) for at in where]
             for by_position in zip(*fitted, strict=True):  # DAS comes with its control
                 for direction in by_position:
                     direction.check_unseen(tested)
                     check_same_model("direction", direction.meta, meta)
-                subspaces = dict(zip(group, map(without_provenance, by_position), strict=True))
+                subspaces = dict(zip(where, map(without_provenance, by_position), strict=True))
                 first = by_position[0]
-                swaps += [Swap(first.name, site, layer, subspaces) for layer in _shared_layers(first, chosen)]
+                swaps += [Swap(first.name, site, layer, group, subspaces) for layer in _shared_layers(first, chosen)]
     if len({(swap.direction, swap.position, swap.layer) for swap in swaps}) < len(swaps):
         raise InputError("two directions have the same name at the same layer, so their rows would be mixed.")
 
@@ -149,15 +158,6 @@ def interchange(
     meta |= {"feature": feature.name, "site": site, "at": feature.at if positions is None else groups}
     meta |= {"whole_answer": whole_answer, "seeds": [seed], "n": len(found), "left_out": len(listed) - len(found)}
     return Result("interchange", rates(by_pair, feature), meta, tables, [_chart(feature, by_pair.position.unique())])
-
-
-def _position_groups(positions: Iterable[At], pairs: Sequence[SwapPair]) -> list[list[Position]]:
-    groups = [as_positions(at) for at in as_list("positions", [positions] if isinstance(positions, str) else positions)]
-    for group in groups:
-        for pair in pairs:
-            if len({pair.base.positions(at)[-1] for at in group}) < len(group):
-                raise InputError(f"two of {group} are one token in {pair.base}, which would be swapped twice.")
-    return groups
 
 
 def _checked_activations(

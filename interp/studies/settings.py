@@ -1,6 +1,7 @@
 """The settings that every study takes. The command line makes its flags from these fields and their docstring."""
 
 import os
+import random
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
@@ -34,7 +35,7 @@ class Settings:
         preset: `quick` fits a laptop. `paper` has the papers' sizes, and more pairs in the causal studies.
         seed: Seeds the data, and is the first of the probes' seeds.
         probe_seeds: How many splits each probe is fitted on.
-        n: Problems in each data set, in place of the preset's number.
+        n: Problems in each data set, in place of the preset's number. Of your own problems, a seeded random sample.
         pairs: Test pairs in each causal test, in place of the preset's number. Under 24 makes a quick trial, in which
             fitting gets fewer problems too.
         layers: Only these layers, such as 0,4,20-26. By default all.
@@ -115,6 +116,20 @@ class Settings:
     @property
     def context_patterns(self) -> dict[str, str]:
         return dict(vars(self)["_contexts"])
+
+    def sample(self, problems: Iterable[Problem]) -> list[Problem]:
+        """All the problems or, if they are more than `n`, a seeded random sample of `n`, in the order given.
+
+        Which are drawn does not depend on that order, so a sorted file gives the same sample as a shuffled one.
+
+        Args:
+            problems: Some problems, such as `own_problems`.
+        """
+        listed = list(problems)
+        if self.n is None or len(listed) <= self.n:
+            return listed
+        by_value = sorted(range(len(listed)), key=listed.__getitem__)
+        return [listed[i] for i in sorted(random.Random(self.seed).sample(by_value, self.n))]
 
     def size(self, quick: int, paper: int) -> int:
         """How many problems to use: `n`, or else the preset's number.

@@ -9,7 +9,7 @@ from numbers import Integral
 from typing import Any
 
 from interp.arguments import checked
-from interp.errors import InputError, as_list, check_choice, warn
+from interp.errors import InputError, as_list, check_choice
 
 Span = tuple[int, int]
 """The first character of a part of some text, and the one after its last."""
@@ -37,8 +37,9 @@ class Prompt:
             training and testing. By default it is the text or the tokens, with any `target`.
         answer_spans: Parts of the answer, counted within it. The part `x` gives the position `answer.x`: the
             slots that predict it.
-        open_ended: Whether an answer that ends in a digit is wrong if another digit follows, so that 579 does
-            not pass for 57. Turn it off for answers of a fixed width.
+        open_ended: Whether a reply is wrong if it goes on with the answer's last number or word, so that 579 does
+            not pass for 57, nor `not` for `no`. Turn it off for an answer of a fixed width, or part of a word: the
+            reply must then start with exactly the answer's tokens.
         tokens: Token ids in place of text, as `from_tokens` sets them.
         positions: Names for indices into `tokens`, as `from_tokens` sets them.
     """
@@ -70,8 +71,6 @@ class Prompt:
         for name in (*self.spans, *self.positions):
             if name == "answer" and answer:
                 raise InputError("'answer' cannot name a part of a prompt that has one: it is taken.")
-            if name in BUILT_IN_POSITIONS:
-                warn(f"at={name!r} is a built-in position, and will not mean your part of that name. Rename it.")
         n_fed = len(tokens) + len(answer[:-1] if answer else ())
         vars(self).update(
             spans={name: _span(name, part, self.text) for name, part in self.spans.items()},
@@ -179,6 +178,10 @@ class Templated(ABC):
     def prompt(self, template: str, *, answer: Any = None) -> Prompt:
         """Written by `template`, with the true answer or with another."""
 
+    def _expected(self, template: str, answer: Any) -> Any:
+        """The rule by which a reply is judged. None stands for the usual rule for the prompt's answer."""
+        return None
+
     @property
     @abstractmethod
     def group(self) -> Hashable:
@@ -191,7 +194,10 @@ AnyPrompt = Prompt | Templated | str
 def as_prompts(what: str, prompts: Iterable[AnyPrompt]) -> list[Any]:
     listed = as_list(what, prompts)
     if isinstance(prompts, Mapping) and isinstance(listed[0], str) and prompts[listed[0]] is not None:
-        warn(f"the {what} are a dict, so its keys are used, such as {listed[0]!r}. Pass a list to be sure.")
+        raise InputError(
+            f"the {what} are a dict, so either its keys, such as {listed[0]!r}, or its values could be meant. "
+            "Pass list(d) or list(d.values())."
+        )
     for prompt in listed:
         if not isinstance(prompt, AnyPrompt):
             hint = " Prompt.from_tokens makes one of token ids." if isinstance(prompt, Iterable) else ""

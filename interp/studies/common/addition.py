@@ -1,6 +1,7 @@
 """What the addition studies share: one pool of sums, its activations, and ways to sum up a probe."""
 
 import random
+import re
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -14,6 +15,8 @@ import interp
 CAN_ADD = 0.2
 """A model that solves a smaller share of the pool is said not to add."""
 
+_CURE = "Use a template after which it writes the number at once, with chat off. `interp tokens` shows what is fed."
+
 CONTROLS = {"majority": "majority class", "control": "shuffled labels", "operands": "probe on operand digits"}
 
 
@@ -25,8 +28,8 @@ def say_taken(settings: interp.Settings, n: int, which: str) -> None:
 
 
 def own_problems(settings: interp.Settings) -> list[interp.Problem]:
-    problems = settings.own_problems[: settings.n]
-    say_taken(settings, len(problems), f"the first {settings.n}, as n asks")
+    problems = settings.sample(settings.own_problems)
+    say_taken(settings, len(problems), "a random sample, as n asks")
     return problems
 
 
@@ -41,11 +44,11 @@ def _distinct_sums(settings: interp.Settings) -> list[interp.Problem]:
     sums = list(dict.fromkeys(p for p in settings.own_problems if p.op == "+"))
     if settings.own_problems and not sums:
         raise interp.InputError("this study needs additions, and there is none among your problems.")
-    return sums[: settings.n]
+    return settings.sample(sums)
 
 
 def _up_to_n(settings: interp.Settings) -> str:
-    return f", from the first {settings.n}" if settings.n and settings.n < len(settings.own_problems) else ""
+    return f", from a sample of {settings.n}" if settings.n and settings.n < len(settings.own_problems) else ""
 
 
 def pool(settings: interp.Settings, paper: int = 1000, quick: int = 1000) -> list[interp.Problem]:
@@ -61,7 +64,7 @@ def subtraction_pool(settings: interp.Settings, quick: int, paper: int) -> list[
         n = settings.size(quick, paper)
         return interp.sample_problems(n, digits=3, op="-", answer_digits=3, seed=settings.seed)
     own = list(dict.fromkeys(p for p in settings.own_problems if p.op == "-" and p.answer >= 0))
-    return _of_the_commonest_length(settings, own[: settings.n], "subtractions, not negative,") if own else []
+    return _of_the_commonest_length(settings, settings.sample(own), "subtractions, not negative,") if own else []
 
 
 def _of_the_commonest_length(
@@ -121,7 +124,9 @@ def at_prompt(model: interp.Model, settings: interp.Settings, problems: Sequence
 def solved(
     model: interp.Model, settings: interp.Settings, problems: Sequence[interp.Problem], **format: Any
 ) -> list[interp.Problem]:
-    right = interp.solves(model, problems, cache=settings.cache, **settings.format | format) if problems else []
+    """The problems whose right answer the model writes at the answer's positions, where a causal test reads it."""
+    options = {"exact_tokens": True, "cache": settings.cache, **settings.format, **format}
+    right = interp.solves(model, problems, **options) if problems else []
     return [problem for problem, ok in zip(problems, right, strict=True) if ok]
 
 
@@ -145,22 +150,44 @@ def accuracies(best: pd.DataFrame, by: str) -> str:
 
 
 def inability(model: interp.Model, settings: interp.Settings, sums: Sequence[interp.Problem]) -> str | None:
-    """A sentence to say so, if the model does not write the true answers' tokens after these prompts."""
-    if len(solved(model, settings, sums)) >= CAN_ADD * len(sums):
+    """A sentence that says why, if the model seldom writes the true answer at the answer's positions."""
+    enough = CAN_ADD * len(sums)
+    if len(solved(model, settings, sums)) >= enough:
         return None
     written = interp.answers(model, sums, **settings.format)
-    right = sum(p.answer == number for p, number in zip(sums, written, strict=True))
-    if right < CAN_ADD * len(sums):
-        verb = "subtract" if sums[0].op == "-" else "add"
-        return f"This model cannot {verb}: it solves {right} of {len(sums)} problems."
-    return (
-        f"This model solves {right} of {len(sums)} problems, but not in the tokens that are expected after this "
-        "template. Add or remove the space at its end, and see `interp tokens`."
-    )
+    right = [problem for problem, number in zip(sums, written, strict=True) if number == problem.answer]
+    if len(right) >= enough:
+        (reply,) = interp.generate(model, right[:1], **settings.format)
+        return (
+            f"This model solves {len(right)} of {len(sums)} problems, but not in the tokens that are expected after "
+            f"this template: to {right[0]} it replies {reply!r}. {_CURE}"
+        )
+    unread = [problem for problem, number in zip(sums, written, strict=True) if number is None]
+    if len(right) + len(unread) >= enough and (reply := _prose_with_the_answer(model, settings, unread)):
+        return f"This model answers in prose, from which no number is read, such as {reply!r}. {_CURE}"
+    verb = "subtract" if sums[0].op == "-" else "add"
+    return f"This model cannot {verb}: it solves {len(right)} of {len(sums)} problems."
+
+
+def _prose_with_the_answer(
+    model: interp.Model, settings: interp.Settings, problems: Sequence[interp.Problem]
+) -> str | None:
+    """One such reply, if the true answer stands somewhere in the replies to enough of the first few problems."""
+    tried = [problem for problem in problems if problem.answer not in problem.operands][:10]
+    openings = interp.generate(model, tried, max_tokens=4, **settings.format) if tried else []
+    if not any(re.match(r"\W*[A-Z][a-z' ]{2}", opening) for opening in openings):  # no sentence, so no long wait
+        return None
+    replies = interp.generate(model, tried, max_tokens=48, **settings.format)
+    found = [
+        reply
+        for problem, reply in zip(tried, replies, strict=True)
+        if re.search(rf"(?<![0-9])({problem.answer}|{problem.answer:,})(?![0-9])", reply)
+    ]
+    return found[0] if found and len(found) >= CAN_ADD * len(tried) else None
 
 
 def with_caveat(model: interp.Model, settings: interp.Settings, result: interp.Result) -> interp.Result:
-    """Say first, where it is so, that the model does not do the sums that it is being read on."""
+    """Say first, where it is so, that the model does not write the sums at the positions where it is read."""
     sums = [p for p in _shuffled(settings.own_problems, settings.seed) or pool(settings) if p.op == "+"][:50]
     if caveat := inability(model, settings, sums):
         caveat += " As it is, what can be read from its states says nothing about how addition is done."

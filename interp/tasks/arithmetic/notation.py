@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from interp.errors import InputError
 from interp.tasks.arithmetic.places import PLACES
 from interp.tasks.prompts import Span
-
-# A number that more text could still extend. A comma or a point may turn out to be inside it.
-_UNFINISHED = re.compile(r"\s*-?([0-9][0-9,]*(\.[0-9]*)?)?")
+from interp.tasks.replies import Number, Reading
 
 
 @dataclass(frozen=True)
@@ -45,22 +43,38 @@ class Notation:
 
     def read(self, text: str) -> int | None:
         """The number that `text` starts with, or None if it starts with no number in this notation."""
-        if self == Notation():
-            return number_in(text)
         match = re.match(r"([+-]?)([0-9]+)", text.lstrip()[: self.width or None])
         if not match:
             return None
         number = int(match[1] + (match[2][::-1] if self.reversed else match[2]))
         return number if self.write(number) == match[0] else None
 
-    def has_ended(self, text: str) -> bool:
-        """Whether no further text could change what `read` gives."""
-        if self == Notation():
-            return not _UNFINISHED.fullmatch(text)
-        return 0 < self.width <= len(text.lstrip()) or not re.fullmatch(r"\s*[+-]?[0-9]*", text)
+    def expected(self, number: int, operands: tuple[int, ...], suffix: str) -> Number:
+        """The rule by which a reply is judged, if it should be `number` in this notation and then `suffix`."""
+        return Number(number, operands, suffix) if self == Notation() else _Formatted(number, (), suffix, self)
 
 
-def number_in(text: str) -> int | None:
-    """The whole number that `text` starts with: `1,234` is 1234, and `57.9` is none."""
-    match = re.match(r"\s*(-?(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+))(\.[0-9]*[1-9])?", text)
-    return int(match[1].replace(",", "")) if match and not match[2] else None
+@dataclass(frozen=True)
+class _Formatted(Number):
+    """A padded, signed or reversed number counts only in exactly that form. One with a width ends there."""
+
+    notation: Notation = Notation()
+
+    @property
+    def can_run_on(self) -> bool:
+        return not (self.suffix or self.notation.width)
+
+    def _read_numeral(self, text: str, ended: bool) -> Reading | None:
+        width = self.notation.width
+        if not (ended or 0 < width <= len(text)) and re.fullmatch(r"[+-]?[0-9]{0,42}", text):
+            return None
+        if (number := self.notation.read(text)) is None:
+            return Reading(None)
+        rest = text[len(self.notation.write(number)) :]
+        if self.can_run_on and rest == "." and not ended:
+            return None
+        return Reading(None) if self.can_run_on and re.match(r"\.[0-9]", rest) else Reading(number, rest)
+
+    def _may_become_right(self, text: str) -> bool:
+        right = self.notation.write(self.value)
+        return right.startswith(text[: len(right)])

@@ -10,6 +10,7 @@ from interp.names import DEFAULT_TEMPLATE
 from interp.tasks.arithmetic.places import MAX_DIGITS, Place, digit_of, n_digits, power
 from interp.tasks.arithmetic.templates import as_template
 from interp.tasks.prompts import Prompt, Templated
+from interp.tasks.replies import Number
 
 Operator = Literal["+", "-", "x", "*"]
 Operand = Literal["a", "b"]
@@ -119,6 +120,9 @@ class Problem(Templated):
         if answer is not None:
             answer = check_count("a problem's answer", answer, 10**40, least=-(10**40))
         return as_template(template).render(self, answer)
+
+    def _expected(self, template: str, answer: int | None) -> Number:
+        return as_template(template).expected(self, answer)
 
 
 def problem_in(text: str, template: str) -> Problem | None:

@@ -3,19 +3,24 @@
 import functools
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from interp.errors import InputError, warn
+from interp.errors import InputError
 from interp.names import DEFAULT_TEMPLATE
 from interp.tasks.arithmetic.notation import Notation
 from interp.tasks.arithmetic.wording import OTHER, hints_at_other_than_a_sum, wording
 from interp.tasks.prompts import Prompt, Span, parse_fields
+from interp.tasks.replies import Number
 
 if TYPE_CHECKING:
     from interp.tasks.arithmetic.problem import Problem
 
 _OPERATORS = "+", "-", "x", "*"
+
+_used: ContextVar[set[str] | None] = ContextVar("templates used", default=None)
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,8 @@ class Template:
 
     Without `{op}`, a `+` between the operands stands for any operator, and other wording for its own. If an operand
     occurs twice, as in a question that is then restated, its name refers to the later one. The prompt ends where
-    `{answer}` begins, and any text after that field ends the answer.
+    `{answer}` begins, and any text after that field ends the answer. `{sum}` may stand in its place, to say that
+    wording which names no known operation asks for the sum.
     """
 
     def __init__(self, text: str) -> None:
@@ -64,6 +70,8 @@ class Template:
             if name not in self._notations:
                 raise InputError(f"template {text!r} has no {{{name}}}. An example: {DEFAULT_TEMPLATE!r}.")
         self._operators, self._is_worded = self._read_wording()
+        if any(name == "sum" for _, name, _, _ in parse_fields(text)):
+            self._operators, self._is_worded = ["+"] if "+" in self._operators or not self._is_worded else [], True
 
     def _read_wording(self) -> tuple[list[str], bool]:
         """The operators that it can show, wherever it states the problem, and whether it says so anywhere."""
@@ -90,11 +98,11 @@ class Template:
     def _parse(self) -> list[_Piece]:
         pieces = []
         for literal, name, spec, conversion in parse_fields(self.text):
-            if name not in (None, "a", "b", "op", "answer") or conversion or (spec and name == "op"):
+            if name not in (None, "a", "b", "op", "answer", "sum") or conversion or (spec and name == "op"):
                 raise InputError(
-                    f"template {self.text!r} may hold only the fields {{a}}, {{b}}, {{op}} and {{answer}}."
+                    f"template {self.text!r} may hold only the fields {{a}}, {{b}}, {{op}}, and {{answer}} or {{sum}}."
                 )
-            pieces.append(_Piece(literal, name, Notation.parse(spec or "")))
+            pieces.append(_Piece(literal, "answer" if name == "sum" else name, Notation.parse(spec or "")))
         return pieces
 
     def render(self, problem: "Problem", answer: int | None = None) -> Prompt:
@@ -105,7 +113,12 @@ class Template:
                 "operation or b minus a. Write it with {a}{op}{b}."
             )
         if not self._is_worded:
-            warn(f"template {self.text!r} names no operation that interp knows, so it is scored as a sum.")
+            raise InputError(
+                f"template {self.text!r} names no operation that interp knows, so its answer is unknown. If it asks "
+                "for the sum, put {sum} where the answer goes, as in '{a} más {b} es {sum}'."
+            )
+        if (used := _used.get()) is not None:
+            used.add(self.text)
         text, spans = self._question(problem)
         answer = problem.answer if answer is None else answer
         written = self.answer.write(answer)
@@ -119,6 +132,11 @@ class Template:
             open_ended=not self.answer.width,
             group=problem.group,
         )
+
+    def expected(self, problem: "Problem", answer: int | None = None) -> Number:
+        """The rule by which a reply to the problem is judged."""
+        number = problem.answer if answer is None else answer
+        return self.answer.expected(number, (problem.a, problem.b), self._after_answer)
 
     def _question(self, problem: "Problem") -> tuple[str, dict[str, Span]]:
         text = ""
@@ -160,6 +178,19 @@ class Template:
             a, b = operands["a"], operands["b"]
             if a is not None and b is not None:
                 yield match.start(), a, b, op
+
+
+@contextmanager
+def templates_used() -> Iterator[set[str]]:
+    """Collect the templates that write a problem inside the block."""
+    outer, used = _used.get(), set[str]()
+    token = _used.set(used)
+    try:
+        yield used
+    finally:
+        _used.reset(token)
+        if outer is not None:
+            outer |= used
 
 
 def as_template(text: str) -> Template:
