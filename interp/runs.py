@@ -42,7 +42,7 @@ from interp.results.result import Result
 from interp.run_models import Models, RunModel, run_models
 from interp.storage import EditedTable, ForeignFile, LaterFormat, PathLike, check_replaceable, check_writable, locked
 from interp.studies.catalogue import Finished, Study, StudyLike, expand, find, reusing, run_study
-from interp.studies.settings import Settings
+from interp.studies.settings import Settings, recorded_settings
 
 
 @dataclass(frozen=True)
@@ -278,7 +278,7 @@ class Job:
     def _check_same_run(self, study: Study, meta: Mapping[str, Any], signature: str | None) -> None:
         dtype = describe(self.model)["dtype"] if isinstance(self.model, Model) else self.loading.get("dtype", "float32")
         ours = json.loads(json.dumps(self.settings.record())) | {"dtype": str(dtype).removeprefix("torch.")}
-        theirs = {**meta.get("settings", {}), "dtype": meta.get("dtype")}
+        theirs = {**recorded_settings(meta), "dtype": meta.get("dtype")}
         if differing := [name for name in ours if ours[name] != theirs.get(name)]:
             raise self._conflict(study, f"other settings ({', '.join(differing)})")
         if meta.get("study_file", file := self._study_file(study)) != file:
@@ -294,7 +294,11 @@ class Job:
             with locked(self.root):
                 saved = self._saved(study, signature)
             settings = json.dumps(self.settings.record())  # as text, in which the order of the contexts counts
-            if saved and made_by.items() <= saved.meta.items() and json.dumps(saved.meta["settings"]) == settings:
+            if (
+                saved
+                and made_by.items() <= saved.meta.items()
+                and json.dumps(recorded_settings(saved.meta)) == settings
+            ):
                 return saved
             if saved:
                 warn(f"{study.name} is run again, since interp, a library, the tokenizer or the device has changed.")

@@ -292,3 +292,22 @@ def test_an_answer_may_end_with_the_end_of_text_token(planted):
         planted.model, [(base, source)], feature, directions=["full"], layers=0, whole_answer=True
     ).table
     assert interp.solves(planted.model, [base]) == [True] and table.base.item() == 1
+
+
+def test_only_a_result_on_problems_records_a_template(model, tmp_path):
+    def words(model, settings):
+        return patching.measure(model, [Prompt("ab", answer="c")], {"none": []}, **settings.format)
+
+    def added(model, settings):
+        return interp.logit_lens(model, [Problem(1, 2).prompt(settings.template)], layers=1)
+
+    for _ in range(2):  # the saved result must not look like one that was made with other settings
+        done = interp.run([words], [model], out=tmp_path)
+    assert (
+        not done.failures and "Calculate" not in str(done.results[0].meta) + interp.write_report(tmp_path).read_text()
+    )
+    meta = interp.run([added], [model], out=tmp_path).results[0].meta
+    assert meta["template"] == meta["settings"]["template"] == interp.Settings().template
+    assert "differ in" not in interp.write_report(tmp_path).read_text()
+    assert interp.capture(model, ["a"]).meta["template"] is None
+    assert interp.capture(model, ["a", Problem(1, 2)], template="{a}+{b}=").meta["template"] == "{a}+{b}="

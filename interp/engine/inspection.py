@@ -50,11 +50,11 @@ def provenance(model: Model, **format: Unpack[Format]) -> dict[str, Any]:
 
     Args:
         model: The model.
-        **format: The `template`, `chat` and `bos` that it was run with.
+        **format: The `template`, `chat` and `bos` that it was run with. A template is recorded only if given.
     """
     tokenizer = tokenizer_of(model)
     example = Prompt.from_tokens([0]) if tokenizer is None else any_text(tokenizer)
-    return run_record(model, encode(model, [example], **format))
+    return run_record(model, encode(model, [example], **format)) | {"template": format.get("template")}
 
 
 def checkpoint_tokens(name: str, prompt: AnyPrompt, format: Format, trust_remote_code: bool = False) -> pd.DataFrame:

@@ -23,6 +23,7 @@ from interp.engine.tree import KeyValueCache, key_value_bytes
 from interp.errors import ModelError
 from interp.names import DEFAULT_TEMPLATE
 from interp.progress import task
+from interp.tasks.prompts import Templated
 
 
 class Runner:
@@ -152,9 +153,10 @@ class Runner:
 def run_record(model: Model, prompts: Sequence[Encoded]) -> dict[str, Any]:
     """What a result must record about the model and about how these prompts were put to it."""
     first = prompts[0]
+    has_template = any(isinstance(prompt.source, Templated) for prompt in prompts)
     return describe(model) | {
         "bos": first.has_bos,
-        "template": first.format.get("template", DEFAULT_TEMPLATE),
+        "template": first.format.get("template", DEFAULT_TEMPLATE) if has_template else None,
         "chat": first.format.get("chat", False),
         "edits": [edit.description for edit in options.active_edits(model)],
         "foreign_hooks": is_hooked(model),

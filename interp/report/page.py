@@ -25,6 +25,7 @@ from interp.results.result import Result
 from interp.results.tables import to_csv
 from interp.storage import ForeignFile, PathLike, checksum, keep_if_edited, locked, write_files
 from interp.studies.catalogue import STUDIES
+from interp.studies.settings import recorded_settings
 
 _MARKS = {"report.html": b"<title>Numbers and addition", "verdicts.csv": b"model,study,claim,verdict"}
 """What is near the start of each of the report's files, whichever release wrote it."""
@@ -139,7 +140,7 @@ def _differences(results: Iterable[Result]) -> list[str]:
     """The settings, the code, and for one model the weights, on which the results disagree."""
     seen: dict[str, set[str]] = defaultdict(set)
     for result in results:
-        for name, value in result.meta.get("settings", {}).items():
+        for name, value in recorded_settings(result.meta).items():
             seen[name].add(json.dumps(value, default=str))
         if "identity" in result.meta:
             seen["the version of interp's code"].add(str(result.meta.get("code_hash")))

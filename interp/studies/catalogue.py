@@ -20,10 +20,12 @@ from typing import Any
 import interp
 from interp.arguments import check_takes, checked
 from interp.errors import InputError, InterpWarning, as_list, check_choice, first_line
+from interp.names import DEFAULT_TEMPLATE
 from interp.notes import collected_warnings
 from interp.progress import study_task
 from interp.studies.settings import Settings
 from interp.tasks.arithmetic.accounts import ACCOUNTS, Account
+from interp.tasks.arithmetic.templates import templates_used
 
 STUDIES = {
     "orderliness": "How well numbers keep their order at each layer",
@@ -203,7 +205,7 @@ def run_study(study: StudyLike | Study, model: Any, settings: Settings | None = 
     found = study if isinstance(study, Study) else find(study)
     if (done := _done_already(found, model, settings)) is not None:
         return done
-    with collected_warnings() as caught, study_task(found.name):
+    with collected_warnings() as caught, study_task(found.name), templates_used() as used:
         result = found.function(model, settings)
     raised = {str(warning): warning for warning in caught}
     for warning in raised.values():
@@ -211,8 +213,12 @@ def run_study(study: StudyLike | Study, model: Any, settings: Settings | None = 
     if not isinstance(result, interp.Result):
         raise InputError(f"the study {found.name!r} must return an interp.Result, not {type(result).__name__}.")
     notes = [text for text, warning in raised.items() if isinstance(warning, InterpWarning)]
+    # A template that the user chose is recorded in any case, since a study may read it in a way of its own.
+    no_sums = {"template": None} if settings.template == DEFAULT_TEMPLATE and DEFAULT_TEMPLATE not in used else {}
     meta: dict[str, Any] = interp.provenance(model, **settings.format) | {"seeds": [settings.seed], **result.meta}
-    meta |= {"settings": settings.record(), "warnings": notes}
+    if meta["template"] in (None, settings.template):
+        meta["template"] = settings.template if settings.template in used else None
+    meta |= {"settings": settings.record() | no_sums, "warnings": notes}
     findings, layers = list(result.findings), list(settings.layers or ())
     if layers and len(layers) <= meta["n_layers"] and "layer" in result.table and len(result.table):
         findings.append(f"Only layers {', '.join(map(str, layers))} were run, and the findings are about those alone.")

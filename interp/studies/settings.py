@@ -195,6 +195,12 @@ class Settings:
         return patterns
 
 
+def recorded_settings(meta: Mapping[str, Any]) -> dict[str, Any]:
+    """The `Settings.record` of a result's run. A result on no sums leaves the default template out of its own."""
+    saved = dict(meta.get("settings", {}))
+    return saved | {"template": saved.get("template") or DEFAULT_TEMPLATE} if saved else {}
+
+
 def _parse_layers(text: str) -> list[int]:
     layers: list[int] = []
     for part in text.split(","):
