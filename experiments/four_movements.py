@@ -43,7 +43,8 @@ def read_the_sum(model, settings):
     lens_rows = lens.table.assign(label="first token, in the lens", accuracy=lens.table.top1)
 
     # Each curve stands beside its controls. A probe that does not pass `operands` may only be reading the prompt.
-    table = pd.concat([probes, lens_rows])[["label", "layer", "accuracy", "low", "high", "control", "operands"]]
+    table = pd.concat([probes, lens_rows], ignore_index=True)
+    table = table[["label", "layer", "accuracy", "low", "high", "control", "operands"]]
     chart = interp.charts.Curves(
         y="accuracy",
         panels=["label"],

@@ -75,7 +75,7 @@ sweeps = [
     patching.sweep(model, pairs, site=site, at="last", metric=by_the_sources_year, seed=args.seed)
     for site in ("attn_out", "mlp_out")
 ]
-table = pd.concat(sweep.table for sweep in sweeps)
+table = pd.concat([sweep.table for sweep in sweeps], ignore_index=True)
 print(f"\nThe share of the behaviour that one component restores, over {sweeps[0].meta['n']} pairs.")
 print(f"Left out, since both years score alike: {sweeps[0].meta['left_out']}.")
 for row in table.nlargest(6, "effect").itertuples():

@@ -87,7 +87,8 @@ def follow_the_carry(model, settings):
         labels={"rate": "share of sums", **controls},
     )
     finding = f"The model gets {accuracy['rate']:.0%} of {len(problems)} unseen sums right."
-    return interp.Result("follow_the_carry", pd.concat(by_layer), {}, {"best": pd.concat(best)}, [chart], [finding])
+    table, best = pd.concat(by_layer, ignore_index=True), pd.concat(best, ignore_index=True)
+    return interp.Result("follow_the_carry", table, {}, {"best": best}, [chart], [finding])
 
 
 def read(acts, carry):

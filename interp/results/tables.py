@@ -4,8 +4,9 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 import pandas as pd
@@ -17,6 +18,19 @@ from interp.results import exact
 _FRAGILE = re.compile(r"\A(?:[=+\-@'\s]|[0-9.,:/$%()eE\s-]*\Z|(?i:true|false)\Z)")
 _NUMBERS: dict[str, Callable[[str], Any]] = {"b": "True".__eq__, "i": int, "u": int, "f": float}
 _WORDS = {"True": True, "False": False}
+
+
+_keys_are_columns: ContextVar[bool] = ContextVar("keys_are_columns", default=False)
+
+
+@contextmanager
+def keys_in_columns() -> Iterator[None]:
+    """For code that never names a row by its index, as the built-in studies do not. Unnamed row numbers are dropped."""
+    token = _keys_are_columns.set(True)
+    try:
+        yield
+    finally:
+        _keys_are_columns.reset(token)
 
 
 def tidy(table: pd.DataFrame, model: str | None) -> pd.DataFrame:
@@ -37,16 +51,15 @@ def tidy(table: pd.DataFrame, model: str | None) -> pd.DataFrame:
 
 
 def _with_row_names(table: pd.DataFrame) -> pd.DataFrame:
-    """An index becomes columns, unless it only numbers the rows or repeats what a column holds.
+    """An index becomes columns, unless it only numbers the rows from 0 or repeats the column of its own name.
 
-    Filtering and sorting leave unnamed whole numbers behind too. Those are names only if nothing else could be.
+    The numbers that filtering and sorting leave behind are kept too, since nothing tells them from layers or heads.
     """
     index, columns = table.index, {}
-    has_keys = table.shape[1] != 1 and not all(map(pd.api.types.is_float_dtype, table.dtypes))
     for i, name in enumerate(index.names):
         level = index.get_level_values(i)
         is_numbered = name is None and index.nlevels == 1 and (pd.api.types.is_integer_dtype(level) or level.empty)
-        if is_numbered and (has_keys or level.has_duplicates or list(level) == list(range(len(level)))):
+        if is_numbered and (_keys_are_columns.get() or level.equals(pd.RangeIndex(len(level)))):
             continue
         if name in table and list(level) == list(table[name]):
             continue

@@ -9,7 +9,7 @@ import runpy
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -205,7 +205,10 @@ def run_study(study: StudyLike | Study, model: Any, settings: Settings | None = 
     found = study if isinstance(study, Study) else find(study)
     if (done := _done_already(found, model, settings)) is not None:
         return done
-    with collected_warnings() as caught, study_task(found.name), templates_used() as used:
+    from interp.results.tables import keys_in_columns  # not at the top, where `interp list` would wait for pandas
+
+    tables = keys_in_columns() if found.is_built_in else nullcontext()
+    with collected_warnings() as caught, study_task(found.name), templates_used() as used, tables:
         result = found.function(model, settings)
     raised = {str(warning): warning for warning in caught}
     for warning in raised.values():
