@@ -34,6 +34,7 @@ _EXPORTS = {
     "report.comparison": ["compare"],
     "report.page": ["write_report"],
     "results.result": ["Result"],
+    "results.tensors": ["across_models"],
     "runs": ["run"],
     "studies.catalogue": ["compare_accounts", "run_study"],
     "studies.settings": ["Settings"],
@@ -89,6 +90,7 @@ if TYPE_CHECKING:
     from interp.report.page import write_report
     from interp.results import charts, intervals
     from interp.results.result import Result
+    from interp.results.tensors import across_models
     from interp.runs import run
     from interp.studies.catalogue import compare_accounts, run_study
     from interp.studies.settings import Settings

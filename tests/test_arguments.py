@@ -26,7 +26,7 @@ MISTAKES = [None, "nonsense", -1, 2.5, [], ["a", None], {"a": 1}, len, PROBLEM, 
 # They only hold what a function of ours found, or they start a process.
 NOT_CALLED = {"Activations", "Probe", "patching.Usable", "patching.Edit", "charts.Chart", "cli.main", "progress_bars"}
 NOT_CALLED |= {"Cache.get", "Cache.writing", "Cache.entries", "Cache.clear", "Result.file_name", "patching.Direction"}
-NOT_CALLED |= {"Regression", "charts.Chart.to_dict", "charts.Chart.from_dict"}
+NOT_CALLED |= {"across_models", "Regression", "charts.Chart.to_dict", "charts.Chart.from_dict"}
 
 
 def study(model, settings):
@@ -222,6 +222,8 @@ def test_numpy_and_torch_stand_for_numbers(calls, model, name, function):
     owner, given = calls[name]
     defaults = {p.name: p.default for p in public.parameters(function) if isinstance(p.default, int | float)}
     expected = called(function, owner, given, model)
+    if isinstance(expected, interp.Result):  # row numbers left over from sorting would have become a column
+        assert not any("index" in table for table in expected.all_tables.values())
     for convert in (as_numpy, as_torch):
         arguments = {key: convert(value) for key, value in (defaults | given).items()}
         assert_same(called(function, owner, arguments, model), expected)

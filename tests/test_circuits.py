@@ -160,7 +160,7 @@ def test_a_circuit_that_does_not_fit_is_named(model, search):
         run(Circuit([(1, "mlp", None, "year")]))
     with pytest.warns(InterpWarning, match="runs without those nodes"):
         run(Circuit([(1, "mlp", None, "a.thousands")]))
-    with pytest.warns(InterpWarning, match="whose weights differ"):
+    with pytest.raises(InputError, match="has other weights"):
         run(Circuit.from_result(search))
     with pytest.raises(InputError, match="ranks no nodes"):
         Circuit.from_result(run(Circuit(PLANTED_NODES)))

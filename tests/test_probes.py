@@ -6,7 +6,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import interp
-from interp import InputError, InterpWarning, Problem
+from interp import InputError, Problem
 from interp.measures import logistic
 
 PROBLEMS = interp.carry_problems(400)
@@ -113,7 +113,7 @@ def test_a_saved_probe_predicts_the_same_and_knows_its_model(model, load, tmp_pa
     loaded, fresh = interp.Probe.load(probe.save(tmp_path / "p")), interp.capture(model, PROBLEMS[300:], at="b.ones")
     assert (loaded.predict(fresh) == probe.predict(fresh)).all()
     assert loaded.predict(fresh)[0].tolist() == [label(p) for p in PROBLEMS[300:]]
-    with pytest.warns(InterpWarning, match="weights differ"):
+    with pytest.raises(InputError, match="has other weights"):
         loaded.predict(interp.capture(load("neox"), PROBLEMS[:2]))
 
 

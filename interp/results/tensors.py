@@ -1,7 +1,9 @@
 """The file that holds saved probes and directions: safetensors, with a versioned JSON record inside."""
 
 import json
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +11,21 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from interp.errors import StorageError, first_line, warn
-from interp.storage import PathLike, stamp, unstamp, write_files
+from interp.errors import InputError, StorageError, first_line, warn
+from interp.storage import PathLike, check_replaceable, stamp, unstamp, write_files
 from interp.tasks.prompts import as_group
 
 FORMAT_VERSIONS = {"partial": 1, "probe": 1, "direction": 2}
 """The latest that can be read. Version 2 of a direction has a `reader`, which version 1 would silently drop."""
+
+_across_models: ContextVar[bool] = ContextVar("across_models", default=False)
 
 
 def save_tensors(
     path: PathLike, kind: str, tensors: Mapping[str, Tensor], record: Mapping[str, Any], version: int = 1
 ) -> Path:
     path = Path(path)
+    check_replaceable(path, kind)
     own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     write_files(path.parent, {path.name: save(own, {"interp": stamp(kind, version, record)})})
     return path
@@ -42,10 +47,34 @@ def record_groups(fitted_on: frozenset[Hashable], meta: Mapping[str, Any]) -> di
     return {"fitted_on": groups, "meta": {**meta, "fitted_on": as_json} if groups else meta}
 
 
+@contextmanager
+def across_models() -> Iterator[None]:
+    """Inside the block, a probe, direction or circuit may be used on another model than the one it was fitted on.
+
+    Use it to follow one across the checkpoints of a training run, or from a base model to its fine-tuned version.
+    Models that were trained apart share no coordinates, so between those the numbers mean nothing.
+    """
+    token = _across_models.set(True)
+    try:
+        yield
+    finally:
+        _across_models.reset(token)
+
+
 def check_same_model(what: str, fitted: Mapping[str, Any], used: Mapping[str, Any]) -> None:
-    """Warn if something fitted on one model's activations is used on another's."""
-    if "weights" in fitted and "weights" in used and fitted["weights"] != used["weights"]:
-        warn(
-            f"this {what} was fitted on {fitted['model']} ({fitted['dtype']}), and is used on "
-            f"{used['model']} ({used['dtype']}), whose weights differ."
+    """Refuse to use on one model what was fitted on another, except inside `across_models`.
+
+    A model of the same name is let through, since its hash also changes with its dtype and with a library's version.
+    """
+    if _across_models.get() or "weights" not in fitted or "weights" not in used or fitted["weights"] == used["weights"]:
+        return
+    fitted_on, used_on = (meta.get("checkpoint", meta["model"]) for meta in (fitted, used))
+    if fitted_on != used_on:
+        raise InputError(
+            f"this {what} was fitted on {fitted_on}, and {used_on} has other weights. Fit it on this model or, to "
+            "test on purpose whether it carries over, use it inside `with interp.across_models():`."
         )
+    warn(
+        f"this {what} was fitted on {fitted_on} ({fitted['dtype']}), and is used on a copy ({used['dtype']}) whose "
+        "weights differ or are configured differently. The result shows how well it carries over."
+    )
