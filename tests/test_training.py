@@ -169,7 +169,9 @@ def test_a_checkpoint_that_cannot_add_is_a_gap_and_not_a_zero(load):
 def test_the_headline_of_a_study_of_ones_own():
     by_layer = pd.DataFrame({"kind": list("aabb"), "layer": [0, 1, 0, 1], "score": [0.2, 0.6, 0.9, 0.1]})
     curves = headline(Result("mine", by_layer, charts=[charts.Curves(y="score", hue=["kind"])]))
-    assert curves.rows.score.tolist() == [0.6, 0.9] and "biased up" in curves.chart.title
+    assert curves.rows.score.tolist() == [0.6, 0.1] and "at layer 1" in curves.chart.title
+    deep = headline(Result("mine", pd.DataFrame({"layer": range(13), "loss": [9, *range(12, 0, -1)]})))
+    assert deep.rows.layer.tolist() == [3, 6, 9, 12] and list(deep.chart.panels) == ["layer"]
     assert headline(Result("mine", pd.DataFrame({"score": [0.3]}))).rows.score.item() == 0.3
     assert headline(Result("mine", by_layer, charts=[charts.Heatmap(y="kind", value="score")])) is None
     assert (

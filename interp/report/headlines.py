@@ -1,5 +1,6 @@
 """A study's headline measure: the few numbers that stand for its result when checkpoints are compared."""
 
+import math
 import re
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -66,7 +67,10 @@ def _ablation(result: Result) -> Headline:
 
 
 def _from_first_chart(result: Result) -> Headline | None:
-    """A curve over layers gives its best layer. Each bar or dot becomes a line."""
+    """A curve over layers gives its best layer if the study chose one, or else up to four.
+
+    Each bar or dot becomes a line.
+    """
     chart = result.charts[0] if result.charts else _default_chart(result)
     rows = _drawn(chart, result.all_tables[chart.table])
     if rows.empty or not pd.api.types.is_numeric_dtype(rows[chart.x if isinstance(chart, Dots) else chart.y]):
@@ -92,11 +96,12 @@ def _at_best_layer(chart: Curves, rows: pd.DataFrame, best: pd.DataFrame | None)
         best = _drawn(chart, best)
         if 0 < len(best) == len(first_of_each_line(best)):
             return Headline(best, replace(chart, title=f"{chart.title}, at a layer chosen on other examples"))
-    peaks = first_of_each_line(rows.sort_values(chart.y, ascending=False, kind="stable")).sort_index()
-    peaks = peaks.drop(
-        columns=peaks.filter(regex=r"^(.*_)?(low|high)$").columns
-    )  # they hold for a layer, not a maximum
-    return Headline(peaks, replace(chart, title=f"{chart.title}: each line's maximum over layers, which is biased up"))
+    # A line's maximum would be biased up, and the worst layer of a loss. So the layers are fixed in advance.
+    layers = sorted(set(rows.layer.dropna()) - {0}) or [0]
+    shown = layers[:: -math.ceil(len(layers) / 4)]
+    panels = [*chart.panels, "layer"] if len(shown) > 1 else chart.panels
+    title = f"{chart.title}, at " + ("evenly spaced layers" if len(shown) > 1 else f"layer {shown[0]}")
+    return Headline(rows[rows.layer.isin(shown)], replace(chart, panels=panels, title=title))
 
 
 def _default_chart(result: Result) -> Curves:

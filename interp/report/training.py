@@ -50,7 +50,7 @@ def is_by_step(result: Result) -> bool:
 
 def across_training(results: Sequence[Result]) -> Result | None:
     """One study's headline measure against the step, if it has one at any of these checkpoints."""
-    steps = {result: step for result in results if (step := step_of(result))}
+    steps = {result: at for result in results if (at := step_of(result))}
     found = {result: headline(result) for result in sorted(steps, key=steps.__getitem__)}
     measured = {result: one for result, one in found.items() if one}
     if not measured:
