@@ -183,7 +183,7 @@ def test_row_names_and_interval_keys_load_back(tmp_path):
         "y": [0, 0],
     }
     assert loaded.tables["counts"].to_dict("list") == {"index": [9, 3], "count": [2, 1]}
-    assert list(loaded.tables["filtered"]) == ["x", "y"]
+    assert loaded.tables["filtered"].to_dict("list") == {"index": [7], "x": [7], "y": [7]}
 
 
 def test_meta_loads_back_and_what_cannot_is_said(tmp_path):
@@ -227,7 +227,6 @@ def test_a_result_changed_in_place_is_checked_before_it_is_saved(tmp_path):
 
 def test_a_users_own_json_is_not_overwritten(tmp_path):
     (tmp_path / "own.json").write_text('{"my": "config"}')
-    with pytest.warns(interp.InterpWarning, match="is kept as"):
-        path = Result("own", pd.DataFrame({"value": [1]})).save(tmp_path)
-    assert (tmp_path / "own (edited).json").read_text() == '{"my": "config"}'
-    assert Result.load(path).table.value.tolist() == [1]
+    with pytest.raises(StorageError, match="is in the way"):
+        Result("own", pd.DataFrame({"value": [1]})).save(tmp_path)
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"own.json": '{"my": "config"}'}

@@ -137,3 +137,15 @@ def test_one_model_fails_and_the_other_is_cancelled_and_resumed(start, checkpoin
     assert (saved / "lens.json").stat().st_mtime_ns == finished and len(Result.load(saved / "waits.json").table) == 1
     page = (tmp_path / "results/report.html").read_text()
     assert page.count("Failed: ") == 1 and f"Failed: loading, on {broken}" in page
+
+
+def test_a_job_that_nears_its_time_limit_stops_and_names_what_is_left(start, checkpoint, tmp_path):
+    (tmp_path / "waits.py").write_text(WAITS)
+    run = start(
+        "waits.py", "lens", "--model", checkpoint("qwen3"), "--device", "cpu", "--cluster-option", "timeout_min=9"
+    )
+    wait_until(lambda: (tmp_path / "started").exists() or run.poll() is not None, "the study")
+    said("scancel", "--signal=USR2", said("squeue", "--noheader", "--format=%i"))  # as Slurm does before the limit
+    error = run.communicate(timeout=300)[1]
+    assert run.returncode == 2 and "ran out of time before it finished waits, lens" in error
+    assert not list(tmp_path.glob("results/*/lens.json"))

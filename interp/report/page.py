@@ -72,7 +72,8 @@ def _checksum_file(path: Path) -> Path:
 def _write(root: Path, models: list[ModelSection], failures: list[Failure]) -> None:
     check_room_for_report(root)
     page, table = _page(root, models, failures), to_csv(_verdicts(models))[0]
-    contents, files = {"report.html": page.encode(errors="replace"), "verdicts.csv": table}, {}
+    contents = {"report.html": page.encode(errors="replace"), "verdicts.csv": table}
+    files: dict[str, bytes] = {}
     for name in _report_files(root):
         record = _checksum_file(root / name)
         as_written = record.read_text(errors="replace") if record.is_file() else None

@@ -5,7 +5,6 @@ import html
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -22,11 +21,23 @@ from interp.results import exact
 from interp.results.charts import MAIN_TABLE, Chart, Curves, Diagram
 from interp.results.drawing import draw, draw_into
 from interp.results.tables import beyond_csv, from_csv, tidy, to_csv
-from interp.storage import EditedTable, PathLike, checksum, keep_if_edited, stamp, unstamp, write_files, writing_to
+from interp.storage import (
+    EditedTable,
+    ForeignFile,
+    PathLike,
+    check_replaceable,
+    checksum,
+    keep_if_edited,
+    stamp,
+    unstamp,
+    write_files,
+    writing_to,
+)
 
 FORMAT_VERSION = 3
 """Version 2 adds the `exact` values that CSV and JSON do not hold, and version 3 the charts' `Diagram` and `log_x`.
-A result is saved as the lowest version that holds it."""
+A result is saved as the lowest version that holds it. The checksums of its `figures` are optional in every
+version, and play no part in loading."""
 
 
 @checked
@@ -118,8 +129,9 @@ class Result:
         """Write `<name>.csv`, the figures as PNG and PDF, and last `<name>.json`, whose path is returned.
 
         Args:
-            folder: Where to write them. A result of the same name there is replaced, but a table that you have
-                edited is first copied to `<name> (edited).csv`.
+            folder: Where to write them. A result of the same name there is replaced, but a table or a figure that
+                you have edited is first copied to `<name> (edited).csv` or the like. If any other file has one of
+                these names, nothing is written.
         """
         self._check_names()  # its dicts may have been changed in place
         files, tables = {}, {}
@@ -130,40 +142,49 @@ class Result:
             tables[part] = {"dtypes": dtypes, "checksum": checksum(data)}
             if beyond := beyond_csv(table):
                 tables[part]["exact"] = beyond
+        figures: dict[str, bytes] = {}
         for chart in self.charts:
             figure = self.plot(chart.name)
-            files |= {self.file_name(chart.name, kind): image(figure, kind) for kind in ("png", "pdf")}
+            figures |= {self.file_name(chart.name, kind): image(figure, kind) for kind in ("png", "pdf")}
+        files |= figures
         own = {"name": self.name, "findings": list(self.findings), "reading": self.reading, "meta": dict(self.meta)}
         record = own | {"tables": tables, "charts": [chart.to_dict() for chart in self.charts]}
+        record["figures"] = {name: checksum(data) for name, data in figures.items()}
         if not exact.is_json(dict(self.meta)):
             record["exact"] = exact.encoded(dict(self.meta))
         version = 2 if "exact" in record or any("exact" in entry for entry in tables.values()) else 1
         if any(isinstance(chart, Diagram) or getattr(chart, "log_x", False) for chart in self.charts):
             version = 3
-        files[f"{self.name}.json"] = stamp("result", version, record).encode()
 
         path = Path(folder).expanduser() / f"{self.name}.json"
-        with writing_to(path.parent):
-            if path.is_file() and b"interp.result" not in path.read_bytes():  # a file of the user's with that name
-                keep_if_edited(path)
-        earlier = self._earlier_files(path)
-        for name in {*earlier, *files}:
-            if name.endswith(".csv"):
-                keep_if_edited(path.with_name(name), earlier.get(name), checksum(files.get(name, b"")))
-        write_files(path.parent, files)
-        for name in earlier.keys() - files.keys():  # parts of the replaced result would pass for this one's
-            path.with_name(name).unlink()
+        self._replace_files(path, files, stamp("result", version, record).encode())
         return path
 
-    def _earlier_files(self, path: Path) -> dict[str, str | None]:
-        """Those of the result that is saved at `path`, if there is one, with each table's checksum."""
-        files: dict[str, str | None] = {}
-        with suppress(OSError, StorageError, KeyError, TypeError, AttributeError):
+    def _replace_files(self, path: Path, files: Mapping[str, bytes], record: bytes) -> None:
+        """Put the tables and figures beside `path` and the record in it, in place of an earlier result's."""
+        check_replaceable(path, "result")
+        with writing_to(path.parent):
+            earlier = self._earlier_files(path, files)
+            for name in files.keys() - earlier.keys():
+                if (file := path.with_name(name)).exists() and checksum(file.read_bytes()) != checksum(files[name]):
+                    raise ForeignFile.at(file)
+            for name, as_saved in earlier.items():
+                keep_if_edited(path.with_name(name), as_saved, checksum(files.get(name, b"")))
+            write_files(path.parent, {**files, path.name: record})
+            for name in earlier.keys() - files.keys():  # parts of the replaced result would pass for this one's
+                path.with_name(name).unlink()
+
+    def _earlier_files(self, path: Path, new_files: Iterable[str]) -> dict[str, str | None]:
+        """The tables and figures of the result that is saved at `path`, each with its checksum if that is known."""
+        if not path.exists():
+            return {}
+        try:
             before = unstamp(path.read_bytes(), "result", FORMAT_VERSION, path)
+            figures = [self.file_name(chart["name"], kind) for chart in before["charts"] for kind in ("png", "pdf")]
+            files = {name: before.get("figures", {}).get(name) for name in figures}
             files |= {self.file_name(part, "csv"): entry["checksum"] for part, entry in before["tables"].items()}
-            files |= {
-                self.file_name(chart["name"], kind): None for chart in before["charts"] for kind in ("png", "pdf")
-            }
+        except (StorageError, KeyError, TypeError, AttributeError):  # the record is damaged
+            files = dict.fromkeys(new_files)
         return {file.name: files[file.name] for file in path.parent.glob(f"{self.name}.*") if file.name in files}
 
     @classmethod
