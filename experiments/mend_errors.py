@@ -66,16 +66,17 @@ def mend_the_carry(model, settings):
         with patching.apply(model, edits):
             right[condition] = is_right()
 
+    was_right, problems = right["none"], pd.Series(test)
     table = pd.DataFrame(
         {"condition": condition, "n": len(test)}
-        | interp.intervals.rate("mended", now[~right["none"]])
-        | interp.intervals.rate("kept", now[right["none"]], prefix="kept_")
+        | interp.intervals.rate("mended", now[~was_right], groups=problems[~was_right])
+        | interp.intervals.rate("kept", now[was_right], prefix="kept_", groups=problems[was_right])
         for condition, now in right.items()
     )
-    mended = {condition: (now & ~right["none"]).sum() for condition, now in right.items()}
+    mended = {condition: (now & ~was_right).sum() for condition, now in right.items()}
     finding = (
-        f"Of {(~right['none']).sum()} wrong answers, the true carry mends {mended['true-carry']} and a random patch "
-        f"{mended['random']}. It uses the true carry: a way to locate the fault, and none to improve the model."
+        f"Of {(~was_right).sum()} wrong answers, the true carry mends {mended['true-carry']} and a random patch "
+        f"{mended['random']}. That needs the true carry, and does not show where the errors arose."
     )
     chart = interp.charts.Dots(x="mended", beside=["kept"], y="condition", title="Setting the carry")
     return interp.Result("mend_the_carry", table, charts=[chart], findings=[finding])

@@ -130,7 +130,7 @@ def _use(result: Result) -> str:
     return (
         f"Just before the digit that takes the carry, a swap at {_layers(rows.layer)}{tuned} gives that digit the "
         f"other problem's carry: {' and '.join(each)}, of {_span(rows.n)} swaps each. A random change as large does "
-        f"so in {_percent(rows.matched)}."
+        f"so in {_percent(rows.matched)}. This averages over column sums, and ones near 10 may be harder."
     )
 
 
@@ -139,9 +139,11 @@ def _timing(result: Result) -> str:
     there = pd.concat(found).query("direction == 'mean-diff'")
     if there.empty:
         return "No probe reads it well there."
+    from_digits = result.tables["readable-versus-used"].operands.dropna()
     sentence = (
-        f"A probe first reads it there at {_layers(there.layer)}, where a swap moves "
-        f"{_percent(there.counterfactual)} of answers."
+        f"A probe first predicts it there at {_layers(there.layer)}, where a swap moves "
+        f"{_percent(there.counterfactual)} of answers. It may be reading only the digits, which alone give "
+        f"{_percent(from_digits)}."
     )
     elsewhere = result.tables["positions"]
     at_operands = elsewhere[elsewhere.position.str.contains(" + ", regex=False) & (elsewhere.low > 0.5)]
@@ -153,9 +155,11 @@ def _timing(result: Result) -> str:
 def _line(result: Result) -> str:
     lines, removed = (table.query("basis == 'line'") for table in (result.table, result.tables["removed"]))
     worst = removed.iloc[removed.high.argmax()]
+    other_tokens = " Its other tokens were not tested." if result.meta["tokens_per_number"] > 1 else ""
     return (
         f"On {result.meta['task']}, the line alone restores at best {max(0, lines.recovered.max()):.0%} of what a "
         f"number's last token adds. Removing it costs up to {_with_interval(worst.lost, worst.low, worst.high)}."
+        f"{other_tokens}"
     )
 
 
@@ -164,6 +168,7 @@ def _graded(result: Result) -> str:
     sentence = (
         f"At {_layers(rows.layer)}, the sum of the column's two digits explains {_percent(rows.r2.clip(lower=0))} of "
         f"the variance along the swapped direction. No 0/1 variable could explain more than {_percent(rows.best_bit)}."
+        " Any sum of digit vectors would fit so too: this does not show that the model uses the amount."
     )
     if any(result.meta.get("close_layers", {}).values()):
         sentence += " Swaps score about the same at other layers, which this does not cover."
@@ -201,7 +206,8 @@ def _mending(result: Result) -> str:
         return f"There are only {true.n_wrong:.0f} wrong answers to try it on."
     return (
         f"It fixes {_with_interval(true.mended, true.low, true.high)} of {true.n_wrong:.0f} held-out errors, and a "
-        f"random change as large {random.mended:.0%}. This needs the true carry, so it only locates the fault."
+        f"random change as large {random.mended:.0%}. This needs the true carry, and does not show where the error "
+        "arose."
     )
 
 
@@ -212,16 +218,14 @@ QUESTIONS = {
     ],
     "What does it use?": [
         Question("Does a carry signal decide most answers?", carry_swap.carry_is_used, _use),
-        Question(
-            "Is it used as soon as it can be read at the same token?", carry_swap.carry_is_used_once_readable, _timing
-        ),
-        Question("Does it use a number line?", geometry_swap.number_line_is_used, _line),
+        Question("Does that swap work as early as a probe does?", carry_swap.carry_is_used_once_readable, _timing),
+        Question("Does it read a number line at a number's last token?", geometry_swap.number_line_is_used, _line),
     ],
     "By which algorithm?": [
         Question(
-            "Does the signal track the column's sum, not 0/1?", mechanism.direction_holds_a_graded_amount, _graded
+            "Does the column's sum fit the signal better than 0/1?", mechanism.direction_holds_a_graded_amount, _graded
         ),
-        Question("Does one attention head bring it?", heads.one_head_brings_the_carry, _head),
+        Question("Does one attention head bring it, or its digits?", heads.one_head_brings_the_carry, _head),
     ],
     "Why does it err?": [
         Question("Are most errors carry errors?", errors.errors_are_one_carry_off, _kinds_of_error),

@@ -23,8 +23,8 @@ _LARGEST_DOWNLOAD = 500_000
 """A further table above this many bytes is linked in the results folder, and not embedded."""
 
 _LEAD_LINES = {
-    "readable: probe accuracy": "read: a probe gets the carry right",
-    "used: swap along the mean difference": "used: a swap of the mean carry direction works",
+    "readable: probe accuracy": "a probe predicts the carry",
+    "used: swap along the mean difference": "a swap of the mean carry direction works",
     "random swap of the same size": "control: a random change as large",
 }
 
@@ -125,11 +125,11 @@ def lead_figure(swaps: Mapping[str, Result]) -> Shown | None:
     height = 2.6 if table.panel.nunique() == 1 else 1.5
     png = image(draw(chart, table, panel_size=(4.4, height)), "png")
     return Shown(
-        "Where the carry can be read, and where it is used",
+        "Where a probe predicts the carry, and where a swap moves it",
         png,
-        "where orange is high: there the model uses this direction. Blue alone shows only that the carry can be read. "
-        "All is measured just before the digit that takes the carry. Orange can be low because the signal is still at "
-        "other tokens, or because the digit is already decided. Intervals are 95%.",
+        "where orange is high: there the model uses this direction. Blue shows a carry of the model's own only above "
+        "the probe on raw digits. All is measured just before the digit that takes the carry. Orange can be low "
+        "because the signal is still at other tokens, or because the digit is already decided. Intervals are 95%.",
         Link("readable-versus-used.csv", data_url(to_csv(table)[0], "text/csv;charset=utf-8")),
     )
 
@@ -140,5 +140,5 @@ def _lead_rows(result: Result) -> pd.DataFrame:
         return pd.DataFrame()
     lines = [curves[curves.signal == signal].assign(signal=name) for signal, name in _LEAD_LINES.items()]
     learned = result.table[result.table.best & (result.table.direction == "das")]  # the answer quotes these points
-    lines.append(learned.assign(signal="used: a swap of a direction trained for it", rate=learned.counterfactual))
+    lines.append(learned.assign(signal="a swap of a direction trained for it", rate=learned.counterfactual))
     return pd.concat(lines)[["model", "feature", "signal", "layer", "rate", "low", "high", "operands"]]

@@ -20,6 +20,10 @@ from interp.results.dependence import Dependence, Members, memberships
 
 _FOLDS = 5
 
+_LUCK_OF_THE_FIT = 10
+"""Over n, the least margin of a cross-validated R². A fit that finds almost nothing has nearly constant predictions,
+so its errors understate how other data would score. It is the round number at which simulated coverage is restored."""
+
 
 @checked
 def rate(
@@ -206,7 +210,8 @@ def r_squared(
     without_each = np.log1p(-np.minimum([left / left.sum(), total / total.sum()], 0.99))
     influence = without_each[1] - without_each[0]
     influence = (influence - influence.mean()) * math.sqrt(2 if cross_validated else 1)
-    least, most = np.exp(bounds.student(0, influence, Dependence(members), among))
+    margins = np.array(bounds.student(0, influence, Dependence(members), among))
+    least, most = np.exp(np.hypot(margins, cross_validated * _LUCK_OF_THE_FIT / len(left)) * [-1, 1])
     return _columns(name, prefix, 1 - unexplained, (1 - unexplained * most, 1 - unexplained * least))
 
 

@@ -40,6 +40,10 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     except TooFew as reason:
         return replace(result, findings=[*result.findings, f"The borrow is not compared with the carry. {reason}"])
     sentences = [about_the_exchange(rows) for _, rows in table.groupby("feature", sort=False)]
+    sentences.append(
+        "Any states that hold the two digits have different directions for their sum and their difference. So low "
+        "rates here do not show a separate mechanism for borrows."
+    )
     tables = {**result.tables, "exchange": table}
     return replace(result, tables=tables, charts=[*result.charts, CHART], findings=[*result.findings, *sentences])
 
@@ -141,8 +145,8 @@ CHART = interp.charts.Bars(
 
 @claim(
     CAUSAL,
-    "The model uses the borrow, or the column's difference that it is made from, along one direction at the "
-    "lending digit's slot.",
+    "Swapping one direction at the lending digit's slot gives most answers the source's borrow. The direction may "
+    "hold the column's difference, and not a borrow.",
     rule=USED_RULE,
     needs=NEEDS,
 )
@@ -152,10 +156,11 @@ def borrow_is_used(result: interp.Result) -> Verdict:
 
 @claim(
     CAUSAL,
-    "One direction serves both the carry and the borrow.",
+    "The carry's mean difference also moves the borrow, and the reverse.",
     rule="At each place and both ways round, a swap along the other's mean difference moves most answers, and more "
     "than a random patch. It is judged at the layer chosen for the borrow, if a swap along the feature's own moves "
-    "most answers there.",
+    "most answers there. A sum and a difference of any digit vectors point different ways, so a failure does not "
+    "show that the model has a separate mechanism for borrows.",
 )
 def one_direction_serves_both(result: interp.Result) -> Verdict:
     if "exchange" not in result.tables:

@@ -30,8 +30,8 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
 
 @claim(
     CAUSAL,
-    "The model uses the carry, or the column sum that it is made from, along one direction at the receiving "
-    "digit's slot.",
+    "Swapping one direction at the receiving digit's slot gives most answers the source's carry. The direction may "
+    "hold the column's sum, and not a carry.",
     rule=USED_RULE,
     needs=NEEDS,
 )
@@ -59,9 +59,11 @@ def swaps_when_first_readable(result: interp.Result, place: str) -> pd.DataFrame
 
 @claim(
     CAUSAL,
-    "At that slot, such a direction is used as soon as the carry can be read.",
+    "At that slot, a swap already works at the first layer where a probe predicts the carry.",
     rule="The claim of use holds. At the first layer where the probe is halfway from the majority rate to 1, a swap "
-    "along the mean difference moves most answers, and more than a random one of the same size.",
+    "along the mean difference moves most answers, and more than a random one of the same size. A probe can predict "
+    "the carry from the operands' digits alone, so a failure does not show that the model holds a carry which it "
+    "does not yet use.",
     needs=NEEDS,
     of_shape=True,
 )

@@ -90,10 +90,12 @@ def carry_flips(
 
 @claim(
     CAUSAL,
-    f"At most {MOST_NODES} heads and MLPs, each at one position, are enough to pass a carry on.",
+    f"At most {MOST_NODES} heads and MLPs, each at one position, pass on a change in a column's digits that flips its "
+    "carry.",
     rule=f"With every other head and MLP writing what it does for the opposite carry, the {MOST_NODES} highest-ranked "
     f"keep {FAITHFUL} of the logit difference on held-out pairs. Random nodes keep less, and so do the same MLPs with "
-    "other heads.",
+    "other heads. The pairs move the column's sum by ten, so the route may serve the two digits and not the carry "
+    "alone.",
     by_layer=False,
 )
 def a_small_circuit_passes_the_carry_on(result: interp.Result) -> Verdict:

@@ -157,10 +157,12 @@ def at_some_layer(result: interp.Result, judge: Callable[[Recovery], Verdict]) -
 
 @claim(
     GEOMETRY,
-    "The number line is used: written alone in place of a number's state, it returns most of the behaviour.",
+    "Written alone in place of the state at a number's last token, a line returns most of the behaviour.",
     rule="At some layer, a line fitted on other numbers recovers 0.5 or more, and more than one fitted to shuffled "
     "values. Removing it from the real state costs more than a random change as large. It fails if, at every layer "
-    f"tried, the line recovers less than 0.5 and removing it costs less than {SOME}.",
+    f"tried, the line recovers less than 0.5 and removing it costs less than {SOME}. Where a number is several "
+    "tokens, the line is nearly its leading digit, whose own token is left as it is. A failure then does not show "
+    "that size goes unused.",
 )
 def number_line_is_used(result: interp.Result) -> Verdict:
     def judge(one: Recovery) -> Verdict:

@@ -176,9 +176,11 @@ def direction_holds_the_schoolbook_carry(result: interp.Result) -> Verdict:
 
 @claim(
     CAUSAL,
-    "The carry's direction moves the answer by a graded amount, such as the column's sum.",
+    "A graded variable, such as the column's sum, fits the carry's direction better than any bit does.",
     rule=f"{WINS_RULE}only graded accounts are left. They explain most of the coordinate, and more than any bit "
-    "could. A swap of the ramp's part of the mean difference moves more answers than one of the step's part.",
+    "could. A swap of the ramp's part of the mean difference moves more answers than one of the step's part. "
+    "Random digit vectors that are only added up fit likewise, and the two parts' patches differ in size. So this "
+    "describes the states, and does not show that the model responds to the amount.",
     of_shape=True,
 )
 def direction_holds_a_graded_amount(result: interp.Result) -> Verdict:

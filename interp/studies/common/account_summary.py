@@ -15,7 +15,9 @@ READING = (
     "The coordinate is where a state lies along the carry's mean difference: 0 for the average sum without a carry, "
     "and 1 for the average sum with one. Each account is scored twice on held-out sums: for how much of the "
     "coordinate it explains, and for how well it predicts what a swap of the coordinate does. The winner is the best "
-    "of those tried, along this one direction. The model may hold other variables in other directions."
+    "of those tried, along this one direction. The model may hold other variables in other directions. Any states "
+    "that add up vectors for the two digits give a ramp, so a graded winner does not show that the model uses the "
+    "amount."
 )
 
 Tables = Mapping[str, pd.DataFrame]
@@ -76,7 +78,7 @@ def about_the_winner(place: str, tables: Tables) -> str:
     if reason := doubt(tables):
         outcome = f"no account is named, since {reason}"
     elif len(left) == 1:
-        outcome = f"the account that wins is {left[0]}"
+        outcome = f"the account that fits best is {left[0]}"
         winner = distinct[distinct.standing].iloc[0]
         next_best = distinct[~distinct.standing].iloc[0]
         if winner.r2 - next_best.r2 < 0.05:
@@ -87,8 +89,9 @@ def about_the_winner(place: str, tables: Tables) -> str:
     return (
         f"For the {place} carry, {outcome}. At {in_words(real.position)} and layer {real.layer}, a swap of the "
         f"coordinate moves {real.counterfactual:.0%} of {real.n} pairs, and a random one of the same size "
-        f"{matched.counterfactual:.0%}. The ramp's part of it alone moves {ramp.counterfactual:.0%}, and the step's "
-        f"{step.counterfactual:.0%}. The held-out R², for the coordinate and for what swaps do, is: {scores}. "
+        f"{matched.counterfactual:.0%}. The ramp's part of it alone moves {ramp.counterfactual:.0%} (patch size "
+        f"{ramp.patch_size:.3g}), and the step's {step.counterfactual:.0%} (patch size {step.patch_size:.3g}). "
+        f"The held-out R², for the coordinate and for what swaps do, is: {scores}. "
         f"The best possible bit explains {accounts.best_bit.iloc[0]:.2f} of the coordinate."
     )
 

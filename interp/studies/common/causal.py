@@ -10,12 +10,10 @@ import pandas as pd
 
 import interp
 from interp.studies.common.addition import at_slots, carrying_places, inability, pool, solved
+from interp.studies.common.claims import TRIAL_PAIRS
 
 FEWEST = 8
 """A rate over fewer pairs or problems than this is not reported."""
-
-TRIAL_PAIRS = 24
-"""With fewer pairs than this, the work that comes before a test shrinks too."""
 
 Study = Callable[..., interp.Result]
 
@@ -164,7 +162,7 @@ def trial_problems(settings: interp.Settings) -> int | None:
 def say_trial(settings: interp.Settings) -> None:
     note = (
         f"with only {settings.pairs} pairs this is a trial, in which fitting and choosing get fewer problems too. "
-        f"Ask for {TRIAL_PAIRS} or more before you read anything into a weak effect."
+        f"A claim is judged not to hold only with {TRIAL_PAIRS} or more."
     )
     warnings.warn(note, interp.InterpWarning, stacklevel=2)
 

@@ -14,7 +14,8 @@ READING = (
     "that is left when only the circuit sees the real sum, and every other node writes what it does for a sum with the "
     "opposite carry. So the circuit is what passes the difference on. Whatever both sums need, such as finding the "
     "column, is not in it. In the diagram each line is a position's residual stream, and the heads move things "
-    "between lines."
+    "between lines. The pairs change both digits of the column, so this is a route for those digits, and is not shown "
+    "to be the carry's alone."
 )
 _WEAKEST_ARROW = 0.05
 _VARIABLES = {"r2_column_sum": "the column's sum", "r2_carry": "the carry", "r2_digit": "the digit to be written"}
@@ -47,10 +48,11 @@ def findings(table: pd.DataFrame, tables: Mapping[str, pd.DataFrame], meta: Mapp
 def _circuit(row: Any, ranking: pd.DataFrame, meta: Mapping[str, Any]) -> str:
     n_mlps = (ranking[ranking.in_circuit].component == "mlp").sum()
     sentence = (
-        f"For the {row.place} carry, {row.nodes} of {meta['n_nodes']:,} nodes, {n_mlps} of them MLPs, have a "
-        f"faithfulness of {row.faithfulness:.2f} ({row.low:.2f} to {row.high:.2f}) on {row.n} held-out pairs, and give "
-        f"the right digit in {row.top_token:.0%}. Random nodes have {row.random:z.2f}, and the same MLPs with other "
-        f"heads {row.other_heads:z.2f}. Removing the circuit loses {row.lost:.2f}, and removing one random set "
+        f"Where the {row.place} column's digits change its sum by ten, and so flip its carry, {row.nodes} of "
+        f"{meta['n_nodes']:,} nodes, {n_mlps} of them MLPs, have a faithfulness of {row.faithfulness:.2f} "
+        f"({row.low:.2f} to {row.high:.2f}) on {row.n} held-out pairs, and give the right digit in "
+        f"{row.top_token:.0%}. Random nodes have {row.random:z.2f}, and the same MLPs with other heads "
+        f"{row.other_heads:z.2f}. Removing the circuit loses {row.lost:.2f}, and removing one random set "
         f"{row.lost_to_random:z.2f}."
     )
     if row.train < meta["target"]:
@@ -100,7 +102,7 @@ def charts() -> list[interp.charts.Chart]:
             table="diagram",
             value="score",
             panels=["carry"],
-            title="Each carry's circuit",
+            title="The route of each carrying column's digits",
             labels={"score": "integrated-gradients score", "arrow": "path into or out of the main head, by its effect"},
         ),
         interp.charts.Dots(

@@ -16,6 +16,9 @@ HOLDS, FAILS, UNSURE, NOT_RUN = "holds", "does not hold", "cannot tell", "not ru
 NUMBER_LINE, FOUR_MOVEMENTS, CAUSAL = "Number line (Liu et al.)", "Four movements (Yan)", "Causal questions"
 GEOMETRY = "The shape of numbers"
 
+TRIAL_PAIRS = 24
+"""With fewer pairs than this, a causal study is a trial, in which the work that comes before a test shrinks too."""
+
 
 class Verdict(NamedTuple):
     outcome: str
@@ -55,6 +58,9 @@ class Claim:
         outcome, numbers = self.judge(result)
         if outcome == HOLDS and self.if_it_adds and "caveat" in result.meta:
             outcome, numbers = UNSURE, f"{numbers}; but the model does not write these sums' answers"
+        pairs = result.meta["settings"].get("pairs") or TRIAL_PAIRS
+        if outcome == FAILS and self.topic == CAUSAL and pairs < TRIAL_PAIRS:
+            outcome, numbers = UNSURE, f"{numbers}; but this was a trial, whose directions are fitted on few problems"
         if self.lacks_layers(result):  # what holds at some layer still holds, and a failure needs every layer
             return Verdict(HOLDS if outcome == HOLDS else UNSURE, f"{numbers}; only some layers were run")
         return Verdict(outcome, numbers)

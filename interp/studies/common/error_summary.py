@@ -10,9 +10,9 @@ from interp.studies.common.forecast import AGAINST_THE_TRUTH
 
 READING = (
     "The mend sets each carry's coordinate to that of the average sum with the true carry, at the slot of the digit "
-    "that receives it. It uses the true carry, so it is a way to locate the fault and no way to improve the model. A "
-    "mend shows that the rest of the model finishes the sum once it is given a clear carry there, and not where the "
-    "carry first went wrong."
+    "that receives it. It uses the true carry, so it is no way to improve the model. It shows that the rest of the "
+    "model finishes the sum once it is given a clear carry there. It does not show where the error arose: a clearer "
+    "signal would also outweigh noise that comes after a perfect one."
 )
 
 Tables = Mapping[str, pd.DataFrame]
@@ -68,8 +68,8 @@ def about_the_mend(mended: pd.DataFrame, layers: Mapping[str, int]) -> str:
     return (
         f"{start} mends {true.mended:.0%} of {true.n_wrong:.0f} wrong held-out answers, and keeps {true.kept:.0%} of "
         f"{n_right} right ones. The wrong carry mends {wrong.mended:.0%} and keeps {wrong.kept:.0%}, and a random "
-        f"patch of the same size {random.mended:.0%} and {random.kept:.0%}. This uses the true carry, so it is a "
-        "way to locate the fault, and no way to improve the model."
+        f"patch of the same size {random.mended:.0%} and {random.kept:.0%}. This uses the true carry, so it is "
+        "no way to improve the model. Nor does it show whether the error arose before this layer or after it."
     )
 
 

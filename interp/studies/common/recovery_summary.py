@@ -39,7 +39,8 @@ def findings(table: pd.DataFrame, tables: Mapping[str, pd.DataFrame], meta: Mapp
     if meta["tokens_per_number"] > 1:
         sentences.append(
             "A number is several tokens, and only the last is overwritten, where all of it can be known from layer 1 "
-            "on. The model can still read the others, so these shares are of what the last token adds."
+            "on. The model can still read the others, so these shares are of what the last token adds. A line is "
+            "nearly the leading digit, whose token is untouched, so they cannot show that size goes unused."
         )
     if "last-token" in set(fits.basis):
         sentences.append(

@@ -13,9 +13,11 @@ from interp.studies.common.swap_verdicts import das_is_borne_out, rows_of
 
 COLUMNS = ("place", "layer", "direction", "n", "counterfactual", "base", "source", "kept")
 READING = (
-    "A probe shows that a feature is there. The swap gives the base problem the source's value along one subspace, "
-    "at one position: if the answer then changes as arithmetic says it should, that subspace is used there. It may "
-    "hold a graded quantity, such as the column's sum, from which the feature is made later."
+    "A probe shows that a feature can be predicted, if only from the operands' digits. The swap gives the base "
+    "problem the source's value along one subspace, at one position: if the answer then changes as arithmetic says "
+    "it should, that subspace is used there. It may hold a graded quantity, such as the column's sum, from which the "
+    "feature is made later. A rate is an average over all pairs, and may be lower where the source's column is near "
+    "the threshold."
 )
 
 
