@@ -52,6 +52,7 @@ def test_dynamic_scaling_never_starts(tmp_path, name):
     model.cfg.n_ctx = 200
     with pytest.raises(InputError, match="dynamic rotary scaling"):
         interp.logits(model, prompts(9, 65))
+    assert len(interp.generate(model, prompts(62), max_tokens=8)[0]) <= 3
 
 
 def test_transformer_lens_own_dynamic_scaling_never_starts():

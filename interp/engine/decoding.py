@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 from interp.arguments import checked
 from interp.engine import options
+from interp.engine.context import context_of
 from interp.engine.hooks import Variant
 from interp.engine.logits import Readout, top_token
 from interp.engine.model import Model, origin_of, tokenizer_of
@@ -74,7 +75,8 @@ def greedy(
         keep_end: Keep the stop token, which is otherwise left off.
     """
     stops = origin_of(model).stop_tokens
-    budgets = [min(budget, model.cfg.n_ctx - p.n_prompt + 1) for budget, p in zip(budgets, prompts, strict=True)]
+    n_ctx = context_of(model).length
+    budgets = [min(budget, n_ctx - p.n_prompt + 1) for budget, p in zip(budgets, prompts, strict=True)]
     written = [list(tokens) for tokens in begun or [()] * len(prompts)]
     guesses = [list(p.tokens[p.n_prompt + len(tokens) :]) for p, tokens in zip(prompts, written, strict=True)]
     unfinished = {i for i, tokens in enumerate(written) if len(tokens) < budgets[i]}

@@ -10,6 +10,7 @@ from typing import Unpack
 import torch
 
 from interp.arguments import also_called, checked
+from interp.engine.context import context_of
 from interp.engine.decoding import greedy, text_after
 from interp.engine.hooks import Variant
 from interp.engine.logits import Readout, top_token
@@ -95,7 +96,7 @@ def reply_text(model: Model, prompt: Encoded, reply: Sequence[int]) -> tuple[str
     if reply and (reply[-1] in origin_of(model).stop_tokens or reply[-1] >= model.cfg.d_vocab):
         return text, True
     spare = _THINKING_TOKENS if THINKING.match(text.lstrip()) else _SPARE_TOKENS
-    if len(reply) >= min(len(prompt.answer) + spare, model.cfg.n_ctx - prompt.n_prompt + 1):
+    if len(reply) >= min(len(prompt.answer) + spare, context_of(model).length - prompt.n_prompt + 1):
         if is_thinking(text):
             raise ModelError(
                 f"this model opens a think block after {prompt}, and has not closed it {len(reply):,} tokens later, "
@@ -109,7 +110,7 @@ def reply_text(model: Model, prompt: Encoded, reply: Sequence[int]) -> tuple[str
 
 def longest_reply(model: Model, prompt: Encoded) -> int:
     """The most tokens that are ever read of a reply."""
-    return min(len(prompt.answer) + _THINKING_TOKENS, model.cfg.n_ctx - prompt.n_prompt + 1)
+    return min(len(prompt.answer) + _THINKING_TOKENS, context_of(model).length - prompt.n_prompt + 1)
 
 
 def finish(
