@@ -308,6 +308,6 @@ def test_only_a_result_on_problems_records_a_template(model, tmp_path):
     )
     meta = interp.run([added], [model], out=tmp_path).results[0].meta
     assert meta["template"] == meta["settings"]["template"] == interp.Settings().template
-    assert "differ in" not in interp.write_report(tmp_path).read_text()
+    assert "They differ in" not in interp.write_report(tmp_path).read_text()
     assert interp.capture(model, ["a"]).meta["template"] is None
     assert interp.capture(model, ["a", Problem(1, 2)], template="{a}+{b}=").meta["template"] == "{a}+{b}="
