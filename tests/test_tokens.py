@@ -1,6 +1,7 @@
 import contextlib
 
 import pytest
+import tiny
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -46,9 +47,13 @@ def test_a_tokenizer_that_merges_the_trailing_space(load):
     assert spelt(model, "Then 12 and ", "last") == [" "]  # with no answer, a text is fed as it is
 
 
-def test_the_last_token_does_not_give_away_an_answers_sign(load):
-    for family, last in (("gpt2", "="), ("qwen3", " ")):
-        assert [spelt(load(family), Problem(5, b, "-"), "last") for b in (3, 8)] == [[last], [last]]
+def test_a_space_that_joins_only_a_minus_sign_is_left_to_negative_answers():
+    words = tiny.tokenizer("digits")
+    words.add_tokens([" -"])
+    problems = [Problem(5, 3, "-"), Problem(5, 8, "-")]
+    encoded = Tokenising(words, (), 64, len(words), len(words)).encode(problems, {})
+    assert [words.decode(one.answer) for one in encoded] == ["2", " -3"]
+    assert [list(one.tokens) for one in encoded] == [words.encode(f"Calculate: {p} = {p.answer}") for p in problems]
 
 
 def test_one_token_of_a_part_has_a_name(model):

@@ -1,7 +1,6 @@
 """Tokenising prompts and their answers, and finding their named parts by character offsets."""
 
 import functools
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -146,14 +145,13 @@ class _Encoder:
     def _joins_last_space(self, prompt: Prompt) -> bool:
         """True if the prompt ends in a space that this tokenizer makes part of the answer's first token.
 
-        A model has hardly seen such a space on its own, so it is left for the model to write. A number's sign plays
-        no part in this, since the prompt's last token would then give the sign away.
+        A model has hardly seen such a space on its own, so it is left for the model to write.
         """
         text, answer = prompt.text, prompt.answer
         if self.chat or self.tokenizer is None or not (isinstance(answer, str) and text[1:].endswith(" ")):
             return False
-        alone, unsigned = self._tokenize(text)[0], re.sub(r"\A[-+](?=[0-9])", "", answer)
-        return self._tokenize(text + unsigned)[0][: len(alone)] != alone
+        alone = self._tokenize(text)[0]
+        return self._tokenize(text + answer)[0][: len(alone)] != alone
 
     def _check_fits(self, prompt: Encoded) -> None:
         model = self.model

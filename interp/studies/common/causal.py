@@ -137,7 +137,11 @@ def split_sums(
     if len(test) < FEWEST:
         few = f"Of the {len(held)} problems held out the model solves {len(test)}, and {FEWEST} are needed."
         raise TooFew(inability(model, settings, held[:50]) or few)
-    counts = {"fit": len(fit), "validation": len(validation), "test": len(held), "test_solved": len(test)}
+    # A right answer in other tokens is of no use to a causal test, but it counts towards the model's accuracy.
+    others = sorted(set(held) - set(test))
+    right = len(test) + (sum(interp.solves(model, others, cache=settings.cache, **settings.format)) if others else 0)
+    counts = {"fit": len(fit), "validation": len(validation), "test": len(held)}
+    counts |= {"test_solved": right, "test_usable": len(test)}
     return SplitSums(model, settings, problems, fit, validation, test, held, counts)
 
 
