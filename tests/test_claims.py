@@ -59,7 +59,8 @@ MODELS = {
     "predictor whose control is ordered": (lambda: scripted.predictor(LATE, control=SHARP), NUMBERS),
     "predictor with no rise": (lambda: scripted.predictor(SHARP), NUMBERS),
     "rise but no prediction": (lambda: scripted.predictor(LATE, right=False), NUMBERS),
-    "four movements": (lambda: scripted.adder(form=1, computation=3, digits=5), replace(SUMS, n=None)),
+    # The carry and the exact sum give away a fifth of the ones digit. Telling that from a quarter takes 400 test sums.
+    "four movements": (lambda: scripted.adder(form=1, computation=3, digits=5), replace(SUMS, n=2000)),
     "movements reversed": (lambda: scripted.adder(form=5, computation=3, digits=1), SUMS),
     "early answer alone": (lambda: scripted.adder(answer=2), SUMS),
     "readable but silent": (lambda: scripted.adder(form=1, computation=3, digits=5, answer=9), SUMS),
@@ -126,7 +127,7 @@ CASES = {
     "probe_transfers": {"four movements": HOLDS, "early answer alone": FAILS},
     "answer_surfaces_late": {"four movements": HOLDS, "early answer alone": FAILS, "constant guess": UNSURE},
     "movements_come_in_order": {"four movements": HOLDS, "movements reversed": FAILS, "early answer alone": UNSURE},
-    "carry_is_used": {"adder": HOLDS, "late": HOLDS, "shortcut": FAILS, "whole numbers": UNSURE},
+    "carry_is_used": {"adder": HOLDS, "late": HOLDS, "shortcut": FAILS, "whole numbers": FAILS},
     "probe_pattern_is_used": {"adder": HOLDS, "shortcut": FAILS},
     "carry_is_used_once_readable": {"adder": HOLDS, "late": FAILS},
     "digits_are_used": {"narrow adder": HOLDS, "whole numbers": FAILS},
