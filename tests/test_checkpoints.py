@@ -15,6 +15,7 @@ import torch
 import zoo
 from huggingface_hub import constants
 from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer
 from transformers import Gemma3Config, LlavaConfig, Mistral3Config
 
 import interp
@@ -91,6 +92,14 @@ def test_every_shard_is_looked_into(folder, index):
     write(weights, folder / first)
     places = dict.fromkeys(weights, first) | {f"{UP}.weight": second}
     (folder / index).write_text(json.dumps({"metadata": {}, "weight_map": places}))
+    with pytest.raises(ModelError, match="stored as int8"):
+        interp.load_model(folder)
+
+
+def test_a_file_that_the_config_names_is_looked_into(folder):
+    add_weights(folder, {f"{UP}.weight": torch.ones(48, 32, dtype=torch.int8)})
+    (folder / "model.safetensors").rename(folder / "other.safetensors")
+    change_config(folder, transformers_weights="other.safetensors")
     with pytest.raises(ModelError, match="stored as int8"):
         interp.load_model(folder)
 
@@ -211,3 +220,13 @@ def test_a_failure_of_the_hub_is_named(hub, path, failure, message):
     hub[path] = failure
     with pytest.raises(ModelError, match=message):
         interp.load_model("some/checkpoint")
+
+
+def test_a_tokenizer_file_that_the_hub_withholds_is_not_replaced_by_its_vocabulary(hub, folder):
+    Tokenizer.from_file(str(folder / "tokenizer.json")).model.save(str(folder))
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "Qwen2Tokenizer"}')
+    hub["/tokenizer.json"] = 503, ""
+    with pytest.raises(ModelError, match=r"tokenizer\.json .* hub is down"):
+        interp.load_model("some/checkpoint")
+    hub["/tokenizer.json"] = 404, "EntryNotFound"
+    interp.load_model("some/checkpoint")

@@ -15,7 +15,7 @@ from transformers.utils import find_adapter_config_file
 from transformers.utils import logging as hf_logging
 
 from interp.engine import stored_weights
-from interp.engine.hub import check_hub_serves, folder_of
+from interp.engine.hub import check_hub_serves, fetch_if_present, folder_of
 from interp.engine.tokenizer_file import read_tokenizer
 from interp.errors import InterpError, ModelError, first_line
 
@@ -57,6 +57,8 @@ class Checkpoint:
                 )
 
     def tokenizer(self) -> Any:
+        if self.commit:
+            fetch_if_present(self.name, self.commit, "tokenizer.json")
         with self._reading("tokenizer", _TOKENIZER_FILES):
             tokenizer = read_tokenizer(self.name, **self._options)
             # Without its files, transformers builds a tokenizer that knows only the special tokens.

@@ -54,7 +54,8 @@ def longrope_switch(model: Model) -> int:
 def _checkpoint_config(model: Model) -> Any:
     """Hugging Face's config. A `HookedTransformer` has one only if `load_model` converted it."""
     if isinstance(model, TransformerBridge):
-        return model.original_model.config.get_text_config()
+        wrapped: Any = model.original_model
+        return wrapped.config.get_text_config()
     return getattr(model, "checkpoint_config", None)
 
 

@@ -54,7 +54,8 @@ def convert(hf: Any) -> HookedTransformer:
             keep_scores_in_float32(block.attn)
             if rotary:
                 block.attn.rotary_cos, block.attn.rotary_sin = rotary
-                block.attn._extend_rotary_embeddings = partial(_extend_angles, block.attn, hf.base_model.rotary_emb)
+                extend = partial(_extend_angles, block.attn, hf.base_model.rotary_emb)
+                block.attn._extend_rotary_embeddings = extend  # type: ignore[method-assign]
     model.checkpoint_config = hf.config
     make_editable(model)
     return model.eval()

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from huggingface_hub import errors as hub
-from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, is_offline_mode, try_to_load_from_cache
 
 from interp.errors import ModelError, first_line
 
@@ -23,6 +23,18 @@ def folder_of(name: str, revision: str | None) -> Path:
         raise ModelError(f"{name} has no config.json, so it is not a checkpoint that transformers reads.") from error
     except Exception as error:  # the hub's client lets the errors of its HTTP library through
         raise _explained(name, revision, "config.json", error) from error
+
+
+def fetch_if_present(name: str, commit: str, file: str) -> None:
+    """For a file that transformers would silently do without if the hub failed to give it."""
+    if is_offline_mode() or try_to_load_from_cache(name, file, revision=commit) is not None:
+        return
+    try:
+        hf_hub_download(name, file, revision=commit)
+    except hub.RemoteEntryNotFoundError:
+        return
+    except Exception as error:
+        raise _explained(name, commit, file, error) from error
 
 
 def check_hub_serves(name: str, commit: str, files: Iterable[str]) -> None:

@@ -5,6 +5,7 @@ import json
 import mmap
 import re
 import sys
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -48,10 +49,10 @@ def refuse_declared_quantisation(name: str, config: Mapping[str, Any], folder: P
         raise _quantised(name, found[0])
 
 
-def refuse_quantised_tensors(name: str, folder: Path, skeleton: torch.nn.Module) -> None:
+def refuse_quantised_tensors(name: str, folder: Path, skeleton: Any) -> None:
     """transformers would cast integers and 8-bit floats to the model's dtype, and drop their scales."""
     indices = tuple(key.rpartition(".")[2] for key, one in skeleton.state_dict().items() if not one.is_floating_point())
-    for file in _weight_files(folder):
+    for file in _weight_files(folder, getattr(skeleton.config, "transformers_weights", None)):
         for key, tensor in load_state_dict(str(file), map_location="meta", weights_only=True).items():
             is_narrow = not tensor.is_floating_point() or tensor.dtype.itemsize == 1
             if is_narrow and tensor.ndim > 1 and not (key.endswith(indices) or _CONSTANTS.search(key)):
@@ -97,10 +98,13 @@ def bytes_held(skeleton: Any, dtype: torch.dtype, *, splits_fused: bool) -> int:
 
 def detach_from_files(hf: torch.nn.Module) -> None:
     """Copy the tensors that are mapped from a file, since a write to that file would change them or end the process."""
-    for tensor in (*hf.parameters(), *hf.buffers()):
+    tensors = *hf.parameters(), *hf.buffers()
+    users = Counter(tensor.data_ptr() for tensor in tensors)
+    for tensor in tensors:
         if not tensor.untyped_storage().resizable():  # torch does not own its memory
             mapped, tensor.data = tensor.data, tensor.data.clone()
-            _release_pages(mapped)
+            if users[mapped.data_ptr()] == 1:
+                _release_pages(mapped)
 
 
 def _release_pages(mapped: torch.Tensor) -> None:
@@ -123,9 +127,10 @@ def _keys_with_values(config: Mapping[str, Any]) -> Iterator[str]:
             yield from _keys_with_values(value)
 
 
-def _weight_files(folder: Path) -> list[Path]:
-    """Those of the checkpoint's files of weights that are on this disk."""
-    first = next((folder / file for file in WEIGHT_FILES if (folder / file).is_file()), None)
+def _weight_files(folder: Path, named: str | None) -> list[Path]:
+    """Those of the checkpoint's files of weights that are on this disk. Its config may have `named` the first."""
+    candidates = [named] if named else WEIGHT_FILES
+    first = next((folder / file for file in candidates if (folder / file).is_file()), None)
     if first is None or first.suffix != ".json":
         return [first] if first else []
     shards = (folder / shard for shard in sorted(set(json.loads(first.read_text())["weight_map"].values())))
