@@ -131,6 +131,11 @@ def test_a_balanced_rate_with_one_rare_class():
     assert coverage(draw, recalls.mean()) >= LEAST
 
 
+def test_a_change_of_probabilities_is_refused():
+    with pytest.raises(InputError, match="True or False"):
+        intervals.rate_change("x", [0.9, 0.9], [0.8, 0.8])
+
+
 @pytest.mark.parametrize(("gained", "lost"), [(0, 0.04), (0.05, 0.1), (0.3, 0.4)])
 def test_a_change_in_a_rate(gained, lost):
     def draw(rng):

@@ -71,6 +71,13 @@ def test_an_edit_to_a_copy_of_shared_weights_raises(model, edit, mode):
 
 
 @torch.no_grad()
+def test_an_edit_to_a_stack_raises_without_shared_keys_too(load):
+    for name in ("W_K", "W_V", "W_O", "b_Q"):
+        with pytest.raises(InputError, match="copy"):
+            getattr(load("gpt2"), name)[0] = 0
+
+
+@torch.no_grad()
 def test_a_bridge_takes_an_edit_to_a_block_and_refuses_one_to_a_stack(checkpoint):
     bridge = interp.load_model(checkpoint("biased-llama"), device="cpu")
     before = interp.logits(bridge, ["12+3"])

@@ -148,17 +148,6 @@ def test_a_fits_direction_moves_its_own_quantity_in_the_model_and_no_other(tmp_p
         patching.Direction.from_regression(loaded)
 
 
-def test_prompts_that_share_a_state_are_held_out_together():
-    """The target is a random level for each state, plus a little noise, so only remembering a state predicts it."""
-    rng = np.random.default_rng(0)
-    which = np.repeat(np.arange(30), 10)
-    x = rng.normal(size=(30, 64))[which] * (1 + 1e-7 * rng.normal(size=(300, 64)))
-    measured = rng.normal(size=30)[which] + 0.01 * rng.normal(size=300)
-    row = interp.fit_regression(x, measured).table.iloc[0]
-    assert row.n == 30 and row.r2 < 0.3
-    assert interp.fit_regression(x, measured, groups=range(300)).table.r2.item() > 0.99
-
-
 def test_a_ratio_is_of_sums_and_its_interval_covers_the_truth():
     assert interp.intervals.ratio("a", [1, 1, 4], [1e-9, 4, 8])["a"] == pytest.approx(0.5)
     assert np.isnan(list(interp.intervals.ratio("a", [1, 2], [0, 0]).values())).all()

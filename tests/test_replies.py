@@ -161,3 +161,25 @@ def test_a_model_that_answers_later_is_not_said_to_be_unable(reply, accuracy, sa
     model = Reciter("digits").replying(problem, [reply])
     result = interp.run_study("accuracy", model, interp.Settings(problems=[problem], template=TEMPLATE))
     assert result.table.accuracy.item() == accuracy and said in result.findings[0]
+
+
+@pytest.mark.parametrize(
+    ("reply", "number"),
+    [
+        ("**12** + **31** = **43**", 43),
+        ("$12$ + $31$ = $43$", 43),
+        ("12 added to 31 is 43.", 43),
+        ("12\n  + 31\n = 43\n", 43),
+        ("12 + 31 = 10 + 30 + 2 + 1 = 43\n", 43),
+        ("12 + 31 = 43\n- 5 more", 43),
+        ("31 \N{EN DASH} 12 = 19\n", 19),
+        ("12 m\xe1s 31 es 43", None),
+        ("12\nCalculate: 31+5 = 36", 12),
+        ("12 apples.", 12),
+    ],
+)
+def test_a_restated_sum_is_read_at_its_result_or_not_at_all(reply, number):
+    rule = Number(43, (12, 31))
+    assert rule.read(reply, True).number == number
+    while_writing = (rule.read(reply[:end], False) for end in range(len(reply) + 1))
+    assert {reading.number for reading in while_writing if reading is not None} <= {number}

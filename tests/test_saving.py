@@ -280,3 +280,11 @@ def test_a_result_without_checksums_of_its_figures_still_loads_and_loses_none_of
     with pytest.warns(InterpWarning, match="is kept as"):
         Result.load(path).save(tmp_path)
     assert [path.read_text() for path in tmp_path.glob("*edited*")] == ["touched up"]
+
+
+def test_a_probe_is_refused_on_other_weights_of_the_same_name(checkpoint):
+    model, problems = interp.load_model(checkpoint("qwen3"), device="cpu"), interp.sample_problems(20)
+    probe = interp.train_probe(interp.capture(model, problems, layers=1), [0, 1] * 10)
+    model.W_E.data *= 2
+    with pytest.raises(InputError, match="has other weights"):
+        probe.predict(interp.capture(model, problems, layers=1))

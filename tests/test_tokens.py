@@ -56,6 +56,17 @@ def test_a_space_that_joins_only_a_minus_sign_is_left_to_negative_answers():
     assert [list(one.tokens) for one in encoded] == [words.encode(f"Calculate: {p} = {p.answer}") for p in problems]
 
 
+def test_a_captured_state_does_not_give_away_the_sign(checkpoint):
+    model = interp.load_model(checkpoint("qwen3"), device="cpu")
+    model.tokenizer = tiny.tokenizer("digits")
+    model.tokenizer.add_tokens([" -"])
+    model.cfg.d_vocab = model.cfg.d_vocab_out = len(model.tokenizer)
+    model.embed.W_E.data = torch.cat([model.W_E, model.W_E[:1] + 1])
+    problems = [Problem(5, 3, "-"), Problem(5, 8, "-")]
+    acts = interp.capture_each(model, problems, ["last", "answer.ones"], layers=0)
+    assert torch.equal(*acts["last"].values[0]) and not torch.equal(*acts["answer.ones"].values[0])
+
+
 def test_one_token_of_a_part_has_a_name(model):
     assert [spelt(model, Problem(278, 145), at) for at in ("a[0]", "b[-1]", "b[1]")] == [["2"], ["5"], ["4"]]
     with pytest.raises(InputError, match="'a' has 3 token"):

@@ -88,6 +88,25 @@ def test_results_of_the_first_release_are_shown_but_not_judged_without_their_con
     }
 
 
+def test_a_result_with_the_earlier_intervals_is_not_judged(swapped):
+    earlier = replace(swapped, meta={key: value for key, value in swapped.meta.items() if key != "intervals"})
+    for claim in (claim for claim in CLAIMS if claim.study == "carry-swap"):
+        assert "too narrow" not in claim.verdict({"carry-swap": swapped}).numbers
+        assert claim.verdict({"carry-swap": earlier}) == (
+            "cannot tell",
+            "this result was saved with intervals that were too narrow: run carry-swap again",
+        )
+
+
+def test_a_trial_refutes_no_claim(swapped):
+    claim = next(claim for claim in CLAIMS if claim.judge.__name__ == "carry_is_used")
+    sources = swapped.tables["sources"].assign(counterfactual=0.0, low=0.0, high=0.2)
+    for pairs, expected in ((24, "does not hold"), (23, "cannot tell")):
+        meta = {**swapped.meta, "settings": {**swapped.meta["settings"], "pairs": pairs}}
+        idle = replace(swapped, tables={**swapped.tables, "sources": sources}, meta=meta)
+        assert claim.verdict({"carry-swap": idle}).outcome == expected
+
+
 def test_an_earlier_releases_result_is_compared_with_todays(swapped):
     earlier = Result.load(Path(__file__).parent / "data" / "studies-0.1.0" / "carry-swap.json")
     compared = interp.compare([replace(swapped, meta={**swapped.meta, "model": "new"}), earlier])

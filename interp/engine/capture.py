@@ -9,12 +9,12 @@ from interp.arguments import also_called, checked
 from interp.engine.activations import Activations
 from interp.engine.hooks import Read
 from interp.engine.model import Model
-from interp.engine.positions import At, Format, Position
+from interp.engine.positions import At, Format, Position, as_positions, is_in_answer
 from interp.engine.recording import CacheLike, record
 from interp.engine.runner import Runner, run_record
 from interp.engine.site_checks import check_layers, check_site
 from interp.engine.sites import BY_KEY, Layers, Site
-from interp.engine.tokens import encode
+from interp.engine.tokens import blind_to_sign, encode
 from interp.errors import as_list, check_choice
 from interp.tasks.prompts import AnyPrompt
 
@@ -90,6 +90,12 @@ def _capture(
 ) -> list[Activations]:
     check_choice("pooling", pooling, Pooling)
     encoded = encode(model, prompts, **format)
+    in_answer = [any(is_in_answer(str(one)) for one in as_positions(at)) for at in ats]
+    if not all(in_answer) and (blind := blind_to_sign(model, encoded)) != encoded:
+        if any(in_answer):  # the answer's positions need the other tokens, so each position gets a pass of its own
+            sources = [prompt.source for prompt in encoded]
+            return [_capture(model, sources, [at], site, layers, pooling, cache, format)[0] for at in ats]
+        encoded = blind
     site = check_site(model, site)
     chosen = check_layers(model, site, layers)
     kept = slice(-1, None) if pooling == "last" else slice(None)
@@ -109,5 +115,5 @@ def _capture(
     # The key axis is as long as the longest prompt run, which the recipe does not hold.
     found = record(model, len(encoded), recipes, compute, None if site in BY_KEY else cache)
     meta = run_record(model, encoded) | {"site": site, "pooling": pooling}
-    sources = tuple(prompt.source for prompt in encoded)
-    return [Activations(found[repr(at)], chosen, sources, meta | {"at": at}) for at in ats]
+    given = tuple(prompt.source for prompt in encoded)
+    return [Activations(found[repr(at)], chosen, given, meta | {"at": at}) for at in ats]

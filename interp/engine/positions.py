@@ -47,6 +47,8 @@ class Encoded:
     has_bos: bool = False
     expected: Expected | None = None
     """The rule by which a reply is judged. Without one, a reply must start with exactly the answer's tokens."""
+    space_moved: bool = False
+    """True if the space that ends the prompt's text is fed as part of the answer's first token."""
 
     def __str__(self) -> str:
         return name_of(self.source) if self.is_tokens else repr(name_of(self.source))

@@ -57,6 +57,15 @@ def encode(model: Model, prompts: Iterable[AnyPrompt], **format: Unpack[Format])
     return Tokenising.of(model).encode(prompts, format)
 
 
+def blind_to_sign(model: Model, prompts: Sequence[Encoded]) -> list[Encoded]:
+    """The same prompts, each ending as it would before an answer with no sign.
+
+    A tokenizer may join the last space to a minus sign and not to a digit. The last token then gives the sign away.
+    """
+    encoder = _Encoder(Tokenising.of(model), prompts[0].format)
+    return [encoder.encode(prompt.source, blind_to_sign=True) if prompt.space_moved else prompt for prompt in prompts]
+
+
 def with_answer(model: Model, prompt: Encoded, answer: Any) -> Encoded:
     """The same prompt, followed by another answer than its own."""
     return _Encoder(Tokenising.of(model), prompt.format).encode(prompt.source, answer)
@@ -103,7 +112,7 @@ class _Encoder:
         """How many of these tokens are BOS, or what this tokenizer has in its place."""
         return len(self.bos_ids) if list(ids[: len(self.bos_ids)]) == self.bos_ids else 0
 
-    def encode(self, source: AnyPrompt, answer: Any = None) -> Encoded:
+    def encode(self, source: AnyPrompt, answer: Any = None, *, blind_to_sign: bool = False) -> Encoded:
         """With `answer`, that follows the prompt in place of its own."""
         expected: Expected | None = None
         if isinstance(source, Templated):
@@ -114,7 +123,7 @@ class _Encoder:
         else:
             own = Prompt(source) if isinstance(source, str) else source
             prompt = own if answer is None else followed_by(own, answer)
-        if self._joins_last_space(own):
+        if space_moved := self._joins_last_space(own, blind_to_sign):
             prompt = _with_space_in_answer(prompt)
         ids, names, text = self._given_tokens(prompt) if prompt.tokens else self._text(prompt)
 
@@ -138,11 +147,13 @@ class _Encoder:
         if answer_ids and not (expected and expected.can_run_on and len(fed) <= self.model.n_ctx):
             fed.pop()
         has_bos = self._n_leading(ids) > 0
-        encoded = Encoded(source, tuple(fed), len(ids), tuple(answer_ids), names, self.format, has_bos, expected)
+        encoded = Encoded(
+            source, tuple(fed), len(ids), tuple(answer_ids), names, self.format, has_bos, expected, space_moved
+        )
         self._check_fits(encoded)
         return encoded
 
-    def _joins_last_space(self, prompt: Prompt) -> bool:
+    def _joins_last_space(self, prompt: Prompt, blind_to_sign: bool) -> bool:
         """True if the prompt ends in a space that this tokenizer makes part of the answer's first token.
 
         A model has hardly seen such a space on its own, so it is left for the model to write.
@@ -150,7 +161,7 @@ class _Encoder:
         text, answer = prompt.text, prompt.answer
         if self.chat or self.tokenizer is None or not (isinstance(answer, str) and text[1:].endswith(" ")):
             return False
-        alone = self._tokenize(text)[0]
+        alone, answer = self._tokenize(text)[0], answer.lstrip("+-") if blind_to_sign else answer
         return self._tokenize(text + answer)[0][: len(alone)] != alone
 
     def _check_fits(self, prompt: Encoded) -> None:

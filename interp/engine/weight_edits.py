@@ -1,6 +1,6 @@
 """Making a converted model's weights safe to edit and to process, where TransformerLens's own code is not."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from transformer_lens import HookedTransformer
@@ -34,7 +34,27 @@ class SharedKeyAttention(GroupedQueryAttention):
     b_V = _read_only(GroupedQueryAttention.b_V)
 
 
+_STACKS = "W_Q", "W_K", "W_V", "W_O", "W_in", "W_out", "b_Q", "b_K", "b_V", "b_O", "b_in", "b_out"
+
+
+@cache
+def _guard_stacks() -> None:
+    """`model.W_V` and its kin stack copies of the blocks' weights, so on a model that we loaded an edit to them raises.
+
+    They are properties, which only a class can hold, and such a model must stay a plain `HookedTransformer`.
+    """
+
+    def guarded(stack: Any, model: HookedTransformer) -> Any:
+        return ReadOnlyCopy.of(partial(stack, model)) if "_has_read_only_stacks" in vars(model) else stack(model)
+
+    for name in _STACKS:
+        original = getattr(HookedTransformer, name)
+        setattr(HookedTransformer, name, property(partial(guarded, original.fget), doc=original.__doc__))
+
+
 def make_editable(model: HookedTransformer) -> None:
+    _guard_stacks()
+    vars(model)["_has_read_only_stacks"] = True
     for block in model.blocks:
         if type(block.attn) is GroupedQueryAttention:
             block.attn.__class__ = UngroupedAttention if block.attn.repeat_kv_heads == 1 else SharedKeyAttention

@@ -20,7 +20,7 @@ from interp.errors import InputError, as_list, check_choice
 from interp.measures.folds import Split
 from interp.measures.inputs import as_activations, fitting_device, groups_in, label_values, layer_features
 from interp.measures.ridge import Ridge, default_penalties
-from interp.measures.targets import RegressionTarget, Target, by_name, distinct_states
+from interp.measures.targets import RegressionTarget, Target, by_name
 from interp.progress import task
 from interp.results import intervals
 from interp.results.charts import Curves
@@ -90,8 +90,7 @@ def fit_regression(
             that numbers are held out. A dict gives some targets a period by name.
         penalty: As scikit-learn's `alpha`: one, or several to choose from. By default 23, which suit the
             activations' scale. The table has that of the fit on all prompts.
-        groups: A split key for each prompt, to hold out in place of the values and the prompts' own groups. By
-            default, if the prompts have fewer distinct states than values, those that share a state are held out.
+        groups: A split key for each prompt, to hold out in place of the values and the prompts' own groups.
         seed: Chooses the folds and the control.
     """
     fitted_on, acts = groups_in(acts), as_activations(acts)
@@ -102,8 +101,7 @@ def fit_regression(
     for name in periods:
         check_choice("target", name, named)
     keys = None if groups is None else label_values(acts, groups)
-    states = distinct_states(acts)
-    prepared = [RegressionTarget.of(acts, name, named[name], periods.get(name), keys, states, seed) for name in named]
+    prepared = [RegressionTarget.of(acts, name, named[name], periods.get(name), keys, seed) for name in named]
     candidates = None if penalty is None else _penalties(penalty)
 
     sharing = defaultdict(list)

@@ -32,16 +32,8 @@ class RegressionTarget:
 
     @classmethod
     def of(
-        cls,
-        acts: Activations,
-        name: str,
-        target: Any,
-        period: Any,
-        groups: Sequence[Hashable] | None,
-        states: Sequence[int],
-        seed: int,
+        cls, acts: Activations, name: str, target: Any, period: Any, groups: Sequence[Hashable] | None, seed: int
     ) -> "RegressionTarget":
-        """`states` numbers the prompts' distinct states, as `distinct_states` does."""
         values = numbers_for(acts, name, target)
         distinct = sorted(set(values))
         if len(distinct) < N_FOLDS:
@@ -51,21 +43,7 @@ class RegressionTarget:
             )
         swapped = dict(zip(distinct, random.Random(f"control {seed}").sample(distinct, len(distinct)), strict=True))
         real, shuffled = (_columns(name, each, as_number(period)) for each in (values, [swapped[v] for v in values]))
-        if groups is None and N_FOLDS <= len(set(states)) < len(distinct):
-            groups = states  # a fit that had seen a prompt's state would only need to remember its target
         return cls(name, period, Folds.deal("groups", groups or values, acts.prompts, seed), real, shuffled)
-
-
-def distinct_states(acts: Activations) -> list[int]:
-    """A number for each prompt. Prompts get the same one if their states agree at every layer, up to rounding."""
-    generator, sketch, length = torch.Generator().manual_seed(0), torch.zeros(len(acts.prompts), 8), 0.0
-    for states in acts.values:
-        x = states.flatten(1).float().cpu()
-        sketch += x @ torch.randn(x.shape[1], 8, generator=generator)
-        length += float(x.square().sum(1).mean())
-    order = sketch[:, 0].argsort()
-    is_new = sketch[order].diff(dim=0, prepend=sketch[order[:1]]).abs().amax(1) > 1e-5 * math.sqrt(length)
-    return is_new.cumsum(0)[order.argsort()].tolist()
 
 
 def by_name(targets: Any) -> dict[str, Any]:

@@ -17,6 +17,8 @@ from interp.studies.common import mistakes
 from interp.studies.common.causal import FEWEST
 from interp.studies.common.claims import FAILS, HOLDS, NOT_RUN, UNSURE, Claim
 from interp.studies.common.number_lists import to_judge, token_bar
+from interp.studies.common.recovery import REAL, Recovery, without
+from interp.studies.settings import recorded_settings
 
 WORDS = {HOLDS: "Yes", FAILS: "No", UNSURE: "Can't tell"}
 
@@ -50,7 +52,7 @@ def ability(results: Mapping[str, Result]) -> str:
     """The task that most studies set, and how well the model does it. Studies that set another are named."""
     by_task: dict[str, list[Result]] = {}
     for result in results.values():
-        if settings := result.meta.get("settings"):
+        if settings := recorded_settings(result.meta):
             task = [settings.get(name) for name in ("template", "chat", "bos", "problems")]
             by_task.setdefault(repr(task), []).append(result)
     sentences = []
@@ -145,7 +147,7 @@ def _timing(result: Result) -> str:
         f"{_percent(there.counterfactual)} of answers. It may be reading only the digits, which alone give "
         f"{_percent(from_digits)}."
     )
-    elsewhere = result.tables["positions"]
+    elsewhere = result.tables["best-positions"]
     at_operands = elsewhere[elsewhere.position.str.contains(" + ", regex=False) & (elsewhere.low > 0.5)]
     if at_operands.layer.min() < result.table.layer[result.table.best].min():
         sentence += " At the input digits' tokens early swaps do work, perhaps by changing those digits."
@@ -153,12 +155,13 @@ def _timing(result: Result) -> str:
 
 
 def _line(result: Result) -> str:
-    lines, removed = (table.query("basis == 'line'") for table in (result.table, result.tables["removed"]))
-    worst = removed.iloc[removed.high.argmax()]
+    lines = result.table.query("basis == 'line'")
+    by_layer = Recovery.by_layer(result.tables["prompts"], widened=True).values()
+    worst = max((one.lead(REAL, without("line")) for one in by_layer), key=lambda lost: lost["high"])
     other_tokens = " Its other tokens were not tested." if result.meta["tokens_per_number"] > 1 else ""
     return (
         f"On {result.meta['task']}, the line alone restores at best {max(0, lines.recovered.max()):.0%} of what a "
-        f"number's last token adds. Removing it costs up to {_with_interval(worst.lost, worst.low, worst.high)}."
+        f"number's last token adds. Removing it costs up to {_with_interval(*worst.values())}."
         f"{other_tokens}"
     )
 

@@ -86,7 +86,10 @@ def rate_change(
         groups: As for `rate`.
         pairs: As for `rate`.
     """
-    change = np.subtract(*_two_lists("hits and before", hits, before))
+    outcomes = _two_lists("hits and before", hits, before)
+    if not np.isin(outcomes, (0, 1)).all():
+        raise InputError("hits and before must be True or False. For other values, take the mean of their differences.")
+    change = np.subtract(*outcomes)
     linked: dict[str, Any] = {"groups": _reusable(groups), "pairs": _reusable(pairs)}
     gained, gained_low, gained_high = rate("share", change > 0, **linked).values()
     lost, lost_low, lost_high = rate("share", change < 0, **linked).values()

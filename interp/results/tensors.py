@@ -64,17 +64,19 @@ def across_models() -> Iterator[None]:
 def check_same_model(what: str, fitted: Mapping[str, Any], used: Mapping[str, Any]) -> None:
     """Refuse to use on one model what was fitted on another, except inside `across_models`.
 
-    A model of the same name is let through, since its hash also changes with its dtype and with a library's version.
+    The hash of a checkpoint also changes with how it is loaded. So one of the same name and revision is let through if
+    its dtype, its device or a library's version differs.
     """
     if _across_models.get() or "weights" not in fitted or "weights" not in used or fitted["weights"] == used["weights"]:
         return
     fitted_on, used_on = (meta.get("checkpoint", meta["model"]) for meta in (fitted, used))
-    if fitted_on != used_on:
+    loaded_alike = all(fitted.get(key) == used.get(key) for key in ("dtype", "device", "class", "versions"))
+    if fitted_on != used_on or fitted.get("revision") != used.get("revision") or loaded_alike:
         raise InputError(
-            f"this {what} was fitted on {fitted_on}, and {used_on} has other weights. Fit it on this model or, to "
-            "test on purpose whether it carries over, use it inside `with interp.across_models():`."
+            f"this {what} was fitted on {fitted_on}, and {used_on} has other weights or settings. Fit it on this "
+            "model or, to test on purpose whether it carries over, use it inside `with interp.across_models():`."
         )
     warn(
-        f"this {what} was fitted on {fitted_on} ({fitted['dtype']}), and is used on a copy ({used['dtype']}) whose "
-        "weights differ or are configured differently. The result shows how well it carries over."
+        f"this {what} was fitted on {fitted_on} ({fitted['dtype']}), and is used on a copy ({used['dtype']}) that "
+        "is loaded differently. The result shows how well it carries over."
     )

@@ -78,7 +78,9 @@ def at_worst_layer(removed: str, result: interp.Result, problems: list[interp.Pr
     row = {"removed": removed, "position": result.meta["at"], "layer": layer, "n": len(rows), "errors": len(errors)}
     row |= interp.intervals.rate("accuracy", rows.correct, groups=rows.operands, among=among)
     row |= interp.intervals.rate("matched", rows.matched, prefix="matched_", groups=rows.operands, among=among)
-    row |= interp.intervals.rate("one_carry_off", errors.one_carry_off, prefix="one_carry_off_", groups=errors.operands)
+    row |= interp.intervals.rate(
+        "one_carry_off", errors.one_carry_off, prefix="one_carry_off_", groups=errors.operands, among=among
+    )
     return row | {"patch_size": rows.patch_size.mean()}
 
 

@@ -33,7 +33,7 @@ STUDIES = {
     "context": "What a context does to orderliness",
     "next-token": "Whether late layers order tokens by what comes next",
     "geometry": "Whether numbers lie on a line, on circles or on a helix",
-    "geometry-swap": "Whether the model uses that line, or those circles",
+    "geometry-swap": "Whether the model reads that line, or those circles, at a number's last token",
     "accuracy": "How often the model adds correctly, by length and by carries",
     "structure": "Where a+b, b+a and a+a can be told apart",
     "sums": "Where the exact sum can be read",
@@ -43,16 +43,19 @@ STUDIES = {
     "lens": "Where the answer surfaces in the logit lens",
     "stages": "The order in which those signals appear",
     "patching": "Which layers and positions decide the answer",
-    "carry-swap": "Whether the model uses the carry, and along which direction",
-    "borrow-swap": "The same for the borrow, and whether one direction serves both",
+    "carry-swap": "Whether swapping one direction moves the carry",
+    "borrow-swap": "The same for the borrow, and whether the carry's direction moves it",
     "digit-swap": "Whether it uses operand and result digits",
     "ablation": "What breaks when a feature or a component is removed",
-    "heads": "The heads and MLPs that bring the carry to its slot",
-    "circuit": "Each carry's circuit, the paths through its main head, and its neurons",
-    "mechanism": "What the carry's direction holds: a bit, a lookahead or a graded sum",
+    "heads": "The heads and MLPs that bring the carry, or its digits, to its slot",
+    "circuit": "The route of a carrying column's digits: its main head and its neurons",
+    "mechanism": "What fits the carry's direction best: a bit, a lookahead or a graded sum",
     "errors": "Why answers go wrong, and whether the true carry mends them",
 }
 """A study is one line here, and a file of the same name beside this one."""
+
+INTERVALS_VERSION = 2
+"""Of the methods behind `low` and `high`. A result that records none has intervals that ignore shared prompts."""
 
 HEADLINE = ("orderliness", "carry", "lens", "patching", "carry-swap")
 
@@ -221,7 +224,7 @@ def run_study(study: StudyLike | Study, model: Any, settings: Settings | None = 
     meta: dict[str, Any] = interp.provenance(model, **settings.format) | {"seeds": [settings.seed], **result.meta}
     if meta["template"] in (None, settings.template):
         meta["template"] = settings.template if settings.template in used else None
-    meta |= {"settings": settings.record() | no_sums, "warnings": notes}
+    meta |= {"settings": settings.record() | no_sums, "warnings": notes, "intervals": INTERVALS_VERSION}
     findings, layers = list(result.findings), list(settings.layers or ())
     if layers and len(layers) <= meta["n_layers"] and "layer" in result.table and len(result.table):
         findings.append(f"Only layers {', '.join(map(str, layers))} were run, and the findings are about those alone.")

@@ -1,4 +1,4 @@
-"""The circuit of each carry, from the operands' digits to the digit of the answer that receives it."""
+"""The route from a carrying column's two digits to the digit of the answer that receives the carry."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -105,16 +105,19 @@ def explain_the_coordinate(
     baseline = (values[n_fit:] - values[:n_fit].mean(0)) ** 2
 
     graded = [one.name for one in accounts if one.graded and len(np.unique(x[one.name])) > 2]  # or it is a bit
-    rows, shapes, leads = [], [], {}
+    groups, rows, shapes, leads = [problem.group for problem in sums.unfiltered], [], [], {}
     for i, layer in enumerate(acts.layers):
         here = {name: errors[name][:, i] for name in x} | {BEST_BIT: best_bit_errors(values[:, i], n_fit)}
-        scores, leads[layer] = r_squared(here, baseline[:, i], groups=[problem.group for problem in sums.unfiltered])
+        at_once, leads_at_once = r_squared(here, baseline[:, i], groups=groups, among=len(acts.layers))
+        scores, leads[layer] = r_squared(here, baseline[:, i], groups=groups)
         scores = scores[scores.hypothesis != BEST_BIT].assign(best_bit=scores.r2.iloc[-1])
         scores.insert(0, "layer", layer)
         parameters = [1 + x[name].shape[1] for name in x]
         rows.append(scores.assign(n=len(baseline), parameters=parameters, graded=scores.hypothesis.isin(graded)))
         lead = rows[-1].query("graded").r2.max() - rows[-1].query("not graded").r2.max()
-        shapes.append({"layer": layer, "shape": shape(scores, leads[layer], graded), "graded_lead": lead})
+        # A step at any layer counts, so these intervals hold at all layers at once.
+        kind = shape(at_once[at_once.hypothesis != BEST_BIT], leads_at_once, graded)
+        shapes.append({"layer": layer, "shape": kind, "graded_lead": lead})
 
     held_out = {layer: pd.Series(values[n_fit:, i]) for i, layer in enumerate(acts.layers)}
     ramps = dose_response.by_layer(held_out, sums.unfiltered, place)
@@ -122,7 +125,7 @@ def explain_the_coordinate(
 
 
 def describe(sums: SplitSums, place: str, coordinate: Coordinate, sources: list[interp.Problem]) -> pd.DataFrame:
-    settings, right = sums.settings, set(solved(sums.model, sums.settings, sources))
+    settings, right = sums.settings, set(solved(sums.model, sums.settings, sources, exact_tokens=False))
     where = {"at": coordinate.feature.at, "layers": coordinate.layer}
     acts = interp.capture(sums.model, sources, **where, cache=settings.cache, **settings.format)
     columns = {

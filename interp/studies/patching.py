@@ -34,7 +34,7 @@ def arrival(by_pair: pd.DataFrame, slot: str) -> tuple[int, pd.Series] | None:
     """The first layer at which patching the slot clearly moves the answer past halfway, and the effects there."""
     by_layer = by_pair[by_pair.position == slot].groupby("layer")
     for layer, rows in by_layer:
-        pairs = zip(rows.base, rows.source, strict=True)
+        pairs = zip(rows.get("base_group", rows.base), rows.get("source_group", rows.source), strict=True)
         if interp.intervals.mean("effect", rows.effect, pairs=pairs, among=by_layer.ngroups)["low"] > 0.5:
             return layer, rows.effect
     return None

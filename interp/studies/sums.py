@@ -22,7 +22,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         name = f"{start} to {start + 9}"
         problems = interp.sum_problems(range(start, start + 10), each, seed=settings.seed)
         if settings.solved_only:
-            problems = solved(model, settings, problems)
+            problems = solved(model, settings, problems, exact_tokens=False)
         counts[name] = len(problems)
         if len(problems) >= FEWEST:
             acts = at_prompt(model, settings, problems)

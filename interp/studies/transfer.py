@@ -28,7 +28,10 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     acts = at_slots(model, settings, sums)["last"]
     transfer = {name: at_prompt(model, settings, problems) for name, problems in others.items()}
     probes = interp.fit_probes(acts, hundreds, transfer=transfer, **settings.probing)
-    skill = {name: len(solved(model, settings, some[:100])) / len(some[:100]) for name, some in others.items()}
+    skill = {
+        name: len(solved(model, settings, some[:100], exact_tokens=False)) / len(some[:100])
+        for name, some in others.items()
+    }
 
     table, best = by_operation(probes.table), by_operation(probes.tables["best"])
     meta = {**probes.meta, "counts": {name: len(problems) for name, problems in others.items()}, "solved": skill}

@@ -4,6 +4,7 @@ A reply is read while it is being written, so the rule also says when it needs m
 `regex` library tell that: they find a text that could still grow into a match.
 """
 
+import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,9 +20,22 @@ _MOST_BLANKS = 8
 _MINUS = r"[-\N{MINUS SIGN}]"
 _MARKUP = rf"(?:[\s*$`:=()]|\\[()\[\]]|\\boxed\{{){{0,{_MOST_BLANKS}}}"
 _LEAD = rf"{_MARKUP}(?:(?i:the|answer|result|sum|total|difference|product|of|is|equals|equal|to)\b{_MARKUP}){{0,5}}"
-_OPERATOR = _MINUS + r"|[+*x\N{MULTIPLICATION SIGN}]|\\times|\\cdot|plus|minus|times|and"
+_OPERATOR = _MINUS + r"|[+*x\N{MULTIPLICATION SIGN}\N{EN DASH}\N{MIDDLE DOT}]|\\times|\\cdot|plus|minus|times|and"
 _OPENING = regex.compile(_LEAD)
-_AFTER_AN_OPERAND = regex.compile(rf"\s{{0,2}}(?:{_OPERATOR})\s{{0,2}}[0-9]{{1,21}}(?:,[0-9]{{3}}){{0,6}}{_LEAD}")
+
+# What may follow the first operand of a restated question: the rest of it, and any working, as in `= 40 + 3`.
+_TERM = r"[0-9]{1,21}(?:,[0-9]{3}){0,6}"
+_GAP = r"[\s*$`]{0,8}"
+_WORKING = rf"(?:{_TERM}(?: ?(?:{_OPERATOR}) ?{_TERM}){{1,8}}(?![0-9]){_LEAD}){{0,4}}"
+
+
+@functools.lru_cache(maxsize=256)
+def _rest_of_question(operands: tuple[int, ...]) -> regex.Pattern[str]:
+    """An operator and any number, or a few words, as in `added to`, and one of the question's own numbers."""
+    own = "|".join(form for n in operands for form in (f"{n:,}", str(n)))
+    second = rf"{_GAP}(?:{_OPERATOR}){_GAP}{_TERM}|[*$`]{{0,2}}(?: \p{{L}}{{1,12}}){{1,3}} [*$`]{{0,2}}(?:{own})"
+    return regex.compile(rf"(?:{second})(?![0-9]){_LEAD}{_WORKING}")
+
 
 # What may group a number's digits: a comma, an apostrophe, an underscore, a thin or fixed space, or their LaTeX forms.
 _SEPARATOR = r"[,_'\u2019\u00a0\u2007\u2009\u200a\u202f]|\{,\}|,\\!|\\[,; ]"
@@ -108,9 +122,10 @@ class Number(Expected):
             if operand.startswith(text) and not ended:
                 return None
             if text.startswith(operand):
-                if not ended and _AFTER_AN_OPERAND.fullmatch(text, len(operand), partial=True):
+                rest = _rest_of_question(self.operands)
+                if not ended and rest.fullmatch(text, len(operand), partial=True):
                     return None
-                if restated := _AFTER_AN_OPERAND.match(text, len(operand)):
+                if restated := rest.match(text, len(operand)):
                     return text[restated.end() :]
         return text
 

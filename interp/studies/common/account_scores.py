@@ -80,22 +80,22 @@ def r_squared(
     baseline: Float[ndarray, "n"],
     *,
     cross_validated: bool = False,
-    **linked: Any,
+    **options: Any,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each account's share of the baseline's squared error that it removes, and its lead over each other account.
 
-    A lead is paired by example. `linked` is the intervals' `groups=` or `pairs=`.
+    A lead is paired by example. `options` are the intervals' `groups=`, `pairs=` and `among=`.
     """
     if baseline.sum() < 1e-12:  # nothing varies, so there is nothing to explain
         baseline = np.zeros_like(baseline)
     scores = [
         {"hypothesis": name}
-        | interp.intervals.r_squared("r2", error, baseline, cross_validated=cross_validated, **linked)
+        | interp.intervals.r_squared("r2", error, baseline, cross_validated=cross_validated, **options)
         for name, error in errors.items()
     ]
     leads = [
         {"hypothesis": name, "rival": rival}
-        | interp.intervals.ratio("lead", errors[rival] - errors[name], baseline, **linked)
+        | interp.intervals.ratio("lead", errors[rival] - errors[name], baseline, **options)
         for name, rival in itertools.permutations(errors, 2)
     ]
     return pd.DataFrame(scores), pd.DataFrame(leads).assign(ahead=lambda t: (t.low > 0) & (t.lead >= NEGLIGIBLE))

@@ -124,7 +124,10 @@ def at_prompt(model: interp.Model, settings: interp.Settings, problems: Sequence
 def solved(
     model: interp.Model, settings: interp.Settings, problems: Sequence[interp.Problem], **format: Any
 ) -> list[interp.Problem]:
-    """The problems whose right answer the model writes at the answer's positions, where a causal test reads it."""
+    """The problems whose right answer the model writes at the answer's positions, where a causal test reads it.
+
+    For a share that is reported, pass `exact_tokens=False`, so that it agrees with the study `accuracy`.
+    """
     options = {"exact_tokens": True, "cache": settings.cache, **settings.format, **format}
     right = interp.solves(model, problems, **options) if problems else []
     return [problem for problem, ok in zip(problems, right, strict=True) if ok]

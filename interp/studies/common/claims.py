@@ -71,6 +71,9 @@ class Claim:
             return result.meta.get("skipped", "nothing was measured")
         if not set(self.needs) <= set(result.tables):
             return f"this result was saved without the rule's controls: run {self.study} again"
+        rests_on_pairs_or_a_best_layer = self.topic in (CAUSAL, GEOMETRY) or {"best", "criteria"} & set(self.needs)
+        if rests_on_pairs_or_a_best_layer and "intervals" not in result.meta:
+            return f"this result was saved with intervals that were too narrow: run {self.study} again"
         return "only some layers were run" if self.of_shape and self.lacks_layers(result) else None
 
     def lacks_layers(self, result: interp.Result) -> bool:

@@ -18,7 +18,9 @@ def dose(trials: pd.DataFrame) -> pd.DataFrame:
     for (column, incoming), cell in trials.groupby(["column_sum", "carry_in"]):
         sources = cell.drop_duplicates("source_problem")
         row = {"column_sum": column, "carry_in": CARRY_IN if incoming else NO_CARRY_IN, "n": len(sources)}
-        row |= interp.intervals.mean("coordinate", sources.coordinate, prefix="coordinate_")
+        row |= interp.intervals.mean(
+            "coordinate", sources.coordinate, prefix="coordinate_", groups=sources.source_group
+        )
         row |= interp.intervals.rate("carries", cell.carries, prefix="carries_", pairs=pair_groups(cell))
         rows.append(row | {"matched": cell.matched.mean(), "solved": sources.solved.mean()})
     return pd.DataFrame(rows)

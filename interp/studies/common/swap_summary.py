@@ -126,7 +126,7 @@ def charts(tables: Mapping[str, pd.DataFrame]) -> list[interp.charts.Chart]:
             hue=["signal"],
             panels=["panel"],
             references=list(CONTROLS),
-            title="Readable versus used",
+            title="What a probe predicts, and what a swap moves",
             labels={"rate": "accuracy, or share moved", **CONTROLS},
         ),
         interp.charts.Curves(

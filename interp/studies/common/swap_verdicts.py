@@ -7,6 +7,7 @@ import pandas as pd
 import interp
 from interp.studies.common.causal import FEWEST
 from interp.studies.common.claims import HOLDS, UNSURE, Verdict, above, all_of, beats, clears, weakest
+from interp.studies.common.selection import pair_groups
 
 NEEDS = ("sources", "decoys")
 MOVES_RULE = (
@@ -56,8 +57,7 @@ def das_is_borne_out(table: pd.DataFrame, by_pair: pd.DataFrame, best: Any) -> b
     """DAS searches for whatever works, so it can find a path that the model never takes."""
     there = table[(table.place == best.place) & (table.layer == best.layer)].set_index("direction")
     twin = by_pair.query("place == @best.place and layer == @best.layer and direction == 'das-shuffled' and differs")
-    pairs = zip(twin.base_problem, twin.source_problem, strict=True)
-    shuffled = interp.intervals.rate("moved", twin.counterfactual, pairs=pairs)
+    shuffled = interp.intervals.rate("moved", twin.counterfactual, pairs=pair_groups(twin))
     return best.low > shuffled["high"] and there.low["mean-diff"] > there.high["matched"]
 
 
