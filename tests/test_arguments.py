@@ -88,6 +88,7 @@ def ordinary_calls(model, folder):
         "Result.plot": (result, {}),
         "Result.save": (bare, {"folder": "saved"}),
         "Result.load": (None, {"path": bare.save("saved")}),
+        "Settings.sample": (interp.Settings(n=2), {"problems": interp.sample_problems(4)}),
         "Settings.size": (interp.Settings(), {"quick": 1, "paper": 2}),
         "Settings.by_preset": (interp.Settings(), {"quick": 1, "paper": 2}),
         "Settings.record": (interp.Settings(), {}),

@@ -39,7 +39,7 @@ def test_a_planted_account_is_identified(account):
     result = result_of(account)
     at_the_ones = next((one for one in ({"carry", "lookahead"}, {"column-sum", "potential"}) if account in one), None)
     assert left_standing(result) == {"ones": at_the_ones or {account}, "tens": {account}}
-    assert result.findings[3].startswith(f"For the tens carry, the account that wins is {account}")
+    assert result.findings[3].startswith(f"For the tens carry, the account that fits best is {account}")
     assert ("here the same as" in result.findings[0]) == bool(at_the_ones)
     assert result.table.query("hypothesis == @account and layer == 2").r2.min() > 0.99
     assert len(result.table) == 2 * 6 * 6 and result.table.query("layer == 0 and place == 'tens'").r2.isna().all()
@@ -65,9 +65,8 @@ def test_the_dose_response_of_a_graded_adder_is_a_line_and_then_a_threshold():
 def test_a_bit_that_no_account_describes_does_not_pass_for_a_ramp_and_ones_own_account_wins():
     model = column_adder("larger threshold")
     without = result_of("larger threshold")
-    assert (
-        left_standing(without)["tens"] == {"column-sum"} and "no account is named, since a bit" in without.findings[3]
-    )
+    assert without.tables["accounts"].query("standing and place == 'tens'").graded.all()
+    assert "no account is named, since a bit" in without.findings[3]
 
     mine = Account("twelve", lambda problem, place: problem.column(place) >= 12)
     result = interp.compare_accounts(model, [mine], SETTINGS)
@@ -94,7 +93,7 @@ def test_a_layer_that_does_as_well_is_named_since_another_account_may_win_there(
     assert "the same at other layers" in answers({"mechanism": result})["By which algorithm?"][0].sentence
 
     at_one_layer = interp.run_study("mechanism", column_adder("carry", size=6.0), replace(SETTINGS, layers=[1]))
-    assert at_one_layer.findings[3].startswith("For the tens carry, the account that wins is potential")
+    assert at_one_layer.findings[3].startswith("For the tens carry, the account that fits best is potential")
     assert at_one_layer.meta["close_layers"] == {"ones": [], "tens": []}
     assert not any("about as well" in finding for finding in at_one_layer.findings)
 
@@ -131,7 +130,12 @@ def test_an_account_that_gives_no_usable_value_is_refused_by_name():
 def test_two_digit_sums_have_one_place_whatever_the_tokenizer(kind):
     settings = replace(SETTINGS, problems=planted.EVEN_PROBLEMS)
     result = interp.run_study("mechanism", planted.Planted(kind).model, settings)
-    assert set(result.table.place) == {"ones"} and result.tables["use"].low.iloc[0] > 0.5
+    assert set(result.table.place) == {"ones"}
+    use = result.tables["use"].iloc[0]
+    if kind == "digits":
+        assert use.low > 0.5
+    else:  # the mean difference also changes the ones digit, which is in the same token
+        assert use.high < 0.5 and "no account is named" in result.findings[0]
 
 
 def test_sources_are_new_to_the_direction_and_cover_every_column_sum():
@@ -158,7 +162,7 @@ def test_r_squared_is_scikit_learns_and_extra_parameters_earn_nothing_held_out()
     y = x + rng.normal(size=(400, 1))
     padded = np.hstack([x, rng.normal(size=(400, 80))])
     errors = {name: scores.coordinate_errors(one, y, 200)[:, 0] for name, one in {"one": x, "many": padded}.items()}
-    table, leads = scores.r_squared(errors, (y[200:, 0] - y[200:].mean()) ** 2, seed=0)
+    table, leads = scores.r_squared(errors, (y[200:, 0] - y[200:].mean()) ** 2)
     line = np.polyval(np.polyfit(x[:200, 0], y[:200, 0], 1), x[200:, 0])
     assert table.r2[0] == pytest.approx(r2_score(y[200:, 0], line)) and table.low[0] < table.r2[0] < table.high[0]
     assert list(leads.ahead) == [True, False]

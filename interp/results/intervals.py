@@ -214,7 +214,7 @@ def r_squared(
     influence = without_each[1] - without_each[0]
     influence = (influence - influence.mean()) * math.sqrt(2 if cross_validated else 1)
     margins = np.array(bounds.student(0, influence, Dependence(members), among))
-    least, most = np.exp(np.hypot(margins, cross_validated * _LUCK_OF_THE_FIT / len(left)) * [-1, 1])
+    least, most = np.exp(np.hypot(margins, _LUCK_OF_THE_FIT / len(left) if cross_validated else 0) * [-1, 1])
     return _columns(name, prefix, 1 - unexplained, (1 - unexplained * most, 1 - unexplained * least))
 
 

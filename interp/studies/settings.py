@@ -117,6 +117,7 @@ class Settings:
     def context_patterns(self) -> dict[str, str]:
         return dict(vars(self)["_contexts"])
 
+    @checked
     def sample(self, problems: Iterable[Problem]) -> list[Problem]:
         """All the problems or, if they are more than `n`, a seeded random sample of `n`, in the order given.
 
@@ -126,6 +127,8 @@ class Settings:
             problems: Some problems, such as `own_problems`.
         """
         listed = list(problems)
+        if listed:
+            as_list("problems", listed, Problem)
         if self.n is None or len(listed) <= self.n:
             return listed
         by_value = sorted(range(len(listed)), key=listed.__getitem__)
