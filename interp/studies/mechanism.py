@@ -207,7 +207,7 @@ def ramp_becomes_a_step(result: interp.Result) -> Verdict:
         if step is not None:
             verdicts.append(Verdict(HOLDS, f"{place}: a ramp from layer {ramps.min()}, and a step at {step}"))
         elif ramps.empty:
-            verdicts.append(Verdict(UNSURE, f"{place}: a ramp at no layer"))
+            verdicts.append(Verdict(UNSURE, f"{place}: shown to be a ramp at no layer"))
         else:
             could_be = (rows["shape"][rows.layer > ramps.max()] == "undecided").any()
             numbers = f"{place}: a ramp as late as layer {ramps.max()}, and no later step"

@@ -129,7 +129,7 @@ def about_the_shape(place: str, tables: Tables) -> str:
     shapes, start = tables["shapes"], f"The {place} carry's coordinate"
     ramps, steps = (shapes.layer[shapes["shape"] == shape] for shape in ("ramp", "step"))
     if ramps.empty:
-        return f"{start} is a ramp at no layer, and a step at {_some_layers(steps)}."
+        return f"{start} is shown to be a ramp at no layer, and a step at {_some_layers(steps)}."
     if (step := step_layer(shapes)) is None:
         sentence = f"{start} is a ramp at {_some_layers(ramps)}. At no later layer is it shown to be a step."
         later = shapes[(shapes.layer > ramps.max()) & (shapes["shape"] == "undecided")]
