@@ -10,7 +10,7 @@ from torch import Tensor
 
 from interp.arguments import also_called, checked
 from interp.engine.model import Model
-from interp.engine.positions import Format
+from interp.engine.positions import Encoded, Format
 from interp.engine.runner import run_record
 from interp.errors import InputError, as_list, check_count, warn
 from interp.patching.components import component_table
@@ -60,7 +60,7 @@ def find_circuit(
         pairs: (base, source) pairs of problems or prompts that align token for token. They rank the nodes, by the size
             of their mean score, and choose the circuit's size.
         test: Other pairs, on which all but the column `train` is measured. Any that share a prompt or a group with
-            `pairs` are left out. A prompt that is in every pair, such as a fixed corrupted one, may be shared.
+            `pairs` are left out. Only a corrupted base may be shared, or a source that is in every pair.
         sizes: The numbers of nodes to test. By default, from 1 to 500. A node whose score is zero is in no
             circuit, so a larger size is cut to the number that have one.
         target: The chosen circuit is the smallest size whose faithfulness on `pairs` reaches this, or else the largest.
@@ -112,16 +112,16 @@ def find_circuit(
 
 
 def _not_among(test: Sequence[AlignedPair], ranking: Sequence[AlignedPair]) -> list[AlignedPair]:
-    """The test pairs that share no tokens and no group with a ranking pair, other than those that all pairs have."""
+    """The test pairs that share no tokens and no group with a ranking pair. Two bases may be the same."""
 
-    def keys(pair: AlignedPair) -> set[Hashable]:
-        prompts = pair.base, pair.source
+    def keys(prompts: Iterable[Encoded]) -> set[Hashable]:
         return {key for p in prompts for key in (("tokens", p.tokens[: p.n_prompt]), ("group", split_key(p.source)))}
 
-    of_ranking = list(map(keys, ranking))
-    fixed = set.intersection(*of_ranking, *map(keys, test)) if test else set()
-    seen = set().union(*of_ranking)
-    fresh = [pair for pair in test if (own := keys(pair) - fixed) and not own & seen]
+    bases, sources = keys(pair.base for pair in ranking), keys(pair.source for pair in ranking)
+    if len(keys(pair.source for pair in (*ranking, *test))) == 2:  # one source serves every pair
+        fresh = [pair for pair in test if not keys([pair.base]) & bases]
+    else:
+        fresh = [pair for pair in test if not (keys([pair.base, pair.source]) & sources or keys([pair.source]) & bases)]
     if test and not fresh:
         raise InputError(
             "every test pair shares a prompt with those that rank the nodes. Use interp.split_prompts first."
