@@ -17,7 +17,7 @@ from interp import Feature, InputError, InterpError, InterpWarning, Problem, Pro
 
 PROBLEM, CARRY = Problem(123, 456), Feature.carry("ones")
 PROBLEMS = interp.sample_problems(24, answer_digits=3)
-PAIRS = interp.feature_pairs(PROBLEMS, CARRY, 2)
+PAIRS = interp.feature_pairs(PROBLEMS[:12], CARRY, 1) + interp.feature_pairs(PROBLEMS[12:], CARRY, 1)  # no shared sum
 X = torch.randn(1, 24, 32, generator=torch.Generator().manual_seed(0))
 LABELS, CURVE = [0, 1] * 12, [0.1, 0.9, 0.5, 0.2]
 TABLE = pd.DataFrame({"layer": [1, 2], "value": [0.5, 0.7]})
