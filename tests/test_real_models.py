@@ -110,7 +110,7 @@ def test_the_answer_surfaces_late_and_only_with_the_norm():
 
 
 @pytest.mark.slow
-def test_at_its_slot_the_carry_is_read_early_and_used_late():
+def test_at_its_slot_a_probe_predicts_the_carry_before_a_swap_moves_it():
     model, carry = pretrained(DEFAULT_MODEL), Feature.carry("tens")
     train, test = interp.split_problems(interp.sample_problems(400, answer_digits=3))
     acts = interp.capture(model, train, layers=[1, 25])
