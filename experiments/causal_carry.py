@@ -22,11 +22,11 @@ def swap_the_carry(model, settings):
     # The hypothesis: at the slot of the tens digit, the model holds the carry out of the ones, and adds it.
     carry = interp.Feature.carry("ones")
 
-    # The direction is fitted on some operand pairs, and tested on others that the model solves.
+    # The direction is fitted on some operand pairs, and tested on others whose answer the model writes at once.
     problems = settings.sample(settings.own_problems)
     problems = problems or interp.sample_problems(settings.size(400, 2000), answer_digits=3, seed=settings.seed)
     train, test = interp.split_problems(problems, seed=settings.seed)
-    is_solved = interp.solves(model, test, cache=settings.cache, **settings.format)
+    is_solved = interp.solves(model, test, exact_tokens=True, cache=settings.cache, **settings.format)
     solved = [problem for problem, right in zip(test, is_solved, strict=True) if right]
 
     # The base 23+45=68 with the carry of the source 17+19=36 should give 78, which is neither one's answer.

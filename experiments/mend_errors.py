@@ -25,7 +25,7 @@ def mend_the_carry(model, settings):
     problems = problems or interp.sample_problems(settings.size(800, 2500), answer_digits=3, seed=settings.seed)
     rest, test = interp.split_problems(problems, test_share=0.3, seed=settings.seed)
     fit, validation = interp.split_problems(rest, test_share=0.2, seed=settings.seed)
-    is_solved = interp.solves(model, validation, cache=settings.cache, **settings.format)
+    is_solved = interp.solves(model, validation, exact_tokens=True, cache=settings.cache, **settings.format)
     solved = [problem for problem, right in zip(validation, is_solved, strict=True) if right]
 
     true_carry, wrong_carry = [], []

@@ -9,6 +9,7 @@ from transformer_lens import HookedTransformer, HookedTransformerConfig
 
 import interp
 from interp import Problem, Prompt, patching
+from interp.studies import next_token
 from interp.tasks.replies import Number, Text
 
 TEMPLATE = "{a}+{b}="
@@ -118,6 +119,16 @@ def test_no_two_scorers_disagree_about_a_reply():
         assert as_fed == bool(usable.pairs) and (not as_fed or reply.startswith("1234")), reply
         seen.add((number == 1234, as_fed))
     assert seen == {(True, True), (True, False), (False, False)}
+
+
+@pytest.mark.parametrize(("reply", "n_next"), [("21.", 1), ("20 + 1 = 21.", 0)])
+def test_an_answer_after_a_restated_sum_is_right_but_is_not_the_next_token(reply, n_next):
+    prompt = Prompt("20 + 1 = ", answer="21")
+    model = Reciter("digits").replying(prompt, [reply])
+    assert interp.solves(model, [prompt]) == [True]
+    settings = interp.Settings(items="20..29")
+    follows = next_token.what_follows(model, settings, [Prompt(f"{n} + 1 = ") for n in range(20, 30)], bos=False)
+    assert follows["number_next"] == 1 and follows["solved"] == n_next / 10  # all get the reply that suits 20
 
 
 def test_a_swap_decodes_by_the_same_rule():

@@ -80,11 +80,13 @@ def what_follows(
         answer = str(Decimal(item) + 1) if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", item) else following
         if answer:
             sums.append(interp.Prompt(prompt.text, answer=answer if prompt.text.endswith(" ") else f" {answer}"))
+    # A reply that restates the sum may end right, but the state that was read does not predict its answer.
+    is_next = interp.solves(model, sums, exact_tokens=True, cache=settings.cache, **format)
     return {
         "next_token": commonest,
         "next_token_share": count / len(written),
         "number_next": sum(starts_a_number(text.strip()) for text in written) / len(written),
-        "solved": sum(interp.solves(model, sums, cache=settings.cache, **format)) / len(sums),
+        "solved": sum(is_next) / len(sums),
     }
 
 
