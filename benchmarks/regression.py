@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from timing import HEADER, row, timed
 
 import interp
-from interp.measures.folds import Folds
+from interp.measures.geometry.folds import Folds
 
 PENALTIES = np.logspace(-3, 8, 23)
 REPEATS = 5  # one fit of a second or so varies by more than the two sides differ

@@ -16,7 +16,7 @@ from timing import HEADER, load, options_parser, row, timed
 from transformer_lens.patching import get_act_patch_resid_pre
 
 import interp
-from interp.engine.kernels import linear
+from interp.engine.fast.kernels import linear
 from interp.tasks.splits import held_out
 
 PARTS = "states", "run-with-cache", "sweep", "probes", "peak", "bfloat16"

@@ -15,7 +15,7 @@ import psutil
 import torch
 
 import interp
-from interp.names import DEFAULT_MODEL
+from interp.core.names import DEFAULT_MODEL
 
 
 def capturing(name, n):

@@ -6,7 +6,7 @@ import time
 import torch
 
 import interp
-from interp.names import DEFAULT_MODEL
+from interp.core.names import DEFAULT_MODEL
 
 HEADER = """| Work | Against | Theirs (s) | Ours (s) | Ratio | Without oneDNN | Target | Largest difference |
 |---|---|--:|--:|--:|--:|--:|--:|"""

@@ -14,10 +14,10 @@ from typing import Annotated, Any, NoReturn, get_args
 import typer
 
 import interp
-from interp import cluster as clusters
-from interp.errors import InputError, InterpError, InterpWarning
+from interp.core.errors import InputError, InterpError, InterpWarning
+from interp.core.names import DEFAULT_MODEL, MODEL_SETS, DType
 from interp.flags import SETTINGS, with_flags
-from interp.names import DEFAULT_MODEL, MODEL_SETS, DType
+from interp.runs import cluster as clusters
 from interp.studies.catalogue import HEADLINE, STUDIES, expand
 from interp.studies.settings import Settings
 from interp.tasks.arithmetic.problem import problem_in
@@ -77,7 +77,7 @@ def run(
         loading["trust_remote_code"] = True
     if model and checkpoint:
         raise InputError("give --model or --checkpoint, not both. --checkpoint takes any model.")
-    from interp.run_models import checkpoints_named
+    from interp.runs.labels import checkpoints_named
 
     models = checkpoints_named(checkpoint) if checkpoint else model or [DEFAULT_MODEL]
     if cluster_option and not cluster:

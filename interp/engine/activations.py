@@ -9,8 +9,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.arguments import checked
-from interp.errors import InputError, as_number
+from interp.core.arguments import checked
+from interp.core.errors import InputError, as_number
 from interp.tasks.prompts import AnyPrompt, as_prompts
 
 TensorLike = Tensor | np.ndarray | Sequence[Any]

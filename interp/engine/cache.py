@@ -19,9 +19,9 @@ import xxhash
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from interp.arguments import checked
-from interp.errors import InputError, warn
-from interp.storage import PathLike, draft_in, writing_to
+from interp.core.arguments import checked
+from interp.core.errors import InputError, warn
+from interp.core.storage import PathLike, draft_in, writing_to
 
 _ENTRY = "[0-9a-f]" * 32 + "." + "[0-9a-f]" * 16 + ".npy"
 _DRAFT = "." + "[0-9a-f]" * 32 + ".part"

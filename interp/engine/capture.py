@@ -5,18 +5,18 @@ from typing import Literal, Unpack
 
 from torch import Tensor
 
-from interp.arguments import also_called, checked
+from interp.core.arguments import checked
+from interp.core.errors import as_list, check_choice
 from interp.engine.activations import Activations
-from interp.engine.hooks import Read
-from interp.engine.model import Model
-from interp.engine.positions import At, Format, Position, as_positions, is_in_answer
+from interp.engine.checks.site_checks import check_layers, check_site
 from interp.engine.recording import CacheLike, record
 from interp.engine.runner import Runner, run_record
-from interp.engine.site_checks import check_layers, check_site
-from interp.engine.sites import BY_KEY, Layers, Site
-from interp.engine.tokens import blind_to_sign, encode
-from interp.errors import as_list, check_choice
+from interp.models.hooks import Read
+from interp.models.model import Model
+from interp.models.sites import BY_KEY, Layers, Site
 from interp.tasks.prompts import AnyPrompt
+from interp.tokenization.encoding import blind_to_sign, encode
+from interp.tokenization.positions import At, Format, Position, as_positions, is_in_answer
 
 Pooling = Literal["last", "mean"]
 
@@ -49,7 +49,6 @@ def capture(
     return _capture(model, prompts, [at], site, layers, pooling, cache, format)[0]
 
 
-@also_called("positions", "at")
 @checked
 def capture_each(
     model: Model,

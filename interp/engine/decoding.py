@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
-from interp.arguments import checked
+from interp.core.arguments import checked
+from interp.core.errors import check_count
+from interp.core.progress import each
 from interp.engine import options
-from interp.engine.context import context_of
-from interp.engine.hooks import Variant
+from interp.engine.fast.tree import KeyValueCache
 from interp.engine.logits import Readout, top_token
-from interp.engine.model import Model, origin_of, tokenizer_of
-from interp.engine.positions import Encoded, Format
-from interp.engine.tokens import continuation, encode
-from interp.engine.tree import KeyValueCache
-from interp.errors import check_count
-from interp.progress import each
+from interp.models.hooks import Variant
+from interp.models.model import Model, origin_of, tokenizer_of
 from interp.tasks.prompts import AnyPrompt
+from interp.tokenization.context import context_of
+from interp.tokenization.encoding import continuation, encode
+from interp.tokenization.positions import Encoded, Format
 
 
 @checked

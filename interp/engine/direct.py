@@ -8,15 +8,15 @@ from typing import Any
 
 import torch
 
+from interp.core.errors import InputError
 from interp.engine import options
-from interp.engine.hooked_transformer import HookedTransformer
-from interp.engine.hooks import Write, attached, turn_on
-from interp.engine.model import Model, origin_of, tokenizer_of
 from interp.engine.plain import write_hooks
-from interp.engine.positions import Encoded, Format
-from interp.engine.tokens import encode
-from interp.errors import InputError
+from interp.models.hooked_transformer import HookedTransformer
+from interp.models.hooks import Write, attached, turn_on
+from interp.models.model import Model, origin_of, tokenizer_of
 from interp.tasks.prompts import AnyPrompt, Prompt
+from interp.tokenization.encoding import encode
+from interp.tokenization.positions import Encoded, Format
 
 _CURE = "Inside patching.apply, use interp.logits, interp.capture or interp.generate for that."
 

@@ -12,14 +12,14 @@ from einops import einsum
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from interp.engine.hooks import Read, differentiating, evaluating, without_foreign_hooks
-from interp.engine.model import Model, architecture_of, device_of
-from interp.engine.positions import Encoded
-from interp.engine.precision import in_float32
+from interp.core.errors import ModelError, first_line
+from interp.engine.checks.site_checks import check_layers, sublayers
 from interp.engine.runner import Runner
-from interp.engine.site_checks import check_layers, sublayers
 from interp.engine.unembedding import last_modules, scaled_and_capped
-from interp.errors import ModelError, first_line
+from interp.models.hooks import Read, differentiating, evaluating, without_foreign_hooks
+from interp.models.model import Model, architecture_of, device_of
+from interp.models.precision import in_float32
+from interp.tokenization.positions import Encoded
 
 
 @dataclass(frozen=True)

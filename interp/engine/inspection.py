@@ -5,14 +5,14 @@ from typing import Any, Unpack
 
 import pandas as pd
 
-from interp.arguments import checked
-from interp.engine.checkpoints import Checkpoint
-from interp.engine.model import Model, tokenizer_of
-from interp.engine.positions import Format, position_labels, token_text
+from interp.core.arguments import checked
 from interp.engine.runner import run_record
-from interp.engine.special_tokens import any_text, leading_tokens
-from interp.engine.tokens import Tokenising, encode
+from interp.loading.checkpoints import Checkpoint
+from interp.models.model import Model, tokenizer_of
+from interp.models.special_tokens import any_text, leading_tokens
 from interp.tasks.prompts import AnyPrompt, Prompt
+from interp.tokenization.encoding import Tokenising, encode
+from interp.tokenization.positions import Format, position_labels, token_text
 
 
 @checked

@@ -8,18 +8,18 @@ from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.arguments import checked
-from interp.engine.fingerprints import is_stock
-from interp.engine.hooks import Read, Variant, evaluating, is_hooked
-from interp.engine.kernels import fetched
-from interp.engine.model import Model, device_of
-from interp.engine.positions import At, Encoded, Format, Positions
+from interp.core.arguments import checked
+from interp.engine.checks.site_checks import check_layers
+from interp.engine.fast.kernels import fetched
+from interp.engine.fast.tree import KeyValueCache
 from interp.engine.runner import Runner
-from interp.engine.site_checks import check_layers
-from interp.engine.tokens import encode
-from interp.engine.tree import KeyValueCache
 from interp.engine.unembedding import check_unembedding, last_modules, unembed
+from interp.models.fingerprints import is_stock
+from interp.models.hooks import Read, Variant, evaluating, is_hooked
+from interp.models.model import Model, device_of
 from interp.tasks.prompts import AnyPrompt
+from interp.tokenization.encoding import encode
+from interp.tokenization.positions import At, Encoded, Format, Positions
 
 Score = Callable[[Tensor, int], Tensor]
 """From one prompt's logits, shaped (layer, position, d_vocab), and its index, to what is kept of them."""

@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from interp.arguments import checked
-from interp.engine.fingerprints import is_stock
-from interp.engine.hooks import Write, is_hooked, turn_on
-from interp.engine.memo import Memo, PrefixMemo, RunMemo
-from interp.engine.model import Model, check_model, device_of
-from interp.engine.positions import Encoded
-from interp.errors import InputError, check_count
+from interp.core.arguments import checked
+from interp.core.errors import InputError, check_count
+from interp.engine.fast.memo import Memo, PrefixMemo, RunMemo
+from interp.models.fingerprints import is_stock
+from interp.models.hooks import Write, is_hooked, turn_on
+from interp.models.model import Model, check_model, device_of
+from interp.tokenization.positions import Encoded
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import Module
 
-from interp.engine.hooked_transformer import HookedTransformer
-from interp.engine.hooks import Hook, Read, Variant, Write, attached
-from interp.engine.model import Model, architecture_of, device_of
-from interp.engine.sites import BY_KEY, hook_point
-from interp.errors import InputError, ModelError
+from interp.core.errors import InputError, ModelError
+from interp.models.hooked_transformer import HookedTransformer
+from interp.models.hooks import Hook, Read, Variant, Write, attached
+from interp.models.model import Model, architecture_of, device_of
+from interp.models.sites import BY_KEY, hook_point
 
 
 def padded(sequences: Sequence[Sequence[int]], fill: int = 0) -> Int[Tensor, "batch pos"]:

@@ -8,13 +8,13 @@ import torch
 import xxhash
 from torch import Tensor
 
+from interp.core.errors import InputError, StorageError, warn
+from interp.core.storage import PathLike
 from interp.engine import options
 from interp.engine.cache import Cache
-from interp.engine.fingerprints import fingerprint
-from interp.engine.hooked_transformer import HookedTransformer
-from interp.engine.model import Model
-from interp.errors import InputError, StorageError, warn
-from interp.storage import PathLike
+from interp.models.fingerprints import fingerprint
+from interp.models.hooked_transformer import HookedTransformer
+from interp.models.model import Model
 
 CacheLike = Cache | PathLike | bool | None
 """True is the user's own cache, and False is none."""

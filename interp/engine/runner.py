@@ -6,24 +6,24 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
+from interp.core.errors import ModelError
+from interp.core.names import DEFAULT_TEMPLATE
+from interp.core.progress import task
 from interp.engine import options
-from interp.engine.batch_effects import independent_part
-from interp.engine.batch_sizes import Cost, default_memory, shared_length
-from interp.engine.fingerprints import describe
-from interp.engine.hooked_transformer import HookedTransformer
-from interp.engine.hooks import Read, Variant, evaluating, is_hooked, turn_on
-from interp.engine.memo import PrefixMemo, RunMemo
-from interp.engine.model import Model, device_of
-from interp.engine.packed import PackedBatch, can_pack, fork_layer
+from interp.engine.checks.batch_effects import independent_part
+from interp.engine.checks.reference import check_own_drift
+from interp.engine.fast.batch_sizes import Cost, default_memory, shared_length
+from interp.engine.fast.memo import PrefixMemo, RunMemo
+from interp.engine.fast.packed import PackedBatch, can_pack, fork_layer
+from interp.engine.fast.tree import KeyValueCache, key_value_bytes
 from interp.engine.plain import PlainBatch
-from interp.engine.positions import Encoded
-from interp.engine.reference import check_own_drift
-from interp.engine.sites import BY_KEY
-from interp.engine.tree import KeyValueCache, key_value_bytes
-from interp.errors import ModelError
-from interp.names import DEFAULT_TEMPLATE
-from interp.progress import task
+from interp.models.fingerprints import describe
+from interp.models.hooked_transformer import HookedTransformer
+from interp.models.hooks import Read, Variant, evaluating, is_hooked, turn_on
+from interp.models.model import Model, device_of
+from interp.models.sites import BY_KEY
 from interp.tasks.prompts import Templated
+from interp.tokenization.positions import Encoded
 
 
 class Runner:

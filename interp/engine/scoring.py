@@ -9,25 +9,24 @@ from typing import Unpack
 
 import torch
 
-from interp.arguments import also_called, checked
-from interp.engine.context import context_of
+from interp.core.arguments import checked
+from interp.core.errors import ModelError
 from interp.engine.decoding import greedy, text_after
-from interp.engine.hooks import Variant
+from interp.engine.fast.tree import KeyValueCache
 from interp.engine.logits import Readout, top_token
-from interp.engine.model import Model, origin_of
-from interp.engine.positions import Encoded, Format, require_answers
 from interp.engine.recording import CacheLike, record
-from interp.engine.tokens import encode
-from interp.engine.tree import KeyValueCache
-from interp.errors import ModelError
+from interp.models.hooks import Variant
+from interp.models.model import Model, origin_of
 from interp.tasks.prompts import AnyPrompt
 from interp.tasks.replies import THINKING, is_thinking
+from interp.tokenization.context import context_of
+from interp.tokenization.encoding import encode
+from interp.tokenization.positions import Encoded, Format, require_answers
 
 _SPARE_TOKENS, _THINKING_TOKENS = 96, 1024
 """How many more tokens than the answer's a reply may take: without a think block, and with one."""
 
 
-@also_called("problems", "prompts")
 @checked
 def solves(
     model: Model,

@@ -8,14 +8,14 @@ from torch import Tensor
 from torch.nn import Module
 from transformer_lens.model_bridge import TransformerBridge
 
-from interp.engine.fingerprints import is_stock, replaced_methods, wiring
-from interp.engine.hooked_transformer import HookedTransformer
-from interp.engine.hooks import evaluating, is_hooked, without_foreign_hooks
-from interp.engine.kernels import FastKernels, linear
-from interp.engine.model import Model, architecture_of, device_of
-from interp.engine.precision import in_float32
-from interp.engine.site_trials import Trial
-from interp.errors import ModelError
+from interp.core.errors import ModelError
+from interp.engine.checks.site_trials import Trial
+from interp.engine.fast.kernels import FastKernels, linear
+from interp.models.fingerprints import is_stock, replaced_methods, wiring
+from interp.models.hooked_transformer import HookedTransformer
+from interp.models.hooks import evaluating, is_hooked, without_foreign_hooks
+from interp.models.model import Model, architecture_of, device_of
+from interp.models.precision import in_float32
 
 _checked: WeakKeyDictionary[Module, object] = WeakKeyDictionary()
 

@@ -3,21 +3,20 @@
 from collections.abc import Iterable, Sequence
 from typing import Unpack, cast
 
-from interp.arguments import also_called, checked
+from interp.core.arguments import checked
+from interp.core.errors import as_list
+from interp.core.names import DEFAULT_TEMPLATE
 from interp.engine.decoding import greedy
-from interp.engine.model import Model
-from interp.engine.positions import Encoded, Format
 from interp.engine.scoring import longest_reply, reply_text
-from interp.engine.tokens import encode
-from interp.errors import as_list
-from interp.names import DEFAULT_TEMPLATE
+from interp.models.model import Model
 from interp.tasks.arithmetic.notation import Notation
 from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.arithmetic.templates import as_template
 from interp.tasks.replies import Number, Reading
+from interp.tokenization.encoding import encode
+from interp.tokenization.positions import Encoded, Format
 
 
-@also_called("problems", "prompts")
 @checked
 def answers(model: Model, problems: Iterable[Problem], **format: Unpack[Format]) -> list[int | None]:
     """The whole number that the model gives as its answer to each problem, or None if it gives none.

@@ -8,8 +8,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.core.errors import InputError, as_ordered
 from interp.engine.activations import Activations, as_tensor
-from interp.errors import InputError, as_ordered
 from interp.tasks.prompts import split_key
 
 Labels = Iterable[Any] | Callable[[Any], Any]

@@ -7,22 +7,21 @@ import numpy as np
 import pandas as pd
 import torch
 
-from interp.arguments import also_called, checked
+from interp.core.arguments import checked
+from interp.core.errors import check_count
+from interp.engine.checks.site_checks import check_layers
 from interp.engine.logits import Readout
-from interp.engine.model import Model
-from interp.engine.positions import At, Format, require_answers, token_text
 from interp.engine.runner import run_record
-from interp.engine.site_checks import check_layers
-from interp.engine.sites import Layers
-from interp.engine.tokens import encode, n_logits
-from interp.errors import check_count
 from interp.measures.ranks import rank_true_tokens, summarise
-from interp.results.charts import Bars, Chart, Curves, Heatmap
+from interp.models.model import Model
+from interp.models.sites import Layers
+from interp.results.figures.charts import Bars, Chart, Curves, Heatmap
 from interp.results.result import Result
 from interp.tasks.prompts import AnyPrompt
+from interp.tokenization.encoding import encode, n_logits
+from interp.tokenization.positions import At, Format, require_answers, token_text
 
 
-@also_called("problems", "prompts")
 @checked
 def logit_lens(
     model: Model, problems: Iterable[AnyPrompt], *, layers: Layers = None, norm: bool = True, **format: Unpack[Format]
@@ -84,7 +83,6 @@ def _charts() -> list[Chart]:
     ]
 
 
-@also_called("k", "top")
 @checked
 def top_tokens(
     model: Model,

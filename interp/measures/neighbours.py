@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 from torch import Tensor
 
-from interp.errors import InputError
+from interp.core.errors import InputError
 
 _ROWS = 512
 _ROUNDING = 1e-12

@@ -12,10 +12,10 @@ import pandas as pd
 from scipy import sparse
 from torch import Tensor
 
-from interp import limits
-from interp.arguments import also_called, checked
+from interp.core import limits
+from interp.core.arguments import checked
+from interp.core.errors import InputError, as_list, as_ordered, check_choice, check_count
 from interp.engine.activations import Activations, as_tensor
-from interp.errors import InputError, as_list, as_ordered, check_choice, check_count
 from interp.measures.neighbours import share_nearest
 
 Distance = Literal["euclidean", "cosine"]
@@ -24,7 +24,6 @@ TieRule = Literal["miss", "hit"]
 _NULL_DIMENSIONS, _NULL_DECAY = 16, 0.25
 
 
-@also_called("vectors", "acts")
 @checked
 def orderliness(
     vectors: Any,

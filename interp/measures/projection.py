@@ -10,12 +10,12 @@ from scipy.sparse import SparseEfficiencyWarning
 from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.manifold import TSNE, Isomap
 
-from interp.arguments import also_called, checked
+from interp.core.arguments import checked
+from interp.core.errors import InputError, check_choice
+from interp.core.names import ProjectionMethod
+from interp.core.progress import each
 from interp.engine.activations import as_tensor
-from interp.errors import InputError, check_choice
 from interp.measures.orderliness import orderliness
-from interp.names import ProjectionMethod
-from interp.progress import each
 
 _PERPLEXITIES = (30, 20, 40, 10, 50, 60, 15, 80, 100, 120, 5, 25, 35, 70, 90, 110, 3, 2)
 
@@ -31,8 +31,6 @@ class Projection:
     perplexity: float | None = None
 
 
-@also_called("vectors", "acts")
-@also_called("method", "kind")
 @checked
 def project(vectors: Any, *, method: ProjectionMethod = "tsne", tolerance: float = 0.02, seed: int = 0) -> Projection:
     """Project ordered vectors onto a plane, and measure what that does to their orderliness.

@@ -7,8 +7,8 @@ from numbers import Real
 import numpy as np
 from numpy.typing import NDArray
 
-from interp.arguments import checked
-from interp.errors import InputError, as_ordered
+from interp.core.arguments import checked
+from interp.core.errors import InputError, as_ordered
 
 MIN_CHANGE = 0.08
 """The least rise or fall that counts: ten times the spread of orderliness by chance, for 201 items."""

@@ -2,18 +2,18 @@
 
 from interp.patching.ablation import ablate
 from interp.patching.alignment import Usable, usable_pairs
-from interp.patching.applying import apply
 from interp.patching.attribution import attribute
-from interp.patching.circuit_search import find_circuit
-from interp.patching.circuits import Circuit
-from interp.patching.das import fit_das
-from interp.patching.direct_attribution import logit_attribution
-from interp.patching.directions import Direction, fit_direction
-from interp.patching.edits import Ablate, Custom, Edit, Replace, Steer
-from interp.patching.knockout import Knockout
+from interp.patching.circuits.circuit import Circuit
+from interp.patching.circuits.direct_attribution import logit_attribution
+from interp.patching.circuits.paths import path_patch
+from interp.patching.circuits.search import find_circuit
+from interp.patching.edits.applying import apply
+from interp.patching.edits.directions import Direction, fit_direction
+from interp.patching.edits.kinds import Ablate, Custom, Edit, Replace, Steer
+from interp.patching.edits.knockout import Knockout
 from interp.patching.measurement import measure
-from interp.patching.paths import path_patch
-from interp.patching.swaps import interchange
+from interp.patching.swaps.das import fit_das
+from interp.patching.swaps.interchange import interchange
 from interp.patching.sweeps import sweep
 
 __all__ = [

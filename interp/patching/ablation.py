@@ -7,33 +7,32 @@ from typing import Any, Unpack
 import pandas as pd
 import torch
 
-from interp.arguments import also_called, checked
+from interp.core.arguments import checked
 from interp.engine.activations import TensorLike
 from interp.engine.decoding import text_after
-from interp.engine.model import Model
-from interp.engine.positions import At, Encoded, Format, require_answers
 from interp.engine.runner import run_record
-from interp.engine.sites import Layers, Site
-from interp.engine.tokens import encode
 from interp.measures.answers import number_rule
+from interp.models.model import Model
+from interp.models.sites import Layers, Site
 from interp.patching.accuracy import right_under_each
-from interp.patching.applying import CheckedEdit
-from interp.patching.directions import Direction, orthonormal, without_provenance
-from interp.patching.edits import Ablate, AblationKind, Edit
+from interp.patching.edits.applying import CheckedEdit
+from interp.patching.edits.directions import Direction, orthonormal, without_provenance
+from interp.patching.edits.kinds import Ablate, AblationKind, Edit
 from interp.patching.grid import greedy_tokens, measure_each
 from interp.results import intervals
-from interp.results.charts import Curves
+from interp.results.figures.charts import Curves
 from interp.results.result import Result
 from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.arithmetic.scoring import by_carry, is_one_carry_off
 from interp.tasks.prompts import AnyPrompt, name_of
+from interp.tokenization.encoding import encode
+from interp.tokenization.positions import At, Encoded, Format, require_answers
 
 
 def _default_group(prompt: AnyPrompt) -> str:
     return by_carry(prompt) if isinstance(prompt, Problem) else "all"
 
 
-@also_called("problems", "prompts")
 @checked
 def ablate(
     model: Model,

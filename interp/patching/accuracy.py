@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from interp.engine.model import Model
-from interp.engine.positions import Encoded
+from interp.engine.fast.tree import KeyValueCache
 from interp.engine.scoring import finish, judge, longest_reply, start_of_reply
-from interp.engine.tree import KeyValueCache
-from interp.patching.edits import Edit
+from interp.models.model import Model
+from interp.patching.edits.kinds import Edit
 from interp.patching.grid import writes_of_each
+from interp.tokenization.positions import Encoded
 
 
 def right_under_each(

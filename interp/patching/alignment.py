@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Unpack
 
-from interp.arguments import checked
-from interp.engine.model import Model
-from interp.engine.positions import Encoded, Format, is_in_answer
+from interp.core.arguments import checked
 from interp.engine.recording import CacheLike
 from interp.engine.scoring import solves
-from interp.engine.tokens import encode
+from interp.models.model import Model
 from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.pairs import Pair, as_pairs
+from interp.tokenization.encoding import encode
+from interp.tokenization.positions import Encoded, Format, is_in_answer
 
 
 @dataclass(frozen=True)

@@ -9,23 +9,23 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.arguments import checked
-from interp.engine.hooks import TokenIndex, differentiating
+from interp.core.arguments import checked
+from interp.core.errors import InputError, check_choice, check_count
+from interp.engine.checks.site_checks import check_layers, check_site
 from interp.engine.logits import Readout
-from interp.engine.model import Model
-from interp.engine.positions import At, Format
 from interp.engine.runner import run_record
-from interp.engine.site_checks import check_layers, check_site
-from interp.engine.sites import HEAD_SITES, NEURON_SITES, Layers, Site, site_shape
-from interp.errors import InputError, check_choice, check_count
-from interp.patching.applying import partial_write
-from interp.patching.edits import patch_from
+from interp.models.hooks import TokenIndex, differentiating
+from interp.models.model import Model
+from interp.models.sites import HEAD_SITES, NEURON_SITES, Layers, Site, site_shape
+from interp.patching.edits.applying import partial_write
+from interp.patching.edits.kinds import patch_from
+from interp.patching.edits.sources import source_values
 from interp.patching.effects import Scale, align_pairs, check_own_metric, measure_effects, scaled_batches
-from interp.patching.sources import source_values
 from interp.results import intervals
-from interp.results.charts import Chart, Dots, Heatmap
+from interp.results.figures.charts import Chart, Dots, Heatmap
 from interp.results.result import Result
 from interp.tasks.pairs import Pair, as_pairs
+from interp.tokenization.positions import At, Format
 
 _PAIRS_AT_ONCE = 8
 

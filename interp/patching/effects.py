@@ -9,18 +9,18 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.engine.model import Model
-from interp.engine.positions import At, Encoded, Format, as_positions, require_answers
-from interp.engine.tokens import encode
-from interp.errors import InputError
+from interp.core.errors import InputError
+from interp.core.progress import each
+from interp.models.model import Model
 from interp.patching import metrics
 from interp.patching.accuracy import right_under_each
 from interp.patching.alignment import aligned, whole_parts
-from interp.patching.edits import Edit
+from interp.patching.edits.kinds import Edit
 from interp.patching.grid import greedy_tokens, measure_each
 from interp.patching.measurement import MetricName
-from interp.progress import each
 from interp.tasks.pairs import Pair
+from interp.tokenization.encoding import encode
+from interp.tokenization.positions import At, Encoded, Format, as_positions, require_answers
 
 PairMetric = MetricName | Callable[[Tensor, Any, Any], Tensor | float]
 

@@ -11,15 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from interp.engine.hooks import Write
 from interp.engine.logits import Readout
-from interp.engine.model import Model
-from interp.engine.positions import Encoded, Positions
-from interp.patching.applying import checked_edits
-from interp.patching.edits import Edit
+from interp.models.hooks import Write
+from interp.models.model import Model
+from interp.patching.edits.applying import checked_edits
+from interp.patching.edits.kinds import Edit
+from interp.patching.edits.sizes import PatchSizes
+from interp.patching.edits.sources import SourceCache
 from interp.patching.resuming import PartialResult
-from interp.patching.sizes import PatchSizes
-from interp.patching.sources import SourceCache
+from interp.tokenization.positions import Encoded, Positions
 
 Score = Callable[[Tensor, int], Tensor]
 """From one prompt's logits, shaped (position, d_vocab), and its index, to what is kept of them."""

@@ -8,23 +8,23 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from interp.arguments import checked
+from interp.core.arguments import checked
+from interp.core.errors import InputError, as_list, as_ordered, check_choice
 from interp.engine.logits import Readout
-from interp.engine.model import Model
-from interp.engine.positions import At, Encoded, Format, Positions, require_answers
 from interp.engine.runner import run_record
-from interp.engine.tokens import encode, with_answer
-from interp.errors import InputError, as_list, as_ordered, check_choice
+from interp.models.model import Model
 from interp.patching import metrics
 from interp.patching.accuracy import right_under_each
-from interp.patching.directions import Direction
-from interp.patching.edits import Edit
+from interp.patching.edits.directions import Direction
+from interp.patching.edits.kinds import Edit
+from interp.patching.edits.sizes import PatchSizes
 from interp.patching.grid import Measured, Score, greedy_tokens, measure_each, writes_of_each
-from interp.patching.sizes import PatchSizes
 from interp.results import intervals
-from interp.results.charts import Dots
+from interp.results.figures.charts import Dots
 from interp.results.result import Result
 from interp.tasks.prompts import AnyPrompt, name_of
+from interp.tokenization.encoding import encode, with_answer
+from interp.tokenization.positions import At, Encoded, Format, Positions, require_answers
 
 MetricName = Literal["logit-diff", "logprob", "kl", "accuracy"]
 

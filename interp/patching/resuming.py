@@ -21,11 +21,11 @@ import torch
 import xxhash
 from torch import Tensor
 
+from interp.core.errors import StorageError, warn
+from interp.core.progress import restart_pace
 from interp.engine import options
-from interp.engine.fingerprints import fingerprint
-from interp.engine.model import Model
-from interp.errors import StorageError, warn
-from interp.progress import restart_pace
+from interp.models.fingerprints import fingerprint
+from interp.models.model import Model
 from interp.results.tensors import load_tensors, save_tensors
 
 SAVE_EVERY = 5.0

@@ -8,23 +8,31 @@ from typing import Any, Unpack
 
 import pandas as pd
 
-from interp.arguments import checked
+from interp.core.arguments import checked
+from interp.core.errors import InputError, check_choice, check_count
 from interp.engine import options
-from interp.engine.model import Model
-from interp.engine.positions import At, Format, Positions, as_positions, index_label, position_labels, position_name
+from interp.engine.checks.site_checks import check_layers, check_site
 from interp.engine.runner import run_record
-from interp.engine.site_checks import check_layers, check_site
-from interp.engine.sites import HEAD_SITES, Layers, Site, site_shape
-from interp.errors import InputError, check_choice, check_count
-from interp.patching.edits import patch_from
+from interp.models.model import Model
+from interp.models.sites import HEAD_SITES, Layers, Site, site_shape
+from interp.patching.edits.kinds import patch_from
 from interp.patching.effects import AlignedPair, PairMetric, align_pairs, measure_effects, scaled_batches
 from interp.patching.measurement import MetricName
 from interp.results import intervals
-from interp.results.charts import Heatmap
 from interp.results.dependence import numbered_groups
+from interp.results.figures.charts import Heatmap
 from interp.results.result import Result
 from interp.tasks.pairs import Pair, as_pairs
 from interp.tasks.prompts import name_of
+from interp.tokenization.positions import (
+    At,
+    Format,
+    Positions,
+    as_positions,
+    index_label,
+    position_labels,
+    position_name,
+)
 
 _PAIRS_AT_ONCE = 32
 

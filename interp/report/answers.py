@@ -12,13 +12,18 @@ import numpy as np
 import pandas as pd
 
 from interp.results.result import Result
-from interp.studies import carry, carry_swap, errors, geometry_swap, heads, mechanism, orderliness
-from interp.studies.common import mistakes
+from interp.studies.addition import carry
+from interp.studies.claims import FAILS, HOLDS, NOT_RUN, UNSURE, Claim
 from interp.studies.common.causal import FEWEST
-from interp.studies.common.claims import FAILS, HOLDS, NOT_RUN, UNSURE, Claim
-from interp.studies.common.number_lists import to_judge, token_bar
-from interp.studies.common.recovery import REAL, Recovery, without
+from interp.studies.components import heads
+from interp.studies.errors import mistakes, study as errors
+from interp.studies.geometry import swap as geometry_swap
+from interp.studies.geometry.recovery import REAL, Recovery, without
+from interp.studies.mechanism import study as mechanism
+from interp.studies.number_line import orderliness
+from interp.studies.number_line.number_lists import to_judge, token_bar
 from interp.studies.settings import recorded_settings
+from interp.studies.swaps import carry as carry_swap
 
 WORDS = {HOLDS: "Yes", FAILS: "No", UNSURE: "Can't tell"}
 

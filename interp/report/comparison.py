@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from interp.arguments import checked
-from interp.errors import InputError, as_list
+from interp.core.arguments import checked
+from interp.core.errors import InputError, as_list
 from interp.report.training import across_training, step_of
-from interp.results.charts import MAIN_TABLE, Bars, Chart, Curves
+from interp.results.figures.charts import MAIN_TABLE, Bars, Chart, Curves
 from interp.results.result import Result
 
 # Published by Liu et al. with "Do Large Language Models Perceive Orderly Number Concepts as Humans?":

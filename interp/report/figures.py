@@ -10,8 +10,8 @@ from urllib.parse import quote
 import pandas as pd
 
 from interp.report.training import is_by_step
-from interp.results.charts import MAIN_TABLE, Chart, Curves, Diagram, Dots, Heatmap, Trail
-from interp.results.drawing import draw
+from interp.results.figures.charts import MAIN_TABLE, Chart, Curves, Diagram, Dots, Heatmap, Trail
+from interp.results.figures.drawing import draw
 from interp.results.result import Result, data_url, image
 from interp.results.tables import to_csv
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from interp.results.charts import Bars, Chart, Curves, Dots
+from interp.results.figures.charts import Bars, Chart, Curves, Dots
 from interp.results.result import Result
-from interp.studies.patching import arrival
+from interp.studies.components.patching import arrival
 
 
 class Headline(NamedTuple):

@@ -10,8 +10,9 @@ from pathlib import Path
 import jinja2
 import pandas as pd
 
-from interp.arguments import checked
-from interp.errors import InputError, StorageError, warn
+from interp.core.arguments import checked
+from interp.core.errors import InputError, StorageError, warn
+from interp.core.storage import ForeignFile, PathLike, checksum, keep_if_edited, locked, write_files
 from interp.report.answers import QUESTIONS, WORDS
 from interp.report.claims import CLAIMS
 from interp.report.comparison import can_compare, compare
@@ -23,7 +24,6 @@ from interp.report.training import across_training, step_of
 from interp.report.worked_swap import worked_swap
 from interp.results.result import Result
 from interp.results.tables import to_csv
-from interp.storage import ForeignFile, PathLike, checksum, keep_if_edited, locked, write_files
 from interp.studies.catalogue import STUDIES
 from interp.studies.settings import recorded_settings
 

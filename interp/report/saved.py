@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from interp.errors import StorageError
+from interp.core.errors import StorageError
+from interp.core.storage import stamp, unstamp, write_files, writing_to
 from interp.results.result import Result
 from interp.results.tables import to_csv
-from interp.storage import stamp, unstamp, write_files, writing_to
 
 LOADING = "loading"
 """Stands for the study in the failure of a model that did not load."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from interp.report.headlines import headline
-from interp.results.charts import MAIN_TABLE
+from interp.results.figures.charts import MAIN_TABLE
 from interp.results.result import Result
 
 _STEP = re.compile(

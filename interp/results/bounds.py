@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
-from interp.errors import check_count
+from interp.core.errors import check_count
 from interp.results.dependence import Dependence
 
 Bounds = tuple[float, float]

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
-from interp.errors import InputError
+from interp.core.errors import InputError
 from interp.tasks.prompts import Prompt, Templated, split_key
 
 Members = frozenset[Hashable]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from interp.errors import warn
+from interp.core.errors import warn
 from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.prompts import Prompt
 

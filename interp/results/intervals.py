@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
-from interp.arguments import checked
-from interp.errors import InputError, check_count, first_line
+from interp.core.arguments import checked
+from interp.core.errors import InputError, check_count, first_line
 from interp.results import bounds
 from interp.results.dependence import Dependence, Members, memberships
 

@@ -15,13 +15,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from interp.arguments import checked
-from interp.errors import InputError, StorageError, as_list, check_choice, first_line
-from interp.results import exact
-from interp.results.charts import MAIN_TABLE, Chart, Curves, Diagram
-from interp.results.drawing import draw, draw_into
-from interp.results.tables import beyond_csv, from_csv, tidy, to_csv
-from interp.storage import (
+from interp.core.arguments import checked
+from interp.core.errors import InputError, StorageError, as_list, check_choice, first_line
+from interp.core.storage import (
     EditedTable,
     ForeignFile,
     PathLike,
@@ -33,6 +29,10 @@ from interp.storage import (
     write_files,
     writing_to,
 )
+from interp.results import exact
+from interp.results.figures.charts import MAIN_TABLE, Chart, Curves, Diagram
+from interp.results.figures.drawing import draw, draw_into
+from interp.results.tables import beyond_csv, from_csv, tidy, to_csv
 
 FORMAT_VERSION = 3
 """Version 2 adds the `exact` values that CSV and JSON do not hold, and version 3 the charts' `Diagram` and `log_x`.

@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from interp.errors import InputError, as_number
+from interp.core.errors import InputError, as_number
 from interp.results import exact
 
 # Text that a spreadsheet would run as a formula, trim, or turn into a number, a date or a truth value.

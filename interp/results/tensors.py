@@ -11,8 +11,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from interp.errors import InputError, StorageError, first_line, warn
-from interp.storage import PathLike, check_replaceable, stamp, unstamp, write_files
+from interp.core.errors import InputError, StorageError, first_line, warn
+from interp.core.storage import PathLike, check_replaceable, stamp, unstamp, write_files
 from interp.tasks.prompts import as_group
 
 FORMAT_VERSIONS = {"partial": 1, "probe": 1, "direction": 2}

@@ -18,11 +18,11 @@ from types import ModuleType
 from typing import Any
 
 import interp
-from interp.arguments import check_takes, checked
-from interp.errors import InputError, InterpWarning, as_list, check_choice, first_line
-from interp.names import DEFAULT_TEMPLATE
-from interp.notes import collected_warnings
-from interp.progress import study_task
+from interp.core.arguments import check_takes, checked
+from interp.core.errors import InputError, InterpWarning, as_list, check_choice, first_line
+from interp.core.names import DEFAULT_TEMPLATE
+from interp.core.notes import collected_warnings
+from interp.core.progress import study_task
 from interp.studies.settings import Settings
 from interp.tasks.arithmetic.accounts import ACCOUNTS, Account
 from interp.tasks.arithmetic.templates import templates_used
@@ -53,6 +53,32 @@ STUDIES = {
     "errors": "Why answers go wrong, and whether the true carry mends them",
 }
 """A study is one line here, and a file of the same name beside this one."""
+
+MODULES = {
+    "orderliness": "number_line.orderliness",
+    "number-line": "number_line.picture",
+    "context": "number_line.context",
+    "next-token": "number_line.next_token",
+    "geometry": "geometry.shapes",
+    "geometry-swap": "geometry.swap",
+    "accuracy": "addition.accuracy",
+    "structure": "addition.structure",
+    "sums": "addition.sums",
+    "carry": "addition.carry",
+    "digits": "addition.digits",
+    "transfer": "addition.transfer",
+    "lens": "addition.lens",
+    "stages": "addition.stages",
+    "patching": "components.patching",
+    "carry-swap": "swaps.carry",
+    "borrow-swap": "swaps.borrow",
+    "digit-swap": "swaps.digits",
+    "ablation": "components.ablation",
+    "heads": "components.heads",
+    "circuit": "components.circuit",
+    "mechanism": "mechanism.study",
+    "errors": "errors.study",
+}
 
 INTERVALS_VERSION = 2
 """Of the methods behind `low` and `high`. A result that records none has intervals that ignore shared prompts."""
@@ -148,7 +174,7 @@ class _Neighbours:
 
 
 def module_of(study: str) -> ModuleType:
-    return importlib.import_module(f"interp.studies.{check_choice('study', study, STUDIES).replace('-', '_')}")
+    return importlib.import_module(f"interp.studies.{MODULES[check_choice('study', study, STUDIES)]}")
 
 
 def _own(study: Study) -> Study:

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, get_origin
 
-from interp import limits
-from interp.arguments import checked
-from interp.errors import InputError, as_list, as_ordered, check_choice, check_count
-from interp.names import DEFAULT_TEMPLATE, ProjectionMethod, Recipe
-from interp.storage import PathLike
+from interp.core import limits
+from interp.core.arguments import checked
+from interp.core.errors import InputError, as_list, as_ordered, check_choice, check_count
+from interp.core.names import DEFAULT_TEMPLATE, ProjectionMethod, Recipe
+from interp.core.storage import PathLike
 from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.arithmetic.templates import Template
-from interp.tasks.files import read_contexts, read_items, read_problems
+from interp.tasks.files.readers import read_contexts, read_items, read_problems
 from interp.tasks.prompts import Prompt
 from interp.tasks.sequences import CONTEXTS, sequence
 

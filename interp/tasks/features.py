@@ -6,9 +6,9 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
-from interp.arguments import also_called, checked
-from interp.errors import InputError, check_choice, warn
-from interp.names import DEFAULT_TEMPLATE
+from interp.core.arguments import checked
+from interp.core.errors import InputError, check_choice, warn
+from interp.core.names import DEFAULT_TEMPLATE
 from interp.tasks.arithmetic import counterfactuals
 from interp.tasks.arithmetic.places import PLACES, Place, digit_of, power
 from interp.tasks.arithmetic.problem import Operand, Operator, Problem
@@ -126,7 +126,6 @@ class Feature:
             operators=("+", "-"),
         )
 
-    @also_called("problem", "prompt")
     def applies_to(self, problem: Problem | Prompt, *, template: str = DEFAULT_TEMPLATE) -> bool:
         """Whether a problem has this feature's operator, digit and position, or a prompt has an answer.
 
@@ -144,7 +143,6 @@ class Feature:
         )
 
 
-@also_called("problems", "prompts")
 @checked
 def feature_pairs(
     problems: Iterable[Any],

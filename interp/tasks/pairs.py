@@ -4,8 +4,8 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from interp import limits
-from interp.errors import InputError, as_list, check_count
+from interp.core import limits
+from interp.core.errors import InputError, as_list, check_count
 from interp.tasks.prompts import AnyPrompt
 
 Pair = tuple[Any, Any]

@@ -8,8 +8,8 @@ from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from numbers import Integral
 from typing import Any
 
-from interp.arguments import checked
-from interp.errors import InputError, as_list, check_choice
+from interp.core.arguments import checked
+from interp.core.errors import InputError, as_list, check_choice
 
 Span = tuple[int, int]
 """The first character of a part of some text, and the one after its last."""

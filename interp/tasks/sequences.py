@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 
-from interp import limits
-from interp.arguments import checked
-from interp.errors import InputError, as_ordered, check_count
+from interp.core import limits
+from interp.core.arguments import checked
+from interp.core.errors import InputError, as_ordered, check_count
 
 CONTEXTS = {
     "Card Number": "The digit of this card number starts with [%d]",

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TypeVar
 
-from interp.arguments import also_called, checked
-from interp.errors import InputError
+from interp.core.arguments import checked
+from interp.core.errors import InputError
 from interp.tasks.prompts import AnyPrompt, as_prompts, split_key
 
 P = TypeVar("P", bound=AnyPrompt)
@@ -48,7 +48,6 @@ def split_prompts(prompts: Iterable[P], *, test_share: float = 0.2, seed: int = 
     return train, test
 
 
-@also_called("problems", "prompts")
 @checked
 def split_problems(problems: Iterable[P], *, test_share: float = 0.2, seed: int = 0) -> tuple[list[P], list[P]]:
     """Training and test problems that share no operand pair, in either order.

@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 
 import interp
+from interp.studies.claims import TRIAL_PAIRS
 from interp.studies.common.addition import at_slots, carrying_places, inability, pool, solved
-from interp.studies.common.claims import TRIAL_PAIRS
 
 FEWEST = 8
 """A rate over fewer pairs or problems than this is not reported."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from interp.arguments import checked
+from interp.core.arguments import checked
 from interp.tasks.arithmetic.places import power
 from interp.tasks.arithmetic.problem import Problem
 

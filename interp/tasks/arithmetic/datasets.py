@@ -4,9 +4,9 @@ import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator
 
-from interp import limits
-from interp.arguments import checked
-from interp.errors import InputError, check_choice, check_count
+from interp.core import limits
+from interp.core.arguments import checked
+from interp.core.errors import InputError, check_choice, check_count
 from interp.tasks.arithmetic.places import MAX_DIGITS, n_digits, sign
 from interp.tasks.arithmetic.problem import Operator, Problem, carry_or_borrow
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from interp.errors import InputError
+from interp.core.errors import InputError
 from interp.tasks.arithmetic.places import PLACES
 from interp.tasks.prompts import Span
 from interp.tasks.replies import Number, Reading

@@ -6,9 +6,9 @@ Both problems of a pair have operands and answers that are written equally long.
 import random
 from collections.abc import Iterable, Iterator
 
-from interp.arguments import checked
-from interp.errors import InputError, as_list, check_choice
-from interp.names import DEFAULT_TEMPLATE
+from interp.core.arguments import checked
+from interp.core.errors import InputError, as_list, check_choice
+from interp.core.names import DEFAULT_TEMPLATE
 from interp.tasks.arithmetic.counterfactuals import change_operand_digit
 from interp.tasks.arithmetic.places import Place, power
 from interp.tasks.arithmetic.problem import Operand, Problem, carry_or_borrow

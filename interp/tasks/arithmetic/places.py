@@ -1,6 +1,6 @@
 """Decimal places, and the digit that a number has at one."""
 
-from interp.errors import check_choice, check_count
+from interp.core.errors import check_choice, check_count
 
 _GROUPS = ("thousands", "millions", "billions", "trillions", "quadrillions", "quintillions")
 PLACES = ("ones", "tens", "hundreds", *(p + g for g in _GROUPS for p in ("", "ten-", "hundred-")))

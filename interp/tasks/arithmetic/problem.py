@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from interp.errors import InputError, check_choice, check_count
-from interp.names import DEFAULT_TEMPLATE
+from interp.core.errors import InputError, check_choice, check_count
+from interp.core.names import DEFAULT_TEMPLATE
 from interp.tasks.arithmetic.places import MAX_DIGITS, Place, digit_of, n_digits, power
 from interp.tasks.arithmetic.templates import as_template
 from interp.tasks.prompts import Prompt, Templated

@@ -8,8 +8,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from interp.errors import InputError
-from interp.names import DEFAULT_TEMPLATE
+from interp.core.errors import InputError
+from interp.core.names import DEFAULT_TEMPLATE
 from interp.tasks.arithmetic.notation import Notation
 from interp.tasks.arithmetic.wording import OTHER, hints_at_other_than_a_sum, wording
 from interp.tasks.prompts import Prompt, Span, parse_fields

@@ -1,0 +1,67 @@
+# The public names. `__init__.py` reads this file, and imports each name when it is first used.
+
+from . import patching as patching
+from .core.errors import (
+    InputError as InputError,
+    InterpError as InterpError,
+    InterpWarning as InterpWarning,
+    ModelError as ModelError,
+    StorageError as StorageError,
+)
+from .core.progress import advance_study as advance_study, progress_bars as progress_bars
+from .engine.activations import Activations as Activations
+from .engine.cache import Cache as Cache
+from .engine.capture import capture as capture, capture_each as capture_each
+from .engine.decoding import generate as generate
+from .engine.inspection import provenance as provenance, tokens as tokens
+from .engine.logits import logits as logits
+from .engine.options import configure as configure, reusing_prefixes as reusing_prefixes, reusing_runs as reusing_runs
+from .engine.scoring import solves as solves
+from .loading.load import load_model as load_model
+from .measures.answers import answers as answers
+from .measures.geometry.fits import fit_basis as fit_basis, fourier_spectrum as fourier_spectrum
+from .measures.geometry.number_bases import number_bases as number_bases
+from .measures.geometry.regression import Regression as Regression, fit_regression as fit_regression
+from .measures.lens import logit_lens as logit_lens, top_tokens as top_tokens
+from .measures.orderliness import (
+    orderliness as orderliness,
+    orderliness_chance as orderliness_chance,
+    orderliness_null as orderliness_null,
+)
+from .measures.probes.decodability import fit_probes as fit_probes
+from .measures.probes.probe import Probe as Probe, train_probe as train_probe
+from .measures.projection import project as project
+from .measures.shapes import find_decline as find_decline, find_late_rise as find_late_rise, find_onset as find_onset
+from .models.model import Model as Model
+from .report.comparison import compare as compare
+from .report.page import write_report as write_report
+from .results import charts as charts, intervals as intervals
+from .results.result import Result as Result
+from .results.tensors import across_models as across_models
+from .runs.run import run as run
+from .studies.catalogue import compare_accounts as compare_accounts, run_study as run_study
+from .studies.settings import Settings as Settings
+from .tasks.arithmetic.accounts import ACCOUNTS as ACCOUNTS, Account as Account
+from .tasks.arithmetic.datasets import (
+    borrow_problems as borrow_problems,
+    carry_problems as carry_problems,
+    product_problems as product_problems,
+    sample_problems as sample_problems,
+    structure as structure,
+    structure_problems as structure_problems,
+    sum_problems as sum_problems,
+)
+from .tasks.arithmetic.pairs import cascade_pairs as cascade_pairs, digit_pairs as digit_pairs
+from .tasks.arithmetic.places import PLACES as PLACES
+from .tasks.arithmetic.problem import Problem as Problem
+from .tasks.features import Feature as Feature, feature_pairs as feature_pairs
+from .tasks.files.readers import (
+    read_contexts as read_contexts,
+    read_items as read_items,
+    read_problems as read_problems,
+)
+from .tasks.prompts import Prompt as Prompt
+from .tasks.sequences import CONTEXTS as CONTEXTS, sequence as sequence
+from .tasks.splits import split_problems as split_problems, split_prompts as split_prompts
+from .tokenization.characters import character_tokenizer as character_tokenizer
+from .tokenization.positions import Format as Format

@@ -1,0 +1,124 @@
+"""A public function takes its arguments as people pass them, and names any that it cannot take."""
+
+import functools
+import inspect
+import os
+import secrets
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from numbers import Integral, Real
+from types import UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+
+from interp.core.errors import InputError, as_number, check_count
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_CALLED = {
+    int: "a whole number",
+    float: "a number",
+    bool: "True or False",
+    str: "text",
+    os.PathLike: "a path",
+    Mapping: "a dict",
+    Callable: "a function",
+}
+
+
+def checked(function: F) -> F:
+    """NumPy's and torch's scalars become Python's. An argument of another kind than its annotation is refused.
+
+    Only the outermost kind is looked at. What a list holds, and what a number may be, is for the function to check.
+    """
+    if inspect.isclass(function):
+        function.__init__ = checked(function.__init__)  # type: ignore[method-assign]
+        return function
+    parameters = inspect.signature(function).parameters
+    positional = [name for name, one in parameters.items() if one.kind is one.POSITIONAL_OR_KEYWORD]
+    kinds = {name: _kinds(one.annotation) for name, one in parameters.items() if one.kind is not one.VAR_KEYWORD}
+
+    def take(name: str, value: Any) -> Any:
+        if name not in kinds or value is parameters[name].default:
+            return value
+        value, default = as_number(value), parameters[name].default
+        if name == "seed":
+            return secrets.randbelow(2**31) if value is None else check_count(name, value, 2**64, least=-(2**63))
+        if inspect.isfunction(value) and (count := _argument_count(parameters[name].annotation)) is not None:
+            check_takes(name, value, count)
+        for candidate in (value, *_stand_ins(value, kinds[name], default)):
+            if any(_fits(candidate, kind) for kind in kinds[name]) or candidate is default:
+                return candidate
+        raise InputError(f"{name} must be {_described(kinds[name])}, not {_shown(value)}.")
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        taken = [*map(take, positional, args), *args[len(positional) :]]
+        return function(*taken, **{name: take(name, value) for name, value in kwargs.items()})
+
+    return call  # type: ignore[return-value]
+
+
+def check_takes(what: str, function: Callable[..., Any], count: int) -> None:
+    signature = inspect.signature(function, follow_wrapped=False)
+    try:
+        signature.bind(*range(count))
+    except TypeError:
+        arguments = "one argument" if count == 1 else f"{count} arguments"
+        raise InputError(f"{what} is called with {arguments}, and yours takes {signature}.") from None
+
+
+def _argument_count(annotation: Any) -> int | None:
+    """How many arguments a function of this annotation is called with, if it says."""
+    for part in get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]:
+        if get_origin(part) is Callable and isinstance(get_args(part)[0], list):
+            return len(get_args(part)[0])
+    return None
+
+
+def _stand_ins(value: Any, kinds: list[Any], default: Any) -> Iterator[Any]:
+    """What a value plainly stands for: None for the default, `1e3` for 1000, and an array for a tensor."""
+    if value is None and default is not inspect.Parameter.empty:
+        yield default
+    if isinstance(value, float) and value.is_integer():
+        yield int(value)
+    if getattr(value, "shape", None) == (1,) and float in kinds:
+        yield value.item()
+    if type(value).__name__ == "ndarray" and value.dtype.kind == "f" and any(k.__name__ == "Tensor" for k in kinds):
+        yield sys.modules["torch"].from_numpy(value.copy())
+
+
+def _kinds(annotation: Any) -> list[Any]:
+    origin = get_origin(annotation)
+    if origin in (Union, UnionType):
+        return [kind for part in get_args(annotation) for kind in _kinds(part)]
+    if origin is Literal:
+        return [str]
+    kind = getattr(annotation, "array_type", origin or annotation)  # jaxtyping's shapes stand for their arrays
+    is_plain = inspect.isclass(kind) and kind not in (Any, inspect.Parameter.empty) and "numpy._" not in kind.__module__
+    return [kind if is_plain else object]
+
+
+def _fits(value: Any, kind: type) -> bool:
+    if kind is bool:
+        return value is None or (isinstance(value, Integral) and value in (0, 1))
+    if kind is float:
+        return isinstance(value, Real)
+    if _is_list(kind):
+        return isinstance(value, Iterable)
+    return isinstance(value, kind)
+
+
+def _is_list(kind: type) -> bool:
+    return kind.__name__ in ("Iterable", "Sequence", "list", "tuple", "frozenset")
+
+
+def _described(kinds: list[Any]) -> str:
+    names = [
+        "a list" if _is_list(k) else "None" if k is type(None) else _CALLED.get(k, f"a {k.__name__}") for k in kinds
+    ]
+    return " or ".join(dict.fromkeys(names))
+
+
+def _shown(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 and "\n" not in text else f"a {type(value).__name__}"

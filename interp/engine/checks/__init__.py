@@ -1,0 +1,1 @@
+"""Trials that check a model's logits, sites and batches before the runner relies on them."""

@@ -1,0 +1,1 @@
+"""The fast path, which computes each distinct prefix of the prompts once."""

@@ -1,0 +1,180 @@
+"""TransformerLens's transformer block, computed on the nodes of a prefix tree from the block's own weights.
+
+It follows `TransformerBlock.forward` of TransformerLens 3.9 step by step, in fewer and larger operations. No module's
+`forward` is called, so `is_standard` must turn away every model on which that would do anything else.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from jaxtyping import Float, Int
+from torch import Tensor
+from transformer_lens.hook_points import HookPoint
+from transformer_lens.utilities.activation_functions import gelu_new
+from transformer_lens.utilities.architectures import POST_NORM_ARCHITECTURES
+
+from interp.engine.fast.kernels import linear
+from interp.engine.fast.tiles import Tiles
+from interp.engine.fast.tree import KeysAndValues, join
+from interp.models.fingerprints import is_stock
+from interp.models.hooked_transformer import HookedTransformer, components as parts
+
+_BEFORE_THE_END = "embed", "hook_embed", "pos_embed", "hook_pos_embed", "blocks"
+_UNSUPPORTED = "use_dynamic_ntk_rope", "use_logn_attn", "use_attention_sinks", "num_experts", "load_in_4bit"
+
+
+def is_standard(model: torch.nn.Module) -> bool:
+    """Whether the model's blocks compute what `Block` does: none of their parts or methods has been replaced."""
+    if type(model) is not HookedTransformer or model.cfg.positional_embedding_type not in ("standard", "rotary"):
+        return False
+    if any(getattr(model.cfg, name) for name in _UNSUPPORTED):
+        return False
+    waiting: list[tuple[str, Any]] = [item for item in model._modules.items() if item[0] in _BEFORE_THE_END]
+    while waiting:
+        name, part = waiting.pop()
+        if not isinstance(part, _allowed_classes(name)) or "forward" in vars(part):
+            return False
+        if part._backward_hooks or part._backward_pre_hooks:
+            return False
+        if name == "attn" and isinstance(part.attn_scale, Tensor):
+            return False
+        waiting += part._modules.items()
+    return is_stock(model)
+
+
+def _allowed_classes(name: str) -> tuple[type[torch.nn.Module], ...]:
+    """What a part may be, by its name."""
+    if name in ("ln", "ln1", "ln2", "ln1_post", "ln2_post", "q_norm", "k_norm"):
+        return parts.LayerNorm, parts.LayerNormPre, parts.RMSNorm, parts.RMSNormPre, torch.nn.Identity
+    classes: dict[str, tuple[type[torch.nn.Module], ...]] = {
+        "attn": (parts.Attention, parts.GroupedQueryAttention),
+        "mlp": (parts.MLP, parts.GatedMLP),
+        "embed": (parts.Embed,),
+        "pos_embed": (parts.PosEmbed,),
+        "blocks": (torch.nn.ModuleList,),
+    }
+    return classes.get(name) or (parts.TransformerBlock if name.isdigit() else HookPoint,)
+
+
+def embed(model: Any, tokens: Int[Tensor, "node"], positions: Int[Tensor, "node"]) -> Float[Tensor, "node d_model"]:
+    stream = model.embed(tokens[None].to(model.W_E.device))[0]
+    if model.cfg.positional_embedding_type == "standard":
+        return stream + model.W_pos[positions].to(stream.device)
+    return stream
+
+
+@dataclass(frozen=True)
+class Block:
+    """One layer's block, for one call."""
+
+    block: Any
+    tiles: Tiles
+    earlier: list[KeysAndValues]
+    """The keys and values of the nodes that are numbered before these."""
+    visit: Callable[[str, Tensor], Tensor]
+    """It is shown each site's activations, and the new `keys` and `values`, and returns those to go on with."""
+    edits_scores: bool = False
+    mlp_nodes: list[int] | None = None
+    """If given, the MLP's output is computed for these nodes only, and is zero for the others."""
+
+    def __call__(self, stream: Float[Tensor, "node d_model"]) -> Float[Tensor, "node d_model"]:
+        block, cfg = self.block, self.block.cfg
+        stream = self.visit("resid_pre", stream.to(block.attn.W_O.device))
+        attn_out = self.visit("attn_out", self._with_norms("ln1", self._attention, stream))
+        if cfg.attn_only:
+            return stream + attn_out
+        if cfg.parallel_attn_mlp:
+            return stream + attn_out + self._mlp_out(stream)
+        stream = self.visit("resid_mid", stream + attn_out)
+        return stream + self._mlp_out(stream)
+
+    def _with_norms(self, name: str, compute: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """Most models have a norm before attention and the MLP. OLMo 2 has it after, and Gemma 2 on both sides."""
+        norm, cfg = getattr(self.block, name), self.block.cfg
+        is_after = cfg.original_architecture in POST_NORM_ARCHITECTURES
+        out = compute(x if is_after else _normed(norm, x))
+        if cfg.use_normalization_before_and_after:
+            out = _normed(getattr(self.block, f"{name}_post"), out)
+        return _normed(norm, out) if is_after else out
+
+    def _mlp_out(self, stream: Tensor) -> Tensor:
+        if self.mlp_nodes is None:
+            return self.visit("mlp_out", self._with_norms("ln2", self._mlp, stream))
+        out = torch.zeros_like(stream)
+        if self.mlp_nodes:
+            out[self.mlp_nodes] = self._with_norms("ln2", self._mlp, stream[self.mlp_nodes]).to(out)
+        return self.visit("mlp_out", out)
+
+    def _mlp(self, x: Tensor) -> Tensor:
+        mlp = self.block.mlp
+        act_fn = partial(F.gelu, approximate="tanh") if mlp.act_fn is gelu_new else mlp.act_fn
+        is_gated = isinstance(mlp, parts.GatedMLP)
+        pre = self.visit("pre", linear(x, mlp.W_gate.T) if is_gated else linear(x, mlp.W_in.T, mlp.b_in))
+        post = act_fn(pre[None])[0]
+        if mlp.cfg.is_layer_norm_activation():
+            post = _normed(mlp.ln, post)
+        elif is_gated:
+            post = torch.addcmul(mlp.b_in.detach(), post, self.visit("pre_linear", linear(x, mlp.W_in.T)))
+        return linear(self.visit("post", post), mlp.W_out.T, mlp.b_out)
+
+    def _attention(self, x: Tensor) -> Tensor:
+        attn, cfg = self.block.attn, self.block.attn.cfg
+        is_grouped = isinstance(attn, parts.GroupedQueryAttention) and not cfg.ungroup_grouped_query_attention
+        q = self.visit("q", _by_head(x, attn.W_Q, attn.b_Q))
+        k = self.visit("k", _by_head(x, attn._W_K, attn._b_K) if is_grouped else _by_head(x, attn.W_K, attn.b_K))
+        v = self.visit("v", _by_head(x, attn._W_V, attn._b_V) if is_grouped else _by_head(x, attn.W_V, attn.b_V))
+        if cfg.use_qk_norm:
+            q, k = _normed(attn.q_norm, q), _normed(attn.k_norm, k)
+        elif attn.q_norm is not None:  # OLMo 2 normalises all the heads together
+            q, k = _normed(attn.q_norm, q.flatten(1)).view_as(q), _normed(attn.k_norm, k.flatten(1)).view_as(k)
+        if cfg.clip_qkv is not None:
+            q, k, v = (one.clamp(-cfg.clip_qkv, cfg.clip_qkv) for one in (q, k, v))
+
+        # Scores are computed in float32 at least. `precision.float32_scores` says why.
+        q, k = (one.to(torch.promote_types(one.dtype, torch.float32)) for one in (q, k))
+        window = cfg.window_size if attn.attn_type == "local" else None
+        if cfg.positional_embedding_type == "rotary":
+            q, k = self._rotated(q, k, self.tiles.positions(len(x), x.device, window))
+        z = self.tiles.attend(
+            q,
+            *join(*self.earlier, (self.visit("keys", k), self.visit("values", v))),
+            scale=float(attn.attn_scale),
+            soft_cap=cap if (cap := cfg.attn_scores_soft_cap) and cap > 0 else None,
+            window=window,
+            edit_scores=partial(self.visit, "attn_scores") if self.edits_scores else None,
+        )
+        w_out = rearrange(attn.W_O, "head d_head d_model -> d_model (head d_head)")
+        return linear(self.visit("z", z).flatten(1), w_out, attn.b_O)
+
+    def _rotated(self, q: Tensor, k: Tensor, positions: Int[Tensor, "node"]) -> list[Tensor]:
+        attn, width = self.block.attn, self.block.attn.cfg.rotary_dim
+        if len(attn.rotary_cos) < self.tiles.longest:  # this makes TransformerLens extend its table of angles
+            attn.apply_rotary(q[None, :1], self.tiles.longest - 1)
+        cos, sin = (
+            table.to(q.device).index_select(0, positions)[:, None] for table in (attn.rotary_cos, attn.rotary_sin)
+        )
+        rotated = []
+        for x in (q, k):
+            turned = torch.addcmul(x[..., :width] * cos, attn.rotate_every_two(x[..., :width]), sin)
+            rotated.append(turned if width == x.shape[-1] else torch.cat([turned, x[..., width:]], dim=-1))
+        return rotated
+
+
+def _by_head(
+    x: Float[Tensor, "node d_model"], weight: Float[Tensor, "head d_model d_head"], bias: Float[Tensor, "head d_head"]
+) -> Float[Tensor, "node head d_head"]:
+    flat = rearrange(weight, "head d_model d_head -> (head d_head) d_model")
+    return linear(x, flat, bias.flatten()).unflatten(1, bias.shape)
+
+
+def _normed(norm: Any, x: Tensor) -> Tensor:
+    if isinstance(norm, parts.RMSNorm) and x.dtype == norm.w.dtype:
+        return F.rms_norm(x, norm.w.shape, norm.w.detach(), norm.eps)
+    if isinstance(norm, parts.LayerNorm) and x.dtype == norm.w.dtype:
+        return F.layer_norm(x, norm.w.shape, norm.w.detach(), norm.b.detach(), norm.eps)
+    return norm(x[None])[0]

@@ -1,0 +1,163 @@
+"""Attention among the nodes of a prefix tree, without laying them out as prompts again.
+
+Neighbouring nodes have most of their ancestors in common. So the nodes are cut into *tiles*, each of which attends to
+the union of its nodes' ancestors, under a mask. A shared prefix is then read once for each tile, whatever the number
+of prompts in it.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from einops import rearrange
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from interp.engine.fast.kernels import sent
+from interp.engine.fast.tree import Branch
+
+
+def tile_shape(longest: int) -> tuple[int, int]:
+    """The most queries and keys in a tile, among prompts of this length."""
+    queries = max(32, min(longest // 6, 256))
+    return queries, longest + 2 * queries
+
+
+@dataclass(frozen=True)
+class _OnDevice:
+    queries: Int[Tensor, "tile query"]
+    keys: Int[Tensor, "tile key"]
+    slots: Int[Tensor, "node"]
+    """Where each node is among the queries of all tiles."""
+    positions: Int[Tensor, "node"]
+    key_positions: Int[Tensor, "tile key"]
+    visible: Bool[Tensor, "tile query key"]
+    bias: Float[Tensor, "tile query key"]
+    """0 where a key is visible, and minus infinity elsewhere."""
+
+
+class Tiles:
+    """The layout of some branches' own nodes, which are numbered from `first`. Keys are numbered from 0."""
+
+    def __init__(self, branches: Sequence[Branch], first: int) -> None:
+        self.longest = max(len(branch.path) for branch in branches)
+        queries, keys = _cut(branches, *tile_shape(self.longest))
+        self._first_nodes = [min(tile) - first for tile in queries]
+        self._queries, self._keys = _filled(queries) - first, _filled([list(tile) for tile in keys])
+        self._key_positions = _filled([list(tile.values()) for tile in keys])
+
+        width, n_nodes = self._queries.shape[1], sum(map(len, queries))
+        self._slots, self._positions, branch_of = np.empty((3, n_nodes), dtype=np.int64)
+        for i, tile in enumerate(queries):
+            self._slots[np.array(tile) - first] = i * width + np.arange(len(tile))
+        for i, (path, start) in enumerate(branches):
+            own = slice(path[start] - first, path[-1] - first + 1)
+            self._positions[own], branch_of[own] = range(start, len(path)), i
+        self._paths = _filled([branch.path for branch in branches])
+        self._branches, self._n_keys = branch_of[self._queries], np.array([len(tile) for tile in keys])
+        self._moved: dict[tuple[torch.device, int | None], _OnDevice] = {}
+
+    def positions(self, count: int, device: torch.device, window: int | None) -> Int[Tensor, "node"]:
+        """Of the first `count` nodes, in their prompts."""
+        return self._on(device, window).positions[:count]
+
+    def attend(
+        self,
+        q: Float[Tensor, "node head d_head"],
+        k: Float[Tensor, "all_nodes key_head d_head"],
+        v: Float[Tensor, "all_nodes key_head d_head"],
+        *,
+        scale: float,
+        soft_cap: float | None,
+        window: int | None,
+        edit_scores: Callable[[Tensor], Tensor] | None,
+    ) -> Float[Tensor, "node head d_head"]:
+        """`z` for the first nodes, as many as `q` has. `edit_scores` gets them shaped (node, head, key position)."""
+        layout, n_tiles = self._on(q.device, window), bisect_left(self._first_nodes, len(q))
+        slots = layout.slots[: len(q)]
+        # A tile may also hold nodes that come after these. Nothing is read from them, so any values will do.
+        queries, keys = layout.queries[:n_tiles].clamp(max=len(q) - 1), layout.keys[:n_tiles].clamp(max=len(k) - 1)
+        k, v = (rearrange(take(x, keys), "tile key kv d -> tile kv key d") for x in (k, v))
+        # The heads that share their keys are multiplied together.
+        shared = rearrange(take(q, queries), "tile query (kv group) d -> tile kv (group query) d", kv=k.shape[1])
+        scores = rearrange(
+            shared @ k.mT, "tile kv (group query) key -> tile (kv group) query key", query=queries.shape[1]
+        )
+        if soft_cap:
+            scores, scale = torch.tanh(scores / (scale * soft_cap)), 1 / soft_cap
+        scores = torch.add(layout.bias[:n_tiles, None], scores, alpha=1 / scale)
+        if edit_scores:
+            scores = self._edited(scores, layout, slots, edit_scores)
+        pattern = rearrange(scores.softmax(-1), "tile (kv group) query key -> tile kv (group query) key", kv=k.shape[1])
+        z = rearrange(
+            pattern.to(v.dtype) @ v, "tile kv (group query) d -> (tile query) (kv group) d", query=queries.shape[1]
+        )
+        return z.index_select(0, slots)
+
+    def _edited(
+        self,
+        scores: Float[Tensor, "tile head query key"],
+        layout: _OnDevice,
+        slots: Int[Tensor, "node"],
+        edit: Callable[[Tensor], Tensor],
+    ) -> Float[Tensor, "tile head query key"]:
+        tile, query = slots // scores.shape[2], slots % scores.shape[2]
+        own = scores[tile, :, query]
+        # Hidden keys all go to one column more, which the edit is not shown.
+        column = torch.where(layout.visible[tile, query], layout.key_positions[tile], self.longest)
+        column = column[:, None].expand_as(own)
+        by_position = own.new_full((*own.shape[:2], self.longest + 1), -torch.inf).scatter(2, column, own)
+        changed = torch.cat([edit(by_position[..., :-1]), by_position[..., -1:]], dim=-1)
+        scores = scores.clone()
+        scores[tile, :, query] = changed.gather(2, column)
+        return scores
+
+    def _on(self, device: torch.device, window: int | None) -> _OnDevice:
+        """Each layer uses the same, so they are moved to a device, and the mask is made there, only once."""
+        if (device, window) not in self._moved:
+            arrays = self._queries, self._keys, self._slots, self._positions, self._key_positions
+            queries, keys, slots, positions, key_positions = (sent(torch.from_numpy(a), device) for a in arrays)
+            paths, branches, n_keys = (
+                sent(torch.from_numpy(a), device) for a in (self._paths, self._branches, self._n_keys)
+            )
+            distance = positions[queries][:, :, None] - key_positions[:, None]
+            visible = (distance >= 0) & (distance < (window or self.longest))
+            visible &= paths[branches[:, :, None], key_positions[:, None]] == keys[:, None]
+            visible &= torch.arange(keys.shape[1], device=device) < n_keys[:, None, None]
+            bias = torch.where(visible, 0.0, -torch.inf).float()
+            self._moved[device, window] = _OnDevice(queries, keys, slots, positions, key_positions, visible, bias)
+        return self._moved[device, window]
+
+
+def take(acts: Float[Tensor, "node *shape"], index: Int[Tensor, "..."]) -> Float[Tensor, "..."]:
+    return acts.index_select(0, index.flatten().to(acts.device)).unflatten(0, index.shape)
+
+
+def _cut(branches: Sequence[Branch], max_queries: int, max_keys: int) -> tuple[list[list[int]], list[dict[int, int]]]:
+    """Each tile's nodes, and the position of each node that any of them attends to."""
+    queries: list[list[int]] = [[]]
+    keys: list[dict[int, int]] = [{}]
+    for path, start in branches:
+        while start < len(path):
+            end = min(len(path), start + max_queries - len(queries[-1]))
+            known = end  # a tile that has a node has its ancestors too
+            while known and path[known - 1] not in keys[-1]:
+                known -= 1
+            if end == start or len(keys[-1]) + end - known > max_keys:
+                queries.append([])
+                keys.append({})
+                continue
+            queries[-1] += path[start:end]
+            keys[-1].update(zip(path[known:end], range(known, end), strict=True))
+            start = end
+    return queries, keys
+
+
+def _filled(rows: Sequence[Sequence[int]]) -> Int[np.ndarray, "row column"]:
+    """Short rows are filled up with their first value."""
+    filled = np.empty((len(rows), max(map(len, rows))), dtype=np.int64)
+    for out, row in zip(filled, rows, strict=True):
+        out[: len(row)], out[len(row) :] = row, row[0]
+    return filled

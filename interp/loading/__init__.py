@@ -1,0 +1,1 @@
+"""From a checkpoint to a `HookedTransformer` or a Bridge that gives Hugging Face's numbers."""

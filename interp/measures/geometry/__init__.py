@@ -1,0 +1,1 @@
+"""Regression on activations: lines, circles, helices and spectra."""

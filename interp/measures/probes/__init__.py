@@ -1,0 +1,1 @@
+"""Linear classifiers on activations, scored on held-out prompts beside their controls."""

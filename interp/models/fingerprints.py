@@ -1,0 +1,209 @@
+"""Telling whether a model is the same as before: its weights, its settings, its parts and its hooks."""
+
+import functools
+from collections.abc import Iterator
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
+
+import numpy as np
+import torch
+import xxhash
+from torch import Tensor
+
+from interp.core.code_hash import THIS_PROCESS, code_hash
+from interp.models.hooked_transformer import HookedTransformer
+from interp.models.hooks import foreign_hooks, parts_of
+from interp.models.model import Model, device_of, origin_of, tokenizer_of, versions
+
+_LIBRARIES = ("torch.", "transformer_lens.", "transformers.", "interp.")
+_HOOKED_TRANSFORMER = (
+    "transformer_lens.components.",
+    "transformer_lens.HookedTransformer",
+    "transformer_lens.hook_points",
+)
+_FOLD_BLOCK = 2**22
+_TOKENIZER_SETTINGS = (
+    "chat_template",
+    "clean_up_tokenization_spaces",
+    "padding_side",
+    "special_tokens_map",
+    "split_special_tokens",
+)
+
+
+def weights_hash(model: Model, *, sampled: bool = False, on_device: bool = False) -> str:
+    """A hash of the weights and of the settings that bear on the forward pass.
+
+    It is never remembered, since an edit through `.data` leaves no trace to watch for. The `sampled`
+    hash reads a few values of each tensor: enough to tell checkpoints apart, not to key a cache. With `on_device`,
+    weights on a GPU are not copied from it, and the hash is another one.
+    """
+    digest = xxhash.xxh3_128()
+    incidental = ("model_name", "tokenizer_name", "device", "n_devices")
+    settings = {k: v for k, v in vars(model.cfg).items() if k not in incidental}
+    digest.update(repr(sorted(settings.items())).encode())
+    if isinstance(model, HookedTransformer):  # some settings are copied into the modules, such as attn_scale
+        for part in model.blocks.modules():
+            digest.update(repr([v for k, v in vars(part).items() if isinstance(v, float) or k == "attn_type"]).encode())
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        if sampled and "rotary" in name:  # shared between blocks on the CPU, and copied on a GPU
+            continue
+        order = sorted(range(tensor.ndim), key=tensor.stride().__getitem__, reverse=True)  # memory order needs no copy
+        flat = tensor.detach().permute(order).reshape(-1)
+        flat = flat[:: max(1, len(flat) // 64)] if sampled else flat
+        digest.update(f"{name} {tuple(tensor.shape)} {order} {tensor.dtype}".encode())
+        if on_device and flat.is_cuda:
+            flat = fold(flat)
+        if len(flat):
+            digest.update(flat.cpu().contiguous().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def fold(values: Tensor) -> Tensor:
+    """A random 64-bit sum of the bits in each block of values. A change leaves it the same about once in 2**32."""
+    data = values.contiguous().view(torch.uint8)
+    data, whole = data.clone() if data.storage_offset() % 4 else data, len(data) // 4 * 4
+    blocks = *data[:whole].view(torch.int32).split(_FOLD_BLOCK), *data[whole:].split(_FOLD_BLOCK)
+    return torch.stack([(block * _multipliers(values.device)[: len(block)]).sum() for block in blocks])
+
+
+@functools.cache
+def _multipliers(device: torch.device) -> Tensor:
+    return torch.from_numpy(np.random.default_rng(0).integers(2**63, size=_FOLD_BLOCK) | 1).to(device)
+
+
+def computation(model: Model) -> tuple[object, ...]:
+    """All that decides the numbers that an unhooked model computes from given tokens."""
+    precision = torch.backends.cuda.matmul.fp32_precision if hasattr(torch.backends, "fp32_precision") else None
+    precision = precision or torch.get_float32_matmul_precision()
+    device = device_of(model).type
+    autocast = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
+    parts = weights_hash(model, on_device=True), code_names(model), part_settings(model)
+    return versions(), parts, device, precision, autocast
+
+
+def fingerprint(model: Model) -> str:
+    """A hash of all that decides a measurement on an unhooked model, apart from the measurement's own arguments.
+
+    A saved result, a part of an unfinished study and a cache entry are each reused only under the same fingerprint.
+    """
+    return xxhash.xxh3_128_hexdigest(repr((computation(model), tokenizer_hash(model), code_hash())).encode())
+
+
+def identity(model: Model) -> str:
+    """A hash that tells models apart, on any device: their weights, config, vocabulary and chat template."""
+    tokenizer = tokenizer_of(model)
+    words = () if tokenizer is None else (sorted(tokenizer.get_vocab().items()), tokenizer.chat_template)
+    adds_bos = bool(origin_of(model).leading_tokens)
+    return xxhash.xxh3_128_hexdigest(repr(((weights_hash(model), *words), adds_bos)).encode())
+
+
+def tokenizer_hash(model: Model) -> str:
+    """A hash of how text is split and decoded, of the chat template, and of the tokens that begin and end a text."""
+    if (tokenizer := tokenizer_of(model)) is None:
+        return ""
+    try:
+        # This is tokenizer.json, less the padding and truncation at its top, which every call sets anew.
+        rules = tokenizer.backend_tokenizer.to_str().partition('"added_tokens"')[2]
+    except Exception:  # some of it is written in Python, for which the library raises a bare Exception
+        rules = repr((THIS_PROCESS, id(tokenizer), len(tokenizer)))
+    origin = origin_of(model)
+    settings = [getattr(tokenizer, name, None) for name in _TOKENIZER_SETTINGS]
+    marks = origin.leading_tokens, sorted(origin.stop_tokens)
+    return xxhash.xxh3_128_hexdigest((rules + repr((settings, marks))).encode())
+
+
+def wiring(model: Model) -> tuple[object, ...]:
+    """The parts, methods and hooks that a model has just now. It compares equal only within one process."""
+    return tuple((id(part), *map(id, replaced_methods(part)), *foreign_hooks(part)) for part in parts_of(model))
+
+
+def code_names(model: Model) -> list[str]:
+    """The class of each part and the functions that it holds, such as an activation. Weights do not show those."""
+    functions = FunctionType | BuiltinFunctionType
+    return [
+        code.__qualname__
+        for part in model.modules()
+        for code in (type(part), *(value for value in vars(part).values() if isinstance(value, functions)))
+    ]
+
+
+def part_settings(model: Model) -> list[object]:
+    """The numbers that each part holds, such as a norm's `eps`, and the config that a Bridge's model reads."""
+    kinds = (np.number, functools.partial, *([Tensor] if isinstance(model, HookedTransformer) else []))
+    found: list[object] = [
+        (name, _comparable(value))
+        for part in parts_of(model)
+        for name, value in vars(part).items()
+        if not name.startswith("_") and "cache" not in name
+        if type(value) in (int, float) or isinstance(value, kinds)
+    ]
+    if (wrapped := vars(model).get("original_model")) is not None:
+        found.append(wrapped.config.to_json_string(use_diff=False))
+    return found
+
+
+def _comparable(value: Any) -> object:
+    if isinstance(value, functools.partial):
+        arguments = [(name, _comparable(one)) for name, one in (*enumerate(value.args), *value.keywords.items())]
+        return getattr(value.func, "__qualname__", None), arguments
+    return value.tolist() if isinstance(value, Tensor | np.number) else value
+
+
+def is_stock(module: torch.nn.Module) -> bool:
+    """Whether every part of a model, or of one of its modules, runs the code that its library shipped."""
+    parts = list(module.modules())
+    if not all(type(part).__module__.startswith(_LIBRARIES) and not any(replaced_methods(part)) for part in parts):
+        return False
+    classes = {base for kind in set(map(type, parts)) for base in kind.__mro__}
+    return all(
+        _is_shipped(method, f"{kind.__qualname__}.{name}")
+        for kind in classes
+        if kind.__module__.startswith(_HOOKED_TRANSFORMER)
+        for name, method in vars(kind).items()
+        if callable(method) or isinstance(method, functools.partialmethod)
+    )
+
+
+def _is_shipped(method: Any, qualified_name: str) -> bool:
+    """A method can also be replaced for a whole class. A decorator's wrapper is followed to what it wraps."""
+    function = getattr(method, "__func__", method)
+    if not isinstance(function, FunctionType):
+        return False
+    if not function.__globals__.get("__name__", "").startswith((*_LIBRARIES, "contextlib")):
+        return False
+    if hasattr(function, "__wrapped__"):
+        return _is_shipped(function.__wrapped__, qualified_name)
+    return function.__code__.co_qualname == qualified_name
+
+
+def describe(model: Model) -> dict[str, Any]:
+    origin = origin_of(model)
+    return {
+        "model": origin.name,
+        "revision": origin.revision,
+        "weights": weights_hash(model, sampled=True),
+        "class": type(model).__name__,
+        "n_layers": model.cfg.n_layers,
+        "dtype": str(next(model.parameters()).dtype).removeprefix("torch."),
+        "device": "+".join(sorted({str(p.device) for p in model.parameters()})),
+        "versions": dict(versions()),
+    }
+
+
+def replaced_methods(part: torch.nn.Module) -> Iterator[Any]:
+    """What a user has set on one module in place of a method or an activation function, as in `mlp.forward = ...`."""
+    kind: type = type(part)
+    for name in _method_names(kind) & vars(part).keys():
+        method = vars(part)[name]
+        while shadowed := getattr(getattr(method, "__self__", None), "shadowed", None):  # by `patching.apply`
+            method = shadowed[name]
+        home = f"{getattr(getattr(method, 'func', method), '__module__', '')}."
+        is_usual = home.startswith(_LIBRARIES) and (name == "act_fn" or not home.startswith("torch."))
+        if callable(method) and not is_usual:
+            yield method
+
+
+@functools.cache
+def _method_names(kind: type) -> frozenset[str]:
+    return frozenset({"act_fn", *(name for name in dir(kind) if isinstance(getattr(kind, name, None), FunctionType))})

@@ -1,0 +1,1 @@
+"""Direct effects, path patching and circuit search."""

@@ -1,0 +1,62 @@
+"""The parts that write to the residual stream, and how they are named in tables and for people."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from interp.engine.checks.site_checks import sublayers
+from interp.models.model import Model
+from interp.results.figures.charts import Chart, Dots, Heatmap
+
+SITES = {"embedding": "resid_post", "head": "z", "mlp": "mlp_out"}
+"""Where each kind of component's output is patched."""
+
+
+class Component(NamedTuple):
+    layer: int
+    kind: str
+    """`embedding`, `head`, `mlp`, or the `bias` of an attention layer's output."""
+    head: int | None = None
+
+    def precedes(self, other: "Component") -> bool:
+        """Whether it writes first. In a parallel block the MLP counts as later, though it does not read the heads."""
+        return (self.layer, self.kind == "mlp") < (other.layer, other.kind == "mlp")
+
+    def __str__(self) -> str:
+        """In brackets, as the circuit papers name it: they count blocks from 0."""
+        if self.kind == "head":
+            return f"layer {self.layer}, head {self.head} ({self.layer - 1}.{self.head})"
+        if self.kind == "mlp":
+            return f"layer {self.layer}, MLP (MLP {self.layer - 1})"
+        return "embedding" if self.kind == "embedding" else f"layer {self.layer}, attention's bias"
+
+
+def heads_and_mlps(model: Model) -> list[Component]:
+    """In the order in which they write."""
+    sites, found = sublayers(model), []
+    for layer in sites["z"]:
+        found += [Component(layer, "head", head) for head in range(model.cfg.n_heads)]
+        if "mlp_out" in sites:
+            found.append(Component(layer, "mlp"))
+    return found
+
+
+def component_table(rows: Iterable[tuple[Component, dict[str, Any]]]) -> pd.DataFrame:
+    """A table that starts with `layer`, `component`, `head` and `name`. What is no head has an empty `head`."""
+    named = [
+        {"layer": component.layer, "component": component.kind, "head": component.head, "name": str(component), **more}
+        for component, more in rows
+    ]
+    return pd.DataFrame(named).astype({"head": "Int64"})
+
+
+def effect_charts(table: pd.DataFrame, title: str) -> list[Chart]:
+    """The components with the largest effects, and a map of the heads."""
+    labels = {"effect": "effect (0 as the base, 1 as the source)"}
+    largest = table.name[table.effect.abs().nlargest(15).index].tolist()
+    charts: list[Chart] = [Dots(x="effect", y="name", where={"name": largest}, title=title, labels=labels)]
+    if (table.component == "head").any():
+        heads = {"component": ["head"]}
+        charts.append(Heatmap(name="heads", y="head", value="effect", where=heads, title=title, labels=labels))
+    return charts

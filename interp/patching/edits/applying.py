@@ -1,0 +1,144 @@
+"""From edits to the runner's writes, and `apply`, which puts them in force for a block of code."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.core.arguments import checked
+from interp.core.errors import InputError, as_list, check_count
+from interp.core.names import DEFAULT_TEMPLATE
+from interp.engine import options
+from interp.engine.activations import Activations
+from interp.engine.checks.site_checks import check_layers, check_site
+from interp.engine.direct import editing_direct_calls
+from interp.engine.fast.kernels import sent
+from interp.models.fingerprints import describe
+from interp.models.hooks import TokenIndex, Write
+from interp.models.model import Model
+from interp.models.sites import HEAD_SITES, NEURON_SITES
+from interp.patching.edits.directions import Direction, orthonormal
+from interp.patching.edits.kinds import Call, Edit, Replace
+from interp.patching.edits.sources import NewValues, SourceCache
+from interp.results.tensors import check_same_model
+from interp.tasks.arithmetic.problem import last_prompt_in
+from interp.tasks.arithmetic.templates import as_template
+from interp.tokenization.positions import Encoded, Positions
+
+
+@checked
+@contextmanager
+def apply(model: Model, edits: Edit | Iterable[Edit], *, template: str = DEFAULT_TEMPLATE) -> Iterator[None]:
+    """Put edits in force: whatever runs the model inside the block sees them, or is refused. Blocks may nest.
+
+    Args:
+        model: The model.
+        edits: One edit or several. Those at the same site and layer act in the order given.
+        template: In a direct call, such as `model.run_with_cache(text)`, the last problem that fits this gives
+            its named positions. Any other input there has only `last`, `prompt`, `all` and indices.
+    """
+    as_template(template)
+    active = []
+    for edit in as_list("edits", [edits] if isinstance(edits, Edit) else edits, Edit):
+        bind = partial(_writes_of, checked_edits(model, [edit]), SourceCache(model))
+        active.append(options.ActiveEdit(model, str(edit), bind))
+    recognise = partial(last_prompt_in, template=template)
+    with options.in_force(model, active), editing_direct_calls(model, template, recognise):
+        yield
+
+
+class CheckedEdit:
+    """An edit whose site, layers, units and subspace are known to fit a model."""
+
+    def __init__(self, model: Model, edit: Edit) -> None:
+        self.edit = edit
+        self.site = check_site(model, edit.site)
+        self.shape = edit._shape(model, self.site)
+        layers = _own_layers(edit) if edit.layers is None else edit.layers
+        self.layers = check_layers(model, self.site, layers, editing=True)
+        self.units: list[int] | None = None
+        for name, units, sites in (("heads", edit.heads, HEAD_SITES), ("neurons", edit.neurons, NEURON_SITES)):
+            if units is not None:
+                if self.site not in sites and (name, self.site) != ("heads", "attn_scores"):
+                    raise InputError(f"{self.site} has no {name}. They are at {', '.join(sites)}.")
+                listed, last = as_list(name, [units] if isinstance(units, int) else units), self.shape[0] - 1
+                self.units = sorted({check_count(f"each of {name}", unit, last, least=0) for unit in listed})
+        self.subspaces = {layer: self._subspace_at(layer) for layer in self.layers}
+        if isinstance(edit.subspace, Direction):
+            check_same_model("direction", edit.subspace.meta, describe(model))
+
+    def writes(self, prompts: Sequence[Encoded], sources: SourceCache) -> list[Write]:
+        """One for each layer. They can be used once `sources` has run."""
+        call = Call(prompts, self.site, self.layers, self.shape, sources)
+        positions, new = self.edit._values(call)
+        writes = []
+        for layer, (basis, reader) in self.subspaces.items():
+            write = partial_write(self.site, layer, positions, new, units=self.units, basis=basis, reader=reader)
+            if self.edit.matched_seed is not None:
+                write = self.edit._control(write, call, self.units, self.edit.matched_seed)
+            writes.append(write)
+        return writes
+
+    def _subspace_at(self, layer: int) -> tuple[Tensor | None, Tensor | None]:
+        """The basis, and the reader if there is one."""
+        subspace, width = self.edit.subspace, self.shape[-1]
+        if subspace is None:
+            return None, None
+        vectors = subspace.at(layer) if isinstance(subspace, Direction) else torch.atleast_2d(subspace)
+        if vectors.ndim != 2 or vectors.shape[1] != width or not vectors.isfinite().all():
+            raise InputError(
+                f"a subspace at {self.site} needs finite vectors of length {width}, not {tuple(vectors.shape)}."
+            )
+        if isinstance(subspace, Direction) and subspace.reader is not None:
+            return vectors, subspace.reader[subspace.layers.index(layer)]
+        return orthonormal(vectors), None
+
+
+def checked_edits(model: Model, edits: Iterable[Edit]) -> list[CheckedEdit]:
+    return [CheckedEdit(model, part) for edit in edits for part in edit._by_site(model)]
+
+
+def partial_write(
+    site: str,
+    layer: int,
+    positions: Positions,
+    new: NewValues,
+    *,
+    units: Sequence[int] | None = None,
+    basis: Float[Tensor, "rank d"] | None = None,
+    reader: Float[Tensor, "rank d"] | None = None,
+) -> Write:
+    """A write of `new` that changes only some heads or neurons, and only within a subspace."""
+
+    def change(acts: Tensor, indices: list[TokenIndex]) -> Tensor:
+        values = new(acts, layer, indices)
+        if not isinstance(values, Tensor) or values.shape != acts.shape:
+            got = tuple(values.shape) if isinstance(values, Tensor) else values
+            raise InputError(f"an edit at {site} must give a tensor shaped {tuple(acts.shape)}, not {got}.")
+        if basis is not None:
+            # Copies, since autograd cannot keep a tensor that was made under inference_mode.
+            writes = sent(basis, acts.device).to(acts, copy=True)
+            reads = writes if reader is None else sent(reader, acts.device).to(acts, copy=True)
+            values = acts + ((values - acts) @ reads.T) @ writes
+        if units is None:
+            return values
+        index = sent(torch.tensor(units), acts.device)
+        return acts.index_copy(1, index, values.to(acts).index_select(1, index))
+
+    return Write(site, layer, positions, change)
+
+
+def _own_layers(edit: Edit) -> tuple[int, ...] | None:
+    if isinstance(edit.subspace, Direction):
+        return edit.subspace.layers
+    return edit.values.layers if isinstance(edit, Replace) and isinstance(edit.values, Activations) else None
+
+
+def _writes_of(edits: Sequence[CheckedEdit], sources: SourceCache, prompts: Sequence[Encoded]) -> list[Write]:
+    sources.forget_earlier_calls()
+    writes = [write for edit in edits for write in edit.writes(prompts, sources)]
+    sources.run()
+    return writes

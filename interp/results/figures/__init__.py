@@ -1,0 +1,1 @@
+"""Charts described as data, and the code that draws them."""

@@ -1,0 +1,1 @@
+"""A run of studies on models: saving, resuming and Slurm."""

@@ -1,0 +1,1 @@
+"""What can be read from the states during addition? The studies of Yan."""

@@ -1,0 +1,1 @@
+"""Which positions, heads, MLPs and neurons does the answer depend on?"""

@@ -1,0 +1,145 @@
+"""What breaks when a carry, a digit or a component is resampled, one layer at a time."""
+
+import itertools
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+import interp
+from interp.studies.claims import CAUSAL, Verdict, above, all_of, claim, clears, weakest
+from interp.studies.common.addition import carrying_places, middle_place
+from interp.studies.common.causal import SplitSums, block_layers, in_words, split_sums, unless_too_few
+from interp.studies.common.decoys import large_digit
+from interp.studies.common.selection import at_best_layer
+
+READING = (
+    "Resampling gives a problem another's value, so a carry that is used breaks about half of the answers, each "
+    "by exactly one carry. With no edit the accuracy is 1. A large change does harm in any direction, so only a "
+    "drop below the broken line is particular to what was removed."
+)
+
+
+@unless_too_few("removed", "direction", "group", "layer", "n", "accuracy", "errors", "one_carry_off")
+def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
+    """On solved sums, resample each carry's and one digit's mean-difference subspace, then attention and the MLP."""
+    sums = split_sums(model, settings)
+    problems = sums.test[: settings.pairs or settings.by_preset(80, 400)]
+    reference = sums.fit[: settings.by_preset(80, 400)]
+
+    def ablate(**where: Any) -> interp.Result:
+        options = {"reference": reference, "seed": settings.seed, **settings.format}
+        result = interp.patching.ablate(model, problems, **where, **options)
+        interp.advance_study(1 / (len(carrying_places(sums.pool)) + 3))
+        return result
+
+    def varies(feature: interp.Feature) -> bool:
+        return len(set(map(feature.value, sums.fit))) > 1
+
+    results = {}
+    for carry in filter(varies, map(interp.Feature.carry, carrying_places(sums.pool))):
+        direction = sums.direction(carry, "mean-diff")
+        results[carry.name] = ablate(at=carry.at, subspace=direction, group=partial(by_this_carry, carry))
+    digit = interp.Feature.answer_digit(middle_place(sums.pool))
+    if varies(digit):
+        results[digit.name] = ablate(at=digit.at, subspace=sums.direction(digit, "mean-diff"))
+    if block_layers(settings) != []:
+        results["attention"] = ablate(site="attn_out", at="answer", layers=block_layers(settings))
+        results["MLP"] = ablate(site="mlp_out", at="answer", layers=block_layers(settings))
+
+    table = pd.concat(result.table.assign(removed=removed) for removed, result in results.items())
+    table.insert(1, "removed", table.pop("removed"))
+    worst = pd.DataFrame(at_worst_layer(removed, result, problems) for removed, result in results.items())
+    tables = {"worst": worst, "decoys": where_decoys_mislead(sums)}
+    return interp.Result("ablation", table, {"counts": sums.counts}, tables, charts(), findings(worst), READING)
+
+
+def where_decoys_mislead(sums: SplitSums) -> pd.DataFrame:
+    """How often the model solves the held-out sums in which a decoy is not the carry.
+
+    A model that adds by the decoy has a direction that looks like the carry's, and breaks alike without it.
+    """
+    rows, solved = [], set(sums.test)
+    for place, operand in itertools.product(carrying_places(sums.pool), "ab"):
+        carry, decoy = interp.Feature.carry(place), large_digit(operand, place)
+        misled = [problem for problem in sums.unfiltered if carry.value(problem) != decoy.value(problem)]
+        row = {"removed": carry.name, "rival": decoy.name, "n": len(misled)}
+        row |= interp.intervals.rate("solved", [problem in solved for problem in misled], groups=misled)
+        rows.append(row | {"solved_overall": len(solved) / len(sums.unfiltered)})
+    return pd.DataFrame(rows, columns=["removed", "rival", "n", "solved", "low", "high", "solved_overall"])
+
+
+def at_worst_layer(removed: str, result: interp.Result, problems: list[interp.Problem]) -> dict[str, Any]:
+    """Each problem is scored at the layer where the ablation does most harm to the other problems."""
+    rows = result.tables["problems"].query("direction != 'random'")
+    rows = rows.assign(operands=rows.problem.map({str(problem): str(problem.group) for problem in problems}))
+    rows, layer, among = at_best_layer(rows, ~rows.correct, ["operands", "problem"])
+    errors = rows[~rows.correct]
+    row = {"removed": removed, "position": result.meta["at"], "layer": layer, "n": len(rows), "errors": len(errors)}
+    row |= interp.intervals.rate("accuracy", rows.correct, groups=rows.operands, among=among)
+    row |= interp.intervals.rate("matched", rows.matched, prefix="matched_", groups=rows.operands, among=among)
+    row |= interp.intervals.rate(
+        "one_carry_off", errors.one_carry_off, prefix="one_carry_off_", groups=errors.operands, among=among
+    )
+    return row | {"patch_size": rows.patch_size.mean()}
+
+
+def by_this_carry(carry: interp.Feature, problem: interp.Problem) -> str:
+    return "carry" if carry.value(problem) else "no carry"
+
+
+def findings(worst: pd.DataFrame) -> list[str]:
+    sentences = []
+    for row in worst.itertuples():
+        if row.position == "answer":
+            what = f"the {row.removed} at the answer's slots"
+        else:
+            what = f"the {row.removed}'s mean-difference subspace at {in_words(row.position)}"
+        if not row.errors:
+            sentences.append(f"Resampling {what} breaks none of {row.n} solved sums.")
+            continue
+        sentences.append(
+            f"Resampling {what} hurts most at layer {row.layer}, chosen on other sums. There "
+            f"{row.accuracy:.0%} of {row.n} solved sums stay right, against {row.matched:.0%} under a random change of "
+            f"the same size. Of the {row.errors} errors, {row.one_carry_off:.0%} are exactly one carry off."
+        )
+    return sentences
+
+
+def charts() -> list[interp.charts.Chart]:
+    return [
+        interp.charts.Curves(
+            y="accuracy",
+            hue=["direction"],
+            panels=["removed", "group"],
+            references=["matched"],
+            title="Resampling a subspace or a component, on solved problems with and without a carry",
+            labels={"accuracy": "whole-answer accuracy", "matched": "random change of the same size"},
+        )
+    ]
+
+
+@claim(
+    CAUSAL,
+    "It needs the carry's mean-difference direction.",
+    rule="At the worst layer, chosen on other sums, resampling it breaks a tenth of the answers or more, most of "
+    "them by exactly one carry, and more than a random change of the same size does. Where a decoy is not the carry, "
+    "the model solves sums at least half as often as elsewhere.",
+    needs=["worst", "decoys"],
+)
+def carry_direction_is_needed(result: interp.Result) -> Verdict:
+    worst, verdicts = result.tables["worst"], []
+    for row in worst[worst.removed.str.endswith("carry")].itertuples():
+        outcomes = [
+            above(1 - row.high, 1 - row.low, 0.1),
+            above(row.one_carry_off_low, row.one_carry_off_high, 0.5),
+            clears(1 - row.high, 1 - row.matched_low),
+        ]
+        decoys = result.tables["decoys"].query("removed == @row.removed")
+        outcomes += [above(decoy.low, decoy.high, decoy.solved_overall / 2) for decoy in decoys.itertuples()]
+        numbers = (
+            f"{row.removed}: accuracy {row.accuracy:.2f} at layer {row.layer} (matched {row.matched:.2f}); "
+            f"{decoys.solved.min():.2f} solved where a decoy misleads"
+        )
+        verdicts.append(Verdict(weakest(outcomes), numbers))
+    return all_of(verdicts)

@@ -1,0 +1,191 @@
+"""The heads, MLPs and neurons that bring each carry to the slot of the digit that receives it."""
+
+from collections import defaultdict
+from typing import Any
+
+import pandas as pd
+
+import interp
+from interp.studies.claims import CAUSAL, Verdict, above, all_of, claim, clears, weakest
+from interp.studies.common.addition import carrying_places, first_written_place, peak
+from interp.studies.common.causal import SplitSums, TooFew, block_layers, by_place, slot_of, split_sums, unless_too_few
+from interp.studies.common.selection import at_best_layer, pair_groups
+
+N_EXACT, N_PATTERNS = 12, 4
+READING = (
+    "The source differs from the base in one column of the operands, which flips the carry. A component with a large "
+    "effect passes that change on, whether as the carry itself or as the digits that it is made from."
+)
+
+
+@unless_too_few("place", "layer", "head", "estimate", "effect")
+def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
+    """Flip a carry by the least change, screen every head and neuron at its slot, and patch the best exactly.
+
+    Confirm the top head on other sums. Patch each layer's attention and MLP whole as well, and record where the top
+    heads attend.
+    """
+    if block_layers(settings) == []:
+        raise interp.InputError("heads needs a layer above 0, since the embedding has no heads.")
+    sums = split_sums(model, settings)
+    if not carrying_places(sums.pool):
+        raise TooFew("One-digit answers receive no carry.")
+    n = settings.pairs or settings.by_preset(24, 200)
+    # The answers must first differ in the digit that receives the carry, so one written before it has to stay.
+    is_reversed = first_written_place(settings, sums.pool) == "ones"
+    options: dict[str, Any] = {"at": "slot", "layers": block_layers(settings), "seed": settings.seed, **settings.format}
+
+    def flips(problems: list[interp.Problem], place: str) -> interp.patching.Usable:
+        pairs = interp.digit_pairs(problems, place, 2 * n, flip_carry=True, keep_digit=is_reversed, seed=settings.seed)
+        return sums.usable(pairs)
+
+    found: dict[str, dict[str, pd.DataFrame]] = defaultdict(dict)
+    meta = {}
+    for place in carrying_places(sums.pool):
+        usable = flips(sums.test, place)
+        pairs = usable.pairs[:n]
+        heads = interp.patching.attribute(model, pairs, site="z", top=N_EXACT, **options)
+        neurons = interp.patching.attribute(model, pairs, site="post", top=N_EXACT, **options)
+        attn, mlp = (interp.patching.sweep(model, pairs, site=site, **options) for site in ("attn_out", "mlp_out"))
+        bases, slot = [base for base, _ in pairs], interp.Feature.carry(place).at
+
+        found["heads"][place], found["screen"][place] = heads.table, heads.tables["screen"]
+        found["neurons"][place], found["blocks"][place] = neurons.table, pd.concat([attn.table, mlp.table])
+        found["confirmed"][place] = confirm(sums, flips(sums.fit, place).pairs[:n], slot, peak(heads.table, "effect"))
+        found["best-mlp"][place] = best_mlp(mlp.tables["pairs"])
+        found["patterns"][place] = attention(model, settings, bases, slot, heads.table.head(N_PATTERNS))
+        meta[place] = {
+            "n": heads.meta["n"],
+            "misaligned": usable.misaligned,
+            "unsolved": usable.unsolved,
+            "agreement": {"heads": heads.meta["agreement"], "neurons": neurons.meta["agreement"]},
+        }
+        interp.advance_study(1 / len(carrying_places(sums.pool)))
+
+    tables = {name: by_place(each).assign(carry=lambda rows: rows.place + " carry") for name, each in found.items()}
+    table = tables.pop("heads")
+    sentences = findings(table, tables)
+    return interp.Result("heads", table, {"counts": sums.counts, "places": meta}, tables, charts(), sentences, READING)
+
+
+def confirm(sums: SplitSums, pairs: list[Any], slot: str, head: Any) -> pd.DataFrame:
+    """How often patching one head makes the model write the source's token at the slot.
+
+    An `effect` of 0.5 would not show that: a patch that wrecks both answers gets as far.
+    """
+    model, settings = sums.model, sums.settings
+    sources = [source for _, source in pairs]
+    bases = [base.prompt(settings.template, answer=source.answer) for base, source in pairs]
+
+    def writes_the_sources(logits: Any, base: interp.Prompt) -> bool:
+        tokens = interp.tokens(model, base, **settings.format)
+        return bool(logits[-1].argmax() == tokens.id[slot_of(tokens, slot).position + 1])
+
+    patch = interp.patching.Replace(
+        site="z", layers=int(head.layer), heads=[int(head["head"])], at=slot, source=sources
+    )
+    variants = {"head": patch, "matched": patch.matched(settings.seed)}
+    scores = interp.patching.measure(model, bases, variants, metric=writes_the_sources, at=slot, **settings.format)
+    moved = scores.tables["prompts"].groupby("variant").value
+    row = {"layer": head.layer, "head": head["head"], "name": head["name"], "n": len(pairs)}
+    row |= interp.intervals.rate("moved", moved.get_group("head"), pairs=pairs)
+    row |= interp.intervals.rate("matched", moved.get_group("matched"), prefix="matched_", pairs=pairs)
+    return pd.DataFrame([row | {"patch_size": scores.table.patch_size[0]}])
+
+
+def best_mlp(by_pair: pd.DataFrame) -> pd.DataFrame:
+    rows, layer, among = at_best_layer(by_pair, by_pair.effect, ["base_group", "pair"])
+    effect = interp.intervals.mean("effect", rows.effect, pairs=pair_groups(rows), among=among)
+    return pd.DataFrame([{"layer": layer, "n": len(rows)} | effect])
+
+
+def attention(
+    model: interp.Model, settings: interp.Settings, problems: list[interp.Problem], at: str, heads: pd.DataFrame
+) -> pd.DataFrame:
+    """These heads' attention from the slot to each position, as the mean over the problems."""
+    acts = interp.capture(model, problems, site="pattern", at=at, layers=heads.layer.tolist(), **settings.format)
+    rows = []
+    for i, problem in enumerate(problems):
+        tokens = interp.tokens(model, problem, **settings.format)
+        visible = tokens.label[: slot_of(tokens, at).position + 1]
+        for layer, head, name in heads[["layer", "head", "name"]].itertuples(index=False):
+            weights = acts.layer(layer)[i, head].tolist()
+            rows += [(name, layer, head, label, weight) for label, weight in zip(visible, weights, strict=False)]
+    table = pd.DataFrame(rows, columns=["name", "layer", "head", "position", "attention"])
+    totals = table.groupby(["name", "layer", "head", "position"], sort=False).sum()
+    return (totals / len(problems)).reset_index()
+
+
+def findings(table: pd.DataFrame, tables: dict[str, pd.DataFrame]) -> list[str]:
+    sentences, patterns = [], tables["patterns"]
+    for top, mlp in zip(tables["confirmed"].itertuples(), tables["best-mlp"].itertuples(), strict=True):
+        heads = table[table.place == top.place]
+        pattern = patterns[(patterns.place == top.place) & (patterns["name"] == top.name)]
+        sentence = (
+            f"Where one operand digit flips the {top.place} carry, the strongest head at the slot is {top.name} "
+            f"({top.layer - 1}.{top.head} with blocks counted from 0), attending most to "
+            f"{' and '.join(pattern.nlargest(2, 'attention').position)}. On {top.n} other pairs, patching it alone "
+            f"gives the source's digit in {top.moved:.0%}, and a random change of the same size in {top.matched:.0%}. "
+            f"The strongest MLP is in layer {mlp.layer} (effect {mlp.effect:.2f})."
+        )
+        if heads.estimate.nunique() > 1 and heads.effect.nunique() > 1:
+            correlation = heads.estimate.corr(heads.effect)
+            sentence += f" On the top heads, the screen correlates {correlation:.2f} with exact patching."
+        sentences.append(sentence)
+    return sentences
+
+
+def charts() -> list[interp.charts.Chart]:
+    effect = "effect (0 as the base, 1 as the source)"
+    labels = {"effect": "patched exactly", "estimate": "attribution estimate", "axis": effect}
+    dots: dict[str, Any] = {"x": "effect", "beside": ["estimate"], "y": "name", "panels": ["carry"], "labels": labels}
+    return [
+        interp.charts.Dots(title="The heads with the largest estimates, at the slot", **dots),
+        interp.charts.Heatmap(
+            name="screen",
+            table="screen",
+            y="head",
+            value="estimate",
+            panels=["carry"],
+            title="Every head's estimate",
+            labels=labels,
+        ),
+        interp.charts.Curves(
+            name="blocks",
+            table="blocks",
+            y="effect",
+            hue=["site"],
+            panels=["carry"],
+            limits=None,
+            title="Patching a layer's attention or MLP at the slot",
+            labels={"effect": effect},
+        ),
+        interp.charts.Heatmap(
+            name="patterns",
+            table="patterns",
+            x="position",
+            y="name",
+            value="attention",
+            panels=["carry"],
+            title="Where the top heads attend from the slot",
+            labels={"name": ""},
+        ),
+        interp.charts.Dots(
+            name="neurons", table="neurons", title="The neurons with the largest estimates, at the slot", **dots
+        ),
+    ]
+
+
+@claim(
+    CAUSAL,
+    "One head brings each carry to its slot, or the digits that it is made from.",
+    rule="Chosen on some pairs and patched alone on others, it gives most answers the source's digit, more than a "
+    "random change of the same size does.",
+    needs=["confirmed"],
+)
+def one_head_brings_the_carry(result: interp.Result) -> Verdict:
+    verdicts = []
+    for row in result.tables["confirmed"].itertuples():
+        outcome = weakest([above(row.low, row.high, 0.5), clears(row.low, row.matched_high)])
+        verdicts.append(Verdict(outcome, f"{row.place}: {row.moved:.2f} for {row.name} (matched {row.matched:.2f})"))
+    return all_of(verdicts)

@@ -1,0 +1,1 @@
+"""Why does the model get a sum wrong?"""

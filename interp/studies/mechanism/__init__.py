@@ -1,0 +1,1 @@
+"""What does the carry's direction hold?"""

@@ -1,0 +1,1 @@
+"""Are numbers held in order? The studies of Liu et al."""

@@ -1,0 +1,154 @@
+"""Orderliness of a token whose successor is ordered (Liu et al., Figure 5), and whether it has such a successor."""
+
+import re
+from collections import Counter
+from decimal import Decimal
+from typing import Any
+
+import pandas as pd
+
+import interp
+from interp.studies.claims import FAILS, HOLDS, NUMBER_LINE, UNSURE, Verdict, claim
+from interp.studies.number_line.number_lists import (
+    LABELS,
+    NULLS,
+    beside,
+    bos_choices,
+    curve,
+    least_change,
+    marked,
+    nulls,
+    states,
+    to_judge,
+    token_bar,
+    with_bos,
+)
+
+PROMPTS = {"[%d]": "bare", "%d + 1 [=]": "predicts", "%d + 1 is equal [to]": "predicts", "%d + [1]": "control"}
+SPACED = "predicts after a space"
+READING = (
+    "The paper takes the next token after '=' and 'to' to be the next number, which it is not after the control's "
+    "'1'. A late rise in the first two alone would then show the last layers arranging states by what they predict. "
+    "Where a model writes a space first, the state at that space is read as well."
+)
+
+
+def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
+    """Score the bracketed token of each prompt at every layer, look for a late rise, and see what comes next."""
+    null = nulls(model, settings)
+    curves, rows = [], []
+
+    def read(prompts: list[interp.Prompt], **key: Any) -> dict[str, Any]:
+        scores = curve(states(model, settings, prompts, key["bos"]), **key)
+        start = interp.find_late_rise(scores.orderliness, min_change=least_change(null))
+        rise = None if start is None else scores.layer[start]
+        top = scores.orderliness[len(scores) // 2 if start is None else start :].max()  # of the rise, or the later half
+        curves.append(scores)
+        return key | {"rise": rise, "top": top} | what_follows(model, settings, prompts, key["bos"])
+
+    for bos in bos_choices(model, settings):
+        for pattern, role in PROMPTS.items():
+            prompts = marked(settings, pattern)
+            rows.append(read(prompts, bos=bos, prompt=pattern, role=role))
+            if role == "predicts" and rows[-1]["next_token"] == " ":
+                spaced = [interp.Prompt(prompt.text + " ") for prompt in prompts]
+                name = re.sub(r"[\[\]]", "", pattern) + "[\N{OPEN BOX}]"
+                rows.append(read(spaced, bos=bos, prompt=name, role=SPACED))
+    table, rises = beside(pd.concat(curves), null), pd.DataFrame(rows).astype({"rise": "Int64"})
+    tables = {"rises": rises, "null": null}
+    return interp.Result("next-token", table, {}, tables, charts(), findings(rises, null), READING)
+
+
+def what_follows(
+    model: interp.Model, settings: interp.Settings, prompts: list[interp.Prompt], bos: bool
+) -> dict[str, Any]:
+    """The paper's premise: the commonest next token, how often a number starts there, and how often it is right."""
+    format: Any = settings.format | {"bos": bos}
+    items = settings.item_texts
+    top = interp.patching.measure(
+        model, prompts, {"none": []}, metric=lambda logits, _: logits[-1].argmax(), at="target", **format
+    )
+    tokenizer: Any = model.tokenizer  # SentencePiece decodes its lone space to nothing
+    written = [tokenizer.decode([int(token)]) or " " for token in top.tables["prompts"].value]
+    ((commonest, count),) = Counter(written).most_common(1)
+
+    def starts_a_number(text: str) -> bool:
+        return bool(text) and (text[0].isdigit() or any(item.startswith(text) for item in items))
+
+    sums = []
+    for prompt, item, following in zip(prompts, items, [*items[1:], None], strict=True):
+        answer = str(Decimal(item) + 1) if re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", item) else following
+        if answer:
+            sums.append(interp.Prompt(prompt.text, answer=answer if prompt.text.endswith(" ") else f" {answer}"))
+    # A reply that restates the sum may end right, but the state that was read does not predict its answer.
+    is_next = interp.solves(model, sums, exact_tokens=True, cache=settings.cache, **format)
+    return {
+        "next_token": commonest,
+        "next_token_share": count / len(written),
+        "number_next": sum(starts_a_number(text.strip()) for text in written) / len(written),
+        "solved": sum(is_next) / len(sums),
+    }
+
+
+def where_a_number_is_due(rises: pd.DataFrame) -> pd.DataFrame:
+    """Each of the paper's two prompts or, where a space follows it, that space."""
+    is_replaced = rises.role.shift(-1) == SPACED
+    return rises[rises.role.isin(["predicts", SPACED]) & ~is_replaced]
+
+
+def rise_of(row: Any) -> str:
+    if pd.isna(row.rise):
+        return f"no late rise, and at most {row.top:.2f} in the later half"
+    return f"a late rise from layer {row.rise}, to {row.top:.2f}"
+
+
+def findings(rises: pd.DataFrame, null: pd.DataFrame) -> list[str]:
+    rows, sentences = to_judge(rises), []
+    for row in rows[rows.role != "bare"].itertuples():
+        sentence = f"'{row.prompt}' has {rise_of(row)}."
+        if row.role == "control":
+            sentences.append(f"The control {sentence} A number goes on after it in {row.number_next:.0%} of prompts.")
+        elif row.next_token == " ":
+            sentences.append(f"{sentence} But the next token is a space in {row.next_token_share:.0%} of prompts.")
+        else:
+            sentences.append(
+                f"{sentence} A number comes next in {row.number_next:.0%} of prompts, and the right one in "
+                f"{row.solved:.0%}."
+            )
+    tokens = null.token_null.item()
+    return [*sentences, f"All this is {with_bos(rows.bos.iloc[0])}. The items' tokens alone can give {tokens:.2f}."]
+
+
+def charts() -> list[interp.charts.Chart]:
+    return [
+        interp.charts.Curves(
+            y="orderliness",
+            hue=["prompt"],
+            panels=["bos"],
+            references=NULLS,
+            title="Orderliness of the token in brackets",
+            labels=LABELS,
+            limits=None,
+        )
+    ]
+
+
+@claim(
+    NUMBER_LINE,
+    "Late layers order states by the next token.",
+    rule="With BOS, where the right number comes next in most prompts, both prompts have a late rise to beyond the "
+    "tokens' order, and 0.08 above the control's late peak. Where the next token is only a number's first part, the "
+    "lack of that refutes nothing.",
+    needs=["null"],
+    of_shape=True,
+)
+def late_layers_order_by_next_token(result: interp.Result) -> Verdict:
+    rows, null = to_judge(result.tables["rises"]), result.tables["null"]
+    due, control = where_a_number_is_due(rows), rows[rows.role == "control"]
+    texts = [f"{row.prompt}: {rise_of(row)} (right number next {row.solved:.2f})" for row in due.itertuples()]
+    numbers = f"{'; '.join(texts)}; control: {rise_of(control.iloc[0])}; tokens {null.token_null.item():.2f}"
+    if (due.number_next <= 0.5).any() or (due.solved <= 0.5).any():
+        return Verdict(UNSURE, f"the right number does not come next; {numbers}")
+    if due.rise.notna().all() and due.top.min() >= control.top.item() + least_change(null):
+        return Verdict(HOLDS if (due.top > token_bar(null, 5)).all() else UNSURE, numbers)
+    return Verdict(FAILS if null.tokens_per_item.item() < 1.5 else UNSURE, numbers)

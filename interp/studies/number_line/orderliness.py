@@ -1,0 +1,153 @@
+"""Orderliness at every layer (Liu et al., Figures 2 and 7 to 9)."""
+
+import pandas as pd
+
+import interp
+from interp.studies.claims import FAILS, HOLDS, NUMBER_LINE, UNSURE, Verdict, claim, weakest, whether
+from interp.studies.number_line.number_lists import (
+    LABELS,
+    NULLS,
+    beside,
+    bos_choices,
+    curve,
+    least_change,
+    marked,
+    nulls,
+    states,
+    to_judge,
+    token_bar,
+    with_bos,
+)
+
+READING = (
+    "A score of 1 means that each item's neighbour in the order is also its nearest on that side. "
+    "A number of several tokens is taken at its last token, or as the mean of them all. Numbers that share their "
+    "first tokens lie together in any model, so only a score above the tokens' line shows a learned order."
+)
+
+
+def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
+    """Feed each item alone, and score every layer under both poolings and both distances."""
+    curves = []
+    for bos in bos_choices(model, settings):
+        for pooling in ("last", "mean"):
+            acts = states(model, settings, marked(settings, "[%d]"), bos, pooling)
+            curves += [curve(acts, bos=bos, pooling=pooling, metric=metric) for metric in ("euclidean", "cosine")]
+    null = nulls(model, settings)
+    shapes = pd.DataFrame(shape_of(rows, least_change(null)) for rows in curves)
+    tables = {"shapes": shapes.astype({"valley": "Int64", "rebound": "Int64"}), "null": null}
+    table, figures = beside(pd.concat(curves), null), charts(settings.item_texts)
+    return interp.Result("orderliness", table, {}, tables, figures, findings(tables["shapes"], null), READING)
+
+
+def shape_of(rows: pd.DataFrame, min_change: float) -> dict[str, object]:
+    """A curve's row at its peak, with the layers of its peak, valley and rebound."""
+    decline = interp.find_decline(rows.orderliness, min_change=min_change)
+    layers = {name: None if index is None else rows.layer[index] for name, index in vars(decline).items()}
+    at_rebound = float("nan") if decline.rebound is None else rows.orderliness[decline.rebound]
+    return {**rows.iloc[decline.peak].drop("layer"), **layers, "at_rebound": at_rebound}
+
+
+def beyond_tokens(peak: float, null: pd.DataFrame) -> str:
+    if peak > token_bar(null, 5):
+        return HOLDS
+    in_reach = token_bar(null, 5) < 1  # it is not for a very short list
+    return FAILS if peak <= token_bar(null, 2) and in_reach else UNSURE
+
+
+def findings(shapes: pd.DataFrame, null: pd.DataFrame) -> list[str]:
+    judgement = {
+        HOLDS: "which its tokens do not explain",
+        UNSURE: "which is not clearly more than its tokens give",
+        FAILS: "which its tokens alone can give",
+    }
+    sentences = [
+        f"In a random order these items score {null.chance.item():.2f}, and random vectors that know only their "
+        f"tokens score {null.token_null.item():.2f} (up to {min(1, token_bar(null, 2)):.2f})."
+    ]
+    for pooling, rows in shapes[shapes.metric == "euclidean"].groupby("pooling", sort=False):
+        if pooling == "mean" and null.tokens_per_item.item() == 1:
+            continue
+        peaks = [
+            f"{row.orderliness:.2f} in layer {row.peak} {with_bos(row.bos)}, "
+            f"{judgement[beyond_tokens(row.orderliness, null)]}"
+            for row in rows.itertuples()
+        ]
+        how = "At an item's last token" if pooling == "last" else "As the mean of an item's tokens"
+        sentences.append(f"{how}, orderliness peaks at {'; and at '.join(peaks)}.")
+    shape = to_judge(shapes).iloc[0]
+    if two_phases(shape, null) == HOLDS:
+        sentences.append(
+            f"At the last token, {with_bos(shape.bos)}, it declines in two phases, with a valley at layer "
+            f"{shape.valley} and a rebound at layer {shape.rebound}."
+        )
+    return sentences
+
+
+def charts(items: tuple[str, ...]) -> list[interp.charts.Chart]:
+    return [
+        interp.charts.Curves(
+            y="orderliness",
+            hue=["bos"],
+            panels=["pooling", "metric"],
+            references=NULLS,
+            title=f"Orderliness of {items[0]} to {items[-1]}, by pooling and distance",
+            labels=LABELS,
+        )
+    ]
+
+
+def peaks(shapes: pd.DataFrame) -> str:
+    """The judged peak first, and then the paper's version if that is another."""
+    rows = shapes.query("pooling == 'last' and metric == 'euclidean'").sort_values("bos", ascending=False)
+    texts = [f"{row.orderliness:.2f} at layer {row.peak} {with_bos(row.bos)}" for row in rows.itertuples()]
+    return "; as the paper feeds it, ".join(texts)
+
+
+@claim(
+    NUMBER_LINE,
+    "At their last token, numbers are more orderly than their tokens alone could make them.",
+    rule="The peak (Euclidean, with BOS) is 5 deviations above random vectors that know the tokens. It fails within 2.",
+    needs=["null"],
+)
+def numbers_are_ordered(result: interp.Result) -> Verdict:
+    shapes, null = result.tables["shapes"], result.tables["null"]
+    numbers = f"{peaks(shapes)}; tokens {null.token_null.item():.2f}, chance {null.chance.item():.2f}"
+    return Verdict(beyond_tokens(to_judge(shapes).orderliness.iloc[0], null), numbers)
+
+
+@claim(
+    NUMBER_LINE,
+    "A shallow layer holds a clear number line.",
+    rule="That peak is beyond the tokens', is 0.69 or more (the paper's lowest), and lies in the first quarter of "
+    "the layers.",
+    needs=["null"],
+    of_shape=True,
+)
+def number_line_is_shallow(result: interp.Result) -> Verdict:
+    shapes, depth = result.tables["shapes"], result.meta["n_layers"]
+    shape = to_judge(shapes).iloc[0]
+    clear_and_shallow = whether(shape.orderliness >= 0.69 and shape.peak <= depth / 4)
+    return Verdict(weakest([clear_and_shallow, beyond_tokens(shape.orderliness, result.tables["null"])]), peaks(shapes))
+
+
+def two_phases(shape: pd.Series, null: pd.DataFrame) -> str:
+    if pd.isna(shape.valley):
+        return FAILS if token_bar(null, 5) < 1 else UNSURE
+    is_learned = beyond_tokens(shape.orderliness, null) == HOLDS and shape.at_rebound > token_bar(null, 2)
+    return HOLDS if is_learned else UNSURE
+
+
+@claim(
+    NUMBER_LINE,
+    "Orderliness declines in two phases.",
+    rule="After that peak it rises by 0.08 or more, then falls by as much. Peak and rebound are beyond the tokens'.",
+    needs=["null"],
+    of_shape=True,
+)
+def decline_has_two_phases(result: interp.Result) -> Verdict:
+    shape, null = to_judge(result.tables["shapes"]).iloc[0], result.tables["null"]
+    if pd.isna(shape.valley):
+        return Verdict(two_phases(shape, null), f"no rebound {with_bos(shape.bos)}")
+    numbers = f"valley at layer {shape.valley}, rebound to {shape.at_rebound:.2f} at layer {shape.rebound}"
+    return Verdict(two_phases(shape, null), f"{numbers}; tokens {null.token_null.item():.2f}")

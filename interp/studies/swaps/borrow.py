@@ -1,0 +1,178 @@
+"""Does the model use the borrow? The carry's protocol on subtraction, and each one's direction on the other."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+import interp
+from interp.studies.claims import CAUSAL, HOLDS, UNSURE, Verdict, above, claim, clears, weakest
+from interp.studies.common.addition import inability, pool, subtraction_pool
+from interp.studies.common.causal import (
+    SplitSums,
+    TooFew,
+    by_place,
+    column_features,
+    split_sums,
+    trial_problems,
+    unless_too_few,
+)
+from interp.studies.common.coordinate import Coordinate, fit_coordinate
+from interp.studies.swaps.protocol import column_hypotheses, swap_each
+from interp.studies.swaps.sizes import BRIEF, sizes_for
+from interp.studies.swaps.summary import COLUMNS, swap_result
+from interp.studies.swaps.verdicts import NEEDS, USED_RULE, each_is_used, for_every_place
+
+
+@unless_too_few(*COLUMNS)
+def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
+    """Put the ones and the tens borrow through the swap protocol, and then exchange directions with the carry."""
+    differences = split_subtractions(model, settings)
+    hypotheses = column_hypotheses(differences)
+    sizes = sizes_for(settings, quick=BRIEF)
+    swaps, gaps = swap_each(differences, hypotheses, sizes, share=0.7)
+    result = swap_result(differences, hypotheses, swaps, gaps)
+
+    borrows = {place: swap.coordinate for place, swap in swaps.items() if swap.coordinate}
+    try:
+        table = with_the_carry(differences, borrows, sizes.test_pairs)
+    except TooFew as reason:
+        return replace(result, findings=[*result.findings, f"The borrow is not compared with the carry. {reason}"])
+    sentences = [about_the_exchange(rows) for _, rows in table.groupby("feature", sort=False)]
+    sentences.append(
+        "Any states that hold the two digits have different directions for their sum and their difference. So low "
+        "rates here do not show a separate mechanism for borrows."
+    )
+    tables = {**result.tables, "exchange": table}
+    return replace(result, tables=tables, charts=[*result.charts, CHART], findings=[*result.findings, *sentences])
+
+
+def split_subtractions(model: interp.Model, settings: interp.Settings) -> SplitSums:
+    few = trial_problems(settings)
+    if not (problems := subtraction_pool(settings, quick=few or 500, paper=few or 2500)):
+        raise TooFew("None of your problems is a subtraction with an answer of 0 or more.")
+    if not fits_the_template(problems[0], settings):
+        raise TooFew("The template cannot write subtractions. One with {a}{op}{b} can.")
+    try:
+        return split_sums(model, settings, problems)
+    except TooFew as reason:  # say whether the trouble is with subtraction alone
+        as_sums = [replace(problem, op="+") for problem in problems[:50]]
+        if fits_the_template(as_sums[0], settings) and (also := inability(model, settings, as_sums)):
+            raise TooFew(f"{reason} {also}") from reason
+        raise
+
+
+def fits_the_template(problem: interp.Problem, settings: interp.Settings) -> bool:
+    try:
+        problem.prompt(settings.template)
+    except interp.InputError:
+        return False
+    return True
+
+
+def with_the_carry(differences: SplitSums, borrows: Mapping[str, Coordinate], n_pairs: int) -> pd.DataFrame:
+    """At each place, the borrow swapped along the carry's direction, and the reverse, at the borrow's layer."""
+    settings = differences.settings
+    if settings.own_problems and all(problem.op != "+" for problem in settings.own_problems):
+        raise TooFew("None of your problems is a sum.")
+    if not fits_the_template(replace(differences.pool[0], op="+"), settings):
+        raise TooFew("The template cannot write sums.")
+    tested = {problem.group for problem in differences.test}
+    few = trial_problems(settings)
+    if not (
+        others := [
+            problem for problem in pool(settings, quick=few or 300, paper=few or 2500) if problem.group not in tested
+        ]
+    ):
+        raise TooFew("Every sum has the operands of a subtraction that is tested.")
+    sums = split_sums(differences.model, settings, others)
+    tables = {}
+    for place, feature in column_features(sums).items():
+        if (borrow := borrows.get(place)) and len(set(map(feature.value, sums.fit))) > 1:
+            carry = fit_coordinate(sums, feature, borrow.layer)
+            both_ways = [exchange(differences, borrow, carry, n_pairs), exchange(sums, carry, borrow, n_pairs)]
+            tables[place] = pd.concat(both_ways)
+    if not tables:
+        raise TooFew("At no place do both vary.")
+    return by_place(tables)
+
+
+def exchange(problems: SplitSums, own: Coordinate, other: Coordinate, n_pairs: int) -> pd.DataFrame:
+    """Swap a feature along the other operation's direction, beside its own.
+
+    A swap along a direction in which the states hardly differ is tiny, and its having no effect says little. So the
+    difference is also read along the feature's own direction and written along the other's, with either sign.
+    """
+    ours, theirs = own.direction.select([own.layer]), other.direction.select([own.layer])
+    directions = [
+        replace(ours, name="own"),
+        replace(theirs, name="other"),
+        replace(theirs, name="other, full size", reader=ours.basis),
+        replace(theirs, name="other, full size, reversed", reader=-ours.basis),
+        ours.matched(problems.settings.seed),
+    ]
+    unseen = [problem for problem in problems.test if problem.group not in theirs.fitted_on]
+    pairs = problems.pairs(unseen, own.feature, n_pairs)
+    differing = [(base, source) for base, source in pairs if own.feature.value(base) != own.feature.value(source)]
+    table = problems.interchange(differing, own.feature, directions).table
+    return table.assign(other=other.feature.name, cosine=float((ours.basis * theirs.basis).sum()))
+
+
+def about_the_exchange(rows: pd.DataFrame) -> str:
+    by_name = rows.set_index("direction")
+    moved, other = by_name.counterfactual, by_name.loc["other"]
+    return (
+        f"At layer {other.layer}, a swap along the {other['other']}'s direction moves the {other.feature} in "
+        f"{moved['other']:.0%} of {other.n} pairs, and one along its own in {moved['own']:.0%} (cosine "
+        f"{other.cosine:.2f}). Written along the other's at the size of its own, it moves "
+        f"{moved['other, full size']:.0%} with a carry standing for a borrow, and "
+        f"{moved['other, full size, reversed']:.0%} with a carry standing for none. A random patch of that size "
+        f"moves {moved['matched']:.0%}."
+    )
+
+
+CHART = interp.charts.Bars(
+    name="exchange",
+    table="exchange",
+    x="feature",
+    y="counterfactual",
+    hue=["direction"],
+    title="The carry along the borrow's direction, and the reverse",
+    labels={"counterfactual": "becomes the counterfactual", "feature": ""},
+)
+
+
+@claim(
+    CAUSAL,
+    "Swapping one direction at the lending digit's slot gives most answers the source's borrow. The direction may "
+    "hold the column's difference, and not a borrow.",
+    rule=USED_RULE,
+    needs=NEEDS,
+)
+def borrow_is_used(result: interp.Result) -> Verdict:
+    return each_is_used(result)
+
+
+@claim(
+    CAUSAL,
+    "The carry's mean difference also moves the borrow, and the reverse.",
+    rule="At each place and both ways round, a swap along the other's mean difference moves most answers, and more "
+    "than a random patch. It is judged at the layer chosen for the borrow, if a swap along the feature's own moves "
+    "most answers there. A sum and a difference of any digit vectors point different ways, so a failure does not "
+    "show that the model has a separate mechanism for borrows.",
+)
+def one_direction_serves_both(result: interp.Result) -> Verdict:
+    if "exchange" not in result.tables:
+        return Verdict(UNSURE, "the carry could not be measured")
+    table = result.tables["exchange"]
+    verdicts = [_other_direction_serves(name, rows) for name, rows in table.groupby("feature", sort=False)]
+    uncompared = sorted(set(result.table.place) - set(table.place))
+    return for_every_place(result, verdicts + [Verdict(UNSURE, f"{place}: too few pairs") for place in uncompared])
+
+
+def _other_direction_serves(feature: Any, rows: pd.DataFrame) -> Verdict:
+    own, other, matched = (rows[rows.direction == name].iloc[0] for name in ("own", "other", "matched"))
+    outcome = weakest([above(other.low, other.high, 0.5), clears(other.low, matched.high)])
+    numbers = f"{feature}: {other.counterfactual:.2f} (own {own.counterfactual:.2f}, cosine {other.cosine:.2f})"
+    return Verdict(outcome if above(own.low, own.high, 0.5) == HOLDS else UNSURE, numbers)

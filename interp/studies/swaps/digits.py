@@ -1,0 +1,65 @@
+"""Does the model use digits? Swap an operand's digit at its token, and each digit of the result at its slot."""
+
+from dataclasses import replace
+
+import interp
+from interp.studies.claims import CAUSAL, Verdict, claim
+from interp.studies.common.addition import middle_place, places
+from interp.studies.common.causal import split_sums, unless_too_few
+from interp.studies.common.decoys import column_sum
+from interp.studies.swaps.protocol import Hypothesis, swap_each
+from interp.studies.swaps.sizes import PAPER, QUICK, sizes_for
+from interp.studies.swaps.summary import COLUMNS, swap_result
+from interp.studies.swaps.verdicts import NEEDS, USED_RULE, each_is_used
+
+EXPECTED = (
+    "Where each digit is a token, much of this is to be expected: an early swap of an operand's digit rewrites the "
+    "prompt, and a late swap of the result's rewrites the output. What the curves add is where each starts and stops."
+)
+
+
+@unless_too_few(*COLUMNS)
+def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
+    """Put a digit of `b`, and every digit of the result, through the swap protocol."""
+    sums = split_sums(model, settings)
+    place = middle_place(sums.pool)
+    hypotheses = {f"b.{place}": operand_digit(place)}
+    hypotheses |= {f"answer.{place}": answer_digit(place) for place in reversed(places(sums.pool))}
+    sizes = sizes_for(settings, replace(QUICK, test_pairs=40, das_layers=1), replace(PAPER, test_pairs=200))
+    swaps, gaps = swap_each(sums, hypotheses, sizes)
+    return swap_result(sums, hypotheses, swaps, [EXPECTED, *gaps])
+
+
+def operand_digit(place: str) -> Hypothesis:
+    """By `b`'s token the model has seen `a`, so the subspace there could hold the two digits' sum."""
+    return Hypothesis(
+        feature=interp.Feature.operand_digit("b", place),
+        decoys=[column_sum(place)],
+        positions=[(f"answer.{place}",)],
+        other_column=interp.Feature.operand_digit("b", neighbour(place)),
+    )
+
+
+def answer_digit(place: str) -> Hypothesis:
+    """The subspace could hold the digit before its carry comes in or, since the ones get none, just one operand's."""
+    return Hypothesis(
+        feature=interp.Feature.answer_digit(place),
+        decoys=[interp.Feature.operand_digit("b", place) if place == "ones" else column_sum(place)],
+        positions=[("last",)],
+        other_column=interp.Feature.answer_digit(neighbour(place)),
+    )
+
+
+def neighbour(place: str) -> str:
+    """The column on which a digit's subspace is also tried."""
+    return "ones" if place == "tens" else "tens"
+
+
+@claim(
+    CAUSAL,
+    "Each digit can be swapped alone, along a subspace at its own token or slot.",
+    rule=f"{USED_RULE} A model that adds with a token for each digit is expected to pass.",
+    needs=NEEDS,
+)
+def digits_are_used(result: interp.Result) -> Verdict:
+    return each_is_used(result, alone=True)

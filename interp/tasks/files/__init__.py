@@ -1,0 +1,1 @@
+"""Reading users' files of problems, items and contexts."""

@@ -1,0 +1,1 @@
+"""From a prompt to token ids, with a name for each position."""

@@ -1,0 +1,122 @@
+"""On many architectures, each site matches Hugging Face or is refused, as the table in docs/models.md says."""
+
+import re
+import warnings
+
+import pytest
+import torch
+import zoo
+from paths import ROOT
+from transformer_lens import HookedTransformer
+
+import interp
+from interp import InputError, InterpWarning, ModelError, Prompt, patching
+
+STREAM = ["resid_pre", "resid_mid", "resid_post", "attn_out", "mlp_out"]
+SITES = [*STREAM, "q", "k", "v", "z", "pattern", "pre", "pre_linear", "post", "lens"]
+BASE, SOURCE = [20, 31, 42, 53, 64, 75, 86, 97, 108], [21, 33, 45, 57, 69, 81, 93, 105, 117]
+PROMPTS = [Prompt.from_tokens(BASE), Prompt.from_tokens(SOURCE[:4])]  # the second makes a batch with padding
+
+
+def documented():
+    """For each architecture, what it loads as, and the sites that it lacks, can only read, and refuses."""
+    page = (ROOT / "docs/models.md").read_text()
+    rows = [line.strip("|").split("|") for line in page.partition("## Sites")[2].splitlines() if line.startswith("| `")]
+    return {
+        name: [kind.strip(), *(re.findall(r"`(\w+)`", cell) for cell in cells)]
+        for names, kind, *cells in rows
+        for name in re.findall("`(.*?)`", names)
+    }
+
+
+def assert_close(ours, theirs):
+    assert ours.shape == theirs.shape and (ours - theirs).norm() < 1e-3 * theirs.norm()
+
+
+def columns_of(ours, theirs):
+    distances = torch.cdist(ours.T.double(), theirs.T.double()).min(1)
+    assert distances.values.max() < 1e-3 and len(set(distances.indices.tolist())) == ours.shape[1]
+    return distances.indices
+
+
+def check_reading(model, oracle, site):
+    """For each layer that has the site, what to zero in Hugging Face's model to zero it."""
+    each = interp.capture_each(model, PROMPTS[:1], range(len(BASE)), site=site)
+    layers, values = each[0].layers, torch.cat([acts.values for acts in each.values()], dim=1)
+    if site == "pattern":
+        assert_close(values, torch.stack(oracle.patterns(BASE)))
+        return {}
+    assert_close(interp.capture(model, PROMPTS, site=site).values[:, 0], values[:, -1])
+    zeroed = {}
+    for layer, ours in zip(layers, values.flatten(2), strict=True):
+        if site in STREAM:
+            assert_close(ours, oracle.stream(BASE, *((site, layer) if layer else ("resid_pre", 1))))
+            zeroed[layer] = oracle.silenced(site, layer) if site.endswith("out") else None
+        else:
+            module, side = oracle.projection(site, layer), "in" if site in ("z", "post") else "out"
+            theirs = oracle.run(BASE, module, side)
+            columns = slice(None)
+            if ours.shape == theirs.shape:
+                assert_close(ours, theirs)
+            else:  # every fused projection has q before k before v, and the gate first
+                columns = columns_of(ours, theirs)
+                assert (columns[0] == 0) == (site in ("q", "pre"))
+                assert (columns[-1] == theirs.shape[1] - 1) == (site in ("v", "pre_linear"))
+            zeroed[layer] = module, side, columns
+    return zeroed
+
+
+def check_editing(model, oracle, site, layer, zeroed):
+    if zeroed is None:  # with the whole stream replaced, the run is the source's
+        edit = patching.Replace(site=site, layers=layer, at="all", source=Prompt.from_tokens(SOURCE))
+        expected = oracle.run(SOURCE)
+    else:
+        edit, expected = (
+            patching.Ablate(site=site, layers=layer, at="all", kind="zero"),
+            oracle.run(BASE, zeroed=zeroed),
+        )
+    with patching.apply(model, edit):
+        assert_close(interp.logits(model, PROMPTS[:1])[0], expected[-1])
+
+
+def check_lens(model, oracle):
+    table = interp.top_tokens(model, PROMPTS[0], layers=model.cfg.n_layers).table
+    expected = oracle.run(BASE)[-1].softmax(-1).topk(5)
+    assert table.id.tolist() == expected.indices.tolist()
+    assert table.probability.tolist() == pytest.approx(expected.values.tolist(), rel=1e-3)
+
+
+def outcome(model, oracle, site):
+    try:
+        zeroed = check_lens(model, oracle) if site == "lens" else check_reading(model, oracle, site)
+        for layer in zeroed or ():
+            check_editing(model, oracle, site, layer, zeroed[layer])
+    except (InputError, ModelError) as error:
+        assert type(oracle.hf).__name__ in str(error) and re.search(f"site ({site}|resid_post)", str(error))
+        return "lacks" if isinstance(error, InputError) else "reads" if "edited" in str(error) else "refuses"
+    return "matches"
+
+
+def row_of(name, folder):
+    oracle = zoo.Oracle(zoo.save(name, folder))
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*runs as a TransformerBridge", InterpWarning)
+            model = interp.load_model(folder, device="cpu")
+    except ModelError as error:
+        assert type(oracle.hf).__name__ in str(error)
+        return ["Refused", [], [], []]
+    assert model.W_E.data_ptr() != model.W_U.data_ptr()
+    found = {site: outcome(model.train(), oracle, site) for site in SITES}
+    kind = "Hooked" if isinstance(model, HookedTransformer) else "Bridge"
+    return [kind, *([site for site in SITES if found[site] == one] for one in ("lacks", "reads", "refuses"))]
+
+
+@pytest.mark.parametrize("name", zoo.CONFIGS)
+def test_each_site_matches_hugging_face_or_is_refused(name, tmp_path):
+    assert row_of(name, tmp_path) == documented()[name]
+
+
+def test_the_table_holds_the_tested_architectures_alone():
+    assert set(documented()) == set(zoo.CONFIGS)
+    assert len({name.split()[0] for name, row in documented().items() if row[0] != "Refused"}) >= 30

@@ -1,0 +1,104 @@
+import ast
+import re
+import subprocess
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+
+from paths import ROOT
+
+import interp
+from interp.report.claims import CLAIMS
+from interp.studies.catalogue import STUDIES
+
+ORDER = [
+    "core",
+    "tasks",
+    "models",
+    "tokenization engine",
+    "loading",
+    "results",
+    "measures",
+    "patching",
+    "studies",
+    "report",
+    "runs",
+    "cli flags __main__",
+]
+LEVEL = {part: level for level, parts in enumerate(ORDER) for part in parts.split()}
+HOMES = {
+    alias.name: node.module or alias.name
+    for node in ast.parse((ROOT / "interp/__init__.pyi").read_text()).body
+    for alias in node.names
+}
+
+
+def imports():
+    """The part of the package, the file and the module, for each import outside the top `__init__.py`."""
+    for path in set((ROOT / "interp").rglob("*.py")) - {ROOT / "interp/__init__.py"}:
+        part = path.relative_to(ROOT / "interp").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((part, path.name, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ((part, path.name, f"{node.module}.{alias.name}") for alias in node.names)
+            elif isinstance(node, ast.Attribute) and ast.unparse(node.value) == "interp" and node.attr in HOMES:
+                yield part, path.name, f"interp.{HOMES[node.attr]}"
+
+
+def test_imports_go_one_way():
+    inner = [(part, name.split(".")[1]) for part, _, name in imports() if name.startswith("interp.")]
+    assert len(inner) > 200 and not [pair for pair in inner if LEVEL[pair[1]] > LEVEL[pair[0]]]
+
+
+def test_libraries_stay_in_their_place():
+    assert {part for part, _, name in imports() if name.startswith(("transformer_lens", "transformers"))} == {"engine"}
+    assert not [name for part, _, name in imports() if part == "tasks" and name.startswith("torch")]
+    assert not [name for _, _, name in imports() if name.startswith("pickle")]
+
+
+def test_the_engine_knows_no_arithmetic():
+    from_tasks = {
+        name.split(".")[2] for part, _, name in imports() if part == "engine" and name.startswith("interp.tasks")
+    }
+    assert from_tasks == {"prompts", "replies"}
+    assert not [name for name in from_tasks if "interp.tasks" in (ROOT / f"interp/tasks/{name}.py").read_text()]
+
+
+def test_a_study_is_one_file_and_one_line_of_the_catalogue():
+    files = {path.stem.replace("_", "-") for path in (ROOT / "interp/studies").glob("[!_]*.py")}
+    assert files - {"catalogue", "settings"} == set(STUDIES) >= {claim.study for claim in CLAIMS}
+
+
+def test_studies_use_public_names_only():
+    for path in (ROOT / "interp/studies").rglob("*.py"):
+        sources = {node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)}
+        private = {name for name in sources if name.startswith("interp.") and not name.startswith("interp.studies")}
+        assert not private or path.name in ("settings.py", "catalogue.py")
+
+
+def test_everything_imported_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = " ".join(project["dependencies"] + project["optional-dependencies"]["cluster"])
+    present = {"interp", "IPython", *sys.stdlib_module_names}  # IPython is imported only inside a notebook
+    for module in {name.split(".")[0] for _, _, name in imports()} - present:
+        assert packages_distributions()[module][0].lower().replace("_", "-") + ">" in declared
+
+
+def test_importing_changes_no_global_state():
+    script = """
+import logging, warnings, matplotlib, pandas, scipy.stats, sklearn.manifold, torch, transformer_lens.model_bridge
+def state():
+    return dict(matplotlib.rcParams), torch.is_grad_enabled(), list(warnings.filters), list(logging.root.handlers)
+before = state()
+from interp import *
+assert state() == before
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_every_public_name_is_in_the_api_page():
+    page = (ROOT / "docs/api.md").read_text()
+    assert not [
+        name for name in interp.__all__ + interp.patching.__all__ if not re.search(rf"`(interp\.)?{name}\b", page)
+    ]

@@ -1,0 +1,226 @@
+"""Patches have the size that is reported, and their controls have it too."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from paths import DATA
+from planted import EVEN_PROBLEMS, TEMPLATE, Planted, wide_adder
+from safetensors import safe_open
+
+import interp
+from interp import Feature, InputError, Problem, patching
+from interp.studies.common.decoys import large_digit
+
+CARRY, DECOY = Feature.carry("ones"), large_digit("b", "ones")
+TRAIN, TEST = interp.split_problems(EVEN_PROBLEMS)
+PAIRS = interp.feature_pairs(TEST, CARRY, 40) + interp.feature_pairs(TEST, CARRY, 40, same=True)
+BASES, SOURCES = map(list, zip(*PAIRS[:6], strict=True))
+FORMAT = {"template": TEMPLATE}
+
+
+@pytest.fixture(scope="module")
+def adder():
+    return Planted("digits").model
+
+
+def change(model, edit, prompts=BASES, **where):
+    """What an edit does to each prompt's activations at its own place."""
+    where = {"site": edit.site, "layers": edit.layers, "at": edit.at, **where}
+    with patching.apply(model, edit):
+        edited = interp.capture(model, prompts, **where).values[0]
+    return edited - interp.capture(model, prompts, **where).values[0]
+
+
+def test_the_default_control_is_as_large_as_the_patch(adder):
+    table = patching.interchange(adder, PAIRS, CARRY, train=TRAIN, layers=1, **FORMAT).table.set_index("direction")
+    assert list(table.index) == ["full", "pattern", "mean-diff", "matched"]
+    assert table.patch_size["matched"] == pytest.approx(table.patch_size["mean-diff"]) != 0
+
+
+def test_a_probes_weights_cancel_noise_and_its_pattern_is_the_signal():
+    generator = torch.Generator().manual_seed(0)
+    label, noise = torch.arange(4000) % 2, 10 * torch.randn(4000, generator=generator)
+    x = torch.stack([label + noise, noise], dim=1) + 0.01 * torch.randn(4000, 2, generator=generator)
+    x[:, 1] -= torch.stack([noise[label == k].mean() for k in (0, 1)])[label]  # no class difference by chance
+    x[:, 0] -= torch.stack([noise[label == k].mean() for k in (0, 1)])[label]
+    weights, pattern = (patching.fit_direction(x, label, kind) for kind in ("probe", "pattern"))
+    assert weights.at(0).abs()[0].tolist() == pytest.approx([0.707, 0.707], abs=0.01)
+    (w,) = weights.at(0).double()
+    expected = torch.cov(x.T.double()) @ w
+    torch.testing.assert_close(pattern.reader[0].T @ pattern.at(0), torch.outer(w, expected / (w @ expected)).float())
+
+
+@pytest.mark.parametrize("label", [CARRY.value, lambda problem: problem.digit("ones")])
+def test_after_a_patch_along_its_pattern_the_probe_reads_the_source(model, label):
+    acts = interp.capture(model, TRAIN, layers=2)
+    probe, pattern = (patching.fit_direction(acts, label, kind) for kind in ("probe", "pattern"))
+    whole, along_pattern, along_weights = (
+        change(model, patching.Replace(layers=2, source=SOURCES, subspace=one)) for one in (None, pattern, probe)
+    )
+    torch.testing.assert_close(along_pattern @ probe.at(2).T, whole @ probe.at(2).T, atol=1e-3, rtol=1e-3)
+    assert (along_pattern.norm(dim=1) > along_weights.norm(dim=1)).all()
+    with pytest.raises(InputError, match="was fitted on"):
+        pattern.matched().check_unseen(TRAIN)
+
+
+@pytest.mark.parametrize("kind", ["mean-diff", "pattern", "probe"])
+@pytest.mark.parametrize("label", [CARRY.value, lambda problem: problem.digit("ones")])
+def test_a_matched_direction_has_each_pairs_size_and_points_elsewhere(model, kind, label):
+    direction = patching.fit_direction(interp.capture(model, TRAIN, layers=2), label, kind)
+    real, control = (
+        change(model, patching.Replace(layers=2, source=SOURCES, subspace=one))
+        for one in (direction, direction.matched(3))
+    )
+    torch.testing.assert_close(control.norm(dim=1), real.norm(dim=1), atol=1e-4, rtol=1e-3)
+    assert torch.cosine_similarity(real, control).abs().max() < 0.6 and real.norm(dim=1).std() > 0
+
+
+@pytest.mark.parametrize("whole_answer", [False, True])
+@pytest.mark.parametrize("fast", [False, True])
+def test_interchange_reports_each_patchs_size(model, fast, whole_answer):
+    options = {"directions": ["full", "mean-diff", "matched", "random", "pattern"], "train": TRAIN[:100], "layers": 2}
+    with interp.configure(fast=fast):
+        result = patching.interchange(model, PAIRS[:6], CARRY, whole_answer=whole_answer, **options)
+    sizes = result.tables["pairs"].groupby("direction").patch_size.apply(list)
+    whole = change(model, patching.Replace(layers=2, at=CARRY.at, source=SOURCES))
+    (unit,) = patching.fit_direction(interp.capture(model, TRAIN[:100], at=CARRY.at, layers=2), CARRY.value).at(2)
+    assert sizes["full"] == pytest.approx(whole.norm(dim=1).tolist(), rel=1e-3)
+    assert sizes["mean-diff"] == pytest.approx((whole @ unit).abs().tolist(), abs=1e-3)
+    assert sizes["matched"] == pytest.approx(sizes["mean-diff"], abs=1e-3) and sizes["random"] != sizes["matched"]
+    assert result.table.patch_size[0] == pytest.approx(float(whole.norm(dim=1).mean()), rel=1e-3)
+
+
+@pytest.mark.parametrize("fast", [False, True])
+@pytest.mark.parametrize("metric", ["logprob", "kl"])
+def test_measure_sums_a_variants_changes_up_to_what_is_read(model, fast, metric):
+    vector = torch.full((32,), 2 / 32**0.5)
+    steer = patching.Steer(layers=[1, 2], at=["a.ones", "b.ones"], vector=vector, scale=1.5)
+    variants = {"none": [], "steer": steer, "matched": steer.matched(), "late": replace(steer, at="last")}
+    with interp.configure(fast=fast, memory=1):
+        table = patching.measure(model, BASES, variants, metric=metric, at="b.ones" if metric == "kl" else None).table
+    assert table.patch_size.tolist() == pytest.approx([0, 6, 6, 0 if metric == "kl" else 18**0.5], abs=1e-4)
+
+
+def test_a_sweep_and_attribution_report_sizes(model):
+    pairs = interp.digit_pairs(TEST, "tens", 4)
+    bases, sources = map(list, zip(*pairs, strict=True))
+    by_head = change(model, patching.Replace(site="z", layers=2, source=sources), bases).norm(dim=-1).mean(0)
+    options = {"site": "z", "layers": 2, "at": "last", "min_gap": 0}
+    for table in (patching.sweep(model, pairs, **options).table, patching.attribute(model, pairs, **options).table):
+        assert table.sort_values("head").patch_size.tolist() == pytest.approx(by_head.tolist(), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        patching.Steer(layers=1, vector=torch.arange(32.0), scale=0.1),
+        patching.Steer(layers=1, vector=torch.arange(32.0), subspace=torch.ones(32)),
+        patching.Ablate(layers=2, site="z", heads=[1, 3], kind="zero"),
+        patching.Ablate(layers=2, site="post", neurons=range(20), reference=TRAIN[:9]),
+        patching.Custom(layers=2, function=lambda acts, layer: -acts),
+    ],
+    ids=lambda edit: f"{type(edit).__name__} at {edit.site}",
+)
+def test_any_edit_has_a_control_of_its_size_within_its_units(model, edit):
+    real, control = change(model, edit).flatten(1), change(model, edit.matched(1)).flatten(1)
+    torch.testing.assert_close(control.norm(dim=1), real.norm(dim=1), atol=1e-4, rtol=1e-3)
+    assert torch.cosine_similarity(real, control).abs().max() < 0.7
+    if edit.heads or edit.neurons:
+        assert torch.equal(control != 0, real != 0)
+    alone = change(model, edit.matched(1), BASES[2:3]).flatten(1)
+    torch.testing.assert_close(alone, control[2:3], atol=1e-4, rtol=1e-3)
+    assert not torch.allclose(change(model, edit.matched(2)).flatten(1), control, atol=1e-2)
+
+
+def test_the_matched_ablation_fails_where_the_random_one_cannot(adder):
+    """In 16 dimensions any change as large as the carry's does harm."""
+    tables = []
+    for model in (adder, wide_adder()):
+        direction = patching.fit_direction(interp.capture(model, TRAIN, at=CARRY.at, layers=1, **FORMAT), CARRY.value)
+        result = patching.ablate(model, TEST, subspace=direction, at=CARRY.at, group=lambda _: "all", **FORMAT)
+        tables.append(result.table.set_index("direction"))
+    narrow, wide = tables
+    assert narrow.matched["mean-diff"] < narrow.accuracy["mean-diff"] < 0.7
+    assert wide.accuracy["mean-diff"] < 0.7 and wide.matched["mean-diff"] > 0.9
+    assert wide.patch_size["random"] < wide.patch_size["mean-diff"] / 10 and wide.matched.isna()["random"]
+
+
+def test_ablate_keeps_a_directions_reader(model):
+    pattern = patching.fit_direction(interp.capture(model, TRAIN, layers=2), CARRY.value, "pattern")
+    expected = change(model, patching.Ablate(layers=2, subspace=pattern)).norm(dim=1)
+    rows = patching.ablate(model, BASES, subspace=pattern).tables["problems"].query("direction == 'pattern'")
+    assert rows.patch_size.tolist() == pytest.approx(expected.tolist(), abs=1e-3)
+
+
+def test_only_a_direction_with_a_reader_needs_format_version_2(tmp_path):
+    """The sample stands for what users have stored. Never write it again."""
+    stored = patching.Direction.load(DATA / "format-2/direction.safetensors")
+    assert (stored.name, stored.at(3).tolist(), stored.reader.tolist()) == ("pattern", [[0, 1]], [[[2, 1]]])
+    for direction, version in ((stored, 2), (replace(stored, reader=None), 1)):
+        path = direction.save(tmp_path / "direction")
+        with safe_open(path, "pt") as file:
+            assert f'"format_version": {version}' in file.metadata()["interp"]
+    assert torch.equal(patching.Direction.load(stored.save(path)).reader, stored.reader)
+
+
+def test_positions_show_where_the_carry_is_and_whether_the_other_digits_survive(adder):
+    options = {"directions": ["mean-diff"], "positions": [("a.ones", "b.ones"), CARRY.at, "op"], "layers": [0, 1]}
+    quick = patching.interchange(adder, PAIRS, CARRY, train=TRAIN, other_digits=True, **options, **FORMAT)
+    acts = interp.capture_each(adder, TRAIN, ["a.ones", "b.ones", CARRY.at, "op"], **FORMAT)
+    decoded = patching.interchange(adder, PAIRS, CARRY, train=acts, whole_answer=True, **options, **FORMAT)
+    table = quick.table.set_index(["position", "layer"])
+    assert table.counterfactual[table.counterfactual > 0].index.tolist() == [("a.ones + b.ones", 0), (CARRY.at, 1)]
+    assert table.whole["a.ones + b.ones", 0] < 0.2 and table.whole[CARRY.at, 1] == 1
+    assert quick.tables["pairs"].whole.tolist() == decoded.tables["pairs"].counterfactual.tolist()
+    assert quick.table.patch_size.tolist() == pytest.approx(decoded.table.patch_size.tolist(), abs=1e-4)
+    assert len(quick.plot().axes) == 9
+
+
+def test_a_rival_is_scored_where_it_disagrees(adder):
+    planted = Planted("digits")
+    options = {"directions": [planted.direction("real"), planted.direction("decoy")], "layers": 2, **FORMAT}
+    rivals = patching.interchange(adder, PAIRS[:60], CARRY, rivals=[DECOY], **options).tables["rivals"]
+    disputed = [CARRY.value(s) - CARRY.value(b) != DECOY.value(s) - DECOY.value(b) for b, s in PAIRS[:60]]
+    real, idle = rivals.itertuples()
+    assert (real.n, real.follows_feature, real.follows_rival) == (sum(disputed), 1, 0)
+    assert (
+        idle.follows_feature == pytest.approx(0.5) and real.n_differs != real.n / 2
+    )  # doing nothing earns no side an edge
+
+    # Put forward as the feature, the decoy passes the plain swap, and loses to the carry.
+    pairs = interp.feature_pairs(TEST, DECOY, 80) + interp.feature_pairs(TEST, DECOY, 80, same=True)
+    turned = patching.interchange(adder, pairs, DECOY, rivals=[CARRY], **options)
+    assert turned.table.counterfactual[0] > 0.5 and turned.table.kept[0] > 0.5
+    assert turned.tables["rivals"].loc[0, ["follows_feature", "follows_rival"]].tolist() == [0, 1]
+
+
+def test_sources_can_come_from_another_list():
+    pairs = interp.feature_pairs(TEST[:20], CARRY, 30, sources=TRAIN)
+    assert len(pairs) == 30 and all(base in TEST[:20] and source in TRAIN for base, source in pairs)
+    assert interp.feature_pairs(TEST, CARRY, 5, sources=[Problem(9, 5, "-")]) == []
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"positions": [("last", CARRY.at)]}, "swapped twice"),
+        ({"positions": ["b.onse"]}, "did you mean 'b.ones'"),
+        ({"positions": [("a.ones", "b.ones")], "directions": ["das"]}, "at one position"),
+        ({"train": {"last": None}, "directions": ["pattern"]}, "no activations of resid_post at 'answer.tens'"),
+        ({"rivals": [DECOY, DECOY]}, "same name"),
+        ({"rivals": [DECOY.value]}, "expected a Feature"),
+    ],
+)
+def test_mistakes_are_named(adder, options, message):
+    with pytest.raises(InputError, match=message):
+        patching.interchange(adder, PAIRS, CARRY, **{"directions": ["full"]} | options, **FORMAT)
+
+
+@pytest.mark.parametrize("kind", ["mean-diff", "pattern"])
+def test_a_matched_control_of_several_dimensions_does_not_depend_on_rounding(kind):
+    generator = torch.Generator().manual_seed(0)
+    states, labels = torch.randn(2, 200, 32, generator=generator), [i % 5 for i in range(200)]
+    noisy = states + 1e-6 * torch.randn(states.shape, generator=generator)
+    first, second = (patching.fit_direction(x, labels, kind).matched(3) for x in (states, noisy))
+    assert torch.allclose(first.reader.mT @ first.basis, second.reader.mT @ second.basis, atol=1e-3)

@@ -1,0 +1,149 @@
+"""What the report says, against the results that it is made from."""
+
+import html
+import re
+import shlex
+import shutil
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+from paths import DATA
+from planted import PROBLEMS, TEMPLATE, Planted
+
+import interp
+from interp import Result, Settings
+from interp.report import figures
+from interp.report.answers import QUESTIONS, WORDS, ability, answers
+from interp.report.figures import CAPTIONS
+from interp.report.glossary import TERMS
+from interp.report.worked_swap import worked_swap
+from interp.studies.catalogue import STUDIES
+
+OWN = Settings(problems=PROBLEMS, template=TEMPLATE, pairs=24, probe_seeds=1)
+RUN = ["carry", "lens", "carry-swap", "heads", "errors"]
+
+
+@pytest.fixture(scope="module")
+def done(tmp_path_factory):
+    return interp.run(RUN, Planted("digits").model, OWN, out=tmp_path_factory.mktemp("report"))
+
+
+@pytest.fixture
+def results(done):
+    return {result.name: result for result in done.results}
+
+
+def text_of(page):
+    return " ".join(html.unescape(re.sub(r"<style>.*</style>|<[^>]+>", "", page, flags=re.DOTALL)).split())
+
+
+def by_claim(results):
+    return {answer.claim.judge.__name__: answer for found in answers(results).values() for answer in found}
+
+
+def test_the_opening_gives_each_verdict_with_its_numbers(done, results):
+    opening = text_of(done.report.read_text().partition("<nav>")[0])
+    verdicts = pd.read_csv(done.report.with_name("verdicts.csv")).set_index("claim").verdict
+    found = by_claim(results)
+    assert len(found) == 6 and all(heading in opening for heading in QUESTIONS)
+    for answer in found.values():
+        assert f"{WORDS[verdicts[answer.claim.text]]} {answer.question} {answer.sentence}" in opening
+    best = results["carry-swap"].table.query("best").iloc[0]
+    assert f"layer {best.layer} " in found["carry_is_used"].sentence
+    assert (
+        f"{best.counterfactual:.0%} [{100 * best.low:.0f}, {100 * best.high:.0f}] for the ones"
+        in found["carry_is_used"].sentence
+    )
+    assert "head 1 of layer 1 moves 100%" in found["one_head_brings_the_carry"].sentence
+    assert not re.search(
+        r"\b(slot|BOS|DAS|counterfactual|mean-diff|operand|orderliness|decoy)", opening.split("more studies")[0]
+    )
+
+
+def test_a_swap_that_does_nothing_is_a_no(results):
+    swap = results["carry-swap"]
+    idle = swap.tables["sources"].assign(counterfactual=0.0, low=0.0, high=0.14)
+    answer = by_claim({"carry-swap": replace(swap, tables={**swap.tables, "sources": idle})})["carry_is_used"]
+    assert answer.outcome == "does not hold" and " 0% [0, 14] for the ones" in answer.sentence
+
+
+def test_a_model_that_cannot_add_gets_no_yes(load, tmp_path):
+    done = interp.run(["carry", "carry-swap"], load("llama3"), Settings(n=64, probe_seeds=1), out=tmp_path)
+    page = done.report.read_text()
+    assert ">Yes<" not in page and 'id="swap"' not in page
+    assert text_of(page).index("This model cannot add") < text_of(page).index("What does it know")
+
+
+def test_failing_on_one_studys_prompts_is_not_said_of_the_rest(results):
+    carry = results["carry"]
+    meta = {"settings": {**carry.meta["settings"], "problems": None}, "caveat": "This model cannot add."}
+    said = ability({**results, "carry": replace(carry, meta=meta)})
+    assert "gets 100%" in ability(results)
+    assert said == f"{ability(results)} (With the other prompts of carry: This model cannot add.)"
+
+
+def test_studies_that_were_not_run_take_one_line_with_their_command(done):
+    page = done.report.read_text()
+    (line,) = re.findall(r'class="quiet not-run">(.*?)</p>', page, re.DOTALL)
+    words = shlex.split(text_of(line).partition(": ")[2])
+    assert words[2 : words.index("--model")] == [name for name in STUDIES if name not in RUN]
+    assert words[words.index("--template") + 1] == TEMPLATE and words[-2:] == ["--out", str(done.report.parent)]
+    assert ">not run<" not in page
+
+
+def test_every_link_leads_somewhere_and_every_figure_has_a_caption_and_a_table(done, results):
+    page = done.report.read_text()
+    assert set(re.findall(r'href="#([^"]+)"', page)) <= set(re.findall(r' id="([^"]+)"', page))
+    shown = re.findall(r"<figure>(.*?)</figure>", page, re.DOTALL)
+    assert len(shown) == 1 + sum(len(result.charts) for result in results.values())
+    assert all("Look for" in figure and 'href="data:text/csv' in figure for figure in shown)
+    for result in results.values():
+        assert {chart.name or "main" for chart in result.charts} <= set(CAPTIONS[result.name])
+    assert set(CAPTIONS) == set(STUDIES)
+
+
+def test_a_large_table_is_linked_in_the_folder(done, monkeypatch):
+    monkeypatch.setattr(figures, "_LARGEST_DOWNLOAD", 0)
+    page = interp.write_report(done.report.parent).read_text()
+    monkeypatch.undo()
+    interp.write_report(done.report.parent)
+    linked = re.findall(r'download="[^"]+" href="(?!data:)([^"]+)"', page)
+    assert len(linked) > 5 and all((done.report.parent / file).is_file() for file in linked)
+
+
+def test_a_term_is_explained_once_in_the_section_that_first_has_it(done):
+    sections = done.report.read_text().split('<section class="study"')[1:]
+    for term in ("Operands", "Logit lens", "Decoy", "Mean difference"):
+        (explained,) = [i for i, section in enumerate(sections) if f"<dt>{term}:" in section]
+        has_it = [
+            bool(re.search(TERMS[term]["found_by"], text_of(one.split("<details>")[0]), re.I)) for one in sections
+        ]
+        assert explained == has_it.index(True)
+
+
+def test_the_worked_swap_is_a_typical_pair_and_what_the_model_really_writes(results):
+    swap = results["carry-swap"]
+    example = worked_swap(swap)
+    assert example.base.carry("ones") != example.source.carry("ones") and 2 * example.n_alike >= example.n
+    change = 10 * (example.source.carry("ones") - example.base.carry("ones"))
+    assert example.counterfactual == example.base.answer + change
+    assert example.moved == (example.written == str(example.counterfactual))
+
+    pairs = swap.tables["whole-answer-pairs"].query("differs").head(3)
+    pairs = pairs.assign(direction=swap.table.query("best").direction.item(), written=["1", "2", "3"])
+    for outcomes, written in (([False, True, True], "2"), ([True, False, False], "2"), ([True, True, False], "1")):
+        example = worked_swap(replace(swap, tables={"whole-answer-pairs": pairs.assign(counterfactual=outcomes)}))
+        assert (example.moved, example.written, example.n_alike) == (outcomes[1], written, 2)
+    tens = replace(example, place="tens")
+    assert (tens.column(interp.Problem(278, 145)), tens.column(interp.Problem(271, 145))) == (
+        "7 + 4 + 1 = 12",
+        "7 + 4 = 11",
+    )
+
+
+def test_a_result_of_the_first_release_gives_its_one_digit(tmp_path):
+    shutil.copytree(DATA / "studies-0.1.0", tmp_path / "digits")
+    example = worked_swap(Result.load(tmp_path / "digits/carry-swap.json"))
+    assert not example.is_whole and example.moved == (example.written == str(example.counterfactual)[-2])
+    assert "for the tens digit" in interp.write_report(tmp_path).read_text()

@@ -1,0 +1,125 @@
+"""`errors` on adders whose mistakes are known."""
+
+from dataclasses import replace
+
+import numpy as np
+import planted
+import pytest
+from paths import ROOT
+from planted_columns import SETTINGS, SUMS, TEMPLATE, column_adder, result_of
+from sklearn.metrics import roc_auc_score
+
+import interp
+from interp import Problem
+from interp.studies.common.causal import split_sums
+from interp.studies.common.coordinate import find_coordinates
+from interp.studies.errors import forecast, study as errors
+from interp.studies.errors.mistakes import mistake
+
+CONDITIONS = ["none", "true-carry", "wrong-carry", "random"]
+
+
+@pytest.mark.parametrize(
+    ("template", "written", "kind", "digit", "off_by_one"),
+    [
+        (TEMPLATE, 501, "spurious carry", "hundreds", False),
+        (TEMPLATE, 591, "spurious carry", "hundreds", False),
+        (TEMPLATE, 481, "missed carry", "tens", False),
+        (TEMPLATE, 391, "other wrong digit", "hundreds", True),
+        (TEMPLATE, 401, "other wrong digit", "tens", True),
+        (TEMPLATE, 492, "other wrong digit", "ones", True),
+        (TEMPLATE, 451, "other wrong digit", "tens", False),
+        (TEMPLATE, 4910, "wrong length", None, False),
+        (TEMPLATE, -49, "wrong length", None, False),
+        (TEMPLATE, None, "wrong length", None, False),
+        ("{a}+{b}={answer:reversed}", 581, "missed carry", "tens", False),
+        ("{a}+{b}={answer:04}", 1491, "spurious carry", "thousands", False),
+    ],
+)
+def test_the_kind_of_a_wrong_answer_to_238_plus_253(template, written, kind, digit, off_by_one):
+    assert mistake(Problem(238, 253), written, template) == {"kind": kind, "digit": digit, "off_by_one": off_by_one}
+
+
+def test_a_missed_carry_can_turn_a_0_into_a_9():
+    assert mistake(Problem(148, 253), 491, TEMPLATE) == {"kind": "missed carry", "digit": "tens", "off_by_one": False}
+
+
+def test_a_carry_can_change_the_answers_length():
+    assert mistake(Problem(100, 898), 1098, TEMPLATE)["kind"] == "spurious carry"
+    assert mistake(Problem(503, 500), 903, TEMPLATE)["kind"] == "missed carry"
+    assert mistake(Problem(190, 718), 1008, TEMPLATE) == {"kind": "wrong length", "digit": None, "off_by_one": True}
+
+
+def test_the_lookahead_adders_mistakes_are_the_cascades():
+    result = result_of("errors", "lookahead")
+    cascades = {str(p) for p in SUMS if p.column("tens") == 9 and p.column("ones") > 9}
+    wrong, n = result.tables["mistakes"], len(cascades)
+    assert set(wrong.problem) == cascades and set(wrong.kind) == {"missed carry"} and wrong.cascade.all()
+    assert list(result.tables["kinds"].n) == [n, 0, 0, 0] and list(result.tables["cascades"].wrong) == [1, 0]
+    failing = result.tables["column-sums"].query("digit_wrong > 0")
+    assert failing[["place", "column_sum", "carry_in", "n"]].values.tolist() == [["tens", 9, "with a carry in", n]]
+    assert f"are {n} of the {n} wrong answers" in result.findings[1]
+
+
+def test_the_true_carry_mends_them_and_the_controls_do_not():
+    result = result_of("errors", "lookahead")
+    table = result.table.set_index("condition")
+    assert list(table.index) == CONDITIONS and set(table.n) == {500}
+    assert list(table.mended[:3]) == [0, 1, 0] and list(table.kept[:3]) == [1, 1, 0] and table.mended["random"] < 0.25
+    assert "no way to improve the model" in result.findings[2]
+
+
+def test_the_random_patch_is_as_large_as_the_true_one():
+    sizes = result_of("errors", "column-sum").tables["problems"].groupby("condition").patch_size.agg(list)
+    assert sizes["random"] == pytest.approx(sizes["true-carry"], rel=1e-3, abs=1e-3) and max(sizes["random"]) > 10
+
+
+def test_one_pass_scores_what_decoding_under_the_edits_does():
+    sums = split_sums(column_adder("decoy"), SETTINGS)
+    coordinates, problems = find_coordinates(sums)[0], sums.unfiltered
+    _, outcomes = errors.mend(sums, coordinates, problems)
+    edits = [one.set_to([float(p.carry(place)) for p in problems]) for place, one in coordinates.items()]
+    for condition, some in {
+        "none": [],
+        "true-carry": edits,
+        "random": [e.matched(SETTINGS.seed) for e in edits],
+    }.items():
+        with interp.patching.apply(sums.model, some or interp.patching.Steer(layers=0, vector=np.zeros(48))):
+            decoded = interp.answers(sums.model, problems, **SETTINGS.format)
+        right = [number == problem.answer for problem, number in zip(problems, decoded, strict=True)]
+        assert list(outcomes[outcomes.condition == condition].right) == right
+    assert (
+        0
+        < outcomes.query("condition == 'none'").right.mean()
+        < outcomes.query("condition == 'true-carry'").right.mean()
+    )
+
+
+def test_the_forecast_reads_the_models_own_digits_and_not_the_true_ones():
+    sums = split_sums(column_adder("lookahead"), SETTINGS)
+    ones, written = find_coordinates(sums)[0]["ones"], errors.written_answers(sums)
+    states, _ = forecast.own_states(sums, [replace(ones, layer=0)], written)
+    fed = states @ sums.model.W_E[sums.model.tokenizer.convert_tokens_to_ids("1")].double().numpy()
+    assert list(fed) == [number // 100 for number in written.values()] != [p.answer // 100 for p in written]
+
+
+def test_the_auc_is_scikit_learns():
+    rng = np.random.default_rng(0)
+    wrong = rng.random(200) < 0.2
+    scores = {name: (wrong + rng.normal(size=200)).round() for name in ("state", "operands", "operands, forest")}
+    table = forecast._areas(scores, wrong, interp.sample_problems(200))
+    assert list(table.auc) == pytest.approx([roc_auc_score(wrong, one) for one in scores.values()])
+    assert table.lead[0] == pytest.approx(table.auc[0] - table.auc[1:].max()) and (table.low < table.auc).all()
+
+
+@pytest.mark.parametrize("kind", ["digits", "threes"])
+def test_a_model_without_mistakes_has_nothing_to_mend(kind, tmp_path):
+    result = interp.run_study("errors", planted.Planted(kind).model, replace(SETTINGS, problems=planted.EVEN_PROBLEMS))
+    assert result.findings[0] == "None of 900 answers is wrong." and result.table.mended.isna().all()
+    assert list(interp.Result.load(result.save(tmp_path)).table.kept) == list(result.table.kept)
+
+
+def test_the_script_decodes_and_agrees():
+    script = ROOT / "experiments" / "mend_errors.py"
+    table = interp.run_study(f"{script}:mend_the_carry", column_adder("lookahead"), SETTINGS).table
+    assert list(table.condition) == CONDITIONS and list(table.mended[:3]) == [0, 1, 0] and table.kept[1] == 1
