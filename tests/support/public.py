@@ -27,10 +27,3 @@ def callables():
 
 def parameters(function):
     return [parameter for parameter in inspect.signature(function).parameters.values() if parameter.name != "self"]
-
-
-def described(parameter):
-    """Its name, its kind, and its default as far as that is a plain value."""
-    plain = isinstance(parameter.default, str | int | float | tuple | range | None)
-    default = "required" if parameter.default is parameter.empty else repr(parameter.default) if plain else "optional"
-    return f"{parameter.name} {parameter.kind.name} {default}"
