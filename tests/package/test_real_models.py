@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import tiny
 import torch
+from judging import outcomes
 from paths import ROOT
 from transformer_lens import HookedTransformer
 from transformers import AutoTokenizer
@@ -15,7 +16,6 @@ from transformers import AutoTokenizer
 import interp
 from interp import Feature, patching
 from interp.core.names import DEFAULT_MODEL
-from interp.report.claims import CLAIMS
 from interp.studies.common.causal import split_sums
 from interp.studies.common.decoys import large_digit
 from interp.studies.components.circuit import carry_flips
@@ -43,12 +43,8 @@ def test_orderliness_matches_the_authors_metric_on_hugging_face_states(name):
     assert (both.orderliness_x - both.orderliness_y).abs().max() <= 0.01 + 1e-9
 
 
-def verdicts(result):
-    return {claim.judge.__name__: claim.verdict({result.name: result})[0] for claim in CLAIMS}
-
-
 def test_gpt2_has_a_shallow_number_line_and_the_default_model_only_its_tokens_order():
-    gpt2, default = (verdicts(interp.run_study("orderliness", pretrained(name))) for name in (GPT2, DEFAULT_MODEL))
+    gpt2, default = (outcomes(interp.run_study("orderliness", pretrained(name))) for name in (GPT2, DEFAULT_MODEL))
     assert gpt2["numbers_are_ordered"] == gpt2["number_line_is_shallow"] == "holds"
     assert default["numbers_are_ordered"] == default["number_line_is_shallow"] == "does not hold"
 

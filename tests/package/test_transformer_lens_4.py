@@ -13,12 +13,12 @@ import pandas as pd
 import pytest
 import tiny
 import torch
+from judging import STUDIES
 from paths import ROOT
 from transformers import LlamaConfig, LlamaForCausalLM
 
 import interp
 from interp import Problem, Result
-from interp.studies.catalogue import STUDIES
 
 SUMS = [Problem(a, b) for a in range(10, 90) for b in range(10, 100 - a)]
 DIFFERENCES = [Problem(problem.answer, problem.b, "-") for problem in SUMS]

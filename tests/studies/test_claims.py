@@ -8,14 +8,12 @@ import planted_columns
 import planted_helix
 import pytest
 import scripted
+from judging import CLAIMS_BY_NAME, FAILS, HOLDS, UNSURE, study_of, verdict
 from scripted import BLURRED, SHARP
 
 import interp
 from interp import Settings
-from interp.report.claims import CLAIMS
 
-HOLDS, FAILS, UNSURE = "holds", "does not hold", "cannot tell"
-BY_NAME = {claim.judge.__name__: claim for claim in CLAIMS}
 NUMBERS = Settings(items="0..99", contexts=["It costs [%d]", "Page [%d]"], projection="pca")
 SUMS = Settings(n=400, probe_seeds=1)
 PLANTED = Settings(problems=planted.EVEN_PROBLEMS, template=planted.TEMPLATE, pairs=60, probe_seeds=1)
@@ -168,16 +166,13 @@ def result_of(study, name):
     return interp.run_study(study, model_of(name), MODELS[name][1])
 
 
-def verdict(claim, result):
-    return BY_NAME[claim].verdict({result.name: result})
-
-
 def test_every_claim_is_tested_where_it_holds_and_where_it_does_not():
-    assert set(CASES) == set(BY_NAME) and all({HOLDS, FAILS} <= set(cases.values()) for cases in CASES.values())
+    assert set(CASES) == set(CLAIMS_BY_NAME)
+    assert all({HOLDS, FAILS} <= set(cases.values()) for cases in CASES.values())
 
 
 @pytest.mark.parametrize(("claim", "name"), [(claim, name) for claim, cases in CASES.items() for name in cases])
 @pytest.mark.slow
 def test_the_verdict(claim, name):
-    outcome, numbers = verdict(claim, result_of(BY_NAME[claim].study, name))
+    outcome, numbers = verdict(claim, result_of(study_of(claim), name))
     assert outcome == CASES[claim][name], numbers

@@ -2,14 +2,12 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
+from judging import STUDIES, captioned_charts, outcomes
 from planted import PROBLEMS, TEMPLATE, Planted
 
 import interp
 from interp import Result, Settings
-from interp.report.claims import CLAIMS
-from interp.report.figures import CAPTIONS
 from interp.studies.addition import stages
-from interp.studies.catalogue import STUDIES
 from interp.studies.common.addition import with_caveat
 from interp.studies.common.causal import split_sums
 
@@ -34,19 +32,15 @@ SMALL = Settings(n=64, probe_seeds=2, items="0..30", projection="pca")
 OWN = Settings(problems=PROBLEMS, template=TEMPLATE, pairs=24, probe_seeds=2)
 
 
-def verdicts(result):
-    return [claim.verdict({result.name: result})[0] for claim in CLAIMS if claim.study == result.name]
-
-
 @pytest.mark.parametrize("study", STUDIES)
 def test_every_study_runs_on_a_model_that_cannot_add_and_says_so(load, study, tmp_path):
     result = Result.load(interp.run_study(study, load("llama3"), SMALL).save(tmp_path))
     assert set(COLUMNS.get(study, "model").split()) <= set(result.table.columns)
     assert {"revision", "dtype", "device", "bos", "template", "seeds", "settings", "versions"} <= set(result.meta)
-    assert ("cannot add" in result.findings[0]) == (list(STUDIES).index(study) >= 5)
+    assert ("cannot add" in result.findings[0]) == (STUDIES.index(study) >= 5)
     assert result.table.empty == (study in CAUSAL)
-    assert {chart.name or "main" for chart in result.charts} <= set(CAPTIONS[study])
-    assert set(verdicts(result)) <= ({"cannot tell"} if study in CAUSAL else {"does not hold", "cannot tell"})
+    assert {chart.name or "main" for chart in result.charts} <= captioned_charts(study)
+    assert set(outcomes(result).values()) <= ({"cannot tell"} if study in CAUSAL else {"does not hold", "cannot tell"})
 
 
 def test_carry_swap_on_the_planted_model(planted, tmp_path):
@@ -144,9 +138,9 @@ def test_blank_lines_keep_each_items_tokens_and_position(load):
 
 
 def test_some_layers_are_not_enough_to_refute_a_claim(planted):
-    assert verdicts(interp.run_study("carry", planted.model, OWN))[0] == "holds"
+    assert outcomes(interp.run_study("carry", planted.model, OWN))["carry_is_readable"] == "holds"
     few = interp.run_study("carry", planted.model, replace(OWN, layers=[0]))
-    assert set(verdicts(few)) == {"cannot tell"} and "Only layers 0 were run" in few.findings[-1]
+    assert set(outcomes(few).values()) == {"cannot tell"} and "Only layers 0 were run" in few.findings[-1]
 
 
 def test_other_operations_are_kept_apart_from_sums(planted):

@@ -10,6 +10,7 @@ import planted_helix
 import pytest
 import scripted
 import torch
+from judging import outcomes
 from planted_helix import SETTINGS, helix
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression
@@ -18,7 +19,6 @@ from sklearn.model_selection import cross_val_predict
 import interp
 from interp import InputError, Settings
 from interp.measures.geometry.folds import Folds
-from interp.report.claims import CLAIMS
 from interp.studies.geometry import swap_summary as recovery_summary
 from interp.studies.geometry.item_values import ItemValues
 
@@ -31,7 +31,7 @@ def ranks(values, **options):
 
 
 def verdicts(result):
-    return [claim.verdict({result.name: result}).outcome for claim in CLAIMS if claim.study == result.name]
+    return list(outcomes(result).values())
 
 
 def test_a_basis_has_its_true_rank_and_its_controls_have_the_same():

@@ -8,12 +8,12 @@ import pandas as pd
 import planted
 import planted_columns
 import pytest
+from judging import opening_answers
 from planted_columns import SETTINGS, SUMS, column_adder
 from sklearn.metrics import r2_score
 
 import interp
 from interp import Account, InputError, Problem
-from interp.report.answers import answers
 from interp.studies.common.causal import split_sums
 from interp.studies.common.coordinate import find_coordinates
 from interp.studies.mechanism import scores
@@ -90,7 +90,7 @@ def test_a_layer_that_does_as_well_is_named_since_another_account_may_win_there(
     (chosen,) = set(result.tables["use"].query("place == 'tens'").layer)
     (other,) = {1, 2} - {chosen}
     assert result.meta["close_layers"]["tens"] == [other] and result.findings[-1].endswith(f"`--layers {other}`.")
-    assert "the same at other layers" in answers({"mechanism": result})["By which algorithm?"][0].sentence
+    assert "the same at other layers" in opening_answers(result)[0]
 
     at_one_layer = interp.run_study("mechanism", column_adder("carry", size=6.0), replace(SETTINGS, layers=[1]))
     assert at_one_layer.findings[3].startswith("For the tens carry, the account that fits best is potential")
