@@ -1,10 +1,9 @@
-"""Writing to a model's activations, to test which of them it uses."""
+"""Causal tests: edit a model's activations, to find out which of them the model uses."""
 
 from interp.patching.ablation import ablate
-from interp.patching.alignment import Usable, usable_pairs
 from interp.patching.attribution import attribute
 from interp.patching.circuits.circuit import Circuit
-from interp.patching.circuits.direct_attribution import logit_attribution
+from interp.patching.circuits.logit_attribution import logit_attribution
 from interp.patching.circuits.paths import path_patch
 from interp.patching.circuits.search import find_circuit
 from interp.patching.edits.applying import apply
@@ -12,6 +11,7 @@ from interp.patching.edits.directions import Direction, fit_direction
 from interp.patching.edits.kinds import Ablate, Custom, Edit, Replace, Steer
 from interp.patching.edits.knockout import Knockout
 from interp.patching.measurement import measure
+from interp.patching.pairs import Usable, usable_pairs
 from interp.patching.swaps.das import fit_das
 from interp.patching.swaps.interchange import interchange
 from interp.patching.sweeps import sweep

@@ -14,11 +14,10 @@ from interp.engine.runner import run_record
 from interp.measures.answers import number_rule
 from interp.models.model import Model
 from interp.models.sites import Layers, Site
-from interp.patching.accuracy import right_under_each
 from interp.patching.edits.applying import CheckedEdit
 from interp.patching.edits.directions import Direction, orthonormal, without_provenance
 from interp.patching.edits.kinds import Ablate, AblationKind, Edit
-from interp.patching.grid import greedy_tokens, measure_each
+from interp.patching.grid import greedy_tokens, judge_replies, measure_each
 from interp.results import intervals
 from interp.results.figures.charts import Curves
 from interp.results.result import Result
@@ -36,7 +35,7 @@ def _default_group(prompt: AnyPrompt) -> str:
 @checked
 def ablate(
     model: Model,
-    problems: Iterable[AnyPrompt],
+    prompts: Iterable[AnyPrompt],
     *,
     site: Site = "resid_post",
     layers: Layers = None,
@@ -50,69 +49,68 @@ def ablate(
     seed: int = 0,
     **format: Unpack[Format],
 ) -> Result:
-    """Whole-answer accuracy under an `Ablate` edit at each layer in turn. For another metric, use `measure`.
+    """Measure whole-answer accuracy under an `Ablate` edit at each layer in turn. For another metric, use `measure`.
 
-    `baseline` is the accuracy with no edit, and `matched` that under a change of the same `patch_size` in a random
-    direction. Only a drop below `matched` is particular to what was removed. Each token is predicted from the true
-    tokens before it, so that one slip is not counted on down the answer. For problems, `one_carry_off` is the share
+    `baseline` is the accuracy with no edit, and `matched` is the accuracy under a change of the same `patch_size` in a
+    random direction. Only a drop below `matched` is specific to what was removed. Each token is predicted from the
+    true tokens before it, so one slip does not spoil the rest of the answer. For problems, `one_carry_off` is the share
     of the errors that miss by exactly 10, 100 or a higher power of ten.
 
     Args:
         model: The model.
-        problems: Problems, or prompts that have answers.
+        prompts: Problems, or prompts that have answers.
         site: Where in a block to ablate.
-        layers: One layer, several, or by default all that the site, or the subspace, has.
-        at: The positions.
-        subspace: Ablate only the component within it. It is set beside a random one of the same rank.
+        layers: One layer, several, or by default every layer of the site, or of the subspace.
+        at: The positions to ablate.
+        subspace: Ablate only the component within this subspace. A random subspace of the same rank is its control.
         heads: Ablate only these heads.
         neurons: Ablate only these neurons.
         kind: Write another prompt's activations (`resample`), their `mean`, or `zero`.
-        reference: The prompts to draw from or average over. The default is `problems`.
-        group: A function of the prompt, by whose value the table is divided. By default problems are divided by
-            whether they carry or borrow, and prompts are not. It has nothing to do with a prompt's split key.
+        reference: The prompts to draw from or average over. The default is `prompts`.
+        group: A function of the prompt, whose values divide the table's rows. By default problems are divided by
+            whether they carry or borrow, and other prompts are not divided. This is unrelated to `Prompt.group`.
         seed: Chooses the other prompts and the controls.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
-    encoded = encode(model, problems, **format)
+    encoded = encode(model, prompts, **format)
     require_answers(encoded, "ablate")
     where: dict[str, Any] = {"site": site, "layers": layers, "at": at, "heads": heads, "neurons": neurons}
     edit = Ablate(**where, subspace=subspace, kind=kind, reference=reference, seed=seed)
-    checked = CheckedEdit(model, edit)
+    valid = CheckedEdit(model, edit)
     if isinstance(subspace, Direction):
         subspace.check_unseen(prompt.source for prompt in encoded)
 
-    edits = _by_direction_and_layer(checked, seed)
+    edits = _edits_by_direction_and_layer(edit, valid.layers, seed)
     controls = {key: one.matched(seed) for key, one in edits.items() if key[0] not in ("random", "matched")}
     variants = [[], *([one] for one in (*edits.values(), *controls.values()))]
     written, sizes = measure_each(model, encoded, variants, [prompt.slots for prompt in encoded], greedy_tokens)
-    correct = right_under_each(model, encoded, variants, written)
+    correct = judge_replies(model, encoded, variants, written)
     matched = dict(zip(controls, correct[1 + len(edits) :], strict=True))
     rows = []
     for v, (direction, layer) in enumerate(edits, start=1):
         for p, prompt in enumerate(encoded):
             row = {"direction": direction, "layer": layer, "group": str(group(prompt.source))}
-            row |= {"problem": name_of(prompt.source)}
+            row["problem"] = name_of(prompt.source)
             row |= _outcome(model, prompt, written[v][p].tolist(), correct[0][p], correct[v][p])
             control = matched[direction, layer][p] if (direction, layer) in matched else None
             rows.append(row | {"matched": control, "patch_size": sizes[v, p]})
     by_problem = pd.DataFrame(rows).astype({"matched": "boolean"})
 
-    table = _rates(by_problem.assign(prompt=[prompt.source for prompt in encoded] * len(edits)), checked.site)
+    table = _rates(by_problem.assign(prompt=[prompt.source for prompt in encoded] * len(edits)), valid.site)
     chart = Curves(
         y="accuracy",
         hue=["direction"],
         panels=["group"],
         references=["baseline", "matched"],
-        title=f"Ablating {checked.site} at {at} ({kind})",
+        title=f"Ablating {valid.site} at {at} ({kind})",
         labels={"baseline": "no ablation", "matched": "random change of the same size"},
     )
     meta = run_record(model, encoded) | {"edit": str(edit), "at": at, "seeds": [seed], "n": len(encoded)}
     return Result("ablation", table, meta, {"problems": by_problem}, [chart])
 
 
-def _by_direction_and_layer(checked: CheckedEdit, seed: int) -> dict[tuple[str, int], Edit]:
+def _edits_by_direction_and_layer(edit: Edit, layers: tuple[int, ...], seed: int) -> dict[tuple[str, int], Edit]:
     """The edit at each layer alone and, for a subspace, its random control."""
-    edit, layers = checked.edit, checked.layers
     if edit.subspace is None:
         return {("all", layer): replace(edit, layers=layer) for layer in layers}
     if isinstance(edit.subspace, Direction):
@@ -132,10 +130,10 @@ def _outcome(model: Model, prompt: Encoded, tokens: list[int], baseline: bool, c
     outcome = {"written": text, "baseline": baseline, "correct": correct}
     if isinstance(prompt.source, Problem):
         reading, answer = number_rule(prompt).read(text, ended=True), prompt.source.answer
-        # These tokens stop short of a reply that restates the sum or goes on past a point. The verdict does not.
+        # The verdict may rest on more tokens than these, as when the reply restates the sum, so it takes precedence.
         number = answer if correct else reading.number if reading and reading.number != answer else None
         outcome["written"] = "" if number is None else str(number)
-        outcome["one_carry_off"] = is_one_carry_off(number, prompt.source.answer)
+        outcome["one_carry_off"] = is_one_carry_off(number, answer)
     return outcome
 
 

@@ -1,6 +1,7 @@
 """The built-in metrics, as functions of one prompt's logits."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import torch
 from jaxtyping import Float
@@ -8,21 +9,19 @@ from torch import Tensor
 
 from interp.core.errors import InputError
 
+MetricName = Literal["logit-diff", "logprob", "kl", "accuracy"]
+
 
 def logprob(logits: Float[Tensor, "slot d_vocab"], answer: Sequence[int]) -> Float[Tensor, ""]:
-    """Of the whole answer, whose tokens the first slots predict."""
+    """The log-probability of a whole answer, whose tokens the first rows of the logits predict."""
     by_slot = logits[: len(answer)].log_softmax(-1)
-    return torch.stack([by_slot[k, token] for k, token in enumerate(answer)]).sum()  # a list as index waits for a GPU
-
-
-def logit_difference(logits: Float[Tensor, "d_vocab"], token: int, other: int) -> Float[Tensor, ""]:
-    return logits[token] - logits[other]
+    return torch.stack([by_slot[k, token] for k, token in enumerate(answer)]).sum()  # indexing by a list syncs a GPU
 
 
 def kl_divergence(
     logits: Float[Tensor, "*slot d_vocab"], reference: Float[Tensor, "*slot d_vocab"]
 ) -> Float[Tensor, ""]:
-    """KL(reference || logits), in nats, summed over the slots."""
+    """KL(reference || logits), in nats, summed over the positions."""
     expected = reference.log_softmax(-1)
     return (expected.exp() * (expected - logits.log_softmax(-1))).sum()
 
@@ -33,7 +32,7 @@ def first_difference(answer: Sequence[int], other: Sequence[int]) -> int | None:
 
 
 def one_number(value: object) -> Float[Tensor, ""]:
-    """What a user's metric returned, checked."""
+    """Check that a user's metric returned one number, and give it as a tensor."""
     try:
         number = torch.as_tensor(value, dtype=torch.float64, device="cpu")
     except (TypeError, ValueError, RuntimeError):

@@ -1,9 +1,9 @@
-"""Saving a long call as it goes, so that a study that is killed goes on from where it stopped.
+"""Saving a long call's partial results, so that a study that is killed can go on from where it stopped.
 
-What is saved is found by a hash of all that decides it: the call's arguments and the model's fingerprint. That holds
-inside a user's study too, since whatever the study has read reaches the call as an argument. A call with an argument
-that cannot be hashed, such as a function, is not saved. Equal calls in one study are numbered, so that a study which
-changes something between them is never handed its own first answer again.
+A partial result is keyed by a hash of the call's arguments and the model's fingerprint. This is safe in a user's study
+too, since whatever the study has read reaches the call as an argument. A call with an argument that cannot be hashed,
+such as a function, is not saved. Equal calls in one study are numbered, so a study that changes something between them
+never gets the first call's result for the second.
 """
 
 import functools
@@ -29,7 +29,7 @@ from interp.models.model import Model
 from interp.results.tensors import load_tensors, save_tensors
 
 SAVE_EVERY = 5.0
-"""Seconds. A call that ends within a fifth of that is as quickly run again, and is not saved."""
+"""Seconds between saves. A call that ends within a fifth of this is quick to run again, and is not saved."""
 
 _study: ContextVar[tuple[Path, Counter[bytes]] | None] = ContextVar("study", default=None)
 """The running study's folder, and how often it has made each call."""
@@ -37,6 +37,7 @@ _study: ContextVar[tuple[Path, Counter[bytes]] | None] = ContextVar("study", def
 
 @contextmanager
 def resuming_in(folder: Path) -> Iterator[None]:
+    """Save and restore the partial results of the calls inside the block, in `folder`."""
     token = _study.set((folder, Counter()))
     try:
         yield
@@ -87,7 +88,7 @@ class PartialResult:
 
 
 def load_part(path: Path) -> dict[str, Tensor]:
-    """The tensors that one call saved. A file whose checksum does not match is refused."""
+    """Load the tensors that one call saved. A file whose checksum does not match is refused."""
     tensors, record = load_tensors(path, "partial")
     if record.get("checksum") != _digest(tensors, {}).hex():
         raise StorageError(f"{path} is damaged.")
@@ -99,7 +100,7 @@ class _CannotHash(Exception):
 
 
 def _digest(value: Any, seen: dict[int, tuple[object, bytes]]) -> bytes:
-    """Of plain data, tensors, and the library's own records of those. Many edits share their parts, hence `seen`."""
+    """Hash plain data, tensors and this package's dataclasses. `seen` spares hashing a shared part twice."""
     if value is None or isinstance(value, str | int | float | range | np.generic):
         return repr(value).encode() + b","
     if id(value) not in seen:

@@ -2,22 +2,22 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Unpack
 
 import pandas as pd
+from torch import Tensor
 
 from interp.core.arguments import checked
-from interp.core.errors import InputError, check_choice, check_count
-from interp.engine import options
+from interp.core.errors import check_choice, check_count
 from interp.engine.checks.site_checks import check_layers, check_site
 from interp.engine.runner import run_record
 from interp.models.model import Model
 from interp.models.sites import HEAD_SITES, Layers, Site, site_shape
 from interp.patching.edits.kinds import patch_from
-from interp.patching.effects import AlignedPair, PairMetric, align_pairs, measure_effects, scaled_batches
-from interp.patching.measurement import MetricName
+from interp.patching.metrics import MetricName
+from interp.patching.pairs import AlignedPair, align_pairs, measure_effects, scaled_batches, too_late
 from interp.results import intervals
 from interp.results.dependence import numbered_groups
 from interp.results.figures.charts import Heatmap
@@ -37,14 +37,13 @@ from interp.tokenization.positions import (
 _PAIRS_AT_ONCE = 32
 
 
-@dataclass(frozen=True)
-class _Cell:
+class _Cell(NamedTuple):
     """One square of the heatmap."""
 
     key: dict[str, Any]
+    """The layer, the position's label and any head."""
     positions: Positions
-    """For each pair of a batch. One that lacks the cell's position has none."""
-    heads: list[int] | None = None
+    """The positions to patch in each pair of a batch. They are empty for a pair that lacks the cell's position."""
 
 
 @checked
@@ -55,7 +54,7 @@ def sweep(
     site: Site = "resid_post",
     layers: Layers = None,
     at: At = "all",
-    metric: PairMetric = "logit-diff",
+    metric: MetricName | Callable[[Tensor, Any, Any], Tensor | float] = "logit-diff",
     noising: bool = False,
     window: int = 1,
     min_gap: float = 0.1,
@@ -64,28 +63,28 @@ def sweep(
 ) -> Result:
     """Patch each layer and position in turn. At a head site, patch each head, at all the positions together.
 
-    The `effect` is the logit difference between the two answers, at the first token where they differ, scaled to
-    be 0 as the base and 1 as the source. If the prompts have no answers, it is the metric, scaled likewise.
-    `patch_size` is the mean length of the change that is written.
+    The `effect` is the logit difference between the two answers, at the first token where they differ, scaled to be
+    0 in the base's run and 1 in the source's. If the prompts have no answers, the effect is the metric, scaled
+    likewise. `patch_size` is the mean length of the change that is written.
 
-    A position is labelled by its name. One that has none is labelled by its text if every prompt has that token there,
-    and otherwise by its index. So name the parts that move between pairs.
+    A position is labelled by its name. An unnamed position is labelled by its text if every prompt has that token
+    there, and otherwise by its index. So name the parts that move between pairs.
 
     Args:
         model: The model.
         pairs: (base, source) pairs of problems or prompts that align token for token.
         site: Where in a block to patch.
         layers: One layer, several, or by default all.
-        at: The positions. `slot` is the one that predicts the first token in which the answers differ.
-        metric: Adds a column of that name, measured against the source: the `logprob` of its whole answer, the
-            `accuracy` of that answer, or the `kl` divergence from its distribution. Your own
-            `metric(logits, base, source)` gets the logits at the slots of the source's answer, or else at `last`,
-            shaped (position, d_vocab). Its column is `value`. The metrics of the whole answer also sweep the
-            later slots, where `effect` is empty and `n`, which counts its pairs, is 0.
-        noising: By default the base runs and takes the source's activation. With this, the source runs and takes
-            the base's, so a cell that matters falls from 1.
-        window: Patch this many layers together, centred on each.
-        min_gap: Pairs whose two ends of the scale are within this are left out, and counted in `meta`.
+        at: The positions. `slot` is the position that predicts the first token in which the answers differ.
+        metric: Adds a column of that name, measured against the source: the `logprob` or the `accuracy` of its whole
+            answer, or the `kl` divergence from its distribution. Your own `metric(logits, base, source)` gets the
+            logits that predict the source's answer, or else those at `last`, shaped (position, d_vocab), and fills
+            the column `value`. A metric of the whole answer also sweeps the later answer positions, where `effect` is
+            empty and `n`, which counts the pairs that have an effect, is 0.
+        noising: By default the base runs and takes the source's activation. If True, the source runs and takes the
+            base's, so the effect falls from 1 in a cell that matters.
+        window: Patch this many layers together, centred on each layer.
+        min_gap: A pair is left out, and counted in `meta`, if its base and source score within this of each other.
         seed: Recorded in `meta`. Nothing here is random.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
@@ -98,33 +97,29 @@ def sweep(
     n_units = site_shape(model, site)[0]
     windows = _windows(model, site, layers, window)
     labels = _labels(model, aligned)
-    unedited, groups = not options.altered(model), numbered_groups(listed)
+    groups = numbered_groups(listed)
 
     rows = []
-    for scales in scaled_batches(model, aligned, metric, min_gap, _PAIRS_AT_ONCE):
-        batch = [scale.pair for scale in scales]
+    for batch in scaled_batches(model, aligned, min_gap, _PAIRS_AT_ONCE):
         running, giving = [pair.base for pair in batch], [pair.source for pair in batch]
         if noising:
             running, giving = giving, running
-        if site in HEAD_SITES:
-            cells = list(_by_head(batch, at, windows, n_units))
-        else:
-            cells = list(_by_position(batch, at, windows, labels))
-        if not cells:
+        if not (cells := _cells(batch, at, windows, labels, n_units if site in HEAD_SITES else None)):
             continue
         variants = []
-        for cell in cells:
-            patched = _worth_patching(batch, cell) if unedited else cell.positions
-            variants.append([patch_from(giving, patched, site, windows[cell.key["layer"]], cell.heads)])
-        for cell, scores in zip(cells, measure_effects(model, scales, running, variants).tolist(), strict=True):
+        for key, where in cells:
+            patched = [[i for i in own if i >= pair.diverges_at] for pair, own in zip(batch, where, strict=True)]
+            heads = [key["head"]] if "head" in key else None
+            variants.append([patch_from(giving, patched, site, windows[key["layer"]], heads)])
+        for cell, scores in zip(cells, measure_effects(model, batch, running, variants).tolist(), strict=True):
             for pair, positions, (effect, value, size) in zip(batch, cell.positions, scores, strict=True):
                 if positions:
-                    too_late = positions[0] > pair.slot  # to bear on the logit difference
+                    is_late = positions[0] > pair.slot  # so it cannot affect the logit difference
                     who = {"pair": pair.index, "base": name_of(pair.base.source), "source": name_of(pair.source.source)}
-                    found = {"effect": math.nan if too_late else effect, column: value, "patch_size": size}
+                    found = {"effect": math.nan if is_late else effect, column: value, "patch_size": size}
                     rows.append({"site": site, **cell.key, **who, **found, **groups[pair.index]})
     if not rows:
-        raise InputError(f"{at!r} comes after the token at which the answers differ, so it cannot affect it.")
+        raise too_late(at)
 
     by_pair = pd.DataFrame(rows).drop(columns="logit-diff", errors="ignore")
     keys = ["site", "layer", "position", "head"] if site in HEAD_SITES else ["site", "layer", "position"]
@@ -151,9 +146,9 @@ def _windows(model: Model, site: str, layers: Layers, window: int) -> dict[int, 
 
 
 def _labels(model: Model, pairs: Sequence[AlignedPair]) -> dict[int, list[str]]:
-    """A label for each position of each pair. Pairs are averaged by it, so it must mean the same in all.
+    """A label for each position of each pair. Pairs are averaged by label, so it must mean the same in all.
 
-    A token's text will do only if every prompt has that token as far after a named one, or after the start.
+    A token's text is used only if every prompt has that token at the same distance from a name, or from the start.
     """
     labels, unnamed = {}, defaultdict(list)
     for pair in pairs:
@@ -174,39 +169,29 @@ def _labels(model: Model, pairs: Sequence[AlignedPair]) -> dict[int, list[str]]:
     return labels
 
 
-def _by_position(
-    batch: Sequence[AlignedPair], at: At, layers: Iterable[int], labels: dict[int, list[str]]
-) -> Iterator[_Cell]:
+def _cells(
+    batch: list[AlignedPair], at: At, layers: Iterable[int], labels: dict[int, list[str]], n_heads: int | None
+) -> list[_Cell]:
+    """A cell for each layer and head or, at a site without heads, for each layer and position."""
+    positions = [pair.positions(at) for pair in batch]
+    if n_heads:
+        return [_Cell({"layer": k, "position": str(at), "head": h}, positions) for k in layers for h in range(n_heads)]
     by_label: dict[str, list[list[int]]] = defaultdict(lambda: [[] for _ in batch])
     for p, pair in enumerate(batch):
-        for position in pair.positions(at):
+        for position in positions[p]:
             by_label["slot" if at == "slot" else labels[pair.index][position]][p].append(position)
-    for label, positions in by_label.items():
-        for layer in layers:
-            yield _Cell({"layer": layer, "position": label}, positions)
-
-
-def _by_head(batch: Sequence[AlignedPair], at: At, layers: Iterable[int], n_heads: int) -> Iterator[_Cell]:
-    positions = [pair.positions(at) for pair in batch]
-    for layer in layers:
-        for head in range(n_heads):
-            yield _Cell({"layer": layer, "position": str(at), "head": head}, positions, [head])
-
-
-def _worth_patching(batch: Sequence[AlignedPair], cell: _Cell) -> Positions:
-    """Until two unedited prompts part, their states are the same, and a patch would change nothing."""
-    return [[i for i in where if i >= pair.parting] for pair, where in zip(batch, cell.positions, strict=True)]
+    return [_Cell({"layer": k, "position": label}, own) for label, own in by_label.items() for k in layers]
 
 
 def _means(by_pair: pd.DataFrame, keys: list[str], column: str) -> pd.DataFrame:
-    rows, is_rate = [], column in ("accuracy", "value") and by_pair[column].isin([0, 1]).all()
+    is_rate = column in ("accuracy", "value") and by_pair[column].isin([0, 1]).all()
+    interval = intervals.rate if is_rate else intervals.mean
+    rows = []
     for key, cell in by_pair.groupby(keys, sort=False):
         pairs = list(zip(cell.base_group, cell.source_group, strict=True))
         row = dict(zip(keys, key, strict=True)) | {"n": cell.effect.count()}
         row |= intervals.mean("effect", cell.effect, pairs=pairs)
         if column in cell:
-            row |= (intervals.rate if is_rate else intervals.mean)(
-                column, cell[column], prefix=f"{column}_", pairs=pairs
-            )
+            row |= interval(column, cell[column], prefix=f"{column}_", pairs=pairs)
         rows.append(row | {"patch_size": cell.patch_size.mean()})
     return pd.DataFrame(rows)

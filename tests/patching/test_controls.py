@@ -153,15 +153,15 @@ def test_ablate_keeps_a_directions_reader(model):
     assert rows.patch_size.tolist() == pytest.approx(expected.tolist(), abs=1e-3)
 
 
-def test_only_a_direction_with_a_reader_needs_format_version_2(tmp_path):
+def test_a_direction_is_saved_in_the_current_format_with_or_without_a_reader(tmp_path):
     """The sample stands for what users have stored. Never write it again."""
     stored = patching.Direction.load(DATA / "format-2/direction.safetensors")
     assert (stored.name, stored.at(3).tolist(), stored.reader.tolist()) == ("pattern", [[0, 1]], [[[2, 1]]])
-    for direction, version in ((stored, 2), (replace(stored, reader=None), 1)):
-        path = direction.save(tmp_path / "direction")
-        with safe_open(path, "pt") as file:
-            assert f'"format_version": {version}' in file.metadata()["interp"]
-    assert torch.equal(patching.Direction.load(stored.save(path)).reader, stored.reader)
+    assert torch.equal(patching.Direction.load(stored.save(tmp_path / "direction")).reader, stored.reader)
+    path = replace(stored, reader=None).save(tmp_path / "direction")
+    with safe_open(path, "pt") as file:
+        assert '"format_version": 2' in file.metadata()["interp"]
+    assert patching.Direction.load(path).reader is None
 
 
 def test_positions_show_where_the_carry_is_and_whether_the_other_digits_survive(adder):

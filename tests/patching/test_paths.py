@@ -14,7 +14,7 @@ from transformer_lens import HookedTransformer, HookedTransformerConfig
 import interp
 from interp import InputError, ModelError, Problem
 from interp.patching import Knockout, Steer, apply, logit_attribution, measure, path_patch
-from interp.patching.circuits import path_runs
+from interp.patching.circuits import paths
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*It runs as a TransformerBridge")
 
@@ -121,7 +121,7 @@ def test_paths_do_not_depend_on_batches_or_on_the_fast_path(model, monkeypatch):
     pairs = [PAIR, (Problem(25, 13), Problem(25, 14)), (Problem(311, 208), Problem(140, 602))]
     options = {"to": [("v", 2, 1), ("k", 3)], "at": "b", "senders": EVERY, **OPTIONS}
     together = path_patch(model, pairs, **options).tables["pairs"]
-    monkeypatch.setattr(path_runs, "_NUMBERS_HELD", 1)
+    monkeypatch.setattr(paths, "_NUMBERS_HELD", 1)
     with interp.configure(fast=False):
         for i, pair in enumerate(pairs):
             alone = path_patch(model, [pair], **options).table.effect

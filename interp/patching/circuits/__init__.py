@@ -1,1 +1,1 @@
-"""Direct effects, path patching and circuit search."""
+"""Logit attribution, path patching and circuit search."""

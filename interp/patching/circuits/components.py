@@ -1,4 +1,4 @@
-"""The parts that write to the residual stream, and how they are named in tables and for people."""
+"""The components that write to the residual stream, and the tables and charts that report on them."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from interp.models.model import Model
 from interp.results.figures.charts import Chart, Dots, Heatmap
 
 SITES = {"embedding": "resid_post", "head": "z", "mlp": "mlp_out"}
-"""Where each kind of component's output is patched."""
+"""The site of each kind of component's output."""
 
 
 class Component(NamedTuple):
@@ -20,11 +20,11 @@ class Component(NamedTuple):
     head: int | None = None
 
     def precedes(self, other: "Component") -> bool:
-        """Whether it writes first. In a parallel block the MLP counts as later, though it does not read the heads."""
+        """Whether this component writes before the other. An MLP follows its block's heads, even in parallel blocks."""
         return (self.layer, self.kind == "mlp") < (other.layer, other.kind == "mlp")
 
     def __str__(self) -> str:
-        """In brackets, as the circuit papers name it: they count blocks from 0."""
+        """The name in brackets is the one that circuit papers use, which count blocks from 0."""
         if self.kind == "head":
             return f"layer {self.layer}, head {self.head} ({self.layer - 1}.{self.head})"
         if self.kind == "mlp":
@@ -33,7 +33,7 @@ class Component(NamedTuple):
 
 
 def heads_and_mlps(model: Model) -> list[Component]:
-    """In the order in which they write."""
+    """Every head and MLP of a model, in the order in which they write."""
     sites, found = sublayers(model), []
     for layer in sites["z"]:
         found += [Component(layer, "head", head) for head in range(model.cfg.n_heads)]
@@ -43,7 +43,7 @@ def heads_and_mlps(model: Model) -> list[Component]:
 
 
 def component_table(rows: Iterable[tuple[Component, dict[str, Any]]]) -> pd.DataFrame:
-    """A table that starts with `layer`, `component`, `head` and `name`. What is no head has an empty `head`."""
+    """A table that starts with `layer`, `component`, `head` and `name`. For other components, `head` is empty."""
     named = [
         {"layer": component.layer, "component": component.kind, "head": component.head, "name": str(component), **more}
         for component, more in rows
@@ -52,7 +52,7 @@ def component_table(rows: Iterable[tuple[Component, dict[str, Any]]]) -> pd.Data
 
 
 def effect_charts(table: pd.DataFrame, title: str) -> list[Chart]:
-    """The components with the largest effects, and a map of the heads."""
+    """A chart of the components with the largest effects, and a heatmap of the heads."""
     labels = {"effect": "effect (0 as the base, 1 as the source)"}
     largest = table.name[table.effect.abs().nlargest(15).index].tolist()
     charts: list[Chart] = [Dots(x="effect", y="name", where={"name": largest}, title=title, labels=labels)]

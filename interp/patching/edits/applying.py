@@ -1,10 +1,13 @@
-"""From edits to the runner's writes, and `apply`, which puts them in force for a block of code."""
+"""Turning edits into the runner's writes, and `apply`, which puts edits in force for a block of code."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 import torch
+import xxhash
+from einops import reduce
 from jaxtyping import Float
 from torch import Tensor
 
@@ -21,7 +24,8 @@ from interp.models.hooks import TokenIndex, Write
 from interp.models.model import Model
 from interp.models.sites import HEAD_SITES, NEURON_SITES
 from interp.patching.edits.directions import Direction, orthonormal
-from interp.patching.edits.kinds import Call, Edit, Replace
+from interp.patching.edits.kinds import Edit, EditContext, Replace
+from interp.patching.edits.knockout import Knockout
 from interp.patching.edits.sources import NewValues, SourceCache
 from interp.results.tensors import check_same_model
 from interp.tasks.arithmetic.problem import last_prompt_in
@@ -36,9 +40,9 @@ def apply(model: Model, edits: Edit | Iterable[Edit], *, template: str = DEFAULT
 
     Args:
         model: The model.
-        edits: One edit or several. Those at the same site and layer act in the order given.
-        template: In a direct call, such as `model.run_with_cache(text)`, the last problem that fits this gives
-            its named positions. Any other input there has only `last`, `prompt`, `all` and indices.
+        edits: One edit or several. Edits at the same site and layer act in the order given.
+        template: In a direct call, such as `model.run_with_cache(text)`, named positions come from the last problem
+            in the text that fits this template. Any other input has only `last`, `prompt`, `all` and indices.
     """
     as_template(template)
     active = []
@@ -57,7 +61,7 @@ class CheckedEdit:
         self.edit = edit
         self.site = check_site(model, edit.site)
         self.shape = edit._shape(model, self.site)
-        layers = _own_layers(edit) if edit.layers is None else edit.layers
+        layers = _default_layers(edit) if edit.layers is None else edit.layers
         self.layers = check_layers(model, self.site, layers, editing=True)
         self.units: list[int] | None = None
         for name, units, sites in (("heads", edit.heads, HEAD_SITES), ("neurons", edit.neurons, NEURON_SITES)):
@@ -71,19 +75,18 @@ class CheckedEdit:
             check_same_model("direction", edit.subspace.meta, describe(model))
 
     def writes(self, prompts: Sequence[Encoded], sources: SourceCache) -> list[Write]:
-        """One for each layer. They can be used once `sources` has run."""
-        call = Call(prompts, self.site, self.layers, self.shape, sources)
-        positions, new = self.edit._values(call)
+        """The edit's write at each layer. The writes can be used once `sources` has run."""
+        positions, new = self.edit._values(EditContext(prompts, self.site, self.layers, self.shape, sources))
         writes = []
         for layer, (basis, reader) in self.subspaces.items():
             write = partial_write(self.site, layer, positions, new, units=self.units, basis=basis, reader=reader)
-            if self.edit.matched_seed is not None:
-                write = self.edit._control(write, call, self.units, self.edit.matched_seed)
+            if self.edit.matched_seed is not None and not isinstance(self.edit, Knockout):  # that has its own control
+                write = _in_random_direction(write, prompts, self.units, self.edit.matched_seed)
             writes.append(write)
         return writes
 
     def _subspace_at(self, layer: int) -> tuple[Tensor | None, Tensor | None]:
-        """The basis, and the reader if there is one."""
+        """The subspace's basis at a layer, and its reader if it has one."""
         subspace, width = self.edit.subspace, self.shape[-1]
         if subspace is None:
             return None, None
@@ -131,7 +134,27 @@ def partial_write(
     return Write(site, layer, positions, change)
 
 
-def _own_layers(edit: Edit) -> tuple[int, ...] | None:
+def _in_random_direction(write: Write, prompts: Sequence[Encoded], units: Sequence[int] | None, seed: int) -> Write:
+    """The matched control: a write that moves each token as far as `write` would, within the same heads or neurons."""
+
+    def draw(shape: torch.Size, prompt: int, nth: int) -> Tensor:
+        # Seeded by the prompt, so that the draw does not depend on its place in a batch.
+        key = f"{seed} {write.site} {write.layer} {prompts[prompt]} {nth}"
+        noise = torch.randn(shape, generator=torch.Generator().manual_seed(xxhash.xxh32_intdigest(key.encode())))
+        if units is not None:
+            noise[[unit for unit in range(len(noise)) if unit not in units]] = 0
+        return noise / noise.norm()
+
+    def change(acts: Tensor, indices: list[TokenIndex]) -> Tensor:
+        difference = write.change(acts, indices).to(acts) - acts
+        lengths = reduce(difference.square(), "token ... -> token", "sum").sqrt()
+        directions = sent(torch.stack([draw(acts.shape[1:], *index) for index in indices]), acts.device).to(acts)
+        return acts + torch.einsum("t, t ... -> t ...", lengths, directions)
+
+    return replace(write, change=change)
+
+
+def _default_layers(edit: Edit) -> tuple[int, ...] | None:
     if isinstance(edit.subspace, Direction):
         return edit.subspace.layers
     return edit.values.layers if isinstance(edit, Replace) and isinstance(edit.values, Activations) else None

@@ -17,30 +17,29 @@ from interp.measures.geometry.regression import Regression
 from interp.measures.inputs import Labels, as_activations, groups_in, label_values, layer_features
 from interp.measures.probes.cross_validation import classify
 from interp.measures.probes.probe import Probe, train_probe
-from interp.results.tensors import load_tensors, record_groups, save_tensors
+from interp.results.tensors import FORMAT_VERSIONS, load_tensors, record_groups, save_tensors
 from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.prompts import AnyPrompt, as_prompts, name_of, split_key
 
 DirectionKind = Literal["mean-diff", "probe", "pattern", "random", "matched"]
 _ANCHORS = 10_000
-"""Added to a layer's number, for a second draw that is independent of that layer's own."""
+"""Added to a layer's number to seed a second draw, independent of the layer's first."""
 
 
 @checked
 @dataclass(frozen=True, eq=False)
 class Direction:
-    """A subspace of rank k at each of some layers. It is a direction proper when k is 1.
+    """A subspace to patch along, at each of some layers. At rank 1 it is a single direction.
 
-    A patch along it adds `difference @ reader.T @ basis`, where the difference is the source's state less the base's.
+    A patch along it adds `difference @ reader.T @ basis`, where the difference is the source's state minus the base's.
 
     Args:
-        name: What tables call it.
+        name: The direction's name in tables.
         basis: Orthonormal rows. A row is zero where the data span fewer dimensions than the rank.
         layers: The layer of each subspace.
-        meta: Provenance: that of the activations, and how it was fitted.
-        fitted_on: The groups of the prompts that it was fitted on. It refuses to be tested on them.
-        reader: The rows that measure the difference, if they are not the basis's own. `pattern` and `matched`
-            directions have one.
+        meta: The provenance of the activations, and how the direction was fitted.
+        fitted_on: The groups of the training prompts. Testing the direction on these groups is refused.
+        reader: The rows that measure the difference, if not the basis. `pattern` and `matched` directions have one.
     """
 
     name: str
@@ -61,7 +60,7 @@ class Direction:
 
     @checked
     def at(self, layer: int) -> Float[Tensor, "rank d"]:
-        """The basis at one layer. It leaves out any `reader`, so give an edit the direction itself.
+        """Return the basis at one layer. This omits any `reader`, so pass the direction itself to an edit.
 
         Args:
             layer: The layer's number.
@@ -70,10 +69,10 @@ class Direction:
 
     @checked
     def select(self, layers: Iterable[int]) -> "Direction":
-        """A copy that holds only some of the layers.
+        """Return a copy that holds only some of the layers.
 
         Args:
-            layers: Those to keep.
+            layers: The layers to keep.
         """
         kept = tuple(as_list("layers", layers, int))
         index = [self._index(layer) for layer in kept]
@@ -88,38 +87,36 @@ class Direction:
     @classmethod
     @checked
     def from_probe(cls, probe: Probe, *, rank: int | None = None) -> "Direction":
-        """The span of the differences between a probe's class weights.
+        """Make the direction that spans the differences between a probe's class weights.
 
         The weights cancel noise, and need not point where the signal lies. So a patch along them can be tiny,
-        and its having no effect says little. `pattern` mends that.
+        and finding no effect says little. `pattern` fixes that.
 
         Args:
             probe: The probe.
-            rank: Keep only the leading part. The default is one less than the number of classes.
+            rank: Keep only this many leading dimensions. The default is one less than the number of classes.
         """
         return cls("probe", _differences(probe.weight, rank), probe.layers, probe.meta, fitted_on=probe.fitted_on)
 
     @classmethod
     @checked
     def from_regression(cls, fit: Regression, *, targets: Iterable[str] | str | None = None) -> "Direction":
-        """Read along a regression's weights, and write along their `pattern`.
+        """Make a direction that reads along a regression's weights, and writes along their `pattern`.
 
         After a patch along it, the regression reads the source's value. A patch along the weights themselves,
         `fit.weight[target]`, can be tiny, as for a probe.
 
         Args:
-            fit: What `fit_regression` returned.
-            targets: The names of those to span, together. The default is all.
+            fit: A result of `fit_regression`.
+            targets: The names of the targets to span together. The default is all.
         """
         if not fit.weight:
             raise InputError("a saved regression has no weights. Fit it again, and save its direction.")
-        names = (
-            fit.weight if targets is None else as_list("targets", [targets] if isinstance(targets, str) else targets)
-        )
+        targets = [targets] if isinstance(targets, str) else targets
+        names = fit.weight if targets is None else as_list("targets", targets)
         chosen = [check_choice("target", name, fit.weight) for name in names]
-        weight, covariance = (
-            torch.cat([of[name] for name in chosen], 1).double() for of in (fit.weight, fit.covariance)
-        )
+        weight = torch.cat([fit.weight[name] for name in chosen], 1).double()
+        covariance = torch.cat([fit.covariance[name] for name in chosen], 1).double()
         deviation = (weight * covariance).sum(-1, keepdim=True).sqrt()  # a target's units must not set its weight
         weight, covariance = (torch.where(deviation > 0, rows / deviation, 0) for rows in (weight, covariance))
         patterns = torch.linalg.pinv(weight @ covariance.mT, rtol=1e-5) @ covariance
@@ -129,11 +126,11 @@ class Direction:
 
     @checked
     def pattern(self, acts: ActivationsLike) -> "Direction":
-        """Read along this direction, but write as the activations vary with that reading (Haufe et al., 2014).
+        """Return a direction that reads along this one, and writes along its activation pattern (Haufe et al., 2014).
 
-        After such a patch this direction reads the source's value, as it does after a patch along itself. The
-        pattern of a good probe is close to the mean difference, so it does not show that the model reads along
-        the probe's weights.
+        The pattern is how the activations vary with the reading. After a patch along it, this direction reads the
+        source's value. A good probe's pattern is close to the mean difference, so an effect along the pattern does
+        not show that the model reads along the probe's weights.
 
         Args:
             acts: Training activations, with this direction's layers. Their covariance gives the pattern.
@@ -153,7 +150,7 @@ class Direction:
 
     @checked
     def matched(self, seed: int = 0) -> "Direction":
-        """The control that can fail: a random subspace, in which every patch is as long as this direction's.
+        """Return a control: a random subspace in which every patch is as long as the patch along this direction.
 
         Args:
             seed: Chooses the subspace.
@@ -171,69 +168,65 @@ class Direction:
 
     @checked
     def random(self, seed: int = 0) -> "Direction":
-        """A uniformly random subspace of the same rank at each layer. A patch along it is tiny: see `matched`.
+        """Return a uniformly random subspace of the same rank at each layer. A patch along it is tiny: see `matched`.
 
         Args:
-            seed: Chooses it.
+            seed: Chooses the subspace.
         """
         vectors = [gaussian(self.basis.shape[1:], seed, layer) for layer in self.layers]
         return Direction("random", orthonormal(torch.stack(vectors)), self.layers, {"seed": seed})
 
     @checked
-    def check_unseen(self, problems: Iterable[AnyPrompt]) -> None:
-        """Refuse to be tested on a group that it was fitted on.
+    def check_unseen(self, prompts: Iterable[AnyPrompt]) -> None:
+        """Raise an `InputError` if the direction was fitted on the group of any of these prompts.
 
         Args:
-            problems: The problems or prompts to be tested on.
+            prompts: The problems or prompts on which the direction is to be tested.
         """
-        for prompt in as_prompts("problems", problems):
+        for prompt in as_prompts("prompts", prompts):
             if split_key(prompt) in self.fitted_on:
-                seen = (
-                    f"the operands of {prompt}" if isinstance(prompt, Problem) else f"the group of {name_of(prompt)!r}"
-                )
+                seen = f"operands of {prompt}" if isinstance(prompt, Problem) else f"group of {name_of(prompt)!r}"
                 raise InputError(
-                    f"the direction {self.name!r} was fitted on {seen}, so it cannot be tested there. "
+                    f"the direction {self.name!r} was fitted on the {seen}, so it cannot be tested there. "
                     "interp.split_prompts makes separate sets."
                 )
 
     @checked
     def save(self, path: PathLike) -> Path:
-        """Write it as safetensors.
+        """Save the direction as safetensors, and return the path.
 
         Args:
             path: The file.
         """
         record = {"name": self.name, "layers": self.layers, "meta": dict(self.meta)}
-        if self.reader is None:
-            return save_tensors(path, "direction", {"basis": self.basis}, record)
-        return save_tensors(path, "direction", {"basis": self.basis, "reader": self.reader}, record, version=2)
+        tensors = {"basis": self.basis} | ({} if self.reader is None else {"reader": self.reader})
+        return save_tensors(path, "direction", tensors, record, version=FORMAT_VERSIONS["direction"])
 
     @classmethod
     @checked
     def load(cls, path: PathLike) -> "Direction":
-        """Read what `save` wrote.
+        """Load a direction that `save` wrote.
 
         Args:
             path: The file.
         """
         tensors, record = load_tensors(path, "direction")
-        return cls(
-            record["name"], tensors["basis"], tuple(record["layers"]), record["meta"], reader=tensors.get("reader")
-        )
+        reader = tensors.get("reader")  # format 1 differs only in never having one
+        return cls(record["name"], tensors["basis"], tuple(record["layers"]), record["meta"], reader=reader)
 
 
 @checked
 def fit_direction(
     acts: ActivationsLike, labels: Labels, kind: DirectionKind = "mean-diff", *, rank: int | None = None, seed: int = 0
 ) -> Direction:
-    """The subspace that tells some classes apart, at each layer.
+    """Fit the subspace that tells some classes apart, at each layer.
 
     Args:
         acts: `Activations`, or a bare tensor shaped (layer, example, d) or (example, d), whose layers count from 0.
         labels: A class for each prompt, or a function from a prompt to its class.
-        kind: By the classes' means, by a `probe`'s weights, or by that probe's `pattern`. The controls are a `random`
+        kind: The classes' `mean-diff`, a `probe`'s weights, or that probe's `pattern`. The controls are a `random`
             subspace of the same rank, and a `matched` one, whose patches are as long as the mean difference's.
-        rank: Keep only the leading part. The default is one less than the number of classes.
+        rank: Keep only this many leading dimensions. The default is one less than the number of classes.
         seed: Chooses the controls.
     """
     check_choice("direction", kind, DirectionKind)
@@ -244,7 +237,7 @@ def fit_direction(
         probe = Direction.from_probe(train_probe(given, labels), rank=rank)
         return probe if kind == "probe" else probe.pattern(given)
     _, classes = classify("labels", label_values(acts, labels))
-    means = torch.stack([class_means(layer_features(acts, layer, classes.device), classes) for layer in acts.layers])
+    means = torch.stack([_class_means(layer_features(acts, layer, classes.device), classes) for layer in acts.layers])
     found = Direction("mean-diff", _differences(means, rank), acts.layers, acts.meta, fitted_on=groups_in(given))
     if kind == "mean-diff":
         return found
@@ -252,17 +245,17 @@ def fit_direction(
 
 
 def without_provenance(direction: Direction) -> Direction:
-    """For the many edits of one call, once the direction has been checked against the model and the prompts."""
+    """Strip a direction that has been checked once, so that each of a call's many edits need not check it again."""
     return replace(direction, meta={}, fitted_on=frozenset())
 
 
-def class_means(x: Float[Tensor, "n d"], classes: Int[Tensor, "n"]) -> Float[Tensor, "k d"]:
+def _class_means(x: Float[Tensor, "n d"], classes: Int[Tensor, "n"]) -> Float[Tensor, "k d"]:
     members = torch.nn.functional.one_hot(classes).T.double()
     return (members / members.sum(1, keepdim=True)) @ x.double()
 
 
 def orthonormal(vectors: Float[Tensor, "*layer k d"]) -> Float[Tensor, "*layer rank d"]:
-    """A basis of the rows' span, the most important first."""
+    """An orthonormal basis of the rows' span, in order of singular value."""
     _, strengths, basis = torch.linalg.svd(vectors.detach().cpu().double(), full_matrices=False)
     return (basis * (strengths > 1e-6 * strengths[..., :1])[..., None]).float()
 
@@ -276,7 +269,7 @@ def _on_orthonormal_basis(
 
 
 def gaussian(shape: tuple[int, ...], seed: int, layer: int) -> Tensor:
-    """A layer's draw does not depend on which other layers are drawn."""
+    """Gaussian noise that depends only on the seed and the layer, and not on which other layers are drawn."""
     return torch.randn(shape, generator=torch.Generator().manual_seed(1_000_003 * layer + seed + 1))
 
 

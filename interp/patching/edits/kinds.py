@@ -1,4 +1,4 @@
-"""The vocabulary of edits: where each acts, and what it writes there."""
+"""The kinds of edit: where each acts, and what it writes there."""
 
 import functools
 import random
@@ -17,11 +17,10 @@ from interp.core.docstrings import inherit_arguments
 from interp.core.errors import InputError, as_list, as_ordered, check_choice
 from interp.engine.activations import Activations, TensorLike, as_tensor
 from interp.engine.fast.kernels import sent
-from interp.models.hooks import TokenIndex, Write
+from interp.models.hooks import TokenIndex
 from interp.models.model import Model
 from interp.models.sites import HEAD_SITES, Layers, Site, site_shape
 from interp.patching.edits.directions import Direction
-from interp.patching.edits.sizes import in_a_random_direction
 from interp.patching.edits.sources import NewValues, SourceCache, row_by_row
 from interp.tasks.prompts import AnyPrompt, as_prompts
 from interp.tokenization.positions import At, Encoded, Positions, as_positions
@@ -31,37 +30,37 @@ AblationKind = Literal["resample", "mean", "zero"]
 
 @dataclass(frozen=True)
 class PerPrompt:
-    """In place of `at`: token positions that are already worked out for each prompt of a call."""
+    """Token positions that are already worked out for each prompt of a call, for use as an edit's `at`."""
 
     positions: Positions
     source_positions: Positions | None = None
-    """Those to read in each prompt's source, if they are others."""
+    """The positions to read in each prompt's source, if they differ from the positions written."""
 
 
 @dataclass(frozen=True)
-class Call:
-    """What an edit needs to know of the run that it is to act in."""
+class EditContext:
+    """What an edit needs to know about the run in which it acts."""
 
     prompts: Sequence[Encoded]
     site: str
     layers: tuple[int, ...]
     shape: tuple[int, ...]
-    """Of one token's activation."""
+    """The shape of one token's activation."""
     sources: SourceCache
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Edit(ABC):
-    """Where an edit acts. Its subclasses say what it writes there.
+    """The base class of edits. It says where an edit acts, and each subclass says what is written there.
 
     Args:
-        layers: One layer or several. None is every layer that the site, or the subspace, has.
+        layers: One layer or several. None means every layer of the site, or of the subspace.
         site: Where in a block, such as `resid_post`, `mlp_out`, `z` or `post`.
-        at: The positions. `all` takes in generated tokens too, unless the values come from elsewhere.
+        at: The positions. `all` includes generated tokens, unless the values are given or come from other prompts.
         heads: Change only these heads, at `z` or `q`. At `k` or `v` they are key-value heads.
         neurons: Change only these neurons, at `pre` or `post`.
-        subspace: Change only the component within it. A tensor is one vector or several, of any length.
-        matched_seed: Makes this the control of the edit that it otherwise describes. `matched` sets it.
+        subspace: Change only the component within this subspace. A tensor holds one vector or several, of any norm.
+        matched_seed: If set, the edit's random control is applied instead of the edit. `matched` sets it.
     """
 
     layers: Layers
@@ -84,33 +83,29 @@ class Edit(ABC):
 
     @checked
     def matched(self, seed: int = 0) -> Self:
-        """This edit's control: it moves each activation as far as the edit would, but in a random direction.
+        """Return this edit's control, which moves each activation as far as the edit would, but in a random direction.
 
-        Each prompt, token and layer has a direction of its own, within any `heads` or `neurons`.
+        Each prompt, token and layer has its own direction, within any `heads` or `neurons`.
 
         Args:
-            seed: With the prompt itself, it chooses the directions.
+            seed: Chooses the directions, together with the prompt.
         """
         return replace(self, matched_seed=seed)
 
     @abstractmethod
-    def _values(self, call: Call) -> tuple[Positions, NewValues]:
+    def _values(self, call: EditContext) -> tuple[Positions, NewValues]:
         """The positions to write in each prompt, and what to write there."""
 
     def _shape(self, model: Model, site: str) -> tuple[int, ...]:
-        """Of what it changes in one token. Any heads or neurons come first."""
+        """The shape of what the edit changes in one token. Any axis of heads or neurons comes first."""
         return site_shape(model, site)
 
     def _by_site(self, model: Model) -> list["Edit"]:
-        """The edit as several that each have one site. Only a circuit's has more than one."""
+        """Split the edit into edits of one site each. Only a circuit's edit spans several sites."""
         return [self]
 
-    def _control(self, write: Write, call: Call, units: Sequence[int] | None, seed: int) -> Write:
-        """What `matched` makes of one of this edit's writes."""
-        return in_a_random_direction(write, call.prompts, units, seed)
-
     def _positions(self, prompts: Sequence[Encoded], *, generated: bool = True) -> Positions:
-        """Another prompt has no counterpart to a `generated` token, so without those `all` is the prompt."""
+        """The positions in each prompt. Without `generated` tokens, which no source has, `all` means the prompt."""
         if isinstance(self.at, PerPrompt):
             return self.at.positions
         at = ["prompt" if one == "all" and not generated else one for one in as_positions(self.at)]
@@ -126,14 +121,13 @@ class Edit(ABC):
 @checked
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Replace(Edit):
-    """Write what a source prompt has at the same named positions, or values of your own.
+    """Write a source prompt's activations at the same named positions, or values of your own.
 
     Args:
         source: One prompt for all, a list with one for each prompt of a call, or a dict from prompt to source.
-        values: In place of a source, a row for each prompt of a call, in its order. A row is shaped like one
-            token's activation, with every head or neuron, and is written at each of the layers and positions.
-            Or it has a first axis more, with an entry for each position in the order of `at`. `Activations`
-            of the same site give each layer its own.
+        values: Instead of a source, a row for each prompt of a call, in order. A row shaped like one token's
+            activation, with every head or neuron, is written at every layer and position. A row with an extra first
+            axis gives each position of `at` its own values. `Activations` of the same site give each layer its own.
     """
 
     source: AnyPrompt | Sequence[Any] | Mapping[Any, AnyPrompt] | None = field(default=None, repr=False)
@@ -144,23 +138,21 @@ class Replace(Edit):
         if (self.source is None) == (self.values is None):
             raise InputError("Replace needs either a source or values, and not both.")
 
-    def _values(self, call: Call) -> tuple[Positions, NewValues]:
+    def _values(self, call: EditContext) -> tuple[Positions, NewValues]:
         positions = self._positions(call.prompts, generated=False)
         if self.values is not None:
             return positions, self._given_values(call, positions)
         sources = call.sources.of(self._source_of_each(call.prompts), call.prompts[0].format)
-        source_positions = self._positions(sources.prompts, generated=False)
+        reads = self._positions(sources.prompts, generated=False)
         if isinstance(self.at, PerPrompt):
-            source_positions = self.at.source_positions or source_positions
-        for prompt, source, ours, theirs in zip(
-            call.prompts, sources.prompts, positions, source_positions, strict=True
-        ):
+            reads = self.at.source_positions or reads
+        for prompt, source, ours, theirs in zip(call.prompts, sources.prompts, positions, reads, strict=True):
             if len(ours) != len(theirs):
                 raise InputError(
                     f"{prompt} and its source {source} do not align: {self.at!r} is {len(ours)} and "
                     f"{len(theirs)} tokens long."
                 )
-        return positions, row_by_row(sources.request(call.site, call.layers, source_positions))
+        return positions, row_by_row(sources.request(call.site, call.layers, reads))
 
     def _source_of_each(self, prompts: Sequence[Encoded]) -> list[Any]:
         if isinstance(self.source, AnyPrompt):
@@ -174,7 +166,7 @@ class Replace(Edit):
             raise InputError(f"Replace has {len(sources)} sources, and {len(prompts)} prompts are being run.")
         return sources
 
-    def _given_values(self, call: Call, positions: Positions) -> NewValues:
+    def _given_values(self, call: EditContext, positions: Positions) -> NewValues:
         if not isinstance(self.values, Activations):
             rows = self._fit_rows(self.values, call, positions)
             return row_by_row(lambda layer, p, nth: rows[p][nth])
@@ -191,16 +183,14 @@ class Replace(Edit):
         by_layer = {layer: self._fit_rows(self.values.layer(layer), call, positions) for layer in call.layers}
         return row_by_row(lambda layer, p, nth: by_layer[layer][p][nth])
 
-    def _fit_rows(self, values: Any, call: Call, positions: Positions) -> list[Tensor]:
-        """For each prompt, a tensor shaped (position, ...)."""
+    def _fit_rows(self, values: Any, call: EditContext, positions: Positions) -> list[Tensor]:
+        """Check the rows of values, and expand each to the shape (position, ...)."""
         given = as_ordered("values", values)
         if len(given) != len(call.prompts):
             raise InputError(f"Replace has {len(given)} rows of values, and {len(call.prompts)} prompts are being run.")
         rows = []
-        for prompt, row, where in zip(
-            call.prompts, (as_tensor("values", row) for row in given), positions, strict=True
-        ):
-            by_position = len(where), *call.shape
+        for prompt, own, where in zip(call.prompts, given, positions, strict=True):
+            row, by_position = as_tensor("values", own), (len(where), *call.shape)
             if row.shape not in (call.shape, by_position):
                 raise InputError(
                     f"the row of values for {prompt} is shaped {tuple(row.shape)}. At {call.site} and {self.at!r} "
@@ -213,13 +203,13 @@ class Replace(Edit):
 @checked
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Ablate(Edit):
-    """Remove what is particular to the prompt.
+    """Remove the information in an activation that is specific to the prompt.
 
     Args:
-        kind: `resample` writes a random other prompt's activations, which keeps the model among states that it
-            knows. `mean` writes their mean. `zero` writes zeros, which can do damage of its own.
+        kind: `resample` writes a random other prompt's activations, which keeps the model's states in
+            distribution. `mean` writes their mean. `zero` writes zeros, which can do damage of its own.
         reference: The prompts to draw from or average over. The default is the prompts of the same call.
-        seed: With the prompt itself, it chooses the other prompt.
+        seed: Chooses the other prompt, together with the prompt being run.
     """
 
     kind: AblationKind = "resample"
@@ -232,7 +222,7 @@ class Ablate(Edit):
         if self.reference is not None:
             object.__setattr__(self, "reference", as_prompts("reference", self.reference))
 
-    def _values(self, call: Call) -> tuple[Positions, NewValues]:
+    def _values(self, call: EditContext) -> tuple[Positions, NewValues]:
         if self.kind == "zero":
             return self._positions(call.prompts), lambda acts, layer, indices: torch.zeros_like(acts)
         reference = [prompt.source for prompt in call.prompts] if self.reference is None else self.reference
@@ -258,7 +248,7 @@ class Ablate(Edit):
         return positions, row_by_row(lambda layer, p, nth: mean(layer, len(positions[p]), nth))
 
     def _draw_other(self, prompt: Encoded, candidates: list[int], sources: Sequence[Encoded]) -> int:
-        """Seeded by the prompt, so that the draw does not depend on its place in a batch."""
+        """Draw another prompt's index. The prompt seeds the draw, so its place in a batch does not matter."""
         for i in random.Random(f"{self.seed} {prompt}").sample(candidates, min(2, len(candidates))):
             if sources[i].source != prompt.source:
                 return i
@@ -268,11 +258,11 @@ class Ablate(Edit):
 @checked
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Steer(Edit):
-    """Add a vector. A long one does harm in any direction, so compare the edit with its `matched()` control.
+    """Add a vector. A long vector does harm in any direction, so compare the edit with its `matched()` control.
 
     Args:
-        vector: Shaped like one token's activation. At a head site, one vector may serve every head.
-        scale: What to multiply it by.
+        vector: The vector, shaped like one token's activation. At a head site, one vector may serve every head.
+        scale: The factor by which the vector is multiplied.
     """
 
     vector: TensorLike = field(repr=False)
@@ -282,7 +272,7 @@ class Steer(Edit):
         super().__post_init__()
         object.__setattr__(self, "vector", as_tensor("a vector", self.vector))
 
-    def _values(self, call: Call) -> tuple[Positions, NewValues]:
+    def _values(self, call: EditContext) -> tuple[Positions, NewValues]:
         vector = torch.as_tensor(self.vector)
         if vector.shape not in (call.shape, call.shape[-1:]):
             raise InputError(f"a vector at {call.site} must be shaped {call.shape}, not {tuple(vector.shape)}.")
@@ -296,7 +286,7 @@ class Steer(Edit):
 @checked
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Custom(Edit):
-    """Write what a function of yours returns.
+    """Write the values that your own function returns.
 
     Args:
         function: Called as `function(acts, layer)`. `acts` has a row for each edited token, from any mix of prompts.
@@ -304,13 +294,13 @@ class Custom(Edit):
 
     function: Callable[[Tensor, int], Tensor]
 
-    def _values(self, call: Call) -> tuple[Positions, NewValues]:
+    def _values(self, call: EditContext) -> tuple[Positions, NewValues]:
         return self._positions(call.prompts), lambda acts, layer, indices: self.function(acts.clone(), layer)
 
 
 def patch_from(
     sources: Sequence[Encoded], positions: Positions, site: str, layers: Layers, units: Sequence[int] | None = None
 ) -> Replace:
-    """The edit of a sweep: each prompt takes its source's activations, of some heads or neurons, token for token."""
+    """The edit of a sweep: each prompt takes its source's activations token for token, at some or all `units`."""
     heads, neurons = (units, None) if site in HEAD_SITES else (None, units)
     return Replace(site=site, layers=layers, at=PerPrompt(positions), heads=heads, neurons=neurons, source=sources)

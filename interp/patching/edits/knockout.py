@@ -1,7 +1,6 @@
 """Attention knockout: stop heads from attending from one position to another."""
 
 import random
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -10,11 +9,10 @@ from torch import Tensor
 
 from interp.core.arguments import checked
 from interp.core.errors import InputError
-from interp.models.hooks import TokenIndex, Write
+from interp.models.hooks import TokenIndex
 from interp.models.model import Model
 from interp.models.sites import Site, short_name
-from interp.patching.edits.applying import partial_write
-from interp.patching.edits.kinds import Call, Edit
+from interp.patching.edits.kinds import Edit, EditContext
 from interp.patching.edits.sources import NewValues
 from interp.tokenization.positions import At, Encoded, Positions, as_positions
 
@@ -27,9 +25,9 @@ _MASKED = -1e4
 class Knockout(Edit):
     """Stop some heads, or all, from attending from the positions `at` to the positions `to`.
 
-    Their scores there become minus infinity, so the softmax shares that attention among the other positions. Its
-    `matched()` control blocks as many other positions, drawn for each prompt. Its `patch_size` is the change in the
-    attention pattern.
+    The blocked scores become minus infinity, so the softmax shares their attention among the other positions. The
+    `matched()` control blocks as many other positions, drawn for each prompt. A knockout's `patch_size` is the change
+    in the attention pattern.
 
     Args:
         to: The positions that may not be attended to.
@@ -48,7 +46,7 @@ class Knockout(Edit):
     def _shape(self, model: Model, site: str) -> tuple[int, ...]:
         return (model.cfg.n_heads,)
 
-    def _values(self, call: Call) -> tuple[Positions, NewValues]:
+    def _values(self, call: EditContext) -> tuple[Positions, NewValues]:
         queries, keys = self._positions(call.prompts), [prompt.positions(self.to) for prompt in call.prompts]
         for prompt, ours, theirs in zip(call.prompts, queries, keys, strict=True):
             if min(theirs) > max(ours):
@@ -56,43 +54,36 @@ class Knockout(Edit):
                     f"in {prompt}, {self.to!r} comes after {self.at!r}, and no head attends to a later position. "
                     "at= is where attention comes from."
                 )
-        blocked = [[[key for key in to if key <= query] for query in at] for at, to in zip(queries, keys, strict=True)]
-        return queries, _blocking(call.prompts, queries, blocked, self.heads)
+        blocked = [
+            [self._blocked_keys(prompt, query, to) for query in at]
+            for prompt, at, to in zip(call.prompts, queries, keys, strict=True)
+        ]
 
-    def _control(self, write: Write, call: Call, units: Sequence[int] | None, seed: int) -> Write:
-        def others(prompt: Encoded, query: int) -> list[int]:
-            keys = [key for key in prompt.positions(self.to) if key <= query]
-            rest = [key for key in range(query + 1) if key not in keys]
-            if len(rest) < len(keys):
+        def block(scores: Float[Tensor, "token head key"], layer: int, indices: list[TokenIndex]) -> Tensor:
+            mask = torch.zeros(len(scores), 1, scores.shape[-1], dtype=torch.bool)
+            for row, (p, nth) in enumerate(indices):
+                mask[row, 0, blocked[p][nth]] = True
+            scores = scores.masked_fill(mask.to(scores.device), -torch.inf)
+            own = scores if self.heads is None else scores[:, torch.tensor(self.heads).reshape(-1)]
+            if (blind := (own <= _MASKED).all(2).any(1)).any():
+                p, nth = indices[int(blind.int().argmax())]
                 raise InputError(
-                    f"this Knockout has no matched control: position {query} of {prompt} sees {len(keys)} tokens "
-                    f"of {self.to!r}, and only {len(rest)} others."
+                    f"this Knockout leaves position {queries[p][nth]} of {call.prompts[p]} nothing to attend to at "
+                    f"layer {layer}. Leave that position out of at=, or use Ablate to remove a head's whole output."
                 )
-            return random.Random(f"{seed} {prompt} {query}").sample(rest, len(keys))
+            return scores
 
-        queries = write.positions
-        blocked = [[others(prompt, query) for query in at] for prompt, at in zip(call.prompts, queries, strict=True)]
-        block = _blocking(call.prompts, queries, blocked, units)
-        return partial_write(write.site, write.layer, queries, block, units=units)
+        return queries, block
 
-
-def _blocking(
-    prompts: Sequence[Encoded], queries: Positions, blocked: Sequence[Positions], heads: Sequence[int] | int | None
-) -> NewValues:
-    """`blocked` has the keys for each query of each prompt."""
-
-    def block(scores: Float[Tensor, "token head key"], layer: int, indices: list[TokenIndex]) -> Tensor:
-        mask = torch.zeros(len(scores), 1, scores.shape[-1], dtype=torch.bool)
-        for row, (p, nth) in enumerate(indices):
-            mask[row, 0, blocked[p][nth]] = True
-        scores = scores.masked_fill(mask.to(scores.device), -torch.inf)
-        own = scores if heads is None else scores[:, torch.tensor(heads).reshape(-1)]
-        if (blind := (own <= _MASKED).all(2).any(1)).any():
-            p, nth = indices[int(blind.int().argmax())]
+    def _blocked_keys(self, prompt: Encoded, query: int, to: tuple[int, ...]) -> list[int]:
+        """The keys of `to` that a query can see or, for the matched control, as many random other keys."""
+        keys = [key for key in to if key <= query]
+        if self.matched_seed is None:
+            return keys
+        rest = [key for key in range(query + 1) if key not in keys]
+        if len(rest) < len(keys):
             raise InputError(
-                f"this Knockout leaves position {queries[p][nth]} of {prompts[p]} nothing to attend to at layer "
-                f"{layer}. Leave that position out of at=, or use Ablate to remove a head's whole output."
+                f"this Knockout has no matched control: position {query} of {prompt} sees {len(keys)} tokens "
+                f"of {self.to!r}, and only {len(rest)} others."
             )
-        return scores
-
-    return block
+        return random.Random(f"{self.matched_seed} {prompt} {query}").sample(rest, len(keys))

@@ -18,14 +18,14 @@ from interp.tokenization.encoding import encode
 from interp.tokenization.positions import Encoded, Format, Positions
 
 NewValues = Callable[[Tensor, int, list[TokenIndex]], Tensor]
-"""From the activations of some tokens, a row each, their layer and which tokens they are, to their new values."""
+"""Takes some tokens' activations (a row each), their layer and their indices. Returns the tokens' new values."""
 
 Lookup = Callable[[int, int, int], Tensor]
-"""From a layer, a prompt's index and which of its positions is meant, to one token's activation."""
+"""Takes a layer, a prompt's index and an index into that prompt's positions. Returns one token's activation."""
 
 
 class Sources:
-    """One list of source prompts: `request` activations, `run`, and then look them up."""
+    """The activations of one list of source prompts. Call `request`, then `run`, and then use the lookups."""
 
     def __init__(self, model: Model, prompts: Sequence[Encoded]) -> None:
         self.model, self.prompts = model, prompts
@@ -41,7 +41,7 @@ class Sources:
         return lambda layer, prompt, nth: self._get(site, layer, prompt, positions[prompt][nth])
 
     def run(self) -> None:
-        """One pass for each site at which something new has been requested."""
+        """Run the prompts once for each site at which something new has been requested."""
         for site, layers in self._layers.items():
             read = Read(site, tuple(sorted(layers)), [sorted(where) for where in self._positions[site]])
             if read != self._reads.get(site):
@@ -64,7 +64,7 @@ class SourceCache:
         self._decoding: object = None
 
     def forget_earlier_calls(self) -> None:
-        """Between two calls in one block, the user may have added a hook or changed a weight."""
+        """Drop the sources of earlier calls, since the user may have added a hook or changed a weight since."""
         now = options.current().decoding
         if now is None or now is not self._decoding:
             self._earlier, self._decoding = {}, now
@@ -76,7 +76,7 @@ class SourceCache:
         return self._current[key]
 
     def run(self) -> None:
-        """Run what has been requested. It is kept for one more round, since decoding asks again on every pass."""
+        """Run the requested sources. They are kept for one more round, since decoding asks again on every pass."""
         with nullcontext() if self.edited else options.overridden(edits=()):
             for sources in self._current.values():
                 sources.run()
@@ -96,7 +96,7 @@ def row_by_row(value: Lookup) -> NewValues:
 def source_values(
     model: Model, prompts: Sequence[Encoded], site: str, layers: Iterable[int], positions: Positions
 ) -> NewValues:
-    """Run some sources now, for a method that makes its own writes."""
+    """Run some source prompts at once, for a method that builds its own writes instead of using edits."""
     sources = Sources(model, prompts)
     lookup = sources.request(site, layers, positions)
     sources.run()

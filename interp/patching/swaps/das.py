@@ -1,17 +1,16 @@
 """Distributed alignment search (Geiger et al.): learn the subspace whose swap gives the counterfactual."""
 
-import itertools
 import random
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from typing import Unpack
 
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from interp.core.arguments import checked
 from interp.core.errors import InputError, check_count
-from interp.core.progress import task
+from interp.core.progress import each
 from interp.engine.checks.site_checks import check_layers, check_site
 from interp.engine.logits import Readout
 from interp.engine.runner import run_record
@@ -20,13 +19,13 @@ from interp.models.model import Model
 from interp.models.sites import Layers, Site, site_shape
 from interp.patching.edits.applying import partial_write
 from interp.patching.edits.directions import Direction, gaussian, orthonormal
-from interp.patching.edits.sources import NewValues, source_values
+from interp.patching.edits.sources import source_values
 from interp.patching.resuming import PartialResult
 from interp.patching.swaps.outcomes import SwapPair, swap_pairs
 from interp.tasks.features import Feature
 from interp.tasks.pairs import Pair, as_pairs
 from interp.tasks.prompts import split_key
-from interp.tokenization.positions import Format, Positions
+from interp.tokenization.positions import Format
 
 
 @checked
@@ -44,22 +43,22 @@ def fit_das(
     seed: int = 0,
     **format: Unpack[Format],
 ) -> tuple[Direction, Direction]:
-    """A learned subspace at each layer, and its control, learned alike with the targets shuffled among pairs.
+    """Learn a subspace at each layer by distributed alignment search. Returns that direction and its control.
 
-    Each starts at random and is trained by Adam so that the swap yields the counterfactual token. The map is
-    an orthogonal projection and nothing more. Where the feature's position is several tokens, one subspace is learned
-    with all of them swapped along it.
+    A subspace starts at random, and Adam trains it so that the swap gives the counterfactual token. The control is
+    trained in the same way with the targets shuffled among the pairs. The map is an orthogonal projection and nothing
+    more. If the feature's position is several tokens, all of them are swapped along one subspace.
 
     Args:
         model: The model.
-        pairs: The (base, source) pairs to learn from. Those whose feature is the same teach it to leave the answer be.
-        feature: What is swapped, where, and what should come of it.
-        layers: One layer, several, or None for all. Each gets a subspace of its own.
+        pairs: The (base, source) pairs to learn from. Pairs whose feature is the same teach it to keep the answer.
+        feature: The variable to swap, its position, and the answer that the swap should give.
+        layers: One layer, several, or None for all. Each layer gets its own subspace.
         site: Where in a block to swap. It cannot be a site of heads.
         rank: The subspace's rank.
-        steps: How many steps of Adam.
-        batch_size: The pairs in a step.
-        learning_rate: At the first step. It falls linearly to a twentieth of that.
+        steps: The number of steps of Adam.
+        batch_size: The number of pairs in a step.
+        learning_rate: The rate at the first step. It falls linearly to a twentieth of that.
         seed: Chooses the start, the batches and the shuffle.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
@@ -78,17 +77,15 @@ def fit_das(
     found = rng.sample(found, min(len(found), steps * batch_size))
     shuffled = rng.sample([pair.target for pair in found], len(found))
     start = torch.stack([gaussian((rank, *shape), seed, layer) for layer in chosen])
-    swapped = [pair.swapped(feature.at) for pair in found]
-    lesson = [(pair.base, pair.source, pair.slot, pair.target) for pair in found], shuffled, swapped, site, chosen
-    saved = PartialResult(model, "das", lesson, start, steps, batch_size, learning_rate)
+    targets = [[pair.target, other] for pair, other in zip(found, shuffled, strict=True)]
+    examples = [(pair.base, pair.source, pair.slot, pair.positions(feature.at)) for pair in found]
+    saved = PartialResult(model, "das", examples, targets, site, chosen, start, steps, batch_size, learning_rate)
     if (tensors := saved.load()) is None:
         with differentiating(model):
             # Batches stay the same between epochs, so that each one's unedited run is computed only once.
-            batches = [
-                _Batch.of(model, found[i : i + batch_size], shuffled[i : i + batch_size], feature.at, site, chosen)
-                for i in range(0, len(found), batch_size)
-            ]
-            tensors = {"vectors": _learn(batches, start, feature, site, chosen, steps, learning_rate)}
+            batches = [slice(i, i + batch_size) for i in range(0, len(found), batch_size)]
+            losses = [_batch_loss(model, found[batch], targets[batch], feature, site, chosen) for batch in batches]
+            tensors = {"vectors": _minimise(losses, start, steps, learning_rate)}
         if saved.is_due(at_end=True):
             saved.save(tensors)
 
@@ -102,63 +99,39 @@ def fit_das(
     )
 
 
-def _learn(
-    batches: Sequence["_Batch"],
-    start: Tensor,
-    feature: Feature,
-    site: str,
-    layers: tuple[int, ...],
-    steps: int,
-    learning_rate: float,
-) -> Tensor:
-    """The vectors for the true targets, and for the shuffled ones."""
+def _batch_loss(
+    model: Model, pairs: list[SwapPair], targets: list[list[int]], feature: Feature, site: str, layers: tuple[int, ...]
+) -> Callable[[Tensor], Tensor]:
+    """One batch's cross-entropy, summed over the subspaces. Each pair has a true target and a shuffled one."""
+    in_bases, in_sources = zip(*(pair.positions(feature.at) for pair in pairs), strict=True)
+    readout = Readout(model, [pair.base for pair in pairs], [[pair.slot] for pair in pairs], reuse=True)
+    from_source = source_values(model, [pair.source for pair in pairs], site, layers, in_sources)
+
+    def loss(subspaces: Float[Tensor, "2 layer rank d"]) -> Tensor:
+        variants = [
+            [partial_write(site, layer, in_bases, from_source, basis=basis)]
+            for by_layer in subspaces
+            for layer, basis in zip(layers, by_layer, strict=True)
+        ]
+        rows = readout.scores(lambda logits, p: -logits[0, 0].log_softmax(-1)[targets[p]], variants, grad=True)
+        true, shuffled = torch.stack([torch.stack(row).mean(0) for row in rows]).chunk(2)
+        if not true.requires_grad:
+            raise InputError(f"{feature.at} comes after the slot that the {feature.name} decides, so it has no effect.")
+        return true[:, 0].sum() + shuffled[:, 1].sum()
+
+    return loss
+
+
+def _minimise(
+    losses: list[Callable[[Tensor], Tensor]], start: Float[Tensor, "layer rank d"], steps: int, learning_rate: float
+) -> Float[Tensor, "2 layer rank d"]:
+    """Train two copies of `start`, one on the true targets and one on the shuffled, cycling through the batches."""
     vectors = torch.stack([start, start]).requires_grad_()
     optimiser = torch.optim.Adam([vectors], lr=learning_rate)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.05, total_iters=steps)
-    with task("learning directions", steps) as advance:
-        for batch in itertools.islice(itertools.cycle(batches), steps):
-            loss = batch.loss(site, layers, torch.linalg.qr(vectors.mT).Q.mT)
-            if not loss.requires_grad:
-                raise InputError(
-                    f"{feature.at} comes after the slot that the {feature.name} decides, so it has no effect."
-                )
-            (vectors.grad,) = torch.autograd.grad(loss, vectors)
-            optimiser.step()
-            schedule.step()
-            advance(1)
+    for step in each("learning directions", range(steps)):
+        loss = losses[step % len(losses)](torch.linalg.qr(vectors.mT).Q.mT)
+        (vectors.grad,) = torch.autograd.grad(loss, vectors)
+        optimiser.step()
+        schedule.step()
     return vectors.detach()
-
-
-@dataclass(frozen=True)
-class _Batch:
-    readout: Readout
-    positions: Positions
-    from_source: NewValues
-    targets: list[list[int]]
-    """For each pair, its own target and a shuffled one."""
-
-    @classmethod
-    def of(
-        cls, model: Model, pairs: Sequence[SwapPair], shuffled: list[int], at: str, site: str, layers: tuple[int, ...]
-    ) -> "_Batch":
-        bases, sources = [pair.base for pair in pairs], [pair.source for pair in pairs]
-        in_bases, in_sources = zip(*(pair.swapped(at) for pair in pairs), strict=True)
-        return cls(
-            Readout(model, bases, [[pair.slot] for pair in pairs], reuse=True),
-            in_bases,
-            source_values(model, sources, site, layers, in_sources),
-            [[pair.target, other] for pair, other in zip(pairs, shuffled, strict=True)],
-        )
-
-    def loss(self, site: str, layers: tuple[int, ...], bases: Tensor) -> Tensor:
-        """The cross-entropy of each subspace's swap, summed. `bases` is shaped (true or shuffled, layer, rank, d)."""
-        variants = [
-            [partial_write(site, layer, self.positions, self.from_source, basis=basis)]
-            for by_layer in bases
-            for layer, basis in zip(layers, by_layer, strict=True)
-        ]
-        rows = self.readout.scores(
-            lambda logits, p: -logits[0, 0].log_softmax(-1)[self.targets[p]], variants, grad=True
-        )
-        true, shuffled = torch.stack([torch.stack(row).mean(0) for row in rows]).chunk(2)
-        return true[:, 0].sum() + shuffled[:, 1].sum()

@@ -1,15 +1,18 @@
-"""What the swap of a feature can come to: the counterfactual, the base's answer or the source's."""
+"""The outcomes of a swap: the counterfactual answer, the base's, the source's, or the one that a rival predicts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from interp.core.errors import InputError
-from interp.measures.answers import answer_notation
+from interp.engine.decoding import greedy, text_after
+from interp.engine.scoring import judge, longest_reply
+from interp.measures.answers import answer_notation, answers
 from interp.models.model import Model
 from interp.patching.metrics import first_difference
 from interp.tasks.arithmetic.places import digit_of, sign
 from interp.tasks.arithmetic.problem import Problem
+from interp.tasks.arithmetic.scoring import other_digits_kept
 from interp.tasks.features import Feature
 from interp.tasks.pairs import Pair
 from interp.tokenization.encoding import encode, with_answer
@@ -18,55 +21,45 @@ from interp.tokenization.positions import At, Encoded, Format, as_positions, req
 
 @dataclass(frozen=True)
 class SwapPair:
-    """A pair that is ready for a swap: where to write, where to look, and what each outcome would be."""
+    """An encoded pair, with the answer and the token that each outcome of a swap would give."""
 
     base: Encoded
     source: Encoded
     differs: bool
-    """False in a control pair, whose feature is the same on both sides."""
+    """False for a control pair, whose feature is the same in both prompts."""
     answers: dict[str, Any]
     """The whole answer of each outcome."""
     slot: int
-    """The base's position that is scored."""
+    """The answer position that is scored, in the base."""
     tokens: dict[str, Any]
-    """The token that each outcome has at that position, or None if it has none there."""
+    """Each outcome's token at that position, or None if its answer has no token there."""
 
     @property
     def target(self) -> int:
-        """The counterfactual's token."""
         return self.tokens["counterfactual"]
 
-    @property
-    def disagreeing(self) -> frozenset[str]:
-        """The outcomes whose token is not the counterfactual's."""
-        return frozenset(name for name, token in self.tokens.items() if token != self.target)
-
-    def swapped(self, at: At) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """Every token of a position: those to write in the base, and those to read in the source."""
+    def positions(self, at: At) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The tokens of `at` to write in the base, and the tokens to read in the source."""
         names = ["prompt" if name == "all" else name for name in as_positions(at)]
-        ours, theirs = self.base.positions_as_listed(names), self.source.positions_as_listed(names)
-        if len(ours) != len(theirs):
+        in_base, in_source = self.base.positions_as_listed(names), self.source.positions_as_listed(names)
+        if len(in_base) != len(in_source):
             raise InputError(
-                f"{self.base} and its source {self.source} do not align: {at!r} is {len(ours)} and {len(theirs)} "
-                f"tokens long. patching.usable_pairs keeps the pairs that do. To swap the last token alone, use "
-                f"the position '{names[-1]}[-1]'."
+                f"{self.base} and its source {self.source} do not align: {at!r} is {len(in_base)} and "
+                f"{len(in_source)} tokens long. patching.usable_pairs keeps the pairs that do. To swap the last token "
+                f"alone, use the position '{names[-1]}[-1]'."
             )
-        return ours, theirs
-
-    def outcomes(self, written: int) -> dict[str, bool]:
-        """For each outcome, whether the token that the model wrote is that outcome's."""
-        return {name: written == token for name, token in self.tokens.items()}
+        return in_base, in_source
 
 
 def rival_key(rival: Feature) -> str:
-    """The name of the outcome that a rival predicts."""
+    """The name of the outcome that a rival feature predicts."""
     return f"rival: {rival.name}"
 
 
 def swap_pairs(
     model: Model, pairs: list[Pair], feature: Feature, format: Format, rivals: Sequence[Feature] = ()
 ) -> list[SwapPair]:
-    """The pairs whose outcomes can be told apart at one slot."""
+    """Encode the pairs, and keep those whose outcomes can be told apart at one answer position."""
     for one in (feature, *rivals):
         if not isinstance(one, Feature):
             raise InputError(f"expected a Feature, such as interp.Feature.carry('tens'), not {one!r}.")
@@ -74,69 +67,67 @@ def swap_pairs(
         raise InputError("two rivals have the same name, so their rows would be mixed.")
     bases, sources = (encode(model, side, **format) for side in zip(*pairs, strict=True))
     require_answers([*bases, *sources], "a swap")
-    found = []
+    kept = []
     for (base, source), encoded_base, encoded_source in zip(pairs, bases, sources, strict=True):
         differs = bool(feature.value(base) != feature.value(source))
-        answers = {"counterfactual": _predicted(feature, base, source), "base": base.answer, "source": source.answer}
-        answers |= {rival_key(rival): _predicted(rival, base, source) for rival in rivals}
-        prepare = _by_digit if scores_a_digit(feature, encoded_base) else _by_token
-        if ready := prepare(model, feature, encoded_base, encoded_source, differs, answers):
-            found.append(ready)
-    if not found:
+        expected = {"counterfactual": _predicted(feature, base, source), "base": base.answer, "source": source.answer}
+        expected |= {rival_key(rival): _predicted(rival, base, source) for rival in rivals}
+        locate = _token_of_digit if _is_digit_feature(feature, encoded_base) else _first_telling_token
+        if found := locate(model, feature, encoded_base, differs, expected):
+            kept.append(SwapPair(encoded_base, encoded_source, differs, expected, *found))
+    if not kept:
         where = f"the {feature.place} digit" if feature.place else "one token"
         raise InputError(
             f"in no pair do the base, the source and the counterfactual answers all differ in {where}. "
             "interp.feature_pairs makes pairs in which they do. If the counterfactual is the source's, set is_output."
         )
-    return found
+    return kept
 
 
 def _predicted(feature: Feature, base: Any, source: Any) -> Any:
     return feature.counterfactual(base, source) if feature.value(base) != feature.value(source) else base.answer
 
 
-def scores_a_digit(feature: Feature, prompt: Encoded) -> bool:
+def _is_digit_feature(feature: Feature, prompt: Encoded) -> bool:
     return bool(feature.place) and isinstance(prompt.source, Problem)
 
 
-def _by_token(
-    model: Model, feature: Feature, base: Encoded, source: Encoded, differs: bool, answers: dict[str, Any]
-) -> SwapPair | None:
-    spelt = {name: with_answer(model, base, answer).answer for name, answer in answers.items()}
-    k = first_difference(base.answer, spelt["counterfactual" if differs else "source"])
+def _first_telling_token(
+    model: Model, feature: Feature, base: Encoded, differs: bool, expected: dict[str, Any]
+) -> tuple[int, dict[str, Any]] | None:
+    """The feature's place, or else the first answer position at which the outcomes part, and their tokens there."""
+    tokenised = {name: with_answer(model, base, answer).answer for name, answer in expected.items()}
+    k = first_difference(base.answer, tokenised["counterfactual" if differs else "source"])
     if feature.place:
         named = base.slots.index(base.positions(f"answer.{feature.place}")[-1])
-        k = named if spelt["counterfactual"][:named] == base.answer[:named] else None
+        k = named if tokenised["counterfactual"][:named] == base.answer[:named] else None
     elif k is None and not differs:
         k = base.slots.index(base.positions("answer")[0])
-    if k is None or k >= len(spelt["counterfactual"]):
+    if k is None or k >= len(tokenised["counterfactual"]):
         return None
-    tokens = {name: answer[k] if k < len(answer) else None for name, answer in spelt.items()}
-    if differs and not _are_apart(feature, tokens):
-        return None
-    return SwapPair(base, source, differs, answers, base.slots[k], tokens)
+    tokens = {name: answer[k] if k < len(answer) else None for name, answer in tokenised.items()}
+    return None if differs and not _are_distinct(feature, tokens) else (base.slots[k], tokens)
 
 
-def _by_digit(
-    model: Model, feature: Feature, base: Encoded, source: Encoded, differs: bool, answers: dict[str, Any]
-) -> SwapPair | None:
-    """Score the whole token that holds the feature's digit.
+def _token_of_digit(
+    model: Model, feature: Feature, base: Encoded, differs: bool, expected: dict[str, Any]
+) -> tuple[int, dict[str, Any]] | None:
+    """The answer position of the feature's digit, and the token that holds that digit in each outcome.
 
-    Where a token holds several digits, a wrecked answer often has the wanted one by chance, so all must be right.
+    The whole token is scored. Where it holds several digits, a wrecked answer often has the wanted one by chance.
     """
     place, notation = str(feature.place), answer_notation(base.format)
     slot = base.positions(f"answer.{place}")[-1]
     k = base.slots.index(slot)
-    counterfactual, own = answers["counterfactual"], answers["base"]
+    counterfactual, own = expected["counterfactual"], expected["base"]
     if sign(counterfactual) != sign(own) or len(notation.write(counterfactual)) != len(notation.write(own)):
         return None
-    written = {name: with_answer(model, base, number) for name, number in answers.items()}
+    written = {name: with_answer(model, base, number) for name, number in expected.items()}
     tokens = {name: _token_holding(place, prompt) for name, prompt in written.items()}
     if written["counterfactual"].answer[: k + 1] != (*base.answer[:k], tokens["counterfactual"]):
         return None  # the change ripples into tokens that are already written, or moves the digit to another token
-    if differs and not _are_apart(feature, {name: digit_of(number, place) for name, number in answers.items()}):
-        return None
-    return SwapPair(base, source, differs, answers, slot, tokens)
+    digits = {name: digit_of(number, place) for name, number in expected.items()}
+    return None if differs and not _are_distinct(feature, digits) else (slot, tokens)
 
 
 def _token_holding(place: str, prompt: Encoded) -> int | None:
@@ -144,7 +135,35 @@ def _token_holding(place: str, prompt: Encoded) -> int | None:
     return prompt.answer[prompt.slots.index(slots[-1])] if slots else None
 
 
-def _are_apart(feature: Feature, by_outcome: dict[str, Any]) -> bool:
+def _are_distinct(feature: Feature, by_outcome: dict[str, Any]) -> bool:
     if feature.is_output:
         return by_outcome["counterfactual"] != by_outcome["base"]
     return len({by_outcome[name] for name in ("counterfactual", "base", "source")}) == 3
+
+
+def decode_outcomes(model: Model, pairs: Sequence[SwapPair], feature: Feature) -> list[dict[str, Any]]:
+    """Decode each base's reply under the edits in force, and say which outcomes the whole reply equals."""
+    if not _is_digit_feature(feature, pairs[0].base):
+        return _decode_text(model, pairs)
+    problems: list[Any] = [pair.base.source for pair in pairs]
+    rows = []
+    for pair, number in zip(pairs, answers(model, problems, **pairs[0].base.format), strict=True):
+        outcomes = {name: number == answer for name, answer in pair.answers.items()}
+        others_kept = other_digits_kept(str(feature.place), number, pair.answers["base"])
+        rows.append({"written": "" if number is None else str(number), **outcomes, "others_kept": others_kept})
+    return rows
+
+
+def _decode_text(model: Model, pairs: Sequence[SwapPair]) -> list[dict[str, Any]]:
+    expected = [{name: with_answer(model, pair.base, text) for name, text in pair.answers.items()} for pair in pairs]
+    budgets = [max(longest_reply(model, prompt) for prompt in by_outcome.values()) for by_outcome in expected]
+
+    def verdicts(i: int, reply: Sequence[int]) -> dict[str, bool | None]:
+        return {name: judge(model, prompt, reply) for name, prompt in expected[i].items()}
+
+    bases = [pair.base for pair in pairs]
+    replies = greedy(model, bases, budgets, lambda i, reply: None not in verdicts(i, reply).values(), keep_end=True)
+    return [
+        {"written": text_after(model, bases[i], reply)} | {name: bool(ok) for name, ok in verdicts(i, reply).items()}
+        for i, reply in enumerate(replies)
+    ]

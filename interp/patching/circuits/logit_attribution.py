@@ -1,6 +1,6 @@
-"""`logit_attribution`: what each component writes straight to the logit difference."""
+"""`logit_attribution`: what each component adds directly to the logit difference."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Unpack
 
 import torch
@@ -14,7 +14,7 @@ from interp.engine.runner import run_record
 from interp.models.model import Model, architecture_of
 from interp.models.precision import is_half
 from interp.patching.circuits.components import Component, component_table, effect_charts
-from interp.patching.effects import Scale, align_pairs, scaled_batches
+from interp.patching.pairs import AlignedPair, align_pairs, scaled_batches
 from interp.results import intervals
 from interp.results.result import Result
 from interp.tasks.pairs import Pair, as_pairs
@@ -27,50 +27,50 @@ _PAIRS_AT_ONCE = 32
 def logit_attribution(
     model: Model, pairs: Iterable[Pair], *, min_gap: float = 0.1, seed: int = 0, **format: Unpack[Format]
 ) -> Result:
-    """The direct effect of the embedding, each head and each MLP on the logit difference between a pair's answers.
+    """Measure the direct effect of the embedding, each head and each MLP on a pair's logit difference.
 
-    The columns `base` and `source` have what a component adds, in each run, to the source's answer's logit less the
-    base's, with the final norm's scale held at its value in that run. The `effect` is their difference, as a share of
-    the whole way from base to source, so the effects sum to 1. An attention layer's bias has a row if it is not zero.
-    The final norm's and the unembedding's have none: they are the same in both runs.
+    The logit difference is the logit of the source's answer minus that of the base's. The columns `base` and `source`
+    give what a component adds to it in each run, with the final norm's scale held at its value in that run. The
+    `effect` is their difference as a share of the whole gap between the runs, so the effects sum to 1. An attention
+    layer's bias has a row if it is not zero. The final norm's and the unembedding's biases have none, since they are
+    the same in both runs.
 
-    What a component does through later ones is not counted, however much it matters: `sweep` has the total. The two
-    runs' scales differ, so even a component that writes the same in both has a small effect.
+    What a component does through later components is not counted: `sweep` gives the total effect. The norm's scale
+    differs between the runs, so even a component that writes the same in both has a small effect.
 
     Args:
         model: The model.
         pairs: (base, source) pairs of problems, or of prompts with answers, that align token for token. The logits
             are read at the first token in which the answers differ.
-        min_gap: Pairs whose two logit differences are within this are left out, and counted in `meta`.
+        min_gap: A pair is left out, and counted in `meta`, if its base and source score within this of each other.
         seed: Recorded in `meta`. Nothing here is random.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
     listed = as_pairs(pairs)
     aligned = align_pairs(model, listed, "logit-diff", format)
-    batches = list(scaled_batches(model, aligned, "logit-diff", min_gap, _PAIRS_AT_ONCE))
-    scales = [scale for batch in batches for scale in batch]
-    found = [_in_both_runs(model, batch) for batch in batches]
-    added = {component: torch.cat([batch[component] for batch in found], dim=1) for component in found[0]}
-    gaps = torch.tensor([scale.end - scale.start for scale in scales])
+    batches = list(scaled_batches(model, aligned, min_gap, _PAIRS_AT_ONCE))
+    used = [pair for batch in batches for pair in batch]
+    by_batch = [_added_in_both_runs(model, batch) for batch in batches]
+    added = {component: torch.cat([batch[component] for batch in by_batch], dim=1) for component in by_batch[0]}
+    gaps = torch.tensor([pair.end - pair.start for pair in used])
     _check_sum(model, torch.stack(list(added.values())), gaps)
 
-    given, rows, by_pair = [scale.pair.given for scale in scales], [], []
+    given, rows, by_pair = [pair.given for pair in used], [], []
     for component, (base, source) in added.items():
         if component.kind == "bias" and not base.any():
             continue
         effects = ((source - base) / gaps).tolist()
         means = {"base": float(base.mean()), "source": float(source.mean())}
-        rows.append((component, {"n": len(effects)} | intervals.mean("effect", effects, pairs=given) | means))
-        by_pair += [(component, {"pair": s.pair.index, "effect": e}) for s, e in zip(scales, effects, strict=True)]
+        rows.append((component, {"n": len(used)} | intervals.mean("effect", effects, pairs=given) | means))
+        by_pair += [(component, {"pair": p.index, "effect": e}) for p, e in zip(used, effects, strict=True)]
     table = component_table(rows)
-    meta = run_record(model, [aligned[0].source]) | {"n": len(scales), "left_out": len(listed) - len(scales)}
-    meta |= {"min_gap": min_gap, "seeds": [seed]}
-    charts = effect_charts(table, f"Direct effects on the logit difference, mean of {len(scales)} pairs")
+    meta = run_record(model, [aligned[0].source])
+    meta |= {"n": len(used), "left_out": len(listed) - len(used), "min_gap": min_gap, "seeds": [seed]}
+    charts = effect_charts(table, f"Direct effects on the logit difference, mean of {len(used)} pairs")
     return Result("logit-attribution", table, meta, {"pairs": component_table(by_pair)}, charts)
 
 
-def _in_both_runs(model: Model, batch: Sequence[Scale]) -> dict[Component, Float[Tensor, "2 pair"]]:
-    pairs = [scale.pair for scale in batch]
+def _added_in_both_runs(model: Model, pairs: list[AlignedPair]) -> dict[Component, Float[Tensor, "2 pair"]]:
     both = [pair.base for pair in pairs] + [pair.source for pair in pairs]
     tokens = torch.tensor([pair.tokens for pair in pairs] * 2)
     effects = direct_effects(model, both, [pair.slot for pair in pairs] * 2, tokens)
@@ -84,7 +84,7 @@ def _in_both_runs(model: Model, batch: Sequence[Scale]) -> dict[Component, Float
 
 
 def _check_sum(model: Model, added: Float[Tensor, "component 2 pair"], gaps: Float[Tensor, "pair"]) -> None:
-    """The gaps are measured on the logits themselves, so this shows whatever the components leave out."""
+    """Refuse a decomposition that does not add up to the gaps, which are measured on the logits themselves."""
     base, source = added.sum(0)
     rounding = (1e-2 if is_half(model) else 1e-4) * added.abs().sum((0, 1))
     if not ((source - base - gaps).abs() <= rounding).all():
