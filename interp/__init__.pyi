@@ -55,11 +55,8 @@ from .tasks.arithmetic.pairs import cascade_pairs as cascade_pairs, digit_pairs 
 from .tasks.arithmetic.places import PLACES as PLACES
 from .tasks.arithmetic.problem import Problem as Problem
 from .tasks.features import Feature as Feature, feature_pairs as feature_pairs
-from .tasks.files.readers import (
-    read_contexts as read_contexts,
-    read_items as read_items,
-    read_problems as read_problems,
-)
+from .tasks.files.lists import read_contexts as read_contexts, read_items as read_items
+from .tasks.files.problems import read_problems as read_problems
 from .tasks.prompts import Prompt as Prompt
 from .tasks.sequences import CONTEXTS as CONTEXTS, sequence as sequence
 from .tasks.splits import split_problems as split_problems, split_prompts as split_prompts

@@ -14,12 +14,14 @@ from interp.core.names import DEFAULT_TEMPLATE, ProjectionMethod, Recipe
 from interp.core.storage import PathLike
 from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.arithmetic.templates import Template
-from interp.tasks.files.readers import read_contexts, read_items, read_problems
+from interp.tasks.files.lists import read_contexts, read_items
+from interp.tasks.files.problems import read_problems
 from interp.tasks.prompts import Prompt
 from interp.tasks.sequences import CONTEXTS, sequence
 
 DEFAULT_ITEMS = "0..200"
 _DEEPEST_LAYER = 10_000
+_COLUMN_OF = {"problem_columns": "problems", "item_column": "items", "context_column": "contexts"}
 
 Preset = Literal["quick", "paper"]
 
@@ -27,27 +29,33 @@ Preset = Literal["quick", "paper"]
 @checked
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What a study is run with. All is checked, and all files are read, when the settings are made.
+    """The settings of a study. Every value is checked, and every file is read, when the settings are made.
 
-    Each but `cache` is a flag of `interp run`. In Python, a list may stand wherever a file does.
+    Every setting but `cache` is a flag of `interp run`. In Python, a list may be given in place of a file.
 
     Args:
         preset: `quick` fits a laptop. `paper` has the papers' sizes, and more pairs in the causal studies.
         seed: Seeds the data, and is the first of the probes' seeds.
         probe_seeds: How many splits each probe is fitted on.
-        n: Problems in each data set, in place of the preset's number. Of your own problems, a seeded random sample.
-        pairs: Test pairs in each causal test, in place of the preset's number. Under 24 makes a quick trial, in which
-            fitting gets fewer problems too.
-        layers: Only these layers, such as 0,4,20-26. By default all.
+        n: The number of problems in each data set, in place of the preset's. From your own problems, it takes a
+            seeded random sample.
+        pairs: The number of test pairs in each causal test, in place of the preset's. Fewer than 24 makes a quick
+            trial, which also fits on fewer problems.
+        layers: The layers to study, such as 0,4,20-26. By default, all of them.
         template: How a problem is written, with {a} and {b}. A format such as {a:03}+{b:03}={answer:04:reversed}
             pads and reverses numbers.
         chat: Send prompts through the tokenizer's chat template.
-        bos: Whether BOS comes first. By default it does what the checkpoint's tokenizer does.
-        problems: A file of your own, in place of the sampled sums: CSV, TSV, JSON or lines like 12 + 34.
-            `structure` and `sums` need their own, and ignore it.
-        items: The ordered list of `geometry` and the number-line studies: a file, or one such as -1..1:0.1,
+        bos: Whether prompts start with the BOS token. By default, the checkpoint's tokenizer decides.
+        problems: A file of your own problems, in place of the sampled sums: CSV, TSV, JSON or lines like 12 + 34.
+            The studies `structure` and `sums` make their own problems, and ignore it.
+        problem_columns: The column of questions in the file of problems, or the two columns of operands and
+            optionally the operator's, such as left,right. By default, they are found by their usual names.
+        items: The ordered list for `geometry` and the number-line studies: a file, or a list such as -1..1:0.1,
             words:0..99 or months.
-        contexts: A file of patterns such as `It costs [%d]`, in place of the paper's eight.
+        item_column: The column to read in the file of items. By default, `item` or the only column of text.
+        contexts: A file of contexts such as `It costs [%d]`, in place of the number-line paper's eight.
+        context_column: The column to read in the file of contexts. By default, `context` or the only column with
+            brackets.
         projection: How `number-line` draws the items on a plane.
         recipe: How probes are trained: until they have `converged`, or by the `paper`'s 10 epochs of Adam.
         solved_only: In `sums`, keep only the problems that the model solves, as the paper's code does.
@@ -65,8 +73,11 @@ class Settings:
     chat: bool = False
     bos: bool | None = None
     problems: PathLike | Iterable[Problem] | None = None
+    problem_columns: str | None = None
     items: PathLike | Iterable[object] = DEFAULT_ITEMS
+    item_column: str | None = None
     contexts: PathLike | Mapping[str, str] | Iterable[str] | None = None
+    context_column: str | None = None
     projection: ProjectionMethod = "tsne"
     recipe: Recipe = "converged"
     solved_only: bool = False
@@ -92,11 +103,14 @@ class Settings:
         for name in ("problems", "items", "contexts"):  # an iterator could be read only once
             if not isinstance(value := getattr(self, name), str | os.PathLike | Mapping | None):
                 object.__setattr__(self, name, tuple((as_ordered if name == "items" else as_list)(name, value)))
+        for column, source in _COLUMN_OF.items():
+            if getattr(self, column) is not None and getattr(self, source) in (None, DEFAULT_ITEMS):
+                raise InputError(f"{column} names a column of a file, so give that file as {source}.")
         vars(self).update(_problems=self._read_problems(), _items=self._read_items(), _contexts=self._read_contexts())
 
     @property
     def format(self) -> dict[str, Any]:
-        """The keywords that say how prompts are put: `interp.capture(model, problems, **settings.format)`."""
+        """The keywords that say how prompts are written: `interp.capture(model, problems, **settings.format)`."""
         return {"template": self.template, "chat": self.chat, "bos": self.bos}
 
     @property
@@ -106,22 +120,24 @@ class Settings:
 
     @property
     def own_problems(self) -> list[Problem]:
-        """The user's problems, which is none unless `problems` was given."""
+        """The user's problems. The list is empty unless `problems` was given."""
         return list(vars(self)["_problems"])
 
     @property
     def item_texts(self) -> tuple[str, ...]:
+        """The ordered list of items, as text."""
         return vars(self)["_items"]
 
     @property
     def context_patterns(self) -> dict[str, str]:
+        """The contexts, by name."""
         return dict(vars(self)["_contexts"])
 
     @checked
     def sample(self, problems: Iterable[Problem]) -> list[Problem]:
-        """All the problems or, if they are more than `n`, a seeded random sample of `n`, in the order given.
+        """All the problems or, if there are more than `n`, a seeded random sample of `n`, in the order given.
 
-        Which are drawn does not depend on that order, so a sorted file gives the same sample as a shuffled one.
+        The draw does not depend on that order, so a sorted file gives the same sample as a shuffled one.
 
         Args:
             problems: Some problems, such as `own_problems`.
@@ -139,22 +155,22 @@ class Settings:
 
         Args:
             quick: The number for the `quick` preset.
-            paper: That for the `paper` preset.
+            paper: The number for the `paper` preset.
         """
         return self.n or self.by_preset(quick, paper)
 
     def by_preset(self, quick: int, paper: int) -> int:
-        """One of two numbers, whatever `n` is.
+        """The preset's number, whatever `n` is.
 
         Args:
             quick: The number for the `quick` preset.
-            paper: That for the `paper` preset.
+            paper: The number for the `paper` preset.
         """
         return quick if self.preset == "quick" else paper
 
     def record(self) -> dict[str, Any]:
-        """Everything that bears on a result, as JSON values. A file is recorded by its content."""
-        plain = {f.name: getattr(self, f.name) for f in fields(self) if f.compare}
+        """Everything that bears on a result, as JSON values. A file is recorded by what was read from it."""
+        plain = {f.name: getattr(self, f.name) for f in fields(self) if f.compare and f.name not in _COLUMN_OF}
         return plain | {
             "layers": self.layers and list(self.layers),
             "problems": [str(problem) for problem in self.own_problems] or None,
@@ -163,7 +179,7 @@ class Settings:
         }
 
     def flags(self) -> list[str]:
-        """The flags of `interp run` that give these settings. A list from Python stands as FILE."""
+        """The flags of `interp run` that give these settings. A list that was given in Python is shown as FILE."""
         words = []
         for f in fields(self):
             value, flag = getattr(self, f.name), "--" + f.name.replace("_", "-")
@@ -179,18 +195,18 @@ class Settings:
 
     def _read_problems(self) -> list[Problem]:
         if isinstance(self.problems, str | os.PathLike):
-            return read_problems(self.problems)
+            return read_problems(self.problems, columns=self.problem_columns)
         return [] if self.problems is None else as_list("problems", self.problems, Problem)
 
     def _read_items(self) -> tuple[str, ...]:
         items = self.items
         if isinstance(items, os.PathLike) or (isinstance(items, str) and os.path.isfile(items)):  # noqa: PTH113
-            return read_items(items)
+            return read_items(items, column=self.item_column)
         return sequence(items)
 
     def _read_contexts(self) -> dict[str, str]:
         if isinstance(self.contexts, str | os.PathLike):
-            return read_contexts(self.contexts)
+            return read_contexts(self.contexts, column=self.context_column)
         given = CONTEXTS if self.contexts is None else self.contexts
         patterns = dict(given) if isinstance(given, Mapping) else {one: one for one in as_list("contexts", given, str)}
         for pattern in as_list("contexts", patterns.values(), str):
@@ -199,7 +215,7 @@ class Settings:
 
 
 def recorded_settings(meta: Mapping[str, Any]) -> dict[str, Any]:
-    """The `Settings.record` of a result's run. A result on no sums leaves the default template out of its own."""
+    """The `Settings.record` of a result's run, with the default template, which a result on no sums leaves out."""
     saved = dict(meta.get("settings", {}))
     return saved | {"template": saved.get("template") or DEFAULT_TEMPLATE} if saved else {}
 

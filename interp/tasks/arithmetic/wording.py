@@ -1,5 +1,6 @@
 """Which operation the words and signs around two operands ask for, in a template or in a user's question."""
 
+import functools
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ _BETWEEN = [
     (r".*\b(divided|power|percent|greater|larger|bigger|smaller)\b.*", OTHER, False),
 ]
 
-# A word elsewhere in the question, what may stand between the operands with it, and the same two facts.
+# A word elsewhere in the question, what may stand between the operands with it, the operator, and whether it swaps.
 _AROUND = [
     (r"divide|division|quotient|remainder|ratio|average|mean|maximum|minimum|gcd|lcm", r".*", OTHER, False),
     (r"subtract|take|deduct", r"(away )?from", "-", True),
@@ -33,7 +34,7 @@ _AROUND = [
     (r"add|addition|sum|total|altogether|together|combined", r"and|to|with|,|", "+", False),
 ]
 
-# More to do next to the operands, as in `2*a+b`, `-a+b`, `the last digit of a+b`, `a+b+1` and `(a+b) mod 7`.
+# Further arithmetic beside the operands, as in `2*a+b`, `-a+b`, `the last digit of a+b`, `a+b+1` and `(a+b) mod 7`.
 _MORE_BEFORE = (
     r"(?<![a-z0-9])[0-9]+( *[+*/x^] *|-)\(?|(?<![-\w])-|[1-9]|\b0\.|\b(minus|negative) "
     r"|\b(twice|double|half|(digit|square|root|parity) of)( of| the \w+ of)? \(?"
@@ -52,12 +53,12 @@ _NAMES = {
     OTHER: "/ // % ^ ** div divide division mod pow",
 }
 
-PLAIN_WORDS = frozenset(
+_PLAIN_WORDS = frozenset(
     """a add added addition and answer are away between by calculate can cdot compute decreased deduct determine
     difference do does equal equals evaluate fewer find following from get give how i if increased is it just
     less make makes me minus more much multiplication multiplied multiply number numbers of only out please plus
     problem product put q question reduced result s simplify solve step subtract subtracted subtraction sum take
-    taken tell than the these this times to together total two up value we what when with work x you""".split()  # noqa: SIM905
+    taken tell than the these this times to together total up value we what when with work x you""".split()  # noqa: SIM905
 )
 """A question in these words alone asks for its operation and nothing more."""
 
@@ -67,29 +68,29 @@ class Wording:
     op: str
     """`+`, `-`, `x`, `*` or `OTHER`."""
     swapped: bool = False
-    """As in `subtract 3 from 8`."""
-
-
-def normalised(text: str) -> str:
-    """With one form of each character, such as a digit. A superscript would become an ordinary digit."""
-    return unicodedata.normalize("NFKC", re.sub("[\u00b2\u00b3\u00b9\u2070-\u2079]+", r"^\g<0>", text))
+    """True if the second operand is the one to start from, as in `subtract 3 from 8`."""
 
 
 def plain(text: str) -> str:
-    """In lower case, with one form of each sign and of white space."""
-    return re.sub(r"[^\S\n]", " ", normalised(text).lower().translate(_SIGNS))
+    """Text in lower case, with one form of each digit, sign and space. A superscript is marked as a power."""
+    text = unicodedata.normalize("NFKC", re.sub("[\u00b2\u00b3\u00b9\u2070-\u2079]+", r"^\g<0>", text))
+    return re.sub(r"[^\S\n]", " ", text.lower().translate(_SIGNS))
 
 
 def operator_named(text: str) -> str | None:
-    """From a cell such as `-`, `Subtraction`, `2d_addition` or `2-digit addition`."""
+    """The operator that a cell names, such as `-`, `Subtraction`, `2d_addition` or `2-digit addition`."""
     text = re.sub(r"\A\w+[- ]digits? ", "", plain(text).strip(" '"))
     words = set(text.split("_") if re.fullmatch(r"\w+", text) else [text])
     named = [op for op, names in _NAMES.items() if words & set(names.split())]
     return named[0] if len(named) == 1 else None
 
 
+@functools.lru_cache(maxsize=256)
 def wording(before: str, between: str, after: str) -> Wording | None:
-    """None if the text does not say. Only the operands' own lines count, since earlier ones may be examples."""
+    """The operation that the text around two operands asks for, or None if it does not say.
+
+    Only the operands' own lines count, since earlier ones may be examples.
+    """
     before, after = plain(before).rpartition("\n")[2], plain(after).partition("\n")[0]
     between = " ".join(re.sub(r"[()\[\]$`]", " ", plain(between)).split())
     if re.search(rf"({_MORE_BEFORE})\Z", before) or re.match(_MORE_AFTER, after):
@@ -103,8 +104,16 @@ def wording(before: str, between: str, after: str) -> Wording | None:
     return None
 
 
+@functools.lru_cache(maxsize=256)
+def plain_wording(before: str, between: str, after: str) -> Wording | None:
+    """As `wording`, but None if the lower-case text holds anything that could ask for more than that operation."""
+    words = set(re.findall(r"[^\W\d_]+", f"{before} {between} {after}".replace("two numbers", "")))
+    has_more = re.search(r"[^\w :?=.,!$()'\"]|\b(plus|minus|times|less)\b", re.sub("[-=]>", "", f"{before} {after}"))
+    return wording(before, between, after) if words <= _PLAIN_WORDS and not (has_more or before.endswith(".")) else None
+
+
 def hints_at_other_than_a_sum(text: str) -> bool:
-    """For text that `wording` does not understand, such as `x=5; y=3; x-y=`."""
+    """True if text that `wording` does not understand, such as `x=5; y=3; x-y=`, may ask for another operation."""
     words = (
         r"minus|subtract\w*|differen\w*|times|multipl\w*|product|divi\w*|left|remain\w*|(much|many) (more|less|fewer)"
     )

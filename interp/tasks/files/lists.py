@@ -1,231 +1,144 @@
-"""The one column of a user's file that holds its items or its contexts."""
+"""Files of ordered items, and of contexts."""
 
 import re
-import unicodedata
-from collections.abc import Sequence
-from fractions import Fraction
+from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 
-from interp.core.errors import InputError, warn
+from interp.core import limits
+from interp.core.arguments import checked
+from interp.core.errors import InputError, check_choice
 from interp.core.storage import PathLike
-from interp.tasks.files.json_layouts import NESTED, json_table
-from interp.tasks.files.tabular import (
-    DELIMITERS,
-    MARKDOWN_RULE,
-    Row,
-    Table,
-    at,
-    check_widths,
-    column_name,
-    is_blank,
-    is_number,
-    read_lines,
-    split_lines,
-    under_header,
-    whole_lines,
-)
+from interp.tasks.files.tables import IsHeader, Table, at, column_name, is_number, number, read_table
+from interp.tasks.prompts import Prompt
+from interp.tasks.sequences import sequence
 
-_HEADERS = {
-    "item": ["item", "word", "token", "text", "string", "label", "name", "value", "number"],
-    "context": ["context", "pattern", "template", "prompt", "text", "sentence", "value"],
-}
-"""Most fitting first. Each may be plural."""
+_RANKS = "rank", "order", "position"
+_INDEXES = "id", "idx", "index", "no", "nr", "row", "unnamed:0", "level0"
+_CONTEXT_HEADERS = {"context", "contexts", "pattern", "template", "prompt", "text", "sentence"}
 
-_COUNTED_WITH_NUMBERS = "zero", "none", "nil", "one", "ace", "k"
-"""First items of a list that goes on in numerals, such as cards or school grades."""
-
-_ORDER = "rank", "order", "position"
-_INTERVAL = r"[\[(][-0-9.]+, ?[-0-9.]+[\])]"
+# A mark between cells, unlike the commas of `1,000` and `small, but not tiny`.
+_DELIMITER = re.compile(r"(?<!\d)[,;|](?! )|[,;|](?![ \d])")
+# A bullet, or a row's number.
+_MARKER = re.compile(r"[-*\N{BULLET}] +[^\W\d]|\d++([.)] |  |[,;][^\W\d])")
 
 
-def read_column(path: PathLike, kind: str) -> list[Row]:
-    """A row for each item or context, in order. Its cells are its text and, for a context that has one, its name."""
-    lines = read_lines(path)
-    are_intervals = len(rows := whole_lines(lines)) > 1 and all(re.fullmatch(_INTERVAL, row.cells[0]) for row in rows)
-    table = None if are_intervals else json_table(path, lines, lambda name: name.removesuffix("s") == kind)
-    table = table or (None if are_intervals else _table(path, lines, kind))
-    if table is None:
-        rows = _one_a_line(path, rows, kind)
-        return _normalised(_without_bullets(rows) if kind == "item" else rows)
-    if not table.rows:
-        return []
-    check_widths(path, table)
+@checked
+def read_items(path: PathLike, *, column: str | None = None) -> tuple[str, ...]:
+    """Read an ordered list: one item a line, a column of a table, or a JSON list.
+
+    Args:
+        path: The file. The items keep its order, unless a column `rank` or `order` sorts them.
+        column: The column that holds the items. By default it is `item`, or else the only column of text.
+    """
+
+    def is_header(names: set[str]) -> bool:
+        return bool(names & {"item", "items"} or (len(names) > 1 and names & {"rank", "order"}))
+
     with at(path):
-        chosen = _choose(table, kind)
-    named = [i for i in table.data_columns() if kind == "context" and table.name(i) in ("name", "key") and i != chosen]
-    named = [i for i in named if not table.counts_rows(i)]
-    rows = [
-        Row(row.where, list(cells))
-        for row, *cells in zip(table.rows, *map(table.column, [chosen, *named[:1]]), strict=True)
-    ]
-    for row in rows:
-        if row.cells[0] in ("", NESTED):
-            raise InputError(f"{path}, {row.where}: it has {'no' if not row.cells[0] else 'more than one'} {kind}.")
-    if kind == "item" and (order := [i for i in _of_ranks(table) if i != chosen]):
-        rows = _in_order(path, rows, table.column(order[0]))
-    elif kind == "item" and _has_shuffled_keys(table):
-        warn(f"the keys of {path} are not in order. The items are read in the order in which they stand.")
-    return _normalised(rows)
+        table, chosen = _read_column(path, "item", column, is_header, _is_word)
+        items = table.read(chosen)
+        if not table.has_header and len(table.columns) == 1:
+            _check_bare_items(table, items, path)
+        if len(table.columns) > 1 and items[-1].lower() == "total":
+            raise InputError(f"{table.places[-1]}: this could be a row of totals. Remove it, or use a JSON list.")
+        return sequence([items[i] for i in _order(table, chosen)])
 
 
-def _has_shuffled_keys(table: Table) -> bool:
-    """As in the JSON of a Series that was sorted, and of a dict whose numbered keys were sorted as text."""
-    keys = table.column(0)
-    return table.names == ["key", "value"] and all(map(str.isdecimal, keys)) and keys != sorted(keys, key=int)
+@checked
+def read_contexts(path: PathLike, *, column: str | None = None) -> dict[str, str]:
+    """Read contexts such as `It costs [%d]`: one a line, a column of a table, or a JSON list.
+
+    Args:
+        path: The file. The contexts are keyed by its column `name` if it has one, and otherwise by their text.
+        column: The column that holds the contexts. By default it is `context`, or else the only one with brackets.
+    """
+    with at(path):
+        table, chosen = _read_column(path, "context", column, _CONTEXT_HEADERS.intersection, lambda cell: "[" in cell)
+        named_by = next((name for name in ("name", "key") if any(map(_is_word, table.columns.get(name, [])))), chosen)
+        contexts: dict[str, str] = {}
+        for place, name, text in zip(table.places, table.read(named_by), table.read(chosen), strict=True):
+            with at(place):
+                Prompt.marked(text, 0)
+                if contexts.setdefault(name, text) != text:
+                    raise InputError(f"two contexts are named {name!r}. Rename one.")
+        return contexts
 
 
-def _of_ranks(table: Table) -> list[int]:
-    """A column `rank` of words holds the items themselves. In a JSON object, a number under each item ranks it."""
-    if table.names == ["key", "value"] and _of_text(table, [0, 1]) == [0] and NESTED not in table.column(1):
-        return [1]
-    return [i for i in range(table.width) if table.name(i) in _ORDER and any(map(is_number, table.column(i)))]
-
-
-def _is_header(name: str, kind: str) -> bool:
-    return name.removesuffix("s") in _HEADERS[kind]
-
-
-def _is_context(cell: str) -> bool:
-    return re.search(r"\[.+\]|%[ds]", cell) is not None
-
-
-def _table(path: PathLike, lines: Sequence[str], kind: str) -> Table | None:
-    """None if each line is one entry. An entry may hold commas, so only a header or the file's suffix tells."""
-    for i, (header, rule) in enumerate(pairwise(lines[:1000])):
-        is_markdown = "|" in header and not is_blank(header) and re.fullmatch(MARKDOWN_RULE, rule)
-        if is_markdown and (rows := split_lines([*[""] * i, *lines[i:]], "|")):
-            return under_header(rows, 0)
-    for delimiter in DELIMITERS + " ":
-        rows = split_lines(lines, delimiter)
-        for i, row in enumerate(rows[: max(1, min(len(rows) - 1, 1000))]):
-            names = [column_name(cell).removesuffix("s") for cell in row.cells]
-            if delimiter == " " and not set(names) <= {kind, *_ORDER}:
-                continue
-            if len(names) > 1 and _are_names(row) and (kind in names or _is_ranked(names, rows[i + 1 : i + 2])):
-                return under_header(rows, i)
-    if any(column_name(row.cells[0]).removesuffix("s") == kind for row in whole_lines(lines)):
-        has_line_breaks = _is_csv(path) and any(line.startswith('"') and line.count('"') % 2 for line in lines)
-        return under_header(split_lines(lines, ","), 0) if has_line_breaks else None
-    for delimiter in DELIMITERS:
-        rows = split_lines(lines, delimiter)
-        widths = {len(row.cells) for row in rows}
-        is_ragged = len(widths) > 1 and len({len(row.cells) for row in split_lines(lines, delimiter, trim=False)}) > 1
-        if is_ragged or widths <= {1} or (delimiter != "|" and not any(row.cells[0] for row in rows)):
-            continue
-        headed, texts = under_header(rows, 0), [row.cells[0] for row in whole_lines(lines)]
-        is_prose = all(re.search(f"[{delimiter}] ", text) for text in texts) and delimiter in ",;"
-        numbered = any(all(map(is_number, headed.column(i))) and not is_number(c) for i, c in enumerate(rows[0].cells))
-        has_known_name = any(_is_header(name, kind) for name in headed.names or ())
-        if _are_names(rows[0]) and headed.rows and (numbered or kind == "context" or (has_known_name and not is_prose)):
-            return headed
-        if delimiter == "," and all(re.search(r"[0-9],[0-9]", text) for text in texts):  # 1,000 km or 0,5 l
-            are_thousands = all(re.match("[1-9][0-9]*,[0-9]{3}", text) for text in texts)
-            may_be_columns = Table(None, rows).counts_rows(0) and not are_thousands
-        elif delimiter == "\t" or (not is_prose and (_has_index(rows) or (_is_csv(path) and kind == "item"))):
-            return Table(None, rows)
-        else:
-            may_be_columns = not is_prose
-        if may_be_columns and _is_csv(path):
-            warn(f"{path} has no header, so each line is one {kind}, such as {texts[0]!r}. Add the header {kind}.")
-    return None
-
-
-def _is_ranked(names: list[str], below: list[Row]) -> bool:
-    return len(names) == 2 and names[1] in _ORDER and any(is_number(row.cells[-1]) for row in below)
-
-
-def _are_names(row: Row) -> bool:
-    return all(re.fullmatch(r"[\w .:#()/'-]{0,40}", cell) and not _is_context(cell) for cell in row.cells)
-
-
-def _has_index(rows: list[Row]) -> bool:
-    table = Table(None, rows)
-    return len(rows) > 1 and table.counts_rows(0) and all(re.match(r"[^\W\d]|\[.+\] \w", c) for c in table.column(1))
+def _read_column(
+    path: PathLike, kind: str, column: str | None, is_header: IsHeader, fits: Callable[[str], bool]
+) -> tuple[Table, str]:
+    """The table, and its column of entries: the user's, the one named `kind`, or the only one whose cells fit."""
+    if column:
+        table = read_table(path, lambda names: column_name(column) in names, limits.ITEMS, commas_split=_is_csv(path))
+        if not table.has_header:
+            raise InputError(f"no header has a column {column!r}. Correct the name, or add the header.")
+        return table, check_choice("column", column_name(column), table.columns)
+    table = read_table(path, is_header, limits.ITEMS, commas_split=_is_csv(path))
+    others = [name for name in table.columns if name not in (*_INDEXES, *_ranks(table))]
+    found = [name for name in others if name in (kind, f"{kind}s")]
+    found = found or [name for name in others if any(map(fits, table.columns[name]))]
+    found = found or [name for name in others if not (table.has_header and name in ("column1", "key"))]
+    # With no header, a comma may be part of an entry, and a first row with an empty cell may be a title.
+    is_unsure = _is_csv(path) or not all(cells[0] for cells in table.columns.values())
+    shown = [name if table.has_header else cells[0] for name, cells in table.columns.items()]
+    if len(found) != 1 or (is_unsure and not table.has_header and len(table.columns) > 1):
+        raise InputError(
+            f"cannot tell which column holds the {kind}s, of {', '.join(shown)[:200]}. Give it the header "
+            f"{kind}, or name it with --{kind}-column (in Python, column=). If each line is one {kind}, "
+            "put that header above them."
+        )
+    entries = table.columns[found[0]]
+    if len(table.columns) == 1 and all(map(_MARKER.match, entries[:2])) and f'"{entries[0][:2]}' not in table.text:
+        raise InputError(
+            f"{table.places[0]}: the lines start with bullets or numbers. Remove those or, if they belong to the "
+            f"{kind}s, put each line in quotes."
+        )
+    return table, found[0]
 
 
 def _is_csv(path: PathLike) -> bool:
-    return Path(path).suffix.lower() in (".csv", ".tsv")
+    return Path(path).suffix.lower() == ".csv"
 
 
-def _choose(table: Table, kind: str) -> int:
-    columns = [i for i in table.data_columns() if i not in _of_ranks(table)]
-    if not columns or any(table.name(i) == kind and not any(table.column(i)) for i in range(table.width)):
-        raise InputError(f"no column holds any {kind}s.")
-    if kind == "context":
-        columns = [i for i in columns if any(map(_is_context, table.column(i)))] or columns
-    if table.names == ["key", "value"] and kind == "item":  # a JSON object: an index for each item, or its rank
-        return 1 if table.counts_rows(0) or _of_text(table, [0, 1]) == [1] else 0
-    of_text = _of_text(table, columns)
-    for header in _HEADERS[kind]:
-        if named := [i for i in columns if (table.name(i) or "").removesuffix("s") == header]:
-            if len(named) > 1:
-                raise InputError(f"the column {header!r} occurs twice.")
-            if header == kind or of_text in ([], named):
-                return named[0]
-            if not table.counts_rows(named[0]):  # as the months' numbers do
-                of_text = list({*named, *of_text})
-    columns = of_text or [i for i in columns if not table.counts_rows(i)] or columns[-1:]
-    if len(columns) > 1:
-        raise InputError(f"there is more than one column that could hold the {kind}s. Give one the header {kind}.")
-    return columns[0]
+def _is_word(cell: str) -> bool:
+    return cell not in ("", "\0") and not is_number(cell)
 
 
-def _of_text(table: Table, columns: list[int]) -> list[int]:
-    return [i for i in columns if not all(is_number(cell) or cell == NESTED for cell in table.column(i))]
+def _check_bare_items(table: Table, items: list[str], path: PathLike) -> None:
+    """Refuse lines with no header if the first could be a title or a header, or if a line could hold several cells."""
+    first, *rest = items
+    heads_numbers = not any(map(str.isdigit, first)) and len(rest) > 1 and all(re.search(r"\d", item) for item in rest)
+    heads_sheet = Path(path).suffix.lower() in (".csv", ".tsv") and (_is_word(first) or first == "0")
+    is_set_off = len(rest) > 1 and f"{first}\n\n" in table.text and f"{rest[0]}\n\n" not in table.text
+    if heads_numbers or (heads_sheet and any(map(_is_word, items))) or is_set_off or first[-1] in ":[":
+        raise InputError(
+            f"{table.places[0]}: {first[:60]!r} could be a header or an item. If it is an item, put the header item "
+            "above it. If not, change it to item, or name it with --item-column (in Python, column=)."
+        )
+    for place, item in zip(table.places, items, strict=True):
+        if _DELIMITER.search(item):
+            raise InputError(f"{place}: {item[:60]!r} could be one item or several cells. Add a header, such as item.")
 
 
-def _in_order(path: PathLike, rows: list[Row], ranks: list[str]) -> list[Row]:
-    numbers = []
-    for row, rank in zip(rows, ranks, strict=True):
-        try:
-            numbers.append(Fraction(rank.lstrip("'").replace(",", ".")))
-        except (ValueError, ZeroDivisionError):
-            raise InputError(f"{path}, {row.where}: its place in the order, {rank!r}, is not a number.") from None
-    if len(rows) > 2 and rows[-1].cells[0].lower() == "total" and numbers[-1] == sum(numbers[:-1]):
-        raise InputError(f"{path}, {rows[-1].where}: this looks like a row of totals, and not an item. Remove it.")
-    return [rows[i] for i in sorted(range(len(rows)), key=numbers.__getitem__)]
+def _ranks(table: Table) -> list[str]:
+    """The columns that give an order. A column `rank` of words, such as `captain`, does not."""
+    return [name for name in _RANKS if any(map(is_number, table.columns.get(name, [])))]
 
 
-def _one_a_line(path: PathLike, rows: list[Row], kind: str) -> list[Row]:
-    for row in rows:
-        if "\t" in row.cells[0]:
-            raise InputError(f"{path}, {row.where}: there is more than one column. Keep one {kind} a line.")
-        if kind == "item" and re.search(r"""[\[{]\s*["'].*["']\s*[,:]|= \[\Z|\bdtype: \w+\Z""", row.cells[0]):
-            raise InputError(f"{path}, {row.where}: this is JSON or code among other text. Keep the list alone.")
-    texts = [row.cells[0] for row in rows]
-    if headers := [i for i, text in enumerate(texts) if text.lower().removesuffix(":") in (kind, f"{kind}s")]:
-        return [row for i, row in enumerate(rows) if i > headers[0] and i not in headers]
-    first, *rest = texts
-    if kind == "context":
-        return rows[1:] if rest and not _is_context(first) and len(first.split()) == 1 else rows
-    return rows[1:] if rest and _heads_items(path, first, rest) else rows
-
-
-def _heads_items(path: PathLike, first: str, rest: list[str]) -> bool:
-    """Whether a single column's first line is a header. Where it could be either, a warning says how it was read."""
-    over_numbers = len(rest) > 1 and not is_number(first) and all(map(is_number, rest))
-    is_usual = _is_header(column_name(first), "item")
-    names_series = first == "0" and not re.search("[0-9]", "".join(rest))  # as pandas does
-    if (over_numbers and is_usual) or (first == "0" and "0" in rest):
-        return True
-    if _is_csv(path) and (is_usual or names_series or (over_numbers and first.lower() not in _COUNTED_WITH_NUMBERS)):
-        warn(f"{path}: its first line, {first!r}, is read as a header. If it is an item, put the header item above it.")
-        return True
-    if over_numbers or (_is_csv(path) and not is_number(first)):
-        warn(f"{path} has no header item, so its first line, {first!r}, is read as an item.")
-    return False
-
-
-def _without_bullets(rows: list[Row]) -> list[Row]:
-    """As in Markdown and YAML."""
-    if all(re.match(r"[-*\N{BULLET}] +[^\W\d]", row.cells[0]) for row in rows):
-        return [Row(row.where, [row.cells[0][1:].strip()]) for row in rows]
-    return rows
-
-
-def _normalised(rows: list[Row]) -> list[Row]:
-    return [
-        Row(row.where, [unicodedata.normalize("NFC", cell).replace("\N{NO-BREAK SPACE}", " ") for cell in row.cells])
-        for row in rows
-    ]
+def _order(table: Table, chosen: str) -> list[int]:
+    """The rows' indices, by rank. A JSON object has no order, so its numbers must agree with the order written."""
+    ranks = [name for name in _ranks(table) if name != chosen]
+    if len(ranks) > 1:
+        raise InputError(f"the columns {' and '.join(ranks)} could each give the order. Rename or remove one.")
+    of_object = [name for name in ("key", "value") if {"key", name} <= set(table.columns) and name != chosen]
+    numbered = ranks or [name for name in of_object if all(map(is_number, table.columns[name]))]
+    numbers = table.read(numbered[0], number) if numbered else range(len(table.places))
+    order = sorted(range(len(numbers)), key=numbers.__getitem__)
+    for i, j in pairwise(order):
+        if numbers[i] == numbers[j] or (i > j and not ranks):
+            raise InputError(
+                f"{table.places[j]}: cannot tell if this comes before or after {table.places[i]}. Give each item a "
+                "number of its own in a column rank, or use a JSON list."
+            )
+    return order
