@@ -11,7 +11,7 @@ from interp.core.docstrings import explained_arguments
 from interp.studies.settings import Settings
 
 SETTINGS = {setting.name: setting for setting in fields(Settings) if setting.compare}
-"""Those that bear on a result."""
+"""The settings that bear on a result, by name."""
 
 Command = Callable[..., None]
 
@@ -30,7 +30,7 @@ def with_flags(*names: str) -> Callable[[Command], Command]:
 
 
 def _parameter(setting: Field[Any]) -> inspect.Parameter:
-    """All but numbers and switches are passed on as text, which `Settings` reads and checks."""
+    """A setting's flag. Any value but a number or a switch is passed on as text, for `Settings` to read."""
     flag = setting.name.replace("_", "-")
     kind = setting.type if setting.type in (int, int | None, bool, bool | None) else str | None
     option = typer.Option(

@@ -1,1 +1,1 @@
-"""What is asked of a model: prompts, features, pairs, splits and users' files. No torch here."""
+"""What is asked of a model: prompts, features, pairs, splits and users' files. Nothing here imports torch."""

@@ -9,8 +9,8 @@ from typing import Any
 from interp.core.arguments import checked
 from interp.core.errors import InputError, check_choice, warn
 from interp.core.names import DEFAULT_TEMPLATE
-from interp.tasks.arithmetic import counterfactuals
-from interp.tasks.arithmetic.places import PLACES, Place, digit_of, power
+from interp.tasks.arithmetic.pairs import change_operand_digit
+from interp.tasks.arithmetic.places import PLACES, Place, digit_of, power, sign, with_digit
 from interp.tasks.arithmetic.problem import Operand, Operator, Problem
 from interp.tasks.arithmetic.scoring import differs_only_at, same_shape
 from interp.tasks.arithmetic.templates import as_template
@@ -32,15 +32,15 @@ class Feature:
         Feature("country", value=lambda prompt: prompt.part("country"), at="country")
 
     Args:
-        name: What tables and charts call it.
-        value: From a prompt or a problem to the feature's value there.
-        at: The position where it is read and swapped: a name, or an index.
-        place: For problems, the digit of the answer that it decides, which is then scored alone. Without one,
-            the first token at which the counterfactual leaves the base's answer is scored.
-        counterfactual: From (base, source) to the base's answer if this feature alone came from the source:
-            text or tokens for prompts, and a number for problems. By default it is the source's answer.
-        is_output: True if the feature is the answer or that digit itself, so that copying the source's is the
-            hypothesis and no confound. The default `counterfactual` implies it.
+        name: The feature's name in tables and charts.
+        value: A function that gives the feature's value for a prompt or a problem.
+        at: The position where the feature is read and swapped: a name, or an index.
+        place: For problems, the answer's digit that the feature decides, which is then scored alone. With no place,
+            the first token at which the counterfactual differs from the base's answer is scored.
+        counterfactual: A function of (base, source) that gives the base's answer if this feature alone came from the
+            source: text or tokens for prompts, and a number for problems. By default it gives the source's answer.
+        is_output: True if the feature is the answer itself, or its digit at `place`. Copying the source's answer is
+            then the hypothesis, and not a confound. The default `counterfactual` implies True.
         operators: For problems, the operations that have this feature.
     """
 
@@ -60,19 +60,19 @@ class Feature:
     @classmethod
     @checked
     def carry(cls, place: Place) -> "Feature":
-        """The carry out of a column, at the slot of the digit that receives it.
+        """The carry out of a column, at the position that predicts the digit which receives it.
 
         Args:
             place: The column that carries.
         """
         name, above = PLACES[power(place)], PLACES[power(power(place) + 1)]
-        counterfactual = partial(counterfactuals.with_carry_of, name)
+        counterfactual = partial(_with_carry_of, name)
         return cls(f"{name} carry", lambda p: _problem(p).carry(name), f"answer.{above}", above, counterfactual)
 
     @classmethod
     @checked
     def borrow(cls, place: Place) -> "Feature":
-        """The borrow of a column, at the slot of the digit that it is taken from.
+        """The borrow of a column, at the position that predicts the digit which it is taken from.
 
         Args:
             place: The column that borrows.
@@ -83,7 +83,7 @@ class Feature:
             value=lambda p: _problem(p).borrow(name),
             at=f"answer.{above}",
             place=above,
-            counterfactual=partial(counterfactuals.with_borrow_of, name),
+            counterfactual=partial(_with_borrow_of, name),
             operators=("-",),
         )
 
@@ -103,14 +103,14 @@ class Feature:
             value=lambda p: _problem(p).digit(name, operand),
             at=f"{operand}.{name}",
             place=name,
-            counterfactual=partial(counterfactuals.with_operand_digit_of, operand, name),
+            counterfactual=partial(_with_operand_digit_of, operand, name),
             operators=("+", "-"),
         )
 
     @classmethod
     @checked
     def answer_digit(cls, place: Place) -> "Feature":
-        """A digit of the result, at its slot.
+        """A digit of the answer, at the position that predicts it.
 
         Args:
             place: The digit's column.
@@ -121,31 +121,31 @@ class Feature:
             value=lambda p: _problem(p).digit(name),
             at=f"answer.{name}",
             place=name,
-            counterfactual=partial(counterfactuals.with_answer_digit_of, name),
+            counterfactual=partial(_with_answer_digit_of, name),
             is_output=True,
             operators=("+", "-"),
         )
 
-    def applies_to(self, problem: Problem | Prompt, *, template: str = DEFAULT_TEMPLATE) -> bool:
-        """Whether a problem has this feature's operator, digit and position, or a prompt has an answer.
+    def applies_to(self, prompt: Problem | Prompt, *, template: str = DEFAULT_TEMPLATE) -> bool:
+        """True for a problem that has this feature's operator, digit and position, or a prompt that has an answer.
 
         Args:
-            problem: The problem or the prompt.
-            template: How a problem will be written. The zeros that pad a number are digits of it.
+            prompt: The problem or the prompt.
+            template: How a problem will be written. The zeros that pad a number count as its digits.
         """
-        if not isinstance(problem, Problem):
-            return getattr(problem, "answer", None) is not None
+        if not isinstance(prompt, Problem):
+            return getattr(prompt, "answer", None) is not None
         number, _, part = str(self.at).partition(".")
         digits_written = as_template(template).digits_written
         needed = [("answer", self.place), (number, part)]
-        return problem.op in self.operators and all(
-            power(place) < digits_written(of, getattr(problem, of)) for of, place in needed if place and place != "sign"
+        return prompt.op in self.operators and all(
+            power(place) < digits_written(of, getattr(prompt, of)) for of, place in needed if place and place != "sign"
         )
 
 
 @checked
 def feature_pairs(
-    problems: Iterable[Any],
+    prompts: Iterable[Any],
     feature: Feature,
     n: int,
     *,
@@ -156,23 +156,23 @@ def feature_pairs(
 ) -> list[Pair]:
     """(base, source) pairs in which a feature differs or, as a control, is the same.
 
-    Where it differs, the base's answer, the source's and the counterfactual all differ, so that keeping the
-    first, copying the second and using the source's feature can be told apart. If the feature has a `place`,
-    they differ in that digit, and the counterfactual changes no other. Paired problems have numbers of the
-    same lengths.
+    Where the feature differs, the base's answer, the source's answer and the counterfactual all differ. So a swap that
+    does nothing, one that copies the answer and one that moves the feature can be told apart. If the feature has a
+    `place`, the three differ in that digit, and the counterfactual changes no other. Paired problems have numbers of
+    the same lengths.
 
     Args:
-        problems: The problems or prompts to draw from. Each is a base once before any is twice.
+        prompts: The prompts or problems to draw from. Each is a base once before any is twice.
         feature: The feature.
         n: The most pairs to return.
-        same: Draw control pairs, which have the same value of the feature and, unless it is the answer, other
-            answers.
-        sources: Draw the sources from these instead. A model solves a problem more often where it has the feature
-            right, so sources that were not filtered for that are the harder test.
+        same: Draw control pairs. These share the feature's value but, unless the feature is the answer, differ in
+            their answers.
+        sources: Other prompts to draw the sources from. A model more often has the feature right in problems that it
+            solves, so sources that were not filtered for being solved are the harder test.
         template: How the problems will be written. If it pads numbers, shorter ones pair with longer ones.
         seed: Chooses the pairs.
     """
-    listed = as_prompts("problems", problems)
+    listed = as_prompts("prompts", prompts)
     usable = [prompt for prompt in listed if feature.applies_to(prompt, template=template)]
     if not any(getattr(prompt, "answer", None) is not None for prompt in listed):
         raise InputError("pairs are chosen by their answers, and these prompts have none. Give each an answer.")
@@ -194,7 +194,7 @@ def feature_pairs(
 
 
 def _is_control(feature: Feature, base: Any, source: Any) -> bool:
-    """A swap of more than the feature must show, so the source needs an answer of its own wherever it can have one."""
+    """True if the feature is the same and, where possible, the answers differ, so that a wider swap would show."""
     if feature.value(base) != feature.value(source):
         return False
     if feature.place and isinstance(base, Problem) and not feature.is_output:
@@ -217,6 +217,24 @@ def _tells_apart(feature: Feature, base: Any, source: Any, template: str) -> boo
         outcomes = [digit_of(number, feature.place) for number in outcomes]
     kept, copied, used = outcomes
     return kept not in (copied, used) and (feature.is_output or used != copied)
+
+
+def _with_carry_of(place: Place, base: Problem, source: Problem) -> int:
+    gained = source.carry(place) - base.carry(place)
+    return base.answer + gained * 10 ** (power(place) + 1)
+
+
+def _with_borrow_of(place: Place, base: Problem, source: Problem) -> int:
+    lost = source.borrow(place) - base.borrow(place)
+    return base.answer - sign(base.answer) * lost * 10 ** (power(place) + 1)
+
+
+def _with_operand_digit_of(operand: Operand, place: Place, base: Problem, source: Problem) -> int:
+    return change_operand_digit(base, operand, place, source.digit(place, operand)).answer
+
+
+def _with_answer_digit_of(place: Place, base: Problem, source: Problem) -> int:
+    return with_digit(base.answer, place, source.digit(place))
 
 
 def _problem(prompt: Any) -> Problem:

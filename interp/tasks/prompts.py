@@ -12,7 +12,7 @@ from interp.core.arguments import checked
 from interp.core.errors import InputError, as_list, check_choice
 
 Span = tuple[int, int]
-"""The first character of a part of some text, and the one after its last."""
+"""The start and the end of a part of some text, in characters. The end is exclusive."""
 
 Answer = str | Sequence[int]
 """Text, or token ids."""
@@ -35,8 +35,8 @@ class Prompt:
         answer: The true continuation, as text with any leading space, or as token ids.
         group: The split key: text, a number, or a tuple or set of those. A group is never divided between
             training and testing. By default it is the text or the tokens, with any `target`.
-        answer_spans: Parts of the answer, counted within it. The part `x` gives the position `answer.x`: the
-            slots that predict it.
+        answer_spans: Parts of the answer, counted within it. The part `x` gives the position `answer.x`, which
+            is that of the tokens that predict the part.
         open_ended: Whether a reply is wrong if it goes on with the answer's last number or word, so that 579 does
             not pass for 57, nor `not` for `no`. Turn it off for an answer of a fixed width, or part of a word: the
             reply must then start with exactly the answer's tokens.
@@ -123,8 +123,8 @@ class Prompt:
         Args:
             tokens: The token ids, as a list, an array or a tensor.
             answer: The ids that should follow.
-            positions: A name for an index, or for several. Negative ones count from the prompt's end. Those
-                past its end are slots of the answer, which predict its second and later tokens.
+            positions: A name for an index, or for several. Negative ones count from the prompt's end. Indices
+                past its end are answer positions, which predict the answer's second and later tokens.
             group: The split key.
         """
         ids = None if answer is None else _answer(answer, of_tokens=True)
@@ -176,7 +176,7 @@ class Templated(ABC):
 
     @abstractmethod
     def prompt(self, template: str, *, answer: Any = None) -> Prompt:
-        """Written by `template`, with the true answer or with another."""
+        """The prompt that `template` writes, with the true answer or with another."""
 
     def _expected(self, template: str, answer: Any) -> Any:
         """The rule by which a reply is judged. None stands for the usual rule for the prompt's answer."""
@@ -206,14 +206,14 @@ def as_prompts(what: str, prompts: Iterable[AnyPrompt]) -> list[Any]:
 
 
 def name_of(prompt: AnyPrompt) -> str:
-    """What a table or a message calls a prompt."""
+    """A prompt's name in a table or a message."""
     if isinstance(prompt, Prompt):
         return prompt.text or str(list(prompt.tokens))
     return str(prompt)
 
 
 def split_key(prompt: AnyPrompt) -> Hashable:
-    """What a prompt shares with those that must stay on its side of a split."""
+    """The key by which prompts are split: prompts with the same key stay on the same side."""
     if isinstance(prompt, Prompt) and prompt.group is None:
         content = prompt.tokens or prompt.text
         target = prompt.spans.get("target") or prompt.positions.get("target")
@@ -227,7 +227,7 @@ def followed_by(prompt: Prompt, answer: Any) -> Prompt:
 
 
 def _answer(answer: Any, *, of_tokens: bool) -> Answer:
-    """After text, a bare number could be a token or a numeral. After tokens it is a token."""
+    """Check an answer. A bare number is a token id after tokens, but is ambiguous after text, and so refused."""
     answer = answer.tolist() if hasattr(answer, "tolist") else answer
     if of_tokens and isinstance(answer, int):
         answer = [answer]

@@ -1,7 +1,7 @@
 """The one rule by which a model's reply is read: where its answer starts, how a number is written, and where it ends.
 
-A reply is read while it is being written, so the rule also says when it needs more text. Partial matches of the
-`regex` library tell that: they find a text that could still grow into a match.
+A reply is read while it is being written, so the rule also says when it needs more text. It uses the `regex` library's
+partial matches, which find text that could still grow into a match.
 """
 
 import functools
@@ -31,7 +31,7 @@ _WORKING = rf"(?:{_TERM}(?: ?(?:{_OPERATOR}) ?{_TERM}){{1,8}}(?![0-9]){_LEAD}){{
 
 @functools.lru_cache(maxsize=256)
 def _rest_of_question(operands: tuple[int, ...]) -> regex.Pattern[str]:
-    """An operator and any number, or a few words, as in `added to`, and one of the question's own numbers."""
+    """Matches an operator and any number, or a few words such as `added to` and one of the question's numbers."""
     own = "|".join(form for n in operands for form in (f"{n:,}", str(n)))
     second = rf"{_GAP}(?:{_OPERATOR}){_GAP}{_TERM}|[*$`]{{0,2}}(?: \p{{L}}{{1,12}}){{1,3}} [*$`]{{0,2}}(?:{own})"
     return regex.compile(rf"(?:{second})(?![0-9]){_LEAD}{_WORKING}")
@@ -113,7 +113,7 @@ class Number(Expected):
         return None if start is None or self._may_become_right(start) else False
 
     def _from_the_number(self, reply: str, ended: bool) -> str | None:
-        """The reply less all that comes before its answer. None while that part may still be going on."""
+        """The reply from its answer on, or None while the text before the answer may be unfinished."""
         text = _after_any_thought(reply, ended)
         if text is None or (not ended and _OPENING.fullmatch(text, partial=True)):
             return None
@@ -130,7 +130,7 @@ class Number(Expected):
         return text
 
     def _read_numeral(self, text: str, ended: bool) -> Reading | None:
-        """An ordinary space usually ends a number. It groups digits only where the true answer has several groups."""
+        """The number that starts `text`. A plain space groups digits only if the answer is 1,000 or more."""
         numerals = _SPACED_NUMERALS if abs(self.value) >= 1000 else _NUMERALS
         is_too_long = sum(map(str.isdigit, text)) > len(str(self.value)) + _SPARE_DIGITS
         if not (ended or is_too_long) and numerals.growing.fullmatch(text, partial=True):
@@ -143,7 +143,7 @@ class Number(Expected):
         return Reading(int(regex.sub("[^0-9]", "", match[2])) * (-1 if match[1] else 1), rest)
 
     def _may_become_right(self, text: str) -> bool:
-        """Most wrong replies are known by their first wrong digit, which saves decoding the rest."""
+        """False once the reply has a wrong digit, which saves decoding the rest of it."""
         match = regex.match(rf"(?:({_MINUS})|\+)?0*([0-9]*)", text)
         if not match[2]:
             return True
@@ -152,7 +152,7 @@ class Number(Expected):
 
 @dataclass(frozen=True)
 class Text(Expected):
-    """Any other answer. It may follow a think block or blanks, and its last word or numeral must not go on."""
+    """An answer that is no number. It may follow a think block or blanks, and its last word must not go on."""
 
     text: str
 
@@ -179,7 +179,7 @@ class Text(Expected):
 
 
 def expected_text(question: str, answer: str) -> Expected:
-    """The rule for a prompt's answer. One that is a whole number is judged just as a sum's is."""
+    """The rule for a prompt's answer. A whole number is judged just as a sum's answer is."""
     if regex.fullmatch(r"\s*(?:0|-?[1-9][0-9]{0,40}|-?[1-9][0-9]{0,2}(?:,[0-9]{3})+)", answer):
         operands = regex.findall("[0-9]{1,40}", question)[-2:]
         return Number(int(answer.replace(",", "")), tuple(map(int, operands)))
@@ -198,7 +198,7 @@ def is_thinking(reply: str) -> bool:
 
 
 def _after_any_thought(reply: str, ended: bool) -> str | None:
-    """The reply less a think block at its start. None while one may still be open."""
+    """The reply without any think block at its start, or None while such a block may still be open."""
     text = reply.lstrip()
     opened = THINKING.match(text, partial=not ended) if text else None
     if opened is None:

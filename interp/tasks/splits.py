@@ -39,7 +39,7 @@ def split_prompts(prompts: Iterable[P], *, test_share: float = 0.2, seed: int = 
     Args:
         prompts: Prompts, problems or texts. Each side keeps their order.
         test_share: The share of the groups to test on.
-        seed: Chooses those groups.
+        seed: Chooses the test groups.
     """
     listed = as_prompts("prompts", prompts)
     tested = held_out([split_key(prompt) for prompt in listed], [0] * len(listed), test_share, seed)
@@ -55,6 +55,6 @@ def split_problems(problems: Iterable[P], *, test_share: float = 0.2, seed: int 
     Args:
         problems: The problems, or anything else that `split_prompts` takes.
         test_share: The share of the operand pairs to test on.
-        seed: Chooses those pairs.
+        seed: Chooses the test pairs.
     """
     return split_prompts(as_prompts("problems", problems), test_share=test_share, seed=seed)

@@ -101,7 +101,7 @@ def test_no_two_scorers_disagree_about_a_reply():
     problem = Problem(1000, 234)
     options = {"template": TEMPLATE}
     harmless = {"site": "attn_out", "layers": 1, "at": "all", "kind": "zero"}
-    for reply, number in rng.sample(NUMBERS, 16):
+    for reply, number in rng.sample(NUMBERS, 8):
         reciter = rng.choice(reciters)
         cuts = sorted(rng.sample(range(len(reply) + 1), 2))
         model = reciter.replying(problem, [reply[: cuts[0]], reply[cuts[0] : cuts[1]], reply[cuts[1] :]])

@@ -43,7 +43,7 @@ def test_a_problem_by_hand():
         (lambda: interp.split_problems([]), "empty"),
         (lambda: Template("{a} + 1"), "has no {b}"),
         (lambda: Template("{a}+{b}{c}"), "only the fields"),
-        (lambda: Template("{a} plus {b}").render(Problem(2, 1, "-")), "cannot show"),
+        (lambda: Problem(2, 1, "-").prompt("{a} plus {b}"), "cannot show"),
         (lambda: Prompt.marked("no target %d", 1), "brackets"),
         (lambda: interp.sequence("0..100000000"), "50,000"),
         (lambda: interp.sequence("a,b,a"), "repeats 'a'"),
@@ -111,7 +111,7 @@ def test_minimal_pairs_change_one_digit():
 
 
 def test_templates_name_their_spans():
-    prompt = Template("{{x}} 12: {a} + {b} = ").render(Problem(12, 112, "-"))
+    prompt = Problem(12, 112, "-").prompt("{{x}} 12: {a} + {b} = ")
     assert prompt.text == "{x} 12: 12 - 112 = "
     assert [prompt.spans[name] for name in ("a", "op", "b.tens", "equals")] == [(8, 10), (11, 12), (14, 15), (17, 18)]
     assert [Template(t).gap for t in ("{a}+{b}=", "{a}+{b} = ", "{a} + {b} =", "{a}+{b} is")] == ["", "", " ", " "]
@@ -138,7 +138,7 @@ def test_sequences(spec, items):
 @given(st.lists(st.sampled_from(["{a}", "{b}", "{op}", "{", "}", "+", "=", " "]) | st.text(max_size=3)).map("".join))
 def test_any_template_renders_its_operands_or_is_refused(text):
     with contextlib.suppress(InputError):
-        prompt = Template(text).render(Problem(12, 345))
+        prompt = Problem(12, 345).prompt(text)
         assert [prompt.text[slice(*prompt.spans[name])] for name in "ab"] == ["12", "345"]
 
 

@@ -1,1 +1,1 @@
-"""Arithmetic as a task: problems, their templates, data sets, counterfactuals and pairs."""
+"""Arithmetic as a task: problems, their templates, data sets and pairs."""

@@ -1,4 +1,4 @@
-"""Rival accounts of what a model holds about a column when it writes the digit above."""
+"""Rival hypotheses about what a model holds about a column when it writes the digit above."""
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
@@ -12,13 +12,13 @@ from interp.tasks.arithmetic.problem import Problem
 @checked
 @dataclass(frozen=True)
 class Account:
-    """A variable that the carry's direction might hold. `compare_accounts` tests it against the others.
+    """A hypothesis about which variable the carry's direction holds. `compare_accounts` tests it against others.
 
         Account("larger digit", lambda p, place: max(p.digit(place, "a"), p.digit(place, "b")), graded=True)
 
     Args:
-        name: What tables and charts call it.
-        value: From a problem and the carrying column's name, such as `tens`, to the variable's value.
+        name: The hypothesis's name in tables and charts.
+        value: A function of a problem and the carrying column's name, such as `tens`, that gives the variable.
         graded: True if the value is an amount, which is fitted with a line. Otherwise each value is a class with a
             level of its own.
     """
@@ -35,7 +35,7 @@ def _three_way(problem: Problem, place: str) -> str:
 
 
 def _potential(problem: Problem, place: str) -> float:
-    """This column and all below it, as a fraction. Its whole part is the carry."""
+    """The sum of this column and all lower ones, scaled so that its whole part is the carry."""
     unit = 10 ** (power(place) + 1)
     return (problem.a % unit + problem.b % unit) / unit
 

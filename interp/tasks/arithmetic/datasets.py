@@ -10,7 +10,7 @@ from interp.core.errors import InputError, check_choice, check_count
 from interp.tasks.arithmetic.places import MAX_DIGITS, n_digits, sign
 from interp.tasks.arithmetic.problem import Operator, Problem, carry_or_borrow
 
-# Spaces up to this size are searched to the end; larger ones are searched this far past the last find.
+# A search gives up after this many problems in a row that do not meet its condition.
 _PATIENCE = 1_000_000
 
 
@@ -53,10 +53,10 @@ def sample_problems(
 def carry_problems(n: int, *, digits: int = 3, seed: int = 0) -> list[Problem]:
     """Sums in which every pattern of carries is equally common.
 
-    So each place is balanced, and no place's carry tells anything about another's.
+    Each place is therefore balanced, and no place's carry tells anything about another's.
 
     Args:
-        n: How many. It is rounded down to a multiple of the 2**digits patterns.
+        n: How many problems to draw. This is rounded down to a multiple of the 2**digits patterns.
         digits: The length of each operand.
         seed: Chooses the problems.
     """
@@ -69,7 +69,7 @@ def borrow_problems(n: int, *, digits: int = 3, seed: int = 0) -> list[Problem]:
     """Subtractions with no negative answer, in which every pattern of borrows is equally common.
 
     Args:
-        n: How many. The leading column cannot borrow, so it is rounded down to a multiple of 2**(digits-1).
+        n: How many problems to draw. This is rounded down to a multiple of the 2**(digits-1) patterns.
         digits: The length of each operand.
         seed: Chooses the problems.
     """
@@ -84,7 +84,7 @@ def sum_problems(totals: Iterable[int], each: int, *, seed: int = 0) -> list[Pro
 
     Args:
         totals: The answers.
-        each: How many problems for each.
+        each: How many problems to draw for each answer.
         seed: Chooses the addends.
     """
     check_count("each", each, limits.PROMPTS)
@@ -110,7 +110,7 @@ def product_problems(n: int, *, seed: int = 0) -> list[Problem]:
 
 @checked
 def structure(problem: Problem) -> str:
-    """One of the addition paper's three forms: `a+b`, `b+a` or `a+a`, where `a` is the larger operand.
+    """A problem's form, of the addition paper's three: `a+b`, `b+a` or `a+a`, where `a` is the larger operand.
 
     Args:
         problem: The problem.
@@ -125,7 +125,7 @@ def structure_problems(each: int, *, digits: int = 2, seed: int = 0) -> list[Pro
     """Sums of each of the three forms that `structure` names.
 
     Args:
-        each: The most of each form. Only 90 of the form `a+a` have two digits.
+        each: The most problems of each form. Only 90 of the form `a+a` have two digits.
         digits: The length of each operand.
         seed: Chooses the problems.
     """
@@ -159,7 +159,7 @@ def _shuffled(span: range, op: Operator, seed: int) -> Iterator[Problem]:
 
 
 def _balanced(n: int, stream: Iterator[Problem], columns: int) -> list[Problem]:
-    """As many problems for each pattern of carries, or of borrows, in the first columns."""
+    """Equally many problems for each pattern of carries, or of borrows, in the lowest columns."""
     patterns = list(itertools.product((0, 1), repeat=columns))
     each = check_count("n", n, limits.PROMPTS, least=len(patterns)) // len(patterns)
     bins: dict[tuple[int, ...], list[Problem]] = {pattern: [] for pattern in patterns}

@@ -19,7 +19,7 @@ class Notation:
 
     @classmethod
     def parse(cls, spec: str) -> "Notation":
-        """From what follows the colon in a template's field: `03`, `+08`, `reversed` or `04:reversed`."""
+        """Parse what follows the colon in a template's field: `03`, `+08`, `reversed` or `04:reversed`."""
         match = re.fullmatch(r"(\+)?(?:0([1-9][0-9]?))?d?(:?reversed)?", spec)
         if not match or int(match[2] or 0) > len(PLACES):
             raise InputError(
@@ -56,7 +56,7 @@ class Notation:
 
 @dataclass(frozen=True)
 class _Formatted(Number):
-    """A padded, signed or reversed number counts only in exactly that form. One with a width ends there."""
+    """A padded, signed or reversed number counts only in exactly that form. A padded one ends at its width."""
 
     notation: Notation = Notation()
 

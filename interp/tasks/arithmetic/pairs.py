@@ -5,12 +5,12 @@ Both problems of a pair have operands and answers that are written equally long.
 
 import random
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from interp.core.arguments import checked
 from interp.core.errors import InputError, as_list, check_choice
 from interp.core.names import DEFAULT_TEMPLATE
-from interp.tasks.arithmetic.counterfactuals import change_operand_digit
-from interp.tasks.arithmetic.places import Place, power
+from interp.tasks.arithmetic.places import Place, power, with_digit
 from interp.tasks.arithmetic.problem import Operand, Problem, carry_or_borrow
 from interp.tasks.arithmetic.scoring import same_shape
 from interp.tasks.pairs import Candidates, draw_pairs
@@ -35,8 +35,8 @@ def digit_pairs(
         place: The column of the digit that changes.
         n: The most pairs to return.
         operand: The operand whose digit changes.
-        flip_carry: True keeps the pairs in which the change flips that column's carry and no later one, and
-            False those in which no carry changes. In a subtraction it is the borrow.
+        flip_carry: True keeps the pairs in which the change flips that column's carry and no other. False keeps
+            the pairs in which no carry changes. In a subtraction, borrows take the place of carries.
         keep_digit: Change the other operand's digit too, so that the answer keeps its digit in this column. Then
             a flipped carry is the first difference even in an answer that is written from the ones up.
         template: How the problems will be written. If it pads numbers, shorter ones pair with longer ones.
@@ -62,8 +62,8 @@ def cascade_pairs(
     """Pairs in which a change one column down flips the carry, or the borrow, that a column passes on.
 
     Args:
-        problems: The bases are those whose column sums to 9 or, in a subtraction, has two equal digits.
-        place: That column.
+        problems: The problems to draw bases from. A base's column sums to 9 or, in a subtraction, has equal digits.
+        place: The column that passes the carry on.
         n: The most pairs to return.
         template: How the problems will be written. If it pads numbers, shorter ones pair with longer ones.
         seed: Chooses the bases and the new digits.
@@ -82,6 +82,11 @@ def cascade_pairs(
 
     bases = list(filter(passes_on, as_list("problems", problems, Problem)))
     return draw_pairs(bases, n, seed, _column_changed("a", k - 1), fits)
+
+
+def change_operand_digit(problem: Problem, operand: Operand, place: Place, digit: int) -> Problem:
+    changed = with_digit(getattr(problem, operand), place, digit)
+    return replace(problem, a=changed) if operand == "a" else replace(problem, b=changed)
 
 
 def _column_changed(operand: Operand, place: Place, keep_digit: bool = False) -> Candidates:

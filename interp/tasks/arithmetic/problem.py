@@ -18,11 +18,11 @@ Operand = Literal["a", "b"]
 
 @dataclass(frozen=True, order=True)
 class Problem(Templated):
-    """`a op b`. It stands wherever a `Prompt` does, and is written by that call's `template`.
+    """The problem `a op b`. Any function that takes a `Prompt` takes a problem, and writes it by its `template`.
 
     Args:
         a: The first operand: a whole number, zero or more.
-        b: The second, likewise.
+        b: The second operand: a whole number, zero or more.
         op: The operator. `x` and `*` both multiply, and are shown as given.
     """
 
@@ -41,6 +41,7 @@ class Problem(Templated):
 
     @property
     def answer(self) -> int:
+        """The true answer."""
         return {"+": self.a + self.b, "-": self.a - self.b}.get(self.op, self.a * self.b)
 
     @property
@@ -60,18 +61,20 @@ class Problem(Templated):
 
     @property
     def n_carries(self) -> int:
+        """The number of columns of a sum that carry."""
         return sum(self.carry(place) for place in range(self.width))
 
     @property
     def n_borrows(self) -> int:
+        """The number of columns of a subtraction that borrow."""
         return sum(self.borrow(place) for place in range(self.width))
 
     def digit(self, place: Place, of: Literal["answer", "a", "b"] = "answer") -> int:
-        """One digit of a number. It is 0 beyond the number's length.
+        """One digit of the answer or of an operand. It is 0 beyond the number's length.
 
         Args:
             place: A name in `PLACES`, or a power of ten.
-            of: The number that it is taken from.
+            of: The number that the digit is taken from.
         """
         return digit_of(getattr(self, check_choice("number", of, ("answer", "a", "b"))), place)
 
@@ -110,7 +113,7 @@ class Problem(Templated):
         return int(larger % unit < smaller % unit)
 
     def prompt(self, template: str = DEFAULT_TEMPLATE, *, answer: int | None = None) -> Prompt:
-        """The `Prompt` that a model is given, with its answer and a name for every operand, digit and slot.
+        """The `Prompt` that a model is given, with a named position for every operand, digit and answer digit.
 
         Args:
             template: Text with `{a}` and `{b}`, and optionally `{op}` and `{answer}`. A number may be padded,
@@ -119,10 +122,11 @@ class Problem(Templated):
         """
         if answer is not None:
             answer = check_count("a problem's answer", answer, 10**40, least=-(10**40))
-        return as_template(template).render(self, answer)
+        written = self.answer if answer is None else answer
+        return as_template(template).render(self.a, self.op, self.b, answer=written, group=self.group)
 
     def _expected(self, template: str, answer: int | None) -> Number:
-        return as_template(template).expected(self, answer)
+        return as_template(template).expected(self.a, self.b, self.answer if answer is None else answer)
 
 
 def problem_in(text: str, template: str) -> Problem | None:
@@ -131,9 +135,10 @@ def problem_in(text: str, template: str) -> Problem | None:
 
 
 def last_prompt_in(text: str, template: str) -> tuple[Problem | Prompt, bool] | None:
-    """The text up to the end of its last problem, with that one's positions, and whether the rest is only a number.
+    """The prompt that ends with the last problem in `text`, and whether only a number follows that problem.
 
-    In a few-shot prompt, the earlier problems are the examples. None if the question itself does not fit the template.
+    The positions are the last problem's, since in a few-shot prompt the earlier ones are examples. Returns None if the
+    question itself does not fit the template.
     """
     if not (found := _problems_in(text, template)):
         return None

@@ -17,7 +17,7 @@ def same_shape(base: Problem, source: Problem, template: str) -> bool:
 
 
 def differs_only_at(place: Place, number: int, answer: int, template: str) -> bool:
-    """Whether every digit of `number` but one is the answer's, and so are its sign and its written length."""
+    """True if `number` has the answer's sign, written length and digits, except perhaps the digit at `place`."""
     digits_written = as_template(template).digits_written
     same_form = sign(number) == sign(answer) and digits_written("answer", number) == digits_written("answer", answer)
     return same_form and number == with_digit(answer, place, digit_of(number, place))
@@ -36,7 +36,7 @@ def is_one_carry_off(written: int | None, answer: int) -> bool:
 
 
 def by_carry(problem: Problem) -> str:
-    """Sorts problems by whether any column carries, or borrows."""
+    """A problem's group in a table: whether any of its columns carries, or borrows."""
     if problem.op == "-":
         return "borrow" if problem.n_borrows else "no borrow"
     return "carry" if problem.op == "+" and problem.n_carries else "no carry"

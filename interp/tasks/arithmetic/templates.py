@@ -1,12 +1,11 @@
-"""Templates, which write a problem as a `Prompt` with a name for each operand, digit and slot."""
+"""Templates, which write a problem as a `Prompt` with a name for each operand, digit and answer position."""
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from interp.core.errors import InputError
 from interp.core.names import DEFAULT_TEMPLATE
@@ -14,9 +13,6 @@ from interp.tasks.arithmetic.notation import Notation
 from interp.tasks.arithmetic.wording import OTHER, hints_at_other_than_a_sum, wording
 from interp.tasks.prompts import Prompt, Span, parse_fields
 from interp.tasks.replies import Number
-
-if TYPE_CHECKING:
-    from interp.tasks.arithmetic.problem import Problem
 
 _OPERATORS = "+", "-", "x", "*"
 
@@ -35,10 +31,10 @@ class _Piece:
 class Template:
     """A format string with `{a}` and `{b}`, and optionally `{op}` and, after them, `{answer}`.
 
-    Without `{op}`, a `+` between the operands stands for any operator, and other wording for its own. If an operand
-    occurs twice, as in a question that is then restated, its name refers to the later one. The prompt ends where
-    `{answer}` begins, and any text after that field ends the answer. `{sum}` may stand in its place, to say that
-    wording which names no known operation asks for the sum.
+    Without `{op}`, a `+` between the operands stands for any operator. Other wording, such as `minus`, fits only the
+    operation that it names. If an operand occurs twice, as in a restated question, its position is the later one. The
+    prompt ends where `{answer}` begins, and any text after that field ends the answer. `{sum}` in place of `{answer}`
+    says that wording which names no known operation asks for the sum.
     """
 
     def __init__(self, text: str) -> None:
@@ -74,7 +70,7 @@ class Template:
             self._operators, self._is_worded = ["+"] if "+" in self._operators or not self._is_worded else [], True
 
     def _read_wording(self) -> tuple[list[str], bool]:
-        """The operators that it can show, wherever it states the problem, and whether it says so anywhere."""
+        """The operators that fit every statement of the problem in the template, and whether any is named at all."""
         operators, is_worded = list(_OPERATORS), False
         marks = {"a": "\0a\0", "b": "\0b\0", "op": "\1", None: ""}
         parts = "".join(piece.literal + marks[piece.field] for piece in self._pieces).split("\0")
@@ -105,11 +101,11 @@ class Template:
             pieces.append(_Piece(literal, "answer" if name == "sum" else name, Notation.parse(spec or "")))
         return pieces
 
-    def render(self, problem: "Problem", answer: int | None = None) -> Prompt:
-        """The problem's prompt, with its true answer or with another."""
-        if problem.op not in self._operators:
+    def render(self, a: int, op: str, b: int, *, answer: int, group: Hashable) -> Prompt:
+        """The prompt that asks for `a op b`, with `answer` as its answer."""
+        if op not in self._operators:
             raise InputError(
-                f"template {self.text!r} cannot show {problem}: it would ask for something else, such as another "
+                f"template {self.text!r} cannot show {a}{op}{b}: it would ask for something else, such as another "
                 "operation or b minus a. Write it with {a}{op}{b}."
             )
         if not self._is_worded:
@@ -119,36 +115,34 @@ class Template:
             )
         if (used := _used.get()) is not None:
             used.add(self.text)
-        text, spans = self._question(problem)
-        answer = problem.answer if answer is None else answer
+        text, spans = self._question(op, {"a": a, "b": b})
         written = self.answer.write(answer)
         if 0 < self.answer.width < len(written):
-            raise InputError(f"template {self.text!r} cannot show {problem}: its answer {written} is too wide.")
+            raise InputError(f"template {self.text!r} cannot show {a}{op}{b}: its answer {written} is too wide.")
         return Prompt(
             text,
             spans,
             answer=self.gap + written + self._after_answer,
             answer_spans=self.answer.spans(answer, len(self.gap)),
             open_ended=not self.answer.width,
-            group=problem.group,
+            group=group,
         )
 
-    def expected(self, problem: "Problem", answer: int | None = None) -> Number:
-        """The rule by which a reply to the problem is judged."""
-        number = problem.answer if answer is None else answer
-        return self.answer.expected(number, (problem.a, problem.b), self._after_answer)
+    def expected(self, a: int, b: int, answer: int) -> Number:
+        """The rule by which a reply to a problem with these operands is judged."""
+        return self.answer.expected(answer, (a, b), self._after_answer)
 
-    def _question(self, problem: "Problem") -> tuple[str, dict[str, Span]]:
+    def _question(self, op: str, operands: dict[str, int]) -> tuple[str, dict[str, Span]]:
         text = ""
         spans: dict[str, Span] = {}
         for piece in self._pieces:
             text += piece.literal
             start = len(text)
             if piece.field == "op":
-                text += problem.op
+                text += op
                 spans["op"] = start, len(text)
             elif piece.field:
-                operand = getattr(problem, piece.field)
+                operand = operands[piece.field]
                 text += piece.notation.write(operand)
                 spans[piece.field] = start, len(text)
                 spans |= {f"{piece.field}.{part}": span for part, span in piece.notation.spans(operand, start).items()}
@@ -164,7 +158,7 @@ class Template:
         return len(self._notations[field].write(number).lstrip("+-"))
 
     def matches(self, text: str) -> Iterator[tuple[int, int, int, str]]:
-        """Each place in `text` that fits: where it starts, and the operands and the operator that stand in it."""
+        """Each match of the template in `text`: its start, its two operands and its operator."""
         number = r"(\+?[0-9]{1,21})"
         patterns = {"op": r"([-+x*])", "a": number, "b": number, None: ""}
         fields = [piece for piece in self._pieces if piece.field]
@@ -200,4 +194,4 @@ def as_template(text: str) -> Template:
 
 
 _parsed = functools.lru_cache(maxsize=64)(Template)
-"""A template is asked for once for every problem."""
+"""Parsing is cached, since a template is looked up for every problem."""
