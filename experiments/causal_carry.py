@@ -1,4 +1,4 @@
-"""Where the model uses the carry, along which direction, and through which heads.
+"""Test where the model uses the carry, along which direction, and through which heads.
 
     python experiments/causal_carry.py --preset paper
 
@@ -19,7 +19,7 @@ STUDIES = ["patching", "carry-swap", "ablation", "heads"]
 
 
 def swap_the_carry(model, settings):
-    # The hypothesis: at the slot of the tens digit, the model holds the carry out of the ones, and adds it.
+    # The hypothesis: at the position that predicts the tens digit, the model holds the ones carry, and adds it.
     carry = interp.Feature.carry("ones")
 
     # The direction is fitted on some operand pairs, and tested on others whose answer the model writes at once.
@@ -39,7 +39,7 @@ def swap_the_carry(model, settings):
     # A source with the same carry should change nothing.
     controls = interp.feature_pairs(solved, carry, max(1, n // 2), same=True, seed=settings.seed)
 
-    # The direction: the mean state of the sums that carry, less that of the sums that do not.
+    # The direction is the mean state of the sums that carry, minus the mean state of the sums that do not.
     train = [problem for problem in train if carry.applies_to(problem)]
     acts = interp.capture(model, train, at=carry.at, layers=settings.layers, cache=settings.cache, **settings.format)
     direction = patching.fit_direction(acts, carry.value, "mean-diff")
@@ -50,7 +50,7 @@ def swap_the_carry(model, settings):
         model, pairs + controls, carry, directions=directions, layers=settings.layers, **settings.format
     )
 
-    # The best of many layers is flattered by the choice, so each pair is scored at the layer that suits the others.
+    # The best of many layers is biased upwards, so score each pair at the layer that is best for the other pairs.
     outcomes = swaps.tables["pairs"].query("differs")
     grid = outcomes.pivot(index=["direction", "layer"], columns=["base_problem", "source_problem"]).counterfactual
     real, matched = grid.loc["mean-diff"], grid.loc["matched"]

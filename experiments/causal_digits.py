@@ -1,4 +1,4 @@
-"""Where the digits of the operands and of the sum can be read, and where the model uses them.
+"""Test where the digits of the operands and of the sum can be read, and where the model uses them.
 
     python experiments/causal_digits.py --layers 16-32
 
@@ -33,8 +33,8 @@ def swap_a_digit(model, settings):
     bases = [base.prompt(settings.template, answer=source.answer) for base, source in pairs]
     sources = [source for _, source in pairs]
 
-    # A variant for each layer and position: take the state there from the source. The operator comes before the
-    # digit, so its state is the same in both, and it shows what no change scores.
+    # Each variant takes the state at one layer and position from the source. The operator is the control: it comes
+    # before the digit, so its state is the same in both prompts.
     layers = settings.layers or range(model.cfg.n_layers + 1)
     variants = {
         (position, layer): patching.Replace(layers=layer, at=position, source=sources)

@@ -19,7 +19,7 @@ def is_odd(problem):
 
 
 def flatten(direction, means):
-    """A hand-written hook: along the direction, move every state to the mean."""
+    """Make an edit function that moves every state to the mean along `direction`."""
 
     def hook(acts, layer):
         unit = direction.at(layer)[0].to(acts)
@@ -38,7 +38,7 @@ def run(model, settings):
     rows = []
     for layer in acts.layers[::4]:
         edit = patching.Custom(layers=layer, at="a.ones", function=flatten(parity, means))
-        for name, variant in {"mean-diff": edit, "matched": edit.matched(settings.seed)}.items():  # as large, at random
+        for name, variant in {"mean-diff": edit, "matched": edit.matched(settings.seed)}.items():
             with patching.apply(model, variant):
                 solved = interp.solves(model, test, **settings.format)
             rows.append({"direction": name, "layer": layer, **interp.intervals.rate("accuracy", solved, groups=test)})

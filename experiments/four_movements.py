@@ -1,4 +1,4 @@
-"""Yan, "Addition in Four Movements".
+"""Reproduce Yan, "Addition in Four Movements".
 
     python experiments/four_movements.py --preset paper
 
@@ -18,11 +18,11 @@ STUDIES = ["accuracy", "structure", "sums", "carry", "digits", "transfer", "lens
 
 
 def read_the_sum(model, settings):
-    # Three-digit sums, or those in --problems.
+    # Use the sums in --problems, or else sample three-digit ones.
     sums = settings.sample(problem for problem in settings.own_problems if problem.op == "+")
     sums = sums or interp.sample_problems(settings.size(quick=400, paper=1000), answer_digits=3, seed=settings.seed)
 
-    # What is read from a model says nothing about addition unless it can add.
+    # Probes say nothing about addition unless the model can add, so check that first.
     solved = interp.solves(model, sums, cache=settings.cache, **settings.format)
 
     # The residual stream at the last prompt token, before any of the answer is written.
@@ -42,7 +42,7 @@ def read_the_sum(model, settings):
     lens = interp.logit_lens(model, some, layers=settings.layers, norm=not settings.raw_lens, **settings.format)
     lens_rows = lens.table.assign(label="first token, in the lens", accuracy=lens.table.top1)
 
-    # Each curve stands beside its controls. A probe that does not pass `operands` may only be reading the prompt.
+    # Draw each curve with its controls. A probe that does not beat `operands` may only be reading the prompt.
     table = pd.concat([probes, lens_rows], ignore_index=True)
     table = table[["label", "layer", "accuracy", "low", "high", "control", "operands"]]
     chart = interp.charts.Curves(

@@ -1,4 +1,4 @@
-"""Where does GPT-2 work out that a war ends after it begins? A study and a circuit, by a metric of one's own.
+"""Where does GPT-2 work out that a war ends after it begins? A sweep and a circuit search with a custom metric.
 
     python experiments/greater_than.py
 
@@ -38,14 +38,14 @@ def sentence(noun, year):
     return interp.Prompt.from_template(TEMPLATE, {"noun": noun, "year": year})
 
 
-# The metric takes their place: the probability of the later years, less that of the rest.
+# So score them with a metric: the probability of the later years, minus the probability of the rest.
 def later_minus_earlier(logits, prompt):
     start = int(prompt.part("year"))
     probability = logits[-1].softmax(-1)[year_tokens]
     return probability[start + 1 :].sum() - probability[: start + 1].sum()
 
 
-# Keep the years that are a token of their own. A tokenizer may spell some in one piece with the century.
+# Keep the years that are a token of their own. A tokenizer may merge some with the century.
 def stands_alone(year):
     return year_tokens[year] in interp.tokens(model, sentence("war", year)).id.tolist()
 
@@ -59,13 +59,13 @@ cases = [case for case in cases if case[1] not in held_out_years][: args.pairs]
 prompts = [sentence(noun, year) for noun, year in cases]
 from_1701 = [sentence(noun, 1) for noun, _ in cases]
 
-# Can the model do it? The control shows it another year, and is still scored by the real one.
+# Check that the model does the task. The control feeds it another year, and still scores it by the real one.
 variants = {"no edit": [], "year replaced by 01": patching.Replace(layers=0, at="year", source=from_1701)}
 behaviour = patching.measure(model, prompts, variants, metric=later_minus_earlier, seed=args.seed)
 print(behaviour.table[["variant", "n", "value", "low", "high"]].round(2).to_string(index=False))
 
 
-# Where? Run the prompt with 01, and give one component at the last token its output for the real year.
+# To locate the work, run the prompt with 01, and give one component at the last token its output for the real year.
 def by_the_sources_year(logits, base, source):
     return later_minus_earlier(logits, source)
 
@@ -82,7 +82,7 @@ for row in table.nlargest(6, "effect").itertuples():
     name = f"{row.site} of layer {row.layer} (block {row.layer - 1})"
     print(f"  {name:<32} {row.effect:.2f}  [{row.low:.2f}, {row.high:.2f}]")
 
-# Are those enough? Rank every head and MLP at every position, and run the best alone, with the rest as for 1701.
+# To find a circuit, rank every head and MLP at every position. Then keep the best, and patch the rest from 1701.
 test = [(sentence(noun, 1), sentence(noun, year)) for noun, year in test_cases]
 options = {"sizes": (5, 10, 20, 30, 50, 100), "draws": 1, "metric": by_the_sources_year, "seed": args.seed}
 search = patching.find_circuit(model, pairs, test=test, **options)

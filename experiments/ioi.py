@@ -2,8 +2,8 @@
 
     python experiments/ioi.py
 
-It sweeps every head at the last token, and knocks out the strongest on other prompts. Then it repeats the paper's path
-patching: which heads reach the logits, and which reach the name movers' queries.
+The script sweeps every head at the last token, and knocks out the strongest on other prompts. Then it repeats the
+paper's path patching: which heads reach the logits, and which reach the name movers' queries.
 """
 
 import argparse
@@ -77,7 +77,7 @@ for row in [*ranked.head(5).itertuples(), *ranked.tail(2).itertuples()]:
     print(f"  {name:<26} {row.effect:+.2f}  [{row.low:+.2f}, {row.high:+.2f}]")
 
 
-# On other people, give some heads the output that they have in the source.
+# Knock out the chosen heads by giving them their output from the source. This is tested on held-out names.
 def knockout(chosen):
     return [
         patching.Replace(site="z", layers=row.layer, heads=[row.head], at="last", source=source_of)
@@ -85,7 +85,7 @@ def knockout(chosen):
     ]
 
 
-# The control is as many other heads, from the same layers.
+# The control knocks out the same number of other heads, from the same layers.
 top, rest = ranked.head(3), ranked.iloc[3:]
 others = rest[rest.layer.isin(top.layer)].sample(3, random_state=args.seed)
 variants = {"no edit": [], "top 3 heads": knockout(top), "3 others in their layers": knockout(others)}

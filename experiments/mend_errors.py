@@ -1,4 +1,4 @@
-"""Why the model gets sums wrong, and whether the true carry mends them.
+"""Test why the model gets sums wrong, and whether writing the true carry fixes them.
 
     python experiments/mend_errors.py
 
@@ -20,7 +20,7 @@ STUDIES = ["mechanism", "errors", "borrow-swap"]
 
 
 def mend_the_carry(model, settings):
-    # Directions are fitted on some sums, layers are chosen on others, and answers are mended in a third set.
+    # Directions are fitted on some sums, layers are chosen on others, and answers are fixed in a third set.
     problems = settings.sample(problem for problem in settings.own_problems if problem.op == "+")
     problems = problems or interp.sample_problems(settings.size(800, 2500), answer_digits=3, seed=settings.seed)
     rest, test = interp.split_problems(problems, test_share=0.3, seed=settings.seed)
@@ -34,16 +34,16 @@ def mend_the_carry(model, settings):
         if len(pairs) < 8 or not all(map(carry.applies_to, problems)):
             continue
 
-        # The direction is the mean difference at the slot of the digit that receives the carry.
+        # The direction is the mean difference at the position that predicts the digit which takes the carry.
         acts = interp.capture(model, fit, at=carry.at, layers=settings.layers, cache=settings.cache, **settings.format)
         direction = patching.fit_direction(acts, carry.value, "mean-diff")
 
-        # The layer is where a swap along it moves most answers. At the last, a swap would just overwrite the answer.
+        # Choose the layer where a swap moves most answers. Skip the last, where a swap just overwrites the output.
         layers = [layer for layer in acts.layers if layer < model.cfg.n_layers] or acts.layers
         swaps = patching.interchange(model, pairs, carry, directions=[direction], layers=layers, **settings.format)
         layer = int(swaps.table.sort_values(["counterfactual", "layer"]).layer.iloc[-1])
 
-        # Along the direction, each sum gets the mean state of the sums with its true carry, or of those with the other.
+        # Along the direction, give each sum the mean state for its true carry or, as a control, for the wrong one.
         carries = torch.tensor([carry.value(problem) for problem in fit])
         means = torch.stack([acts.layer(layer)[carries == value].mean(0) for value in (0, 1)])
         truth = torch.tensor([carry.value(problem) for problem in test])
@@ -55,7 +55,7 @@ def mend_the_carry(model, settings):
         finding = f"Not measured: the model solves {len(solved)} of {len(validation)} sums, which give too few pairs."
         return interp.Result("mend_the_carry", pd.DataFrame(), findings=[finding])
 
-    # Decode every answer whole. Any nudge mends some near misses, so the control is a random patch of the same size.
+    # Decode every answer whole. Any nudge fixes some near misses, so the control is a random patch of the same size.
     def is_right():
         written = interp.answers(model, test, **settings.format)
         return pd.Series([number == problem.answer for problem, number in zip(test, written, strict=True)])

@@ -1,4 +1,4 @@
-"""Liu et al., "Do Large Language Models Perceive Orderly Number Concepts as Humans?"
+"""Reproduce Liu et al., "Do Large Language Models Perceive Orderly Number Concepts as Humans?"
 
     python experiments/number_line.py --model openai-community/gpt2 --model HuggingFaceTB/SmolLM2-360M-Instruct
 
@@ -39,7 +39,7 @@ def order_by_layer(model, settings):
         columns = {"condition": condition, "layer": acts.layers, "orderliness": orderliness, "shuffled": shuffled}
         curves.append(pd.DataFrame(columns))
 
-    # Items that share their first tokens lie together in any model. That alone gives this much order.
+    # Items that share their first tokens lie together in any model. The null measures that much order.
     null = interp.orderliness_null([interp.tokens(model, item, bos=False).id for item in items], seed=settings.seed)
 
     table = pd.concat(curves, ignore_index=True).assign(tokens=null.mean)

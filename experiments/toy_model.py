@@ -49,7 +49,7 @@ for _ in range(args.steps):
     loss.backward()
     optimiser.step()
 
-# Prompts of bare tokens, with a name for each position. They are lists that training never saw.
+# Make prompts of token ids, with a name for each position, from lists that training never saw.
 names = {"pointer": 0, **{f"item {i}": 1 + i for i in range(N_ITEMS)}}
 prompts = [
     interp.Prompt.from_tokens(tokens, answer=answer, positions=names)

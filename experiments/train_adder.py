@@ -23,7 +23,7 @@ BATCH = 128
 
 
 def training_sums(held_out):
-    """Every pair of three-digit numbers with a three-digit sum, less the held-out ones in either order."""
+    """List the three-digit operand pairs with a three-digit sum, except the held-out pairs in either order."""
     unseen = {operands for problem in held_out for operands in (problem.operands, problem.operands[::-1])}
     return [(a, b) for a in range(100, 900) for b in range(100, 1000 - a) if (a, b) not in unseen]
 
@@ -62,7 +62,7 @@ def train(held_out, steps, folder, seed):
 
 
 def follow_the_carry(model, settings):
-    """Each carry is looked for at its column's two digits, and at the slot that predicts the next digit up."""
+    """Probe and swap each carry at its column's two digits, and at the position that predicts the next digit up."""
     problems, layers = settings.own_problems, range(1, model.cfg.n_layers + 1)
     accuracy = interp.intervals.rate("rate", interp.solves(model, problems, **settings.format))
     by_layer, best = [], []
@@ -92,7 +92,7 @@ def follow_the_carry(model, settings):
 
 
 def read(acts, carry):
-    """The probe by layer, and at its best. The input digits nearly give the carry away, so they are the control."""
+    """Score a probe at each layer and at the best layer. The control is a probe on the input digits."""
     probes = interp.fit_probes(acts, carry.value)
     return [
         table[["layer", "low", "high", "operands"]].assign(rate=table.accuracy, signal="readable: probe accuracy")
@@ -101,11 +101,11 @@ def read(acts, carry):
 
 
 def swap(model, acts, carry, settings):
-    """The swap, scored in two ways. The pairs need not be solved, or early checkpoints would have none.
+    """Swap the carry, and score whether the next digit moves, and whether the other digits survive too.
 
-    At the operands, a swap can move the next digit just by rewriting the column, which spoils that column's own digit.
-    So use takes the whole counterfactual answer, and with it a model that gets the other digits right. Even that does
-    not name the variable: if the column's own digit has been read already, swapping the `full` state does as well.
+    Unsolved pairs are kept, since early checkpoints solve none. At the operands, a swap can move the next digit just by
+    rewriting the column, which spoils that column's own digit. So "used" requires the whole counterfactual answer. Even
+    that does not name the variable: once the column's own digit has been read, swapping the `full` state does as well.
     """
     train, test = interp.split_problems(settings.own_problems, test_share=0.4, seed=settings.seed)
     pairs = interp.feature_pairs(test, carry, len(test) // 2, seed=settings.seed)
@@ -132,7 +132,7 @@ def swap(model, acts, carry, settings):
 
 
 def swap_rates(grid, kept, signal):
-    """By layer, and at the best. Being the best flatters a layer, so each pair gets the one that suits the others."""
+    """Tabulate the swap's rate at each layer and at the best layer, which is chosen for each pair on other pairs."""
     real, matched, full = (grid.loc[name].to_numpy(float) for name in ("mean-diff", "matched", "full"))
     best, each = interp.intervals.best_on_others(real, groups=grid.columns.get_level_values(0)), range(real.shape[1])
 

@@ -1,0 +1,84 @@
+"""Redraw the manual's result figures.
+
+    python docs/figures/redraw.py [--results FOLDER]
+
+Each figure is one chart of one study's saved result. If the folder lacks that result, the study is run first, which
+takes about half an hour for all four on 2 CPU cores. `layers-sites-positions.svg` is a diagram, and is edited directly.
+"""
+
+import argparse
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import interp
+
+HERE = Path(__file__).resolve().parent
+SMOL_LM = "HuggingFaceTB/SmolLM2-360M-Instruct"
+GPT_2 = "openai-community/gpt2"
+
+
+def readable_versus_used(results):
+    """Study `carry-swap` (interp/studies/swaps/carry.py), chart `readable-versus-used`, cut down to three curves."""
+    result = study_result("carry-swap", SMOL_LM, results)
+    legend = {
+        "readable: probe accuracy": "a probe predicts the carry",
+        "used: swap along the mean difference": "a swap of the mean carry direction works",
+        "random swap of the same size": "control: a random change as large",
+    }
+    table = result.tables["readable-versus-used"]
+    table = table[table.signal.isin(legend)].replace({"signal": legend})
+    chart = interp.charts.Curves(
+        y="rate",
+        hue=["signal"],
+        panels=["feature"],
+        references=["operands"],
+        title="SmolLM2-360M-Instruct, just before the digit that takes the carry",
+        labels={"rate": "share of problems", "operands": "control: a probe on the raw digits"},
+        of_model=False,
+    )
+    return replace(result, table=table, charts=[chart]).plot()
+
+
+def circuit(results):
+    """Study `circuit` (interp/studies/components/circuit.py), chart `diagram`."""
+    return study_result("circuit", SMOL_LM, results).plot("diagram")
+
+
+def line_and_helix(results):
+    """Study `geometry-swap` (interp/studies/geometry/swap.py) on GPT-2, first chart."""
+    return study_result("geometry-swap", GPT_2, results).plot()
+
+
+def adder(results):
+    """Study `follow_the_carry` (experiments/train_adder.py), first chart of its comparison across checkpoints."""
+    path = results / "adder/follow_the_carry-compared.json"
+    if not path.exists():
+        script = HERE.parents[1] / "experiments/train_adder.py"
+        subprocess.run([sys.executable, script, "--out", path.parent], check=True)
+    return interp.Result.load(path).plot()
+
+
+def study_result(study, model, results):
+    path = results / model.replace("/", "--") / f"{study}.json"
+    if not path.exists():
+        interp.run([study], [model], out=results)
+    return interp.Result.load(path)
+
+
+FIGURES = {
+    "readable-versus-used.png": readable_versus_used,
+    "circuit.png": circuit,
+    "line-and-helix.png": line_and_helix,
+    "adder.png": adder,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--results", type=Path, default="results", help="the folder of saved results")
+    args = parser.parse_args()
+
+    for name, draw in FIGURES.items():
+        print(f"{name}: {draw.__doc__}")
+        draw(args.results).savefig(HERE / name, dpi=150)
