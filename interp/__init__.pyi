@@ -13,9 +13,10 @@ from .engine.activations import Activations as Activations
 from .engine.cache import Cache as Cache
 from .engine.capture import capture as capture, capture_each as capture_each
 from .engine.decoding import generate as generate
-from .engine.inspection import provenance as provenance, tokens as tokens
+from .engine.fast.reuse import reusing_prefixes as reusing_prefixes, reusing_runs as reusing_runs
 from .engine.logits import logits as logits
-from .engine.options import configure as configure, reusing_prefixes as reusing_prefixes, reusing_runs as reusing_runs
+from .engine.options import configure as configure
+from .engine.runner import provenance as provenance
 from .engine.scoring import solves as solves
 from .loading.load import load_model as load_model
 from .measures.answers import answers as answers
@@ -61,4 +62,5 @@ from .tasks.prompts import Prompt as Prompt
 from .tasks.sequences import CONTEXTS as CONTEXTS, sequence as sequence
 from .tasks.splits import split_problems as split_problems, split_prompts as split_prompts
 from .tokenization.characters import character_tokenizer as character_tokenizer
+from .tokenization.encoding import tokens as tokens
 from .tokenization.positions import Format as Format

@@ -1,1 +1,1 @@
-"""Loading, tokenising and running models. It knows TransformerLens's internals, and no arithmetic."""
+"""Running a model. Everything reads and writes activations through `runner`, on the `fast` path or the `plain` one."""

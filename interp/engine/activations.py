@@ -1,4 +1,4 @@
-"""`Activations`: a tensor by layer and prompt, which remembers what it is of."""
+"""`Activations`: a tensor indexed by layer and prompt, with a record of where it came from."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ TensorLike = Tensor | np.ndarray | Sequence[Any]
 
 
 def as_tensor(what: str, values: Any) -> Tensor:
-    """A tensor of floats, from one of any dtype, an array, a table, or lists of those."""
+    """Convert a tensor, an array, a table or a list of those to a tensor of floats."""
     try:
         if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
             values = torch.stack(list(values))
@@ -32,14 +32,14 @@ def as_tensor(what: str, values: Any) -> Tensor:
 @checked
 @dataclass(frozen=True, eq=False, repr=False)
 class Activations:
-    """What `capture` returns. Its `len` is the number of prompts.
+    """The activations that `capture` returns. `len` gives the number of prompts.
 
     Args:
-        values: Float32, on the CPU. After layer and prompt, the shape is (d_model,) on the residual stream, and
-            (head, d_head) at a head.
+        values: A float32 tensor on the CPU. It is shaped (layer, prompt, d_model) on the residual stream, and
+            (layer, prompt, head, d_head) at a head's site.
         layers: The layer of each entry along the first axis.
-        prompts: The prompt of each entry along the second.
-        meta: Provenance: the model, the site, the position and how the prompts were put.
+        prompts: The prompt of each entry along the second axis.
+        meta: The provenance: the model, the site, the position and the prompts' format.
     """
 
     values: Float[Tensor, "layer prompt *shape"]
@@ -80,10 +80,10 @@ class Activations:
 
     @checked
     def select(self, prompts: Iterable[AnyPrompt]) -> "Activations":
-        """A copy that holds only some of the prompts.
+        """Copy the activations of some of the prompts.
 
         Args:
-            prompts: Those to keep, in the order wanted.
+            prompts: The prompts to keep, in the order wanted.
         """
         index = {prompt: i for i, prompt in enumerate(self.prompts)}
         chosen = as_prompts("prompts", prompts)

@@ -4,7 +4,7 @@ An entry is one file, `<key>.<checksum>.npy`, put in place by one rename. So run
 a killed run leaves no half entry, and damage shows when the checksum no longer matches.
 """
 
-import io
+import hashlib
 import math
 import os
 import time
@@ -32,8 +32,8 @@ class Cache:
     """A folder of cached activations.
 
     Args:
-        folder: Where it is. The default is `INTERP_CACHE`, or else the user's cache folder.
-        max_gb: Past this size, the entries unused for longest are removed. The default is `INTERP_CACHE_GB`,
+        folder: The folder. The default is `INTERP_CACHE`, or else the user's cache folder.
+        max_gb: Past this size, the least recently used entries are removed. The default is `INTERP_CACHE_GB`,
             or else 20.
     """
 
@@ -62,7 +62,7 @@ class Cache:
             self._trim(0)
 
     def get(self, key: str) -> NDArray[np.float32] | None:
-        """An entry's values, if it is there and sound.
+        """An entry's values, or None if the entry is missing or damaged.
 
         Args:
             key: A hash of all that decides the values.
@@ -83,7 +83,7 @@ class Cache:
 
         Args:
             key: A hash of all that decides the values.
-            n_prompts: How many rows will be put in it.
+            n_prompts: The number of prompts that the entry will hold.
         """
         with writing_to(self.folder), draft_in(self.folder) as path:
             with path.open("wb") as file:
@@ -111,9 +111,9 @@ class Cache:
 
 
 class Draft:
-    """An array shaped (layer, prompt, ...) that is written a prompt at a time.
+    """An unfinished cache entry, shaped (layer, prompt, ...), which is written a prompt at a time.
 
-    Plain writes, since through a memory map a full disk would kill the process.
+    It uses plain writes, since writing through a memory map to a full disk would kill the process.
     """
 
     values: NDArray[np.float32]
@@ -123,22 +123,19 @@ class Draft:
 
     def put(self, prompt: int, layers: NDArray[np.float32]) -> None:
         if not self._start:
-            header, shape = io.BytesIO(), (len(layers), self._n_prompts, *layers.shape[1:])
-            np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": shape})
-            self._start = self._file.write(header.getvalue())
+            shape = len(layers), self._n_prompts, *layers.shape[1:]
+            np.lib.format.write_array_header_1_0(self._file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+            self._start = self._file.tell()
         for layer, row in enumerate(layers):
             self._file.seek(self._start + (layer * self._n_prompts + prompt) * row.nbytes)
             self._file.write(row.tobytes())
 
 
 def _checksum(path: Path) -> str:
-    digest = xxhash.xxh3_64()
     with path.open("rb") as file:
-        while block := file.read(1 << 22):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
 
 
 def _mapped(path: Path) -> NDArray[np.float32]:
-    """Copy-on-write, so that changing the array never changes the entry."""
+    """Map an entry copy-on-write, so that changing the array never changes the file."""
     return np.load(path, mmap_mode="c", allow_pickle=False)

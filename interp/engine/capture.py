@@ -33,7 +33,7 @@ def capture(
     cache: CacheLike = None,
     **format: Unpack[Format],
 ) -> Activations:
-    """One vector for each prompt and layer, at a named position.
+    """Capture one activation vector for each prompt and layer, at a named position.
 
     Args:
         model: The model.
@@ -42,8 +42,8 @@ def capture(
             otherwise. So the default is the last prompt token.
         site: Where in a block to read, such as `resid_post`, `mlp_out`, `z` or `pattern`.
         layers: One layer, several, or by default all. Layer 0 is the embedding, and k is block k-1.
-        pooling: Of a position's tokens, take the `last` or their `mean`.
-        cache: A `Cache` or a folder. The values stream there, and come back memory-mapped.
+        pooling: Where a position has several tokens, take the `last` one or their `mean`.
+        cache: A `Cache` or a folder. The values are written there as they come, and returned memory-mapped.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
     return _capture(model, prompts, [at], site, layers, pooling, cache, format)[0]
@@ -61,7 +61,7 @@ def capture_each(
     cache: CacheLike = None,
     **format: Unpack[Format],
 ) -> dict[Position, Activations]:
-    """`capture` at each of several positions, from one pass of the model.
+    """Capture activations at each of several positions, from one pass of the model.
 
     Args:
         model: The model.
@@ -69,8 +69,8 @@ def capture_each(
         positions: Names or indices, which are the keys of the result.
         site: Where in a block to read, such as `resid_post`, `mlp_out`, `z` or `pattern`.
         layers: One layer, several, or by default all. Layer 0 is the embedding, and k is block k-1.
-        pooling: Of a position's tokens, take the `last` or their `mean`.
-        cache: A `Cache` or a folder. The values stream there, and come back memory-mapped.
+        pooling: Where a position has several tokens, take the `last` one or their `mean`.
+        cache: A `Cache` or a folder. The values are written there as they come, and returned memory-mapped.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
     listed = as_list("positions", positions, (str, int))
@@ -91,7 +91,7 @@ def _capture(
     encoded = encode(model, prompts, **format)
     in_answer = [any(is_in_answer(str(one)) for one in as_positions(at)) for at in ats]
     if not all(in_answer) and (blind := blind_to_sign(model, encoded)) != encoded:
-        if any(in_answer):  # the answer's positions need the other tokens, so each position gets a pass of its own
+        if any(in_answer):  # positions in the answer need the true tokens, so each position gets its own pass
             sources = [prompt.source for prompt in encoded]
             return [_capture(model, sources, [at], site, layers, pooling, cache, format)[0] for at in ats]
         encoded = blind
@@ -111,7 +111,7 @@ def _capture(
         name: (site, chosen, [(prompt.tokens[: at[-1] + 1], at) for prompt, at in zip(encoded, where, strict=True)])
         for name, where in pooled.items()
     }
-    # The key axis is as long as the longest prompt run, which the recipe does not hold.
+    # Attention sites are not cached: their key axis is as long as the longest prompt, which the recipe omits.
     found = record(model, len(encoded), recipes, compute, None if site in BY_KEY else cache)
     meta = run_record(model, encoded) | {"site": site, "pooling": pooling}
     given = tuple(prompt.source for prompt in encoded)

@@ -11,9 +11,8 @@ from interp.engine import options
 from interp.engine.fast.tree import KeyValueCache
 from interp.engine.logits import Readout, top_token
 from interp.models.hooks import Variant
-from interp.models.model import Model, origin_of, tokenizer_of
+from interp.models.model import Model, context_of, origin_of, tokenizer_of
 from interp.tasks.prompts import AnyPrompt
-from interp.tokenization.context import context_of
 from interp.tokenization.encoding import continuation, encode
 from interp.tokenization.positions import Encoded, Format
 
@@ -22,12 +21,12 @@ from interp.tokenization.positions import Encoded, Format
 def generate(
     model: Model, prompts: Iterable[AnyPrompt], *, max_tokens: int = 16, **format: Unpack[Format]
 ) -> list[Any]:
-    """Each prompt's greedy continuation: text or, for a prompt of tokens, a list of ids.
+    """Decode greedily after each prompt. A continuation is text or, for a prompt of token ids, a list of ids.
 
     Args:
         model: The model.
         prompts: Prompts, problems or texts.
-        max_tokens: Stop after this many, or else at one of the checkpoint's stop tokens or the context's end.
+        max_tokens: The most tokens to write. Decoding also ends at a stop token, or at the end of the context.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
     check_count("max_tokens", max_tokens, 4096)
@@ -40,7 +39,7 @@ def generate(
 
 
 def text_after(model: Model, prompt: Encoded, tokens: Sequence[int]) -> str:
-    """What some tokens spell after a prompt. After a prompt of tokens, that is their ids."""
+    """The text of `tokens` when they follow a prompt. After a prompt of token ids, it is the list of their ids."""
     if prompt.is_tokens:
         return str(list(tokens))
     return continuation(tokenizer_of(model), prompt.tokens[prompt.n_prompt - 1], tokens)
@@ -58,17 +57,17 @@ def greedy(
     cache: KeyValueCache | None = None,
     keep_end: bool = False,
 ) -> list[list[int]]:
-    """Feed a guess at the continuation, and keep the model's choices up to the first that departs from it.
+    """Decode by feeding a guess at the continuation, and keeping the choices up to the first that departs from it.
 
-    That is exactly greedy decoding. The first guess is the true answer, so a solved prompt takes one pass.
+    The result is exactly greedy. The first guess is the true answer, so a solved prompt takes one pass.
     A pass reuses the unedited keys and values of those before it. What follows an edit is run afresh each time,
     so the edit acts at its own position and nowhere else.
 
     Args:
         model: The model.
         prompts: The prompts.
-        budgets: The most tokens to write after each prompt. One that has as many already is not run.
-        is_enough: From a prompt's index and its tokens so far, to whether decoding can stop.
+        budgets: The most tokens to write after each prompt. A prompt that has `begun` with as many is not run.
+        is_enough: Takes a prompt's index and its tokens so far, and returns True if decoding can stop.
         begun: For each prompt, the first tokens of its greedy continuation, if an earlier pass has found them.
         variant: Writes that act on every pass.
         cache: Keys and values to share with other decodings of the same prompts.
@@ -83,11 +82,11 @@ def greedy(
     cache = cache or KeyValueCache(model.cfg.n_layers)
 
     def is_complete(i: int) -> bool:
-        if len(written[i]) == budgets[i] or written[i][-1] >= model.cfg.d_vocab:  # a token that it cannot read
+        if len(written[i]) == budgets[i] or written[i][-1] >= model.cfg.d_vocab:  # not in the input vocabulary
             return True
         return is_enough is not None and is_enough(i, written[i])
 
-    for _ in each("decoding", range(max(budgets))):  # a pass writes a token or more
+    for _ in each("decoding", range(max(budgets))):  # each pass writes at least one token
         if not unfinished:
             break
         fed = [

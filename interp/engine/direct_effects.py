@@ -1,7 +1,7 @@
-"""What the embedding, each head and each MLP add to a logit, by the residual stream alone.
+"""Direct logit attribution: what the embedding, each head and each MLP add to a logit through the residual stream.
 
 The stream is the sum of their outputs, and a norm is linear once its scale is held at its value in the run. So each
-output adds its product with one direction.
+output adds its dot product with one direction.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,8 +14,8 @@ from torch import Tensor
 
 from interp.core.errors import ModelError, first_line
 from interp.engine.checks.site_checks import check_layers, sublayers
+from interp.engine.logits import last_modules, scaled_and_capped
 from interp.engine.runner import Runner
-from interp.engine.unembedding import last_modules, scaled_and_capped
 from interp.models.hooks import Read, differentiating, evaluating, without_foreign_hooks
 from interp.models.model import Model, architecture_of, device_of
 from interp.models.precision import in_float32
@@ -24,19 +24,19 @@ from interp.tokenization.positions import Encoded
 
 @dataclass(frozen=True)
 class DirectEffects:
-    """On a logit difference. An attention-only model has no rows of `mlps`."""
+    """Each component's direct effect on a logit difference. In an attention-only model, `mlps` has no rows."""
 
     embedding: Float[Tensor, "prompt"]
     heads: Float[Tensor, "layer head prompt"]
     biases: Float[Tensor, "layer prompt"]
-    """Those of the attention layers' outputs, which belong to no head."""
+    """The effects of the attention layers' output biases, which belong to no head."""
     mlps: Float[Tensor, "mlp prompt"]
 
 
 def direct_effects(
     model: Model, prompts: Sequence[Encoded], positions: Sequence[int], tokens: Int[Tensor, "prompt 2"]
 ) -> DirectEffects:
-    """On the second token's logit less the first's, at one position of each prompt."""
+    """The direct effects on the second token's logit minus the first's, at one position of each prompt."""
 
     def read(site: str, layers: tuple[int, ...]) -> Float[Tensor, "layer prompt *shape"]:
         runner = Runner(model, prompts, Read(site, check_layers(model, site, layers), [[i] for i in positions]))
@@ -56,7 +56,7 @@ def direct_effects(
 def _logit_direction(
     model: Model, stream: Float[Tensor, "prompt d_model"], tokens: Int[Tensor, "prompt"]
 ) -> Float[Tensor, "prompt d_model"]:
-    """A soft cap is held as the norm is: at the factor by which it shrinks the logit in this run."""
+    """The direction in the stream that gives each token's logit, with the norm and any soft cap held at their scale."""
     *before, unembedding = last_modules(model).values()
     norm, device = torch.nn.Sequential(*before), device_of(unembedding)
     stream, tokens = stream.to(device), tokens.to(device)
@@ -69,16 +69,15 @@ def _logit_direction(
 def _by_head(
     model: Model, layer: int, z: Float[Tensor, "prompt head d_head"], direction: Float[Tensor, "prompt d_model"]
 ) -> tuple[Float[Tensor, "head prompt"], Float[Tensor, "prompt"]]:
-    """The effect of each head of a layer, and that of their bias."""
+    """The effect of each head of a layer, and the effect of the layer's output bias."""
     block = model.blocks[layer - 1]
     try:
         W_O, b_O = block.attn.W_O.float(), block.attn.b_O
         bias = torch.zeros_like(W_O[0, 0]) if b_O is None else b_O.float()
         results = einsum(z.to(W_O), W_O, "prompt head d_head, head d_head d_model -> head prompt d_model")
     except (AttributeError, RuntimeError) as error:
-        raise ModelError(
-            f"the heads' outputs in {architecture_of(model)} cannot be had: {first_line(error)}"
-        ) from error
+        cause = first_line(error)
+        raise ModelError(f"the heads' outputs in {architecture_of(model)} cannot be computed: {cause}") from error
     direction = direction.to(W_O)
     if (norm := _norm_after_attention(model, block)) is not None:
         direction = _through_norm(model, norm, results.sum(0) + bias, direction)
@@ -86,7 +85,7 @@ def _by_head(
 
 
 def _norm_after_attention(model: Model, block: torch.nn.Module) -> Callable[[Tensor], Tensor] | None:
-    """Gemma norms the heads' summed output before it is added to the stream, and OLMo 2 norms nothing else."""
+    """The norm that acts on the heads' summed output before it joins the stream, as in Gemma 2 and OLMo 2, or None."""
     if architecture_of(model).startswith(("Olmo2", "Olmo3", "Exaone4")):
         return getattr(block, "ln1", None)
     return getattr(block, "ln1_post", None)
@@ -98,10 +97,10 @@ def _through_norm(
     inputs: Float[Tensor, "prompt d_in"],
     direction: Float[Tensor, "prompt d_out"],
 ) -> Float[Tensor, "prompt d_in"]:
-    """The direction before a norm that reads what `direction` reads after it, with the scale held as for `inputs`.
+    """Pull `direction` back through a norm whose scale is held at its value for `inputs`.
 
-    Every norm is A x / scale(x) + b, whatever it centres and however it stores its weights. Its slope at zero is a
-    multiple of A, and what it makes of `inputs` tells which multiple is wanted.
+    Every norm is A x / scale(x) + b, whatever it centres and however it stores its weights. Its gradient at zero is a
+    multiple of A, and its output for `inputs` tells which multiple is wanted.
     """
     with differentiating(model):
         zero = torch.zeros(inputs.shape, device=inputs.device, requires_grad=True)

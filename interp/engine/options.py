@@ -1,4 +1,4 @@
-"""State that holds for a block of the user's code: how to run, and which edits are in force."""
+"""The settings that hold inside a `with` block: how models are run, and which edits are in force."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -6,20 +6,17 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
-
 from interp.core.arguments import checked
 from interp.core.errors import InputError, check_count
-from interp.engine.fast.memo import Memo, PrefixMemo, RunMemo
 from interp.models.fingerprints import is_stock
-from interp.models.hooks import Write, is_hooked, turn_on
-from interp.models.model import Model, check_model, device_of
+from interp.models.hooks import Write, evaluating, is_hooked, lock_of, without_foreign_hooks
+from interp.models.model import Model
 from interp.tokenization.positions import Encoded
 
 
 @dataclass(frozen=True)
 class ActiveEdit:
-    """An edit that `patching.apply` has put in force on a model."""
+    """An edit that `patching.apply` has put in force on a model. `bind` gives its writes for some prompts."""
 
     model: Model
     description: str
@@ -33,18 +30,16 @@ class Options:
     memory: int | None = None
     edits: tuple[ActiveEdit, ...] = ()
     blocks: tuple[object, ...] = ()
-    """A token for each `in_force` block that this code is inside, even while its edits are set aside."""
+    """A marker for each enclosing `in_force` block, which stays even while that block's edits are set aside."""
     decoding: object = None
-    """A token for the `decoding` block that this code is inside, if any."""
-    memos: tuple[Memo, ...] = ()
-    """One for each `reusing_runs` or `reusing_prefixes` block that this code is inside."""
+    """A marker for the enclosing `decoding` block, or None."""
 
 
 _options: ContextVar[Options] = ContextVar("options", default=Options())  # noqa: B039 (it is frozen)
 current = _options.get
 
 _open_blocks: dict[object, Model] = {}
-"""Those of every thread."""
+"""The open `in_force` blocks of all threads, each with its model."""
 
 
 @contextmanager
@@ -62,7 +57,7 @@ def configure(*, fast: bool | None = None, onednn: bool | None = None, memory: i
     """Change how models are run inside the block. Results change only by float rounding.
 
     Args:
-        fast: False runs whole prompts through `model.forward`.
+        fast: False turns the fast path off, so that whole prompts go through `model.forward`.
         onednn: False keeps torch's default matrix multiply on the CPU.
         memory: The working memory of one batch, in bytes.
     """
@@ -73,61 +68,19 @@ def configure(*, fast: bool | None = None, onednn: bool | None = None, memory: i
         yield
 
 
-@checked
-@contextmanager
-def reusing_runs(model: Model, *, memory: int = 256 * 2**20) -> Iterator[None]:
-    """Keep the model's latest unedited runs, so that many calls on the same few prompts compute only what they change.
-
-    Results change only by float rounding. Each call first hashes the weights, and the runs are dropped if those have
-    changed. On a GPU that would cost more than it saves, so there the block does nothing.
-
-    Args:
-        model: The model.
-        memory: The most bytes to keep.
-    """
-    memo = RunMemo(check_model(model), check_count("memory", memory, 2**50))
-    with overridden(memos=(memo, *current().memos)):
-        yield
-
-
-@checked
-@contextmanager
-def reusing_prefixes(model: Model, *, memory: int = 512 * 2**20) -> Iterator[None]:
-    """Keep the keys and values of unedited prompts, so that later calls start at the first position they read or edit.
-
-    Use it for many calls on one few-shot context, or on the last tokens of the same prompts. Results change only by
-    float rounding. Each call first hashes the weights, and all is dropped if those have changed.
-
-    Args:
-        model: The model.
-        memory: The most bytes to keep. The prompts that come first are kept, by calls that reach the last layer.
-    """
-    memo = PrefixMemo(check_model(model), check_count("memory", memory, 2**50))
-    with overridden(memos=(memo, *current().memos)):
-        yield
-
-
-def memo_of(model: Model) -> Memo | None:
-    """The innermost block's. Under autocast the same model computes other numbers, so there is none."""
-    device = device_of(model).type
-    memos = [memo for memo in current().memos if memo.model is model]
-    if not memos or torch.is_autocast_enabled(device) or (device != "cpu" and isinstance(memos[0], RunMemo)):
-        return None
-    return memos[0]
-
-
 @contextmanager
 def decoding() -> Iterator[None]:
-    """The passes of one decoding. The model stays the same between them, so edits need run their sources only once."""
+    """Mark the passes of one decoding. The model cannot change between them, so an edit's sources run only once."""
     with overridden(decoding=object()):
         yield
 
 
 @contextmanager
 def in_force(model: Model, edits: Sequence[ActiveEdit]) -> Iterator[None]:
+    """Put edits in force on a model for the block, after any that are in force already."""
     block = object()
-    with turn_on(model):
-        active_edits(model)
+    with lock_of(model):
+        active_edits(model)  # raises if another thread has edits in force
         _open_blocks[block] = model
     try:
         with overridden(edits=(*current().edits, *edits), blocks=(*current().blocks, block)):
@@ -137,7 +90,7 @@ def in_force(model: Model, edits: Sequence[ActiveEdit]) -> Iterator[None]:
 
 
 def active_edits(model: Model) -> list[ActiveEdit]:
-    """A new thread inherits no edits, and there is no telling whether it was meant to. So it is refused."""
+    """The edits in force on a model. Raises if another thread has some, since they may or may not be meant here."""
     if any(edited is model and block not in current().blocks for block, edited in _open_blocks.copy().items()):
         raise InputError(
             "another thread has edits in force on this model. Use one thread or, to share its edits, submit "
@@ -147,5 +100,12 @@ def active_edits(model: Model) -> list[ActiveEdit]:
 
 
 def altered(model: Model) -> bool:
-    """Whether edits, or anybody's hooks or code, are changing what the model computes, or may be."""
+    """True if edits, hooks or replaced code may be changing what the model computes."""
     return bool(active_edits(model)) or is_hooked(model) or not is_stock(model)
+
+
+@contextmanager
+def isolated(model: Model) -> Iterator[None]:
+    """Run the bare model, as a check needs to: without the user's hooks, the edits in force, dropout or gradients."""
+    with without_foreign_hooks(model), evaluating(model), overridden(edits=()):
+        yield

@@ -10,20 +10,19 @@ from torch import Tensor
 from torch.nn import Module
 
 from interp.core.errors import InputError, ModelError
-from interp.models.hooked_transformer import HookedTransformer
 from interp.models.hooks import Hook, Read, Variant, Write, attached
-from interp.models.model import Model, architecture_of, device_of
+from interp.models.model import HookedTransformer, Model, architecture_of, device_of
 from interp.models.sites import BY_KEY, hook_point
 
 
-def padded(sequences: Sequence[Sequence[int]], fill: int = 0) -> Int[Tensor, "batch pos"]:
-    """Padding goes on the right, where causal attention never looks."""
+def _padded(sequences: Sequence[Sequence[int]]) -> Int[Tensor, "batch pos"]:
+    """Pad token sequences on the right, where causal attention never looks."""
     longest = max(map(len, sequences))
-    return torch.tensor([[*sequence, *[fill] * (longest - len(sequence))] for sequence in sequences])
+    return torch.tensor([[*sequence, *[0] * (longest - len(sequence))] for sequence in sequences])
 
 
 def write_hooks(model: Model, writes: Variant, prompts: Sequence[int], offset: int = 0) -> list[tuple[Module, Hook]]:
-    """Taps for a batch whose rows are `prompts`, and whose first column is position `offset`."""
+    """The hooks that make `writes` in a batch whose rows are `prompts`, and whose first column is position `offset`."""
 
     def edit(write: Write, acts: Tensor) -> Tensor:
         acts = acts.clone()
@@ -44,6 +43,8 @@ def write_hooks(model: Model, writes: Variant, prompts: Sequence[int], offset: i
 
 
 class PlainBatch:
+    """A batch on the plain path. Attention patterns are padded to `longest` keys, so that all batches match."""
+
     def __init__(self, model: Model, tokens: Mapping[int, Sequence[int]], read: Read, longest: int) -> None:
         self.model, self.tokens, self.read, self.longest = model, tokens, read, longest
 
@@ -55,9 +56,9 @@ class PlainBatch:
         rows = [row for row, prompt in enumerate(prompts) for _ in read.positions[prompt]]
         columns = [position for prompt in prompts for position in read.positions[prompt]]
         device = device_of(model)
-        tokens = padded(list(self.tokens.values())).to(device)
+        tokens = _padded(list(self.tokens.values())).to(device)
         # Without a mask a HookedTransformer may make its own from the pad token. With one, some Bridges look ahead.
-        mask = padded([[1] * len(sequence) for sequence in self.tokens.values()]).to(device)
+        mask = _padded([[1] * len(sequence) for sequence in self.tokens.values()]).to(device)
         masking = {"attention_mask": mask} if isinstance(model, HookedTransformer) else {}
         kept: dict[int, Tensor] = {}
 

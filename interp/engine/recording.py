@@ -1,4 +1,4 @@
-"""Collecting one row per prompt: in memory, or streamed through the disk cache when there is one."""
+"""Collecting a run's values for each prompt, either in memory or through the disk cache."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
@@ -13,11 +13,10 @@ from interp.core.storage import PathLike
 from interp.engine import options
 from interp.engine.cache import Cache
 from interp.models.fingerprints import fingerprint
-from interp.models.hooked_transformer import HookedTransformer
-from interp.models.model import Model
+from interp.models.model import HookedTransformer, Model
 
 CacheLike = Cache | PathLike | bool | None
-"""True is the user's own cache, and False is none."""
+"""A cache or its folder. True stands for the user's default cache, and False or None for no cache."""
 
 
 def record(
@@ -27,11 +26,11 @@ def record(
     compute: Callable[[Sequence[str]], Iterable[tuple[str, int, Tensor]]],
     cache: CacheLike,
 ) -> dict[str, Tensor]:
-    """A float32 tensor shaped (layer, prompt, ...) for each name in `recipes`.
+    """Collect a float32 tensor shaped (layer, prompt, ...) for each name in `recipes`.
 
-    A recipe holds everything but the model that decides its values. `compute` is given the names that are
-    not cached, and yields a name, a prompt's index and its values on the CPU. Edits, hooks and replaced
-    modules cannot be hashed, so with any of them the cache is bypassed. So is a cache that cannot be written.
+    A recipe holds everything that decides those values, apart from the model. `compute` is given the names that are
+    not cached, and yields a name, a prompt's index and its values on the CPU. The cache is bypassed if it cannot be
+    written, and under edits, hooks or replaced modules, which cannot be hashed.
     """
     if cache is None or cache is False or options.altered(model) or type(model) is not HookedTransformer:
         return _in_memory(n_prompts, compute(list(recipes)))

@@ -1,36 +1,48 @@
-"""The one runner. Capture, the lens, decoding and patching all read and write activations through it."""
+"""The runner, through which capture, the lens, decoding and patching all read and write activations.
 
-from collections.abc import Iterator, Sequence
-from typing import Any, cast
+It cuts the prompts into batches, and hands each to a `PackedBatch` on the fast path or else to a `PlainBatch`.
+"""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
+from typing import Any, Unpack, cast
 
 import torch
 from torch import Tensor
 
-from interp.core.errors import ModelError
+from interp.core.arguments import checked
+from interp.core.errors import InputError, ModelError
 from interp.core.names import DEFAULT_TEMPLATE
 from interp.core.progress import task
 from interp.engine import options
-from interp.engine.checks.batch_effects import independent_part
-from interp.engine.checks.reference import check_own_drift
-from interp.engine.fast.batch_sizes import Cost, default_memory, shared_length
-from interp.engine.fast.memo import PrefixMemo, RunMemo
+from interp.engine.checks.reference import Reference, check_new_precision
+from interp.engine.fast.blocks import is_standard
 from interp.engine.fast.packed import PackedBatch, can_pack, fork_layer
-from interp.engine.fast.tree import KeyValueCache, key_value_bytes
+from interp.engine.fast.reuse import KeptPrefixes, KeptRuns, kept_for
+from interp.engine.fast.tiles import tile_shape
+from interp.engine.fast.tree import KeyValueCache, key_value_bytes, key_width
 from interp.engine.plain import PlainBatch
-from interp.models.fingerprints import describe
-from interp.models.hooked_transformer import HookedTransformer
-from interp.models.hooks import Read, Variant, evaluating, is_hooked, turn_on
-from interp.models.model import Model, device_of
+from interp.models.fingerprints import describe, once_per_wiring
+from interp.models.hooks import Read, Variant, evaluating, is_hooked, lock_of
+from interp.models.model import HookedTransformer, Model, device_of, longrope_switch, tokenizer_of
 from interp.models.sites import BY_KEY
-from interp.tasks.prompts import Templated
-from interp.tokenization.positions import Encoded
+from interp.models.tokenizer import any_text
+from interp.tasks.prompts import Prompt, Templated
+from interp.tokenization.encoding import encode
+from interp.tokenization.positions import Encoded, Format
+
+CPU_MEMORY = 256 * 2**20
+"""The default memory budget of a batch on the CPU. Larger batches are no faster there."""
+
+_Tokens = Mapping[int, tuple[int, ...]]
 
 
 class Runner:
     """Runs prompts under variants of edits, in batches that fit a memory budget.
 
-    With `reuse`, what the fast path knows of the unedited prompts is kept between calls of `run`. A `cache` keeps
-    their keys and values for other runners, which must read the same layers of the same, unchanged model.
+    With `reuse`, the fast path keeps the unedited run between calls of `run`. A `cache` shares the prompts' keys and
+    values with other runners, which must read the same layers of the same, unchanged model.
     """
 
     def __init__(
@@ -42,32 +54,30 @@ class Runner:
         reuse: bool = False,
         cache: KeyValueCache | None = None,
     ) -> None:
-        check_own_drift(model)
+        check_new_precision(model)
         self.model, self.prompts, self.read, self._cache = model, prompts, read, cache
-        self._kept: dict[tuple[object, ...], PackedBatch] | None = {} if reuse else None
+        self._trees: dict[tuple[object, ...], PackedBatch] | None = {} if reuse else None
         self._active = [write for edit in options.active_edits(model) for write in edit.bind(prompts)]
-        self._memory = options.current().memory or default_memory(device_of(model))
+        self._memory = options.current().memory or _default_memory(device_of(model))
 
     def run(
         self, variants: Sequence[Variant] = ((),), *, grad: bool = False, on_cpu: bool = False
     ) -> Iterator[tuple[int, int, Tensor]]:
-        """Yield each variant's and prompt's index with what is read, shaped (layer, position, ...).
+        """Yield a variant's index, a prompt's index and the activations read, shaped (layer, position, ...).
 
-        They come in any order, and one may come again after running out of memory. The tensors are views:
-        copy what is to be kept. With `grad`, gradients flow to the edits and never to the weights.
-        With `on_cpu` they leave the GPU a batch at a time, which waits for it far less than a prompt at a time.
+        Results come in any order, and may be repeated after the GPU runs out of memory. The tensors are views, so
+        copy any that you keep. With `grad`, gradients flow to the edits and never to the weights. With `on_cpu`,
+        the results leave the GPU a batch at a time, which is far quicker than a prompt at a time.
         """
-        for v, chunk, values in self.batches(variants, grad=grad):
+        for v, chunk, values in self._batches(variants, grad):
             with torch.set_grad_enabled(grad):
                 counts = [len(self.read.positions[i]) for i in chunk]
                 parts = (values.cpu() if on_cpu else values).split(counts, dim=1)
             for i, part in zip(chunk, parts, strict=True):
                 yield v, i, part
 
-    def batches(
-        self, variants: Sequence[Variant] = ((),), *, grad: bool = False
-    ) -> Iterator[tuple[int, list[int], Tensor]]:
-        """As `run`, with several prompts at a time: their indices, and their positions one after another."""
+    def _batches(self, variants: Sequence[Variant], grad: bool) -> Iterator[tuple[int, list[int], Tensor]]:
+        """Yield a variant's index, the indices of a batch's prompts, and their activations, concatenated."""
         read = self.read
         variants = [[*self._active, *variant] for variant in variants]
         written = {write.site for variant in variants for write in variant}
@@ -79,22 +89,22 @@ class Runner:
             if read.positions[i]:  # nothing after the last position read can matter, but a hook may expect it
                 tokens[i] = prompt.tokens[: max(max(read.positions[i]) + 1, 0 if fast else prompt.n_prompt)]
         waiting = sorted(tokens, key=tokens.__getitem__)  # neighbours share prefixes
-        cost = Cost(self.model, read, max(map(len, tokens.values()), default=0), fast, keep_from, grad)
+        cost = _MemoryCost(self.model, read, max(map(len, tokens.values()), default=0), fast, keep_from, grad)
         cache = self._cache_for(list(tokens.values()), cost.longest) if fast else None
         work = [1 + max(read.layers) - min(layer, max(read.layers)) for layer in fork_layers]
 
+        batch: PackedBatch | PlainBatch
         with task("running the model", len(tokens) * sum(work)) as advance:
             done = 0
             while done < len(waiting):
                 chunk = cost.prompts_that_fit(self._memory, waiting, done, tokens)
-                chunk = chunk if fast else independent_part(self.model, chunk, tokens, self.prompts)
+                chunk = chunk if fast else _independent_prompts(self.model, chunk, tokens, self.prompts)
                 own = {i: tokens[i] for i in chunk}
                 try:
-                    batch = (
-                        self._packed(own, variants, keep_from, cache)
-                        if cache is not None
-                        else PlainBatch(self.model, own, read, cost.longest)
-                    )
+                    if cache is not None:
+                        batch = self._packed(own, variants, keep_from, cache)
+                    else:
+                        batch = PlainBatch(self.model, own, read, cost.longest)
                     for group in cost.groups(self._memory, order, variants, chunk, tokens):
                         with evaluating(self.model, grad), options.overridden(edits=()):
                             found = batch.run([variants[v] for v in group])
@@ -105,24 +115,23 @@ class Runner:
                     done += len(chunk)
                 except torch.OutOfMemoryError as error:
                     if self._memory < cost.node:
-                        raise ModelError(
-                            "one prompt alone runs out of GPU memory. Use bfloat16 or more GPUs."
-                        ) from error
+                        message = "one prompt alone runs out of GPU memory. Use bfloat16 or more GPUs."
+                        raise ModelError(message) from error
                     self._memory //= 2
                 finally:
                     batch = found = values = None  # type: ignore[assignment]  # free them before the next are made
 
     def _cache_for(self, tokens: list[tuple[int, ...]], longest: int) -> KeyValueCache:
-        """Without a lasting one, only the prefix that all the prompts share is kept, for the later batches."""
-        memo, depth = options.memo_of(self.model), max(self.read.layers)
-        if isinstance(memo, RunMemo):  # it keeps whole trees
+        """The key-value cache to use. By default it keeps only the prefix that all the prompts share."""
+        kept, depth = kept_for(self.model), max(self.read.layers)
+        if isinstance(kept, KeptRuns):  # these are whole trees, which borrow nothing
             return KeyValueCache(depth)
-        if isinstance(memo, PrefixMemo):
-            with turn_on(self.model):
-                lasting = memo.cache()
+        if isinstance(kept, KeptPrefixes):
+            with lock_of(self.model):
+                lasting = kept.cache()
             if self._cache is None or len(lasting.nodes) < lasting.room:
                 return lasting
-        cache = self._cache or KeyValueCache(depth, before=shared_length(tokens) if len(tokens) > 1 else 0)
+        cache = self._cache or KeyValueCache(depth, before=_shared_length(tokens) if len(tokens) > 1 else 0)
         cache.room = max(longest, self._memory // key_value_bytes(self.model, depth))
         return cache
 
@@ -131,15 +140,15 @@ class Runner:
     ) -> PackedBatch:
         used = [self.read.positions, *(write.positions for variant in variants for write in variant)]
         needed_from = {i: min(at for positions in used for at in positions[i]) for i in tokens}
-        kept, key = {} if self._kept is None else self._kept, (keep_from, *needed_from.items())
-        if key not in kept:
+        trees, key = {} if self._trees is None else self._trees, (keep_from, *needed_from.items())
+        if key not in trees:
             with evaluating(self.model):
                 model = cast(HookedTransformer, self.model)
-                kept[key] = PackedBatch(model, tokens, self.read, keep_from, cache, needed_from)
-        return kept[key]
+                trees[key] = PackedBatch(model, tokens, self.read, keep_from, cache, needed_from)
+        return trees[key]
 
     def _check_finite(self, found: Sequence[Tensor]) -> None:
-        """A sum is finite only if every term is, and is far quicker to look at. A GPU is waited for once."""
+        """Refuse NaN and infinity. Checking each layer's sum is far quicker, and waits for a GPU only once."""
         sums = torch.stack([values.detach().flatten(1).sum(1, dtype=torch.float32) for values in found])
         bad = sums.isnan() if self.read.site in BY_KEY else ~sums.isfinite()  # masked scores are -inf
         if bad.any():
@@ -150,8 +159,96 @@ class Runner:
             )
 
 
+class _MemoryCost:
+    """A rough estimate of a run's working memory in bytes, from which the batch sizes follow."""
+
+    def __init__(self, model: Model, read: Read, longest: int, fast: bool, keep_from: int, grad: bool) -> None:
+        cfg, self.read, self.longest, self.fast = model.cfg, read, longest, fast
+        d_mlp, d_attn = cfg.d_mlp or 4 * cfg.d_model, cfg.n_heads * cfg.d_head
+        d_keys, deepest = key_width(model), max(read.layers)
+        mlp = 4 * d_mlp + 6 * cfg.d_model
+        if fast:  # attention's tensors are freed before the MLP runs, unless a backward pass needs them
+            attention = 8 * d_attn + 2 * cfg.n_heads * tile_shape(longest)[1]
+            numbers = mlp + attention if grad else max(mlp, attention)
+        else:
+            numbers = mlp + 5 * d_attn + 3 * cfg.n_heads * longest + cfg.d_vocab
+        # The bytes that one token takes: while the blocks compute it, while it is kept for forks, and once it is read.
+        self.node = 4 * numbers * (max(1, deepest - keep_from) if grad else 1)
+        self.kept = 4 * max(0, deepest + 1 - keep_from) * (cfg.d_model + 2 * d_keys) if fast else 0
+        self.output = 8 * len(read.layers) * (d_mlp if read.site in ("pre", "post") else cfg.d_model)
+
+    def prompts_that_fit(self, memory: int, waiting: list[int], start: int, tokens: _Tokens) -> list[int]:
+        """The next batch. On the fast path its first prompt counts for at most half, so a long prefix is shared."""
+        chunk: list[int] = []
+        for index in range(start, len(waiting)):
+            i = waiting[index]
+            shared = _shared_length([tokens[chunk[-1]], tokens[i]]) if chunk else 0
+            nodes = len(tokens[i]) - shared if self.fast else self.longest
+            needed = nodes * (self.node + self.kept) + len(self.read.positions[i]) * self.output
+            memory -= min(needed, memory // 2) if self.fast and not chunk else needed
+            if chunk and memory < 0:
+                break
+            chunk.append(i)
+        return chunk
+
+    def groups(
+        self, memory: int, order: list[int], variants: Sequence[Variant], chunk: list[int], tokens: _Tokens
+    ) -> Iterator[list[int]]:
+        """Split the variants into groups whose forks fit in memory together."""
+        group: list[int] = []
+        used, output = 0, self.output * sum(len(self.read.positions[i]) for i in chunk)
+        for v in order:
+            needed = output
+            for i in chunk:
+                start = min((p for write in variants[v] for p in write.positions[i]), default=len(tokens[i]))
+                needed += max(0, len(tokens[i]) - start) * self.node
+            if group and (used + needed > memory or not self.fast):
+                yield group
+                group, used = [], 0
+            group.append(v)
+            used += needed
+        yield group
+
+
+def _default_memory(device: torch.device) -> int:
+    """The default budget of a batch. On a GPU it is a quarter of the free memory, with torch's unused reserve."""
+    if device.type != "cuda":
+        return CPU_MEMORY
+    unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return (torch.cuda.mem_get_info(device)[0] + unused) // 4
+
+
+def _shared_length(sequences: Sequence[tuple[int, ...]]) -> int:
+    """The length of the longest common prefix."""
+    return len(os.path.commonprefix(sequences))  # noqa: RUF071
+
+
+def _independent_prompts(model: Model, batch: list[int], tokens: _Tokens, prompts: Sequence[Encoded]) -> list[int]:
+    """The first prompts of a plain batch: as many as can run together without changing one another's states."""
+    switch, first = longrope_switch(model), batch[0]
+    if prompts[first].n_prompt <= switch < len(tokens[first]):
+        raise InputError(
+            f"the answer to {str(prompts[first])[:60]} crosses token {switch:,}, where LongRoPE changes the states "
+            "of the prompt too. Make the prompt shorter or longer."
+        )
+    together = list(takewhile(lambda i: len(tokens[i]) <= switch, batch))
+    return together if len(together) > 1 and (is_standard(model) or not _mixes_rows(model)) else [first]
+
+
+@once_per_wiring
+def _mixes_rows(model: Model) -> bool:
+    """True if other rows or padding change a sequence's states, as they do where experts have a capacity."""
+    length = min(model.cfg.n_ctx, longrope_switch(model), 16)
+    tokens = torch.randint(model.cfg.d_vocab, (12, length), generator=torch.Generator().manual_seed(0))
+    tokens[6:] = tokens[-1].clone()  # copies of a sequence compete for the same experts
+    kept = (length + 1) // 2
+    alone = Reference.of_model(model, tokens[-1:, :kept]).logits[0]
+    among_others = Reference.of_model(model, tokens).logits[-1, :kept]
+    return not (among_others - alone).norm() <= 1e-4 * alone.norm()
+
+
 def run_record(model: Model, prompts: Sequence[Encoded]) -> dict[str, Any]:
-    """What a result must record about the model and about how these prompts were put to it."""
+    """The provenance of a result: the model, how these prompts were given to it, and any edits or hooks."""
     first = prompts[0]
     has_template = any(isinstance(prompt.source, Templated) for prompt in prompts)
     return describe(model) | {
@@ -161,3 +258,16 @@ def run_record(model: Model, prompts: Sequence[Encoded]) -> dict[str, Any]:
         "edits": [edit.description for edit in options.active_edits(model)],
         "foreign_hooks": is_hooked(model),
     }
+
+
+@checked
+def provenance(model: Model, **format: Unpack[Format]) -> dict[str, Any]:
+    """Describe a model for the `meta` of your own `Result`: its revision, dtype, device, BOS, template and versions.
+
+    Args:
+        model: The model.
+        **format: The `template`, `chat` and `bos` that were used. A template is recorded only if given.
+    """
+    tokenizer = tokenizer_of(model)
+    example = Prompt.from_tokens([0]) if tokenizer is None else any_text(tokenizer)
+    return run_record(model, encode(model, [example], **format)) | {"template": format.get("template")}

@@ -1,4 +1,4 @@
-"""Whether a model's greedy reply is right, by the rule in `tasks/replies.py`.
+"""Judging a model's greedy reply, by the rule in `tasks/replies.py`.
 
 One pass with the true answer fed in shows the reply up to the first token that departs from it. That settles most
 replies. The few others, such as `579.` or the start of a restated sum, are decoded further.
@@ -16,10 +16,9 @@ from interp.engine.fast.tree import KeyValueCache
 from interp.engine.logits import Readout, top_token
 from interp.engine.recording import CacheLike, record
 from interp.models.hooks import Variant
-from interp.models.model import Model, origin_of
+from interp.models.model import Model, context_of, origin_of
 from interp.tasks.prompts import AnyPrompt
 from interp.tasks.replies import THINKING, is_thinking
-from interp.tokenization.context import context_of
 from interp.tokenization.encoding import encode
 from interp.tokenization.positions import Encoded, Format, require_answers
 
@@ -30,38 +29,38 @@ _SPARE_TOKENS, _THINKING_TOKENS = 96, 1024
 @checked
 def solves(
     model: Model,
-    problems: Iterable[AnyPrompt],
+    prompts: Iterable[AnyPrompt],
     *,
     exact_tokens: bool = False,
     cache: CacheLike = None,
     **format: Unpack[Format],
 ) -> list[bool]:
-    """Whether the model's greedy reply to each prompt is the right answer, whole: 7.5 is not 7, nor `not` `no`.
+    """True for each prompt to which the model's greedy reply is the right answer.
 
-    For a problem, this is true just where `answers` gives the true answer.
+    Answers are compared whole: `7.5` is not `7`. A problem is solved exactly when `answers` gives its true answer.
 
     Args:
         model: The model.
-        problems: Problems, or prompts that have answers.
-        exact_tokens: Also require that the reply starts with the very tokens that `interp.tokens` shows. Only then
+        prompts: Problems, or prompts that have answers.
+        exact_tokens: Also require that the reply starts with exactly the tokens that `interp.tokens` shows. Only then
             are `answer` and its parts the positions at which the model writes its answer, so use this to choose
             the prompts of a causal test.
         cache: A `Cache` or a folder to keep the outcome in.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
-    encoded = encode(model, problems, **format)
+    encoded = encode(model, prompts, **format)
     require_answers(encoded, "solves")
 
     def compute(_: Sequence[str]) -> Iterator[tuple[str, int, torch.Tensor]]:
-        cache = KeyValueCache(model.cfg.n_layers)
-        readout = Readout(model, encoded, [prompt.slots for prompt in encoded], cache=cache)
+        keys_and_values = KeyValueCache(model.cfg.n_layers)
+        readout = Readout(model, encoded, [prompt.slots for prompt in encoded], cache=keys_and_values)
         (chosen,) = readout.scores(top_token, on_cpu=True)
         begun = [start_of_reply(model, prompt, own.tolist()) for prompt, own in zip(encoded, chosen, strict=True)]
         eligible = [
             not exact_tokens or tuple(own[: len(p.answer)]) == p.answer for p, own in zip(encoded, begun, strict=True)
         ]
         undecided = [ok and judge(model, p, own) is None for p, own, ok in zip(encoded, begun, eligible, strict=True)]
-        replies = finish(model, encoded, begun, undecided, cache=cache)
+        replies = finish(model, encoded, begun, undecided, cache=keys_and_values)
         for i, prompt in enumerate(encoded):
             yield "solved", i, torch.tensor([eligible[i] and bool(judge(model, prompt, replies[i]))])
 
@@ -71,7 +70,7 @@ def solves(
 
 
 def start_of_reply(model: Model, prompt: Encoded, chosen: Sequence[int]) -> list[int]:
-    """Of the greedy choices at a prompt's `slots`, those that decoding would write: up to the first wrong one."""
+    """The start of the greedy reply: the choices at the answer positions, up to and including the first wrong one."""
     stops = origin_of(model).stop_tokens if prompt.expected else ()
     for k, token in enumerate(chosen):
         if prompt.answer[k : k + 1] != (token,) or token in stops:
@@ -90,7 +89,7 @@ def judge(model: Model, prompt: Encoded, reply: Sequence[int]) -> bool | None:
 
 
 def reply_text(model: Model, prompt: Encoded, reply: Sequence[int]) -> tuple[str, bool]:
-    """The text of a reply so far, and whether that is all that will be read of it."""
+    """The text of a reply so far, and True if no more of the reply will be read."""
     text = text_after(model, prompt, reply)
     if reply and (reply[-1] in origin_of(model).stop_tokens or reply[-1] >= model.cfg.d_vocab):
         return text, True

@@ -1,14 +1,23 @@
-"""`load_model`: a checkpoint as a `HookedTransformer` or a Bridge, checked against Hugging Face."""
+"""`load_model`: loading a checkpoint as a `HookedTransformer` or a Bridge, and checking it against Hugging Face."""
 
+import copy
+import ctypes
 import gc
+import mmap
 import os
+import re
+import sys
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
+import psutil
 import torch
 from transformer_lens.model_bridge import TransformerBridge
+from transformer_lens.model_bridge.sources import build_bridge_from_module
 from transformer_lens.utilities.multi_gpu import get_device_for_block_index
 
 from interp.core.arguments import checked
@@ -16,28 +25,29 @@ from interp.core.errors import InputError, ModelError, check_choice, check_count
 from interp.core.names import DEFAULT_MODEL, DType
 from interp.core.storage import PathLike
 from interp.engine.checks.reference import Reference
-from interp.loading.bridging import wrap
 from interp.loading.checkpoints import Checkpoint
-from interp.loading.stored_weights import bytes_held, detach_from_files
-from interp.models.hooked_transformer import HAS_HOOKED_TRANSFORMER, HookedTransformer
-from interp.models.model import Model, Origin, origins
+from interp.loading.read_only import ReadOnlyCopy
+from interp.models.model import HAS_HOOKED_TRANSFORMER, HookedTransformer, Model, Origin, origins
 from interp.models.precision import HALF
-from interp.models.special_tokens import allow_padding, leading_tokens, stop_tokens
+from interp.models.tokenizer import allow_padding, leading_tokens, stop_tokens
 
 if HAS_HOOKED_TRANSFORMER:
     from interp.loading.conversion import CONVERTERS, convert, rotary_bytes
 
-_loading = threading.RLock()
+_FUSED = re.compile(r"\.(c_attn|query_key_value|qkv_proj|Wqkv|W_pack|gate_up_proj)\.")
+"""The names of fused projections, which a Bridge keeps beside their split parts."""
+
+_load_lock = threading.RLock()
 
 
 @contextmanager
-def _undisturbed() -> Iterator[None]:
-    """Out of the caller's modes, and one load at a time, since Hugging Face patches torch while it loads.
+def _loading_alone() -> Iterator[None]:
+    """Load one model at a time, since Hugging Face patches torch while it loads, and outside the caller's modes.
 
     Weights made under `inference_mode` could be neither edited nor differentiated through.
     """
     with (
-        _loading,
+        _load_lock,
         torch.inference_mode(False),
         torch.autocast("cpu", enabled=False),
         torch.autocast("cuda", enabled=False),
@@ -46,7 +56,7 @@ def _undisturbed() -> Iterator[None]:
 
 
 @checked
-@_undisturbed()
+@_loading_alone()
 def load_model(
     name: PathLike = DEFAULT_MODEL,
     *,
@@ -56,7 +66,7 @@ def load_model(
     n_devices: int = 1,
     trust_remote_code: bool = False,
 ) -> Model:
-    """Load a hub name or a folder, with unprocessed weights and the checkpoint's own tokenizer.
+    """Load a model from the hub or a folder, with unprocessed weights and the checkpoint's own tokenizer.
 
     A model whose conversion does not reproduce Hugging Face's log-probabilities comes back as a
     `TransformerBridge`, with a warning. Under TransformerLens 4 every model is a Bridge. Half precision is refused
@@ -64,8 +74,8 @@ def load_model(
 
     Args:
         name: A hub name, or a folder that `save_pretrained` wrote.
-        device: Where to run it. The default is CUDA when there is one, otherwise the CPU.
-        dtype: The precision of its weights and states.
+        device: Where to run the model. The default is CUDA when there is one, otherwise the CPU.
+        dtype: The precision of the weights and states.
         revision: A branch, tag or commit on the hub.
         n_devices: Spread the blocks over this many GPUs.
         trust_remote_code: Let the checkpoint run its own code.
@@ -73,23 +83,23 @@ def load_model(
     name = os.path.expanduser(name)  # noqa: PTH111 (a hub name is not a path)
     precision, devices = check_loading(device=device, dtype=dtype, n_devices=n_devices)
     checkpoint = Checkpoint(name, revision, trust_remote_code)
-    checkpoint.check_fits(_memory_needed(checkpoint.skeleton, precision, devices), precision, devices)
+    _check_fits(checkpoint, precision, devices)
     tokenizer = checkpoint.tokenizer()
 
-    # Half precision is judged against the weights as they are stored. Those are mapped, so they take no memory.
+    # Half precision is judged against the weights as they are stored. Those are memory-mapped, so they cost little.
     hf = checkpoint.model("auto" if precision in HALF else precision)
-    reference = stored = Reference.of(hf, tokenizer, name)
+    reference = stored = Reference.of_hugging_face(hf, tokenizer, name)
     if hf.dtype != precision:
         del hf
         gc.collect()
         hf = checkpoint.model(precision)
-        reference = Reference.of(hf, tokenizer, name)
+        reference = Reference.of_hugging_face(hf, tokenizer, name)
     if devices[0].type == "cpu":  # any other device gets copies
         detach_from_files(hf)
     stops = stop_tokens(tokenizer, getattr(hf, "generation_config", None))
     origin = Origin(name, checkpoint.commit, tokenizer, leading_tokens(tokenizer), stops)
 
-    make = _converted if HAS_HOOKED_TRANSFORMER else _bridge
+    make = _as_hooked_transformer if HAS_HOOKED_TRANSFORMER else _as_bridge
     model = make(name, hf, devices, reference)
     _give_tokenizer(model, origin)
     model.cfg.model_name = name
@@ -102,7 +112,7 @@ def load_model(
 def check_loading(
     *, device: str | torch.device | None = None, dtype: str | torch.dtype = "float32", n_devices: int = 1, **rest: Any
 ) -> tuple[torch.dtype, list[torch.device]]:
-    """Check the arguments of `load_model` that can be checked without a model."""
+    """Check the arguments of `load_model` that need no checkpoint, and return the dtype and the devices."""
     for name in rest:
         check_choice("argument", name, ("device", "dtype", "n_devices", "revision", "trust_remote_code"))
     return getattr(torch, check_choice("dtype", str(dtype).removeprefix("torch."), DType)), _devices(device, n_devices)
@@ -122,21 +132,13 @@ def _devices(device: str | torch.device | None, count: int) -> list[torch.device
     return [torch.device("cuda", (first.index or 0) + i) for i in range(count)]
 
 
-def _memory_needed(skeleton: Any, dtype: torch.dtype, devices: list[torch.device]) -> int:
-    """In bytes. An architecture that has no converter of ours may become either kind of model, so both count."""
-    if not HAS_HOOKED_TRANSFORMER:
-        return bytes_held(skeleton, dtype, splits_fused=True)
-    is_ours = skeleton.config.model_type in CONVERTERS
-    tables = rotary_bytes(skeleton.config.get_text_config(), shared=is_ours and devices[0].type == "cpu")
-    return bytes_held(skeleton, dtype, splits_fused=not is_ours) + tables
-
-
-def _converted(name: str, hf: Any, devices: list[torch.device], reference: Reference) -> Model:
+def _as_hooked_transformer(name: str, hf: Any, devices: list[torch.device], reference: Reference) -> Model:
+    """Convert the model, or fall back to a Bridge if the conversion does not match the reference."""
     try:
         model = convert(hf)
         reference.check_logits(model)
     except Exception as error:  # an architecture that TransformerLens lacks fails in many ways
-        bridge = _bridge(name, hf, devices, reference)
+        bridge = _as_bridge(name, hf, devices, reference)
         warn(
             f"{name} cannot be converted faithfully ({first_line(error)}). "
             "It runs as a TransformerBridge, which matches Hugging Face, on the slower plain path."
@@ -146,11 +148,11 @@ def _converted(name: str, hf: Any, devices: list[torch.device], reference: Refer
     return model
 
 
-def _bridge(name: str, hf: Any, devices: list[torch.device], reference: Reference) -> TransformerBridge:
+def _as_bridge(name: str, hf: Any, devices: list[torch.device], reference: Reference) -> TransformerBridge:
     if len(devices) > 1:
         raise ModelError(f"{name} runs only as a TransformerBridge. To spread it, boot one yourself and pass it.")
     try:
-        bridge = wrap(hf.to(devices[0]), name)
+        bridge = _wrapped(hf.to(devices[0]), name)
         reference.check_logits(bridge)
     except Exception as error:
         cause = first_line(error).partition(" Available")[0]
@@ -158,18 +160,36 @@ def _bridge(name: str, hf: Any, devices: list[torch.device], reference: Referenc
     return bridge
 
 
+def _wrapped(hf: Any, name: str) -> TransformerBridge:
+    """Wrap a model in a Bridge. `boot_transformers` would run `pip install torchvision` for one with a vision tower."""
+    unembedding = hf.get_output_embeddings()
+    if unembedding is not None and unembedding.weight is hf.get_input_embeddings().weight:
+        unembedding.weight = torch.nn.Parameter(unembedding.weight.detach().clone())
+        hf.config.tie_word_embeddings = False
+    config = copy.deepcopy(hf.config)
+    bridge = build_bridge_from_module(hf, type(hf).__name__, hf_config=config, model_name=name)
+    bridge.cfg.d_mlp = getattr(config, "ffn_dim", bridge.cfg.d_mlp)  # a Bridge does not read OPT's name for the width
+    bridge._stack_block_params = partial(_stacked_weights, bridge)  # type: ignore[method-assign]
+    return bridge.eval()
+
+
+def _stacked_weights(bridge: TransformerBridge, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """Make `bridge.W_K` and the like read-only, since they are stacked copies of the blocks' weights."""
+    return ReadOnlyCopy.of(partial(TransformerBridge._stack_block_params, bridge, *args, **kwargs))
+
+
 def _give_tokenizer(model: Model, origin: Origin) -> None:
-    """`set_tokenizer` would rebuild it to add BOS. This way `model.to_tokens` agrees with the checkpoint."""
+    """Give the model the checkpoint's tokenizer. `set_tokenizer` would rebuild it to add BOS."""
     tokenizer = origin.tokenizer
     allow_padding(tokenizer)
-    if tokenizer.bos_token is None and "bos_token" not in str(tokenizer.chat_template):  # a chat would start with it
+    if tokenizer.bos_token is None and "bos_token" not in str(tokenizer.chat_template):  # else a chat would get EOS
         tokenizer.bos_token = tokenizer.eos_token
     model.tokenizer = tokenizer
     model.cfg.tokenizer_prepends_bos = model.cfg.default_prepend_bos = bool(origin.leading_tokens)
 
 
 def _place(model: HookedTransformer, devices: list[torch.device]) -> None:
-    """Put each block where `forward` sends its input. TransformerLens's own mover goes by free memory."""
+    """Move each block to the device where `forward` sends its input. TransformerLens's mover goes by free memory."""
     cfg = model.cfg
     cfg.device, cfg.n_devices = str(devices[0]), len(devices)
     for i, block in enumerate(model.blocks):
@@ -177,3 +197,51 @@ def _place(model: HookedTransformer, devices: list[torch.device]) -> None:
     for name, module in model.named_children():
         if name != "blocks":
             module.to(get_device_for_block_index(cfg.n_layers - 1 if name in ("ln_final", "unembed") else 0, cfg))
+
+
+def _check_fits(checkpoint: Checkpoint, dtype: torch.dtype, devices: list[torch.device]) -> None:
+    needed = _bytes_needed(checkpoint.skeleton, dtype, devices[0])
+    room = {"main memory": psutil.virtual_memory().available}
+    if devices[0].type == "cuda":
+        room["GPU memory"] = sum(torch.cuda.mem_get_info(device)[0] for device in devices)
+    for where, free in room.items():
+        if needed > free:
+            raise ModelError(
+                f"{checkpoint.name} needs {needed / 1e9:.1f} GB as {dtype}, and {free / 1e9:.1f} GB of {where} "
+                "is free. Use dtype bfloat16, more devices or a smaller model."
+            )
+
+
+def _bytes_needed(skeleton: Any, dtype: torch.dtype, device: torch.device) -> int:
+    """The size of the loaded model. Without a converter of ours it may become either kind, so both kinds' extras count.
+
+    A tied weight counts each time, since loading unties it. TransformerLens adds a zero bias wherever there is none.
+    """
+    has_converter = HAS_HOOKED_TRANSFORMER and skeleton.config.model_type in CONVERTERS
+    weights = skeleton.named_parameters(remove_duplicate=False)
+    numbers = sum(weight.numel() * (2 if _FUSED.search(key) and not has_converter else 1) for key, weight in weights)
+    linear = (part for part in skeleton.modules() if isinstance(part, torch.nn.Linear))
+    numbers += sum(part.out_features for part in linear if part.bias is None)
+    size = numbers * dtype.itemsize + sum(buffer.nbytes for buffer in skeleton.buffers())
+    if HAS_HOOKED_TRANSFORMER:
+        size += rotary_bytes(skeleton.config.get_text_config(), shared=has_converter and device.type == "cpu")
+    return size
+
+
+def detach_from_files(hf: torch.nn.Module) -> None:
+    """Copy the tensors that are mapped from a file, since a write to that file would change them or end the process."""
+    tensors = *hf.parameters(), *hf.buffers()
+    users = Counter(tensor.data_ptr() for tensor in tensors)
+    for tensor in tensors:
+        if not tensor.untyped_storage().resizable():  # torch does not own its memory
+            mapped, tensor.data = tensor.data, tensor.data.clone()
+            if users[mapped.data_ptr()] == 1:
+                _release_pages(mapped)
+
+
+def _release_pages(mapped: torch.Tensor) -> None:
+    """Free a copied tensor's pages. The file stays mapped until the last copy, which would look like two models."""
+    start = mapped.data_ptr() + -mapped.data_ptr() % mmap.PAGESIZE
+    length = (mapped.data_ptr() + mapped.nbytes - start) // mmap.PAGESIZE * mmap.PAGESIZE
+    if sys.platform == "linux" and mapped.is_contiguous() and length > 0:
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_DONTNEED)

@@ -1,9 +1,10 @@
-"""Telling whether a model is the same as before: its weights, its settings, its parts and its hooks."""
+"""Hashes that tell whether a model is the same as before: its weights, settings, code, tokenizer and hooks."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, FunctionType
-from typing import Any
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -11,12 +12,13 @@ import xxhash
 from torch import Tensor
 
 from interp.core.code_hash import THIS_PROCESS, code_hash
-from interp.models.hooked_transformer import HookedTransformer
-from interp.models.hooks import foreign_hooks, parts_of
-from interp.models.model import Model, device_of, origin_of, tokenizer_of, versions
+from interp.models.hooks import foreign_hooks, parts_of, without_foreign_hooks
+from interp.models.model import HookedTransformer, Model, device_of, origin_of, tokenizer_of, versions
+
+T = TypeVar("T")
 
 _LIBRARIES = ("torch.", "transformer_lens.", "transformers.", "interp.")
-_HOOKED_TRANSFORMER = (
+_HOOKED_TRANSFORMER_MODULES = (
     "transformer_lens.components.",
     "transformer_lens.HookedTransformer",
     "transformer_lens.hook_points",
@@ -31,12 +33,53 @@ _TOKENIZER_SETTINGS = (
 )
 
 
-def weights_hash(model: Model, *, sampled: bool = False, on_device: bool = False) -> str:
-    """A hash of the weights and of the settings that bear on the forward pass.
+def describe(model: Model) -> dict[str, Any]:
+    """The provenance of a model, as a result records it."""
+    origin = origin_of(model)
+    return {
+        "model": origin.name,
+        "revision": origin.revision,
+        "weights": weights_hash(model, sampled=True),
+        "class": type(model).__name__,
+        "n_layers": model.cfg.n_layers,
+        "dtype": str(next(model.parameters()).dtype).removeprefix("torch."),
+        "device": "+".join(sorted({str(p.device) for p in model.parameters()})),
+        "versions": dict(versions()),
+    }
 
-    It is never remembered, since an edit through `.data` leaves no trace to watch for. The `sampled`
-    hash reads a few values of each tensor: enough to tell checkpoints apart, not to key a cache. With `on_device`,
-    weights on a GPU are not copied from it, and the hash is another one.
+
+def fingerprint(model: Model) -> str:
+    """A hash of everything that decides a measurement on an unhooked model, apart from the measurement's arguments.
+
+    A saved result, a part of an unfinished study and a cache entry are each reused only under the same fingerprint.
+    """
+    return xxhash.xxh3_128_hexdigest(repr((computation(model), tokenizer_hash(model), code_hash())).encode())
+
+
+def identity(model: Model) -> str:
+    """A hash that tells models apart, on any device: their weights, config, vocabulary and chat template."""
+    tokenizer = tokenizer_of(model)
+    words = () if tokenizer is None else (sorted(tokenizer.get_vocab().items()), tokenizer.chat_template)
+    adds_bos = bool(origin_of(model).leading_tokens)
+    return xxhash.xxh3_128_hexdigest(repr(((weights_hash(model), *words), adds_bos)).encode())
+
+
+def computation(model: Model) -> tuple[object, ...]:
+    """Everything that decides the numbers that an unhooked model computes from given tokens."""
+    precision = torch.backends.cuda.matmul.fp32_precision if hasattr(torch.backends, "fp32_precision") else None
+    precision = precision or torch.get_float32_matmul_precision()
+    device = device_of(model).type
+    autocast = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
+    parts = weights_hash(model, on_device=True), code_names(model), part_settings(model)
+    return versions(), parts, device, precision, autocast
+
+
+def weights_hash(model: Model, *, sampled: bool = False, on_device: bool = False) -> str:
+    """A hash of the weights and of the settings that affect the forward pass.
+
+    It is computed afresh each time, since an edit through `.data` leaves no trace. The `sampled` hash reads a few
+    values of each tensor: enough to tell checkpoints apart, but not to key a cache. `on_device` gives a different
+    hash, which needs no copy of the weights from a GPU.
     """
     digest = xxhash.xxh3_128()
     incidental = ("model_name", "tokenizer_name", "device", "n_devices")
@@ -60,7 +103,7 @@ def weights_hash(model: Model, *, sampled: bool = False, on_device: bool = False
 
 
 def fold(values: Tensor) -> Tensor:
-    """A random 64-bit sum of the bits in each block of values. A change leaves it the same about once in 2**32."""
+    """A 64-bit checksum of each block of values, computed on their device. It misses about one change in 2**32."""
     data = values.contiguous().view(torch.uint8)
     data, whole = data.clone() if data.storage_offset() % 4 else data, len(data) // 4 * 4
     blocks = *data[:whole].view(torch.int32).split(_FOLD_BLOCK), *data[whole:].split(_FOLD_BLOCK)
@@ -72,32 +115,6 @@ def _multipliers(device: torch.device) -> Tensor:
     return torch.from_numpy(np.random.default_rng(0).integers(2**63, size=_FOLD_BLOCK) | 1).to(device)
 
 
-def computation(model: Model) -> tuple[object, ...]:
-    """All that decides the numbers that an unhooked model computes from given tokens."""
-    precision = torch.backends.cuda.matmul.fp32_precision if hasattr(torch.backends, "fp32_precision") else None
-    precision = precision or torch.get_float32_matmul_precision()
-    device = device_of(model).type
-    autocast = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
-    parts = weights_hash(model, on_device=True), code_names(model), part_settings(model)
-    return versions(), parts, device, precision, autocast
-
-
-def fingerprint(model: Model) -> str:
-    """A hash of all that decides a measurement on an unhooked model, apart from the measurement's own arguments.
-
-    A saved result, a part of an unfinished study and a cache entry are each reused only under the same fingerprint.
-    """
-    return xxhash.xxh3_128_hexdigest(repr((computation(model), tokenizer_hash(model), code_hash())).encode())
-
-
-def identity(model: Model) -> str:
-    """A hash that tells models apart, on any device: their weights, config, vocabulary and chat template."""
-    tokenizer = tokenizer_of(model)
-    words = () if tokenizer is None else (sorted(tokenizer.get_vocab().items()), tokenizer.chat_template)
-    adds_bos = bool(origin_of(model).leading_tokens)
-    return xxhash.xxh3_128_hexdigest(repr(((weights_hash(model), *words), adds_bos)).encode())
-
-
 def tokenizer_hash(model: Model) -> str:
     """A hash of how text is split and decoded, of the chat template, and of the tokens that begin and end a text."""
     if (tokenizer := tokenizer_of(model)) is None:
@@ -105,7 +122,7 @@ def tokenizer_hash(model: Model) -> str:
     try:
         # This is tokenizer.json, less the padding and truncation at its top, which every call sets anew.
         rules = tokenizer.backend_tokenizer.to_str().partition('"added_tokens"')[2]
-    except Exception:  # some of it is written in Python, for which the library raises a bare Exception
+    except Exception:  # the library raises a bare Exception for a tokenizer with parts written in Python
         rules = repr((THIS_PROCESS, id(tokenizer), len(tokenizer)))
     origin = origin_of(model)
     settings = [getattr(tokenizer, name, None) for name in _TOKENIZER_SETTINGS]
@@ -113,13 +130,8 @@ def tokenizer_hash(model: Model) -> str:
     return xxhash.xxh3_128_hexdigest((rules + repr((settings, marks))).encode())
 
 
-def wiring(model: Model) -> tuple[object, ...]:
-    """The parts, methods and hooks that a model has just now. It compares equal only within one process."""
-    return tuple((id(part), *map(id, replaced_methods(part)), *foreign_hooks(part)) for part in parts_of(model))
-
-
 def code_names(model: Model) -> list[str]:
-    """The class of each part and the functions that it holds, such as an activation. Weights do not show those."""
+    """The names of each module's class and of the functions that it holds, such as its activation function."""
     functions = FunctionType | BuiltinFunctionType
     return [
         code.__qualname__
@@ -129,7 +141,7 @@ def code_names(model: Model) -> list[str]:
 
 
 def part_settings(model: Model) -> list[object]:
-    """The numbers that each part holds, such as a norm's `eps`, and the config that a Bridge's model reads."""
+    """The numbers that each module holds, such as a norm's `eps`, and the config of the model that a Bridge wraps."""
     kinds = (np.number, functools.partial, *([Tensor] if isinstance(model, HookedTransformer) else []))
     found: list[object] = [
         (name, _comparable(value))
@@ -150,8 +162,31 @@ def _comparable(value: Any) -> object:
     return value.tolist() if isinstance(value, Tensor | np.number) else value
 
 
+def wiring(model: Model) -> tuple[object, ...]:
+    """The ids of the model's current modules, replaced methods and hooks. They are valid only within one process."""
+    return tuple((id(part), *map(id, replaced_methods(part)), *foreign_hooks(part)) for part in parts_of(model))
+
+
+def once_per_wiring(trial: Callable[..., T]) -> Callable[..., T]:
+    """Decorate a trial of a model, so that it is run again only after a module or method has been replaced."""
+    outcomes: WeakKeyDictionary[Model, tuple[object, dict[object, T]]] = WeakKeyDictionary()
+
+    @functools.wraps(trial)
+    def remembered(model: Model, *args: object) -> T:
+        with without_foreign_hooks(model):
+            now = wiring(model)
+            if model not in outcomes or outcomes[model][0] != now:
+                outcomes[model] = now, {}
+            _, known = outcomes[model]
+            if args not in known:
+                known[args] = trial(model, *args)
+            return known[args]
+
+    return remembered
+
+
 def is_stock(module: torch.nn.Module) -> bool:
-    """Whether every part of a model, or of one of its modules, runs the code that its library shipped."""
+    """True if the module and all its submodules run the code that their library shipped."""
     parts = list(module.modules())
     if not all(type(part).__module__.startswith(_LIBRARIES) and not any(replaced_methods(part)) for part in parts):
         return False
@@ -159,14 +194,14 @@ def is_stock(module: torch.nn.Module) -> bool:
     return all(
         _is_shipped(method, f"{kind.__qualname__}.{name}")
         for kind in classes
-        if kind.__module__.startswith(_HOOKED_TRANSFORMER)
+        if kind.__module__.startswith(_HOOKED_TRANSFORMER_MODULES)
         for name, method in vars(kind).items()
         if callable(method) or isinstance(method, functools.partialmethod)
     )
 
 
 def _is_shipped(method: Any, qualified_name: str) -> bool:
-    """A method can also be replaced for a whole class. A decorator's wrapper is followed to what it wraps."""
+    """True unless the method was replaced for its whole class. A decorator's wrapper is followed to what it wraps."""
     function = getattr(method, "__func__", method)
     if not isinstance(function, FunctionType):
         return False
@@ -177,26 +212,12 @@ def _is_shipped(method: Any, qualified_name: str) -> bool:
     return function.__code__.co_qualname == qualified_name
 
 
-def describe(model: Model) -> dict[str, Any]:
-    origin = origin_of(model)
-    return {
-        "model": origin.name,
-        "revision": origin.revision,
-        "weights": weights_hash(model, sampled=True),
-        "class": type(model).__name__,
-        "n_layers": model.cfg.n_layers,
-        "dtype": str(next(model.parameters()).dtype).removeprefix("torch."),
-        "device": "+".join(sorted({str(p.device) for p in model.parameters()})),
-        "versions": dict(versions()),
-    }
-
-
 def replaced_methods(part: torch.nn.Module) -> Iterator[Any]:
-    """What a user has set on one module in place of a method or an activation function, as in `mlp.forward = ...`."""
+    """The functions that a user has set on a module in place of its own, as in `mlp.forward = ...`."""
     kind: type = type(part)
     for name in _method_names(kind) & vars(part).keys():
         method = vars(part)[name]
-        while shadowed := getattr(getattr(method, "__self__", None), "shadowed", None):  # by `patching.apply`
+        while shadowed := getattr(getattr(method, "__self__", None), "shadowed", None):  # see through patching.apply
             method = shadowed[name]
         home = f"{getattr(getattr(method, 'func', method), '__module__', '')}."
         is_usual = home.startswith(_LIBRARIES) and (name == "act_fn" or not home.startswith("torch."))

@@ -1,4 +1,4 @@
-"""Reads and writes at hook points, and attaching them without disturbing anybody else's hooks."""
+"""Reads and writes at hook points, and attaching hooks without disturbing the user's own."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -17,56 +17,54 @@ from interp.core.errors import ModelError
 from interp.models.precision import float32_scores
 
 TokenIndex = tuple[int, int]
-"""A prompt's index, and which of its positions is meant: 0 for the first, and so on."""
+"""A prompt's index, and an index into the list of that prompt's positions."""
 
 
 @dataclass(frozen=True)
 class Read:
-    """The activations to keep from a run."""
+    """The activations to keep from a run. `positions` has a list for each prompt, and a prompt with none is not run."""
 
     site: str
     layers: tuple[int, ...]
     positions: Sequence[Sequence[int]]
-    """For each prompt. One with no position is not run."""
 
 
 @dataclass(frozen=True)
 class Write:
-    """A change to the activations at one site and layer."""
+    """A change to the activations at one site and layer. `positions` has a list for each prompt."""
 
     site: str
     layer: int
     positions: Sequence[Sequence[int]]
-    """For each prompt."""
     change: Callable[[Tensor, list[TokenIndex]], Tensor]
-    """From the activations at some of those positions, a row each, to their new values."""
+    """Takes the activations at some of the positions, a row each, and returns their new values."""
     overwrites: Sequence[Sequence[int]] | None = None
-    """For each prompt, positions at which `change` ignores what was there. The fast path computes no MLP for those."""
+    """For each prompt, the positions at which `change` ignores its input, so that the fast path can skip the MLP."""
 
     def changed(self, acts: Float[Tensor, "token *shape"], indices: list[TokenIndex]) -> Float[Tensor, "token *shape"]:
-        """Edits are computed in float32 at least, whatever the model's precision."""
+        """Apply `change` in float32 at least, whatever the model's precision."""
         return self.change(acts.to(torch.promote_types(acts.dtype, torch.float32)), indices).to(acts)
 
 
 Variant = Sequence[Write]
-"""Writes that act together in one run. Those at the same point act in order."""
+"""The writes that act together in one run. Writes at the same site and layer act in the order listed."""
 
 Hook = Callable[[Tensor], Tensor | None]
 
 _locks: WeakKeyDictionary[Module, Any] = WeakKeyDictionary()
 
 
-def turn_on(model: Module) -> Any:
-    """The lock by which threads take turns on a model. Its hooks and its mode belong to whoever holds it."""
+def lock_of(model: Module) -> Any:
+    """The lock by which threads take turns on a model. Only its holder may attach hooks or switch the model's mode."""
     return _locks.setdefault(model, threading.RLock())
 
 
 @contextmanager
 def attached(hooks: Sequence[tuple[Module, Hook]], *, first: bool = False) -> Iterator[None]:
-    """Attach each function to its point, after the hooks there or `first`. Then remove these and no others.
+    """Attach each function to its hook point for the block, after the existing hooks or, with `first`, before them.
 
-    A point is a `HookPoint`, or whatever has been spliced in for one, such as a sparse autoencoder. The functions
-    do not act on the calls of other threads.
+    A point is a `HookPoint` or a module spliced in for one, such as a sparse autoencoder. Other threads' calls are
+    not affected.
     """
     owner = threading.get_ident()
 
@@ -90,37 +88,37 @@ def _detach(point: HookPoint, handle: Any) -> None:
 
 
 def parts_of(model: Module) -> list[Module]:
-    """Its modules. A Bridge does not count among them all those of the model that it wraps."""
+    """All of a model's modules. For a Bridge, `modules()` misses some of the wrapped model's."""
     wrapped = vars(model).get("original_model")
     return list(dict.fromkeys([*model.modules(), *(wrapped.modules() if wrapped is not None else ())]))
 
 
 def foreign_hooks(part: Module) -> list[int]:
-    """The ids of one module's forward hooks, less those by which a Bridge or Hugging Face does its own work."""
+    """The ids of a module's forward hooks, apart from the hooks by which a Bridge or Hugging Face works."""
     own = ("transformer_lens.model_bridge.generalized_components", "transformers.")
     hooks = (*part._forward_pre_hooks.items(), *part._forward_hooks.items())
     return [key for key, hook in hooks if not str(getattr(hook, "__module__", "")).startswith(own)]
 
 
 def is_hooked(module: Module) -> bool:
-    """Whether anybody's forward hook, of TransformerLens's kind or torch's, would see this module run."""
+    """True if any forward hook, whether TransformerLens's or torch's, would see this module run."""
     everywhere = torch.nn.modules.module
     if everywhere._global_forward_hooks or everywhere._global_forward_pre_hooks:
         return True
-    with turn_on(module):
+    with lock_of(module):
         return any(foreign_hooks(part) for part in parts_of(module) if part._forward_hooks or part._forward_pre_hooks)
 
 
 @contextmanager
 def without_foreign_hooks(model: Module) -> Iterator[None]:
-    """For a run of our own, which a user's hooks must neither see nor change."""
+    """Remove the user's hooks for the block, so that they neither see nor change one of interp's own checks."""
 
     def restore(hooks: dict[int, Any], before: dict[int, Any]) -> None:
         in_order = before | hooks
         hooks.clear()
         hooks.update(in_order)
 
-    with turn_on(model), ExitStack() as stack:
+    with lock_of(model), ExitStack() as stack:
         for part in parts_of(model):
             if foreign := foreign_hooks(part):
                 for hooks in (part._forward_pre_hooks, part._forward_hooks):
@@ -132,8 +130,8 @@ def without_foreign_hooks(model: Module) -> Iterator[None]:
 
 @contextmanager
 def evaluating(model: Module, grad: bool = False) -> Iterator[None]:
-    """Take a turn on the model, without dropout. Each module is left in the mode that it was found in."""
-    with turn_on(model):
+    """Lock the model and switch dropout off for the block. Each module's mode is restored afterwards."""
+    with lock_of(model):
         training = [part for part in parts_of(model) if part.training]
         try:
             for part in training:
@@ -147,7 +145,7 @@ def evaluating(model: Module, grad: bool = False) -> Iterator[None]:
 
 @contextmanager
 def differentiating(model: Module) -> Iterator[None]:
-    """Gradients on, even where the caller has switched them off by `no_grad` or `inference_mode`."""
+    """Switch gradients on for the block, even under the caller's `no_grad` or `inference_mode`."""
     if any(weight.is_inference() for weight in model.parameters()):
         raise ModelError("this model was made under torch.inference_mode, so it has no gradients. Make it outside.")
     with torch.inference_mode(False), torch.enable_grad():

@@ -1,4 +1,4 @@
-"""Half precision: what must stay in float32, and how far the rest drifts from it."""
+"""Half precision: keeping attention scores in float32, and running a whole model in float32 for comparison."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
@@ -20,7 +19,7 @@ def is_half(model: torch.nn.Module) -> bool:
 
 
 def keep_scores_in_float32(attention: Any) -> None:
-    """Make one of TransformerLens's attention modules do so for good, in the user's own calls too."""
+    """Make a TransformerLens attention module compute its scores in float32 from now on, in the user's calls too."""
     attention.calculate_attention_scores = partial(_scores_in_float32, attention)
 
 
@@ -42,13 +41,6 @@ def in_float32(model: torch.nn.Module) -> AbstractContextManager[Any]:
     return _InFloat32() if is_half(model) else nullcontext()
 
 
-def drift(
-    states: Float[Tensor, "layer token d_model"], reference: Float[Tensor, "layer token d_model"]
-) -> Float[Tensor, "layer"]:
-    """Each state's distance from the reference's, as a share of that one's length, averaged over the tokens."""
-    return ((states - reference).norm(dim=-1) / reference.norm(dim=-1).clamp(min=1e-12)).mean(-1)
-
-
 class _Float32Scores(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -59,15 +51,14 @@ class _Float32Scores(TorchFunctionMode):
             args, kwargs = tree_map(_widened, (args, kwargs))
         elif name in ("matmul", "__matmul__", "bmm") and len(args) == 2 and args[1].dtype in HALF:
             first, second = args
-            are_keys = (
-                second.ndim > 2 and second.stride(-2) == 1 and not _is_weight(second)
-            )  # transposed, unlike values
+            # Keys come transposed, which tells them from values.
+            are_keys = second.ndim > 2 and second.stride(-2) == 1 and not _is_weight(second)
             args = (first.float(), second.float()) if are_keys else (first.to(second.dtype), second)
         return func(*args, **kwargs)
 
 
 class _InFloat32(TorchFunctionMode):
-    """Embeddings come out in float32, and whatever meets a float32 tensor is widened to it."""
+    """Widens embeddings to float32, and then every tensor that meets a float32 tensor."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None

@@ -1,4 +1,4 @@
-"""Hook sites and layers, in the papers' numbering: layer 0 is the embedding, layer k is block k-1."""
+"""The names of hook sites, and layers in the papers' numbering: layer 0 is the embedding, and layer k is block k-1."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,11 +16,14 @@ StreamSite = Literal["resid_pre", "resid_mid", "resid_post", "attn_out", "mlp_ou
 HeadSite = Literal["q", "k", "v", "z", "result"]
 NeuronSite = Literal["pre", "pre_linear", "post"]
 Site = StreamSite | HeadSite | NeuronSite | str
-"""A short name, or any hook's name within a block."""
+"""A site's short name, or the name of any hook within a block."""
+
+Point = tuple[str, int]
+"""A site and a layer."""
 
 STREAM_SITES, HEAD_SITES, NEURON_SITES = get_args(StreamSite), get_args(HeadSite), get_args(NeuronSite)
 BY_KEY = ("attn_scores", "pattern")
-"""Sites shaped (batch, head, query, key). A position there is the query's."""
+"""The sites that are shaped (batch, head, query, key). A position at these sites is the query's."""
 
 SHORT_NAMES = {
     **{name: f"hook_{name}" for name in STREAM_SITES},
@@ -30,14 +33,14 @@ SHORT_NAMES = {
 
 
 def short_name(site: str) -> str:
-    """`z` for `attn.hook_z`. A name that has no short form stays as it is."""
+    """The short form of a hook's name, such as `z` for `attn.hook_z`. Other names are returned unchanged."""
     return next((short for short, long in SHORT_NAMES.items() if long == site), site)
 
 
 def hook_points(model: Model, site: str, layers: Iterable[int]) -> dict[int, Module]:
-    """The module whose output is the site, at those of the layers that have one."""
+    """The module whose output is the site, at each layer. Layers that lack the site are left out."""
     names = {k: f"blocks.{k - 1}.{SHORT_NAMES.get(site, site)}" if k else "blocks.0.hook_resid_pre" for k in layers}
-    if isinstance(model, TransformerBridge):  # its names are aliases
+    if isinstance(model, TransformerBridge):  # a Bridge's hook names are aliases, not paths of modules
         known = model.hook_dict
         return {layer: known[name] for layer, name in names.items() if name in known}
     points = {}

@@ -10,8 +10,8 @@ from interp.core.arguments import checked
 from interp.core.errors import InputError, as_list
 
 
-class _Characters(PreTrainedTokenizerFast):
-    """TransformerLens would give it special tokens that the model has no rows for, and always asks it to pad."""
+class _CharacterTokenizer(PreTrainedTokenizerFast):
+    """Refuses the special tokens and padding that TransformerLens asks for, since the model has no rows for them."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not (name in ("bos_token", "eos_token", "pad_token") and value == "<|endoftext|>"):
@@ -25,17 +25,17 @@ class _Characters(PreTrainedTokenizerFast):
         return super().__call__(text, *args, **kwargs)
 
 
-_Characters.__name__ = PreTrainedTokenizerFast.__name__  # the class that a saved one is loaded as
+_CharacterTokenizer.__name__ = PreTrainedTokenizerFast.__name__  # so that a saved one is loaded as that class
 
 
 @checked
 def character_tokenizer(characters: str | Iterable[str]) -> PreTrainedTokenizerFast:
-    """A token for each character, and no special ones. With it, `interp` can give a toy model text.
+    """Make a tokenizer with one token for each character and no special tokens, so that a toy model can take text.
 
         model.set_tokenizer(interp.character_tokenizer("0123456789+-="))
 
     Args:
-        characters: The vocabulary, in the order of the model's token ids. Text with any other is refused.
+        characters: The vocabulary, in the order of the model's token ids. Text with any other character is refused.
     """
     listed = as_list("characters", list(characters), str)
     for character in listed:
@@ -44,4 +44,4 @@ def character_tokenizer(characters: str | Iterable[str]) -> PreTrainedTokenizerF
     core = Tokenizer(models.WordLevel({character: i for i, character in enumerate(listed)}))
     core.pre_tokenizer = pre_tokenizers.Split(Regex(r"[\s\S]"), "isolated")
     core.decoder = decoders.Fuse()
-    return _Characters(tokenizer_object=core, clean_up_tokenization_spaces=False)
+    return _CharacterTokenizer(tokenizer_object=core, clean_up_tokenization_spaces=False)

@@ -2,14 +2,16 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Unpack
 
+import pandas as pd
+
+from interp.core.arguments import checked
 from interp.core.errors import InputError, ModelError, check_choice, check_switch, first_line
 from interp.core.names import DEFAULT_TEMPLATE
-from interp.engine import options
-from interp.models.model import Model, check_model, origin_of
+from interp.models.model import Context, Model, check_model, context_of, latest_call, origin_of
 from interp.tasks.prompts import (
     BUILT_IN_POSITIONS,
     AnyPrompt,
@@ -22,57 +24,46 @@ from interp.tasks.prompts import (
 )
 from interp.tasks.replies import Expected, Text, expected_text
 from interp.tokenization.chat import Chat
-from interp.tokenization.context import context_of
-from interp.tokenization.positions import Encoded, Format
+from interp.tokenization.positions import Encoded, Format, position_labels, token_text
 
 _Names = dict[str, tuple[int, ...]]
 
 
-@dataclass(frozen=True)
-class Tokenising:
-    """All that encoding needs to know of a model, so that it can be done without the weights."""
-
-    tokenizer: Any
-    leading_tokens: tuple[int, ...]
-    n_ctx: int
-    d_vocab: int
-    d_vocab_out: int
-    context_cause: str = ""
-
-    @classmethod
-    def of(cls, model: Model) -> "Tokenising":
-        context, leading = context_of(check_model(model)), origin_of(model).leading_tokens
-        return cls(model.tokenizer, leading, context.length, model.cfg.d_vocab, n_logits(model), context.cause)
-
-    def encode(self, prompts: Iterable[AnyPrompt], format: Format) -> list[Encoded]:
-        for key in format:
-            check_choice("argument", key, Format.__annotations__)
-        encoder = _Encoder(self, format)
-        return [encoder.encode(prompt) for prompt in as_prompts("prompts", prompts)]
-
-
 def encode(model: Model, prompts: Iterable[AnyPrompt], **format: Unpack[Format]) -> list[Encoded]:
-    for memo in options.current().memos:  # every call that runs a model starts here
-        memo.is_checked = False
-    return Tokenising.of(model).encode(prompts, format)
+    """Tokenise prompts with their answers. Every call that runs a model starts here."""
+    latest_call[check_model(model)] = object()
+    encoder = Encoder.of(model, format)
+    return [encoder.encode(prompt) for prompt in as_prompts("prompts", prompts)]
+
+
+@checked
+def tokens(model: Model, prompt: AnyPrompt, **format: Unpack[Format]) -> pd.DataFrame:
+    """Show what a model is fed: a row for each token of a prompt and its answer, with its names and its sweep label.
+
+    Args:
+        model: The model.
+        prompt: A prompt, a problem or text.
+        **format: `template`, `chat` and `bos`, as `Format` describes.
+    """
+    return Encoder.of(model, format).table(prompt)
 
 
 def blind_to_sign(model: Model, prompts: Sequence[Encoded]) -> list[Encoded]:
-    """The same prompts, each ending as it would before an answer with no sign.
+    """Encode the prompts again, each ending as it would before an answer with no sign.
 
     A tokenizer may join the last space to a minus sign and not to a digit. The last token then gives the sign away.
     """
-    encoder = _Encoder(Tokenising.of(model), prompts[0].format)
+    encoder = Encoder.of(model, prompts[0].format)
     return [encoder.encode(prompt.source, blind_to_sign=True) if prompt.space_moved else prompt for prompt in prompts]
 
 
 def with_answer(model: Model, prompt: Encoded, answer: Any) -> Encoded:
-    """The same prompt, followed by another answer than its own."""
-    return _Encoder(Tokenising.of(model), prompt.format).encode(prompt.source, answer)
+    """Encode a prompt again, followed by `answer` in place of its own."""
+    return Encoder.of(model, prompt.format).encode(prompt.source, answer)
 
 
 def n_logits(model: Model) -> int:
-    """A toy model may predict from another vocabulary than it reads."""
+    """The size of the output vocabulary, which in a toy model may differ from that of the input."""
     d_vocab_out = getattr(model.cfg, "d_vocab_out", -1)
     return d_vocab_out if d_vocab_out > 0 else model.cfg.d_vocab
 
@@ -84,36 +75,34 @@ def continuation(tokenizer: Any, last: int, tokens: Sequence[int]) -> str:
     return whole[len(before) :]
 
 
-def _with_space_in_answer(prompt: Prompt) -> Prompt:
-    """Move the space at the end of a prompt's text to the start of its answer."""
-    text = prompt.text[:-1]
-    spans = {name: (lo, min(hi, len(text))) for name, (lo, hi) in prompt.spans.items()}
-    if not isinstance(prompt.answer, str):
-        return replace(prompt, text=text, spans=spans)
-    answer_spans = {name: (lo + 1, hi + 1) for name, (lo, hi) in prompt.answer_spans.items()}
-    return replace(prompt, text=text, spans=spans, answer=" " + prompt.answer, answer_spans=answer_spans)
+class Encoder:
+    """Tokenises prompts in one format. It needs a tokenizer and the model's sizes, but not its weights."""
 
-
-class _Encoder:
-    def __init__(self, model: Tokenising, format: Format) -> None:
-        self.model, self.tokenizer, self.format = model, model.tokenizer, format
-        self.chat = Chat.of(self.tokenizer) if check_switch("chat", format.get("chat")) else None
+    def __init__(
+        self, tokenizer: Any, leading: Sequence[int], context: Context, d_vocab: int, d_vocab_out: int, format: Format
+    ) -> None:
+        for key in format:
+            check_choice("argument", key, Format.__annotations__)
+        self.tokenizer, self.format = tokenizer, format
+        self.context, self.d_vocab, self.d_vocab_out = context, d_vocab, d_vocab_out
+        self.chat = Chat(tokenizer) if check_switch("chat", format.get("chat")) else None
         self.bos = check_switch("bos", format.get("bos"))
-        if model.leading_tokens and self.bos is None and not self.chat:
+        if leading and self.bos is None and not self.chat:
             self.bos = True
-        marks = (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id) if self.tokenizer is not None else ()
-        self.bos_ids = list(model.leading_tokens) or [mark for mark in marks if mark is not None][:1]
-        self.unknown = getattr(self.tokenizer, "unk_token_id", None)
-        self._tokenize = functools.lru_cache(maxsize=4)(self._tokenize_afresh)  # a prompt is asked for several times
+        marks = (tokenizer.bos_token_id, tokenizer.eos_token_id) if tokenizer is not None else ()
+        self.bos_ids = list(leading) or [mark for mark in marks if mark is not None][:1]
+        self.unknown_id = getattr(tokenizer, "unk_token_id", None)
+        self._tokenize = functools.lru_cache(maxsize=4)(self._tokenize_afresh)  # each prompt is needed several times
         if self.bos and not self.bos_ids:
             raise ModelError("this model has neither a BOS nor an EOS token to put first. Use bos=False.")
 
-    def _n_leading(self, ids: Sequence[int]) -> int:
-        """How many of these tokens are BOS, or what this tokenizer has in its place."""
-        return len(self.bos_ids) if list(ids[: len(self.bos_ids)]) == self.bos_ids else 0
+    @classmethod
+    def of(cls, model: Model, format: Format) -> "Encoder":
+        leading = origin_of(model).leading_tokens
+        return cls(model.tokenizer, leading, context_of(model), model.cfg.d_vocab, n_logits(model), format)
 
     def encode(self, source: AnyPrompt, answer: Any = None, *, blind_to_sign: bool = False) -> Encoded:
-        """With `answer`, that follows the prompt in place of its own."""
+        """Tokenise one prompt, followed by its own answer or else by `answer`."""
         expected: Expected | None = None
         if isinstance(source, Templated):
             template = self.format.get("template", DEFAULT_TEMPLATE)
@@ -125,10 +114,10 @@ class _Encoder:
             prompt = own if answer is None else followed_by(own, answer)
         if space_moved := self._joins_last_space(own, blind_to_sign):
             prompt = _with_space_in_answer(prompt)
-        ids, names, text = self._given_tokens(prompt) if prompt.tokens else self._text(prompt)
+        ids, names, text = self._encode_ids(prompt) if prompt.tokens else self._encode_text(prompt)
 
         if isinstance(prompt.answer, str):
-            answer_ids, parts = self._answer(text, prompt, prompt.answer)
+            answer_ids, parts = self._encode_answer(text, prompt, prompt.answer)
             if expected is None and prompt.open_ended:
                 expected = expected_text(prompt.text, prompt.answer)
             if isinstance(expected, Text):  # a reply is decoded text, which a tokenizer may have normalised
@@ -144,7 +133,7 @@ class _Encoder:
         names |= {name: tuple(len(ids) - 1 + i for i in where) for name, where in parts.items()}
         # The answer's last token is fed only to see what follows it, and nothing can follow in a full context.
         fed = ids + answer_ids
-        if answer_ids and not (expected and expected.can_run_on and len(fed) <= self.model.n_ctx):
+        if answer_ids and not (expected and expected.can_run_on and len(fed) <= self.context.length):
             fed.pop()
         has_bos = self._n_leading(ids) > 0
         encoded = Encoded(
@@ -152,6 +141,27 @@ class _Encoder:
         )
         self._check_fits(encoded)
         return encoded
+
+    def table(self, prompt: AnyPrompt) -> pd.DataFrame:
+        """The table that `tokens` returns."""
+        encoded = self.encode(*as_prompts("prompts", [prompt]))
+        named = {**encoded.names, "last": encoded.positions("last")}
+        labels = position_labels(self.tokenizer, encoded)
+        return pd.DataFrame(
+            {
+                "position": i,
+                "id": token,
+                "token": token_text(self.tokenizer, token),
+                "part": "prompt" if i < encoded.n_prompt else "answer",
+                "label": labels[i],
+                "names": " ".join(name for name, where in named.items() if i in where),
+            }
+            for i, token in enumerate(encoded.tokens[: encoded.n_prompt] + encoded.answer)
+        )
+
+    def _n_leading(self, ids: Sequence[int]) -> int:
+        """The number of leading tokens, such as BOS, with which `ids` start."""
+        return len(self.bos_ids) if list(ids[: len(self.bos_ids)]) == self.bos_ids else 0
 
     def _joins_last_space(self, prompt: Prompt, blind_to_sign: bool) -> bool:
         """True if the prompt ends in a space that this tokenizer makes part of the answer's first token.
@@ -165,28 +175,23 @@ class _Encoder:
         return self._tokenize(text + answer)[0][: len(alone)] != alone
 
     def _check_fits(self, prompt: Encoded) -> None:
-        model = self.model
-        if len(prompt.tokens) > model.n_ctx:
-            raise InputError(
-                f"{str(prompt)[:60]} takes {len(prompt.tokens):,} tokens; the context holds {model.n_ctx:,}. "
-                f"{model.context_cause}".rstrip()
-            )
+        if (length := len(prompt.tokens)) > self.context.length:
+            message = f"{str(prompt)[:60]} takes {length:,} tokens; the context holds {self.context.length:,}."
+            raise InputError(f"{message} {self.context.cause}".rstrip())
         error = InputError if prompt.is_tokens else ModelError
-        for tokens, size in ((prompt.tokens, model.d_vocab), (prompt.answer, model.d_vocab_out)):
-            if max(tokens, default=0) >= size:
-                raise error(
-                    f"the token {max(tokens)}, in {prompt} or its answer, is beyond the vocabulary of {size:,}."
-                )
+        for ids, size in ((prompt.tokens, self.d_vocab), (prompt.answer, self.d_vocab_out)):
+            if max(ids, default=0) >= size:
+                raise error(f"the token {max(ids)}, in {prompt} or its answer, is beyond the vocabulary of {size:,}.")
 
-    def _given_tokens(self, prompt: Prompt) -> tuple[list[int], _Names, str]:
+    def _encode_ids(self, prompt: Prompt) -> tuple[list[int], _Names, str]:
         leading = self._n_leading(prompt.tokens)
         if self.chat or self.format.get("bos") not in (None, leading > 0):
             raise InputError(f"the tokens {name_of(prompt)} are fed as they are, so chat and bos cannot change them.")
         start = min(leading, len(prompt.tokens) - 1)
         return list(prompt.tokens), {"target": tuple(range(start, len(prompt.tokens))), **prompt.positions}, ""
 
-    def _text(self, prompt: Prompt) -> tuple[list[int], _Names, str]:
-        """The ids, the named positions, and the text that the ids spell."""
+    def _encode_text(self, prompt: Prompt) -> tuple[list[int], _Names, str]:
+        """The token ids of a text, its named positions, and the text as it is fed."""
         text, spans = prompt.text, {"target": (0, len(prompt.text)), **prompt.spans}
         if not text:
             raise InputError("a prompt is empty.")
@@ -202,13 +207,15 @@ class _Encoder:
             ids, offsets = ids[leading:], offsets[leading:]
         if self.bos:
             ids, offsets = self.bos_ids + ids, [(0, 0)] * len(self.bos_ids) + offsets
-        names = {name: self._covering(span, text, ids, offsets) for name, span in spans.items()}
-        if prompt.answer and "target" not in prompt.spans:  # in a chat too, it ends where the answer is predicted
+        names = {name: self._tokens_in(span, text, ids, offsets) for name, span in spans.items()}
+        if (
+            prompt.answer and "target" not in prompt.spans
+        ):  # in a chat too, the target ends where the answer is predicted
             names["target"] = tuple(range(names["target"][0], len(ids)))
         return ids, names, text
 
-    def _answer(self, text: str, prompt: Prompt, answer: str) -> tuple[list[int], _Names]:
-        """The tokens that continue `text` with the answer, and which of them hold each of its parts."""
+    def _encode_answer(self, text: str, prompt: Prompt, answer: str) -> tuple[list[int], _Names]:
+        """The tokens that continue `text` with the answer, and the indices of each of the answer's parts."""
         written = self.chat.gap + (answer.removeprefix(" ") or answer) if self.chat else answer
         for context in (text, "\n"):
             before, (ids, offsets) = self._tokenize(context)[0], self._tokenize(context + written)
@@ -224,7 +231,7 @@ class _Encoder:
         whole = context + written
         start = len(whole) - len(answer)
         return ids, {
-            name: self._covering((start + lo, start + hi), whole, ids, offsets) for name, (lo, hi) in spans.items()
+            name: self._tokens_in((start + lo, start + hi), whole, ids, offsets) for name, (lo, hi) in spans.items()
         }
 
     def _tokenize_afresh(self, text: str) -> tuple[list[Any], list[Span]]:
@@ -238,20 +245,20 @@ class _Encoder:
         except Exception as error:  # the tokenizers library raises nothing narrower
             raise InputError(f"this tokenizer cannot spell {text!r}: {first_line(error)}") from error
         ids = list(found["input_ids"])
-        if self.unknown in ids and self.tokenizer.unk_token not in text:
+        if self.unknown_id in ids and self.tokenizer.unk_token not in text:
             raise InputError(
                 f"this tokenizer cannot spell {text!r}: the model would see {self.tokenizer.decode(ids)!r}. "
                 f"Reword it, or write {self.tokenizer.unk_token} yourself where you mean it."
             )
         if fast:
-            return ids, self._untrimmed(text, ids, found["offset_mapping"])
+            return ids, self._untrimmed_offsets(text, ids, found["offset_mapping"])
         ends = [len(self.tokenizer.decode(ids[:i])) for i in range(len(ids) + 1)]
         if self.tokenizer.decode(ids) != text:
             raise ModelError(f"this tokenizer gives no offsets and does not decode {text!r} back. Use a fast one.")
         return ids, list(pairwise(ends))
 
-    def _untrimmed(self, text: str, ids: list[int], offsets: Sequence[Span]) -> list[Span]:
-        """Some tokenizers leave a token's blanks out of its offsets, so that a lone space has no width."""
+    def _untrimmed_offsets(self, text: str, ids: list[int], offsets: Sequence[Span]) -> list[Span]:
+        """Offsets that include each token's blanks. Some tokenizers trim them, so that a lone space has no width."""
         spans: list[Span] = []
         for i, (lo, hi) in enumerate(offsets):
             start = spans[-1][1] if spans else 0
@@ -266,7 +273,8 @@ class _Encoder:
             spans.append((lo, hi))
         return spans
 
-    def _covering(self, span: Span, text: str, ids: list[int], offsets: list[Span]) -> tuple[int, ...]:
+    def _tokens_in(self, span: Span, text: str, ids: list[int], offsets: list[Span]) -> tuple[int, ...]:
+        """The positions of the tokens that overlap a span of characters."""
         found = [i for i, (lo, hi) in enumerate(offsets) if lo < span[1] and hi > span[0]]
         # SentencePiece's leading-space token claims the first character, which it does not hold.
         if len(found) > 1 and offsets[found[0]][0] == offsets[found[1]][0]:
@@ -276,3 +284,13 @@ class _Encoder:
         if not found:
             raise InputError(f"no token holds {text[span[0] : span[1]]!r}, the characters {span} of {text!r}.")
         return tuple(found)
+
+
+def _with_space_in_answer(prompt: Prompt) -> Prompt:
+    """Move the space at the end of a prompt's text to the start of its answer."""
+    text = prompt.text[:-1]
+    spans = {name: (lo, min(hi, len(text))) for name, (lo, hi) in prompt.spans.items()}
+    if not isinstance(prompt.answer, str):
+        return replace(prompt, text=text, spans=spans)
+    answer_spans = {name: (lo + 1, hi + 1) for name, (lo, hi) in prompt.answer_spans.items()}
+    return replace(prompt, text=text, spans=spans, answer=" " + prompt.answer, answer_spans=answer_spans)

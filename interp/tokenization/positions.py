@@ -1,4 +1,4 @@
-"""A prompt as the model is fed it, with names for its token positions."""
+"""`Encoded`: a prompt as the tokens that the model is fed, with names for their positions."""
 
 import re
 from collections import Counter
@@ -16,17 +16,17 @@ At = Position | Sequence[Position]
 """A position's name, one token of it such as `a[0]` or `a[-1]`, an index within the prompt, or several of those."""
 
 Positions = Sequence[Sequence[int]]
-"""Token positions, for each of some prompts."""
+"""A list of token positions for each prompt."""
 
 
 class Format(TypedDict, total=False):
-    """How prompts are put to the model. Every function that runs one takes these keywords.
+    """The keywords that say how prompts are given to the model. Every function that runs a model takes them.
 
     Args:
         template: How a `Problem` is written; see `Problem.prompt`. The default is `Calculate: {a}+{b} = `.
         chat: Send the text as a user's turn of the tokenizer's chat template. The answer then opens the reply,
-            spaced as that template spaces one, with thinking off and the date fixed. The default is False.
-        bos: Whether BOS comes first. The default, None, does what the checkpoint's tokenizer does.
+            with that template's spacing, thinking off and the date fixed. The default is False.
+        bos: Whether BOS comes first. The default, None, follows the checkpoint's tokenizer.
     """
 
     template: str
@@ -36,10 +36,11 @@ class Format(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Encoded:
+    """A tokenised prompt with its answer. `source` is the prompt or problem as the user gave it."""
+
     source: AnyPrompt
-    """The prompt or the problem, as it was given."""
     tokens: tuple[int, ...]
-    """The prompt's, then the answer's. The answer's last is there only if what follows it has to be checked."""
+    """The prompt's tokens and then the answer's. The answer's last token is fed only if what follows it matters."""
     n_prompt: int
     answer: tuple[int, ...]
     names: Mapping[str, tuple[int, ...]] = field(hash=False)
@@ -55,24 +56,24 @@ class Encoded:
 
     @property
     def is_tokens(self) -> bool:
-        """Whether it was given as token ids, and not as text."""
+        """True if the prompt was given as token ids and not as text."""
         return isinstance(self.source, Prompt) and bool(self.source.tokens)
 
     @property
     def slots(self) -> tuple[int, ...]:
-        """The positions that predict each token of the answer and, if it is open-ended, what follows it.
+        """The answer positions, which predict each token of the answer and, if it is open-ended, the token after it.
 
-        A prompt with no answer has one slot: its last position.
+        A prompt with no answer has one answer position: its last.
         """
         return tuple(range(self.n_prompt - 1, len(self.tokens)))
 
     @property
     def answer_slots(self) -> tuple[int, ...]:
-        """The slots, less one for what follows the answer."""
+        """The answer positions, without the one that predicts the token after the answer."""
         return self.slots[: len(self.answer) or 1]
 
     def positions(self, at: At) -> tuple[int, ...]:
-        """The token positions of one name or index, or of several. An index counts within the prompt."""
+        """The sorted token positions of a name, an index within the prompt, or several of either."""
         if isinstance(at, Integral | int):
             if not -self.n_prompt <= at < self.n_prompt:
                 raise InputError(f"position {at} is outside {self}, which has positions 0 to {self.n_prompt - 1}.")
@@ -96,7 +97,7 @@ class Encoded:
         return self.names[at]
 
     def positions_as_listed(self, at: At) -> tuple[int, ...]:
-        """The same in the order of `at`, so that two prompts match name by name wherever their parts stand."""
+        """The token positions in the order of `at`, so that two prompts match name by name wherever their parts are."""
         return tuple(dict.fromkeys(i for one in as_positions(at) for i in self.positions(one)))
 
 
@@ -116,7 +117,7 @@ def require_answers(prompts: Sequence[Encoded], purpose: str) -> None:
 
 
 def token_text(tokenizer: Any, token: int) -> str:
-    """A token's text, with blanks and control characters made visible. Without a tokenizer, its id."""
+    """A token's text with blanks and control characters made visible, or its id if there is no tokenizer."""
     if tokenizer is None:
         return str(token)
     text = tokenizer.decode([token]) or " "  # SentencePiece decodes its lone space to nothing
@@ -124,7 +125,7 @@ def token_text(tokenizer: Any, token: int) -> str:
 
 
 def position_name(prompt: Encoded, position: int) -> str | None:
-    """The most exact name of a position: `b.tens` rather than `b`, unless the one token holds all of `b`."""
+    """The most specific name of a position: `b.tens` rather than `b`, unless the one token holds all of `b`."""
     if position == prompt.n_prompt - 1:
         return "last"
     names = [name for name, where in prompt.names.items() if position in where and name not in ("target", "answer")]
@@ -138,7 +139,7 @@ def position_name(prompt: Encoded, position: int) -> str | None:
 
 
 def position_labels(tokenizer: Any, prompt: Encoded) -> list[str]:
-    """A distinct label for each position: its name, or else its token's text or, among bare ids, its index."""
+    """A distinct label for each position: its name if it has one, else its token's text, or its index among ids."""
     seen: Counter[str] = Counter()
     labels = []
     for i, token in enumerate(prompt.tokens[: prompt.n_prompt] + prompt.answer):

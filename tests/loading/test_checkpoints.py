@@ -20,7 +20,7 @@ from transformers import Gemma3Config, LlavaConfig, Mistral3Config
 
 import interp
 from interp import InterpWarning, ModelError
-from interp.loading.stored_weights import detach_from_files
+from interp.loading.load import detach_from_files
 from interp.models.hooks import parts_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*It runs as a TransformerBridge")

@@ -9,10 +9,11 @@ from transformers import PreTrainedTokenizerFast
 
 import interp
 from interp import InputError, Problem, Prompt
-from interp.tokenization.encoding import Tokenising, encode
+from interp.models.model import Context
+from interp.tokenization.encoding import Encoder, encode
 
 
-def spelt(model, prompt, at, shift=0, **format):
+def tokens_at(model, prompt, at, shift=0, **format):
     (encoded,) = encode(model, [prompt], **format)
     return [model.tokenizer.decode([encoded.tokens[i + shift]]) for i in encoded.positions(at)]
 
@@ -27,9 +28,9 @@ def spelt(model, prompt, at, shift=0, **format):
 )
 def test_positions_and_gold_tokens(load, family, a, a_tens, answer, answer_tens):
     model, problem = load(family), Problem(1278, 145)
-    assert [spelt(model, problem, at) for at in ("a", "a.tens", "op", "equals")] == [a, [a_tens], ["+"], ["="]]
-    assert spelt(model, problem, "answer", shift=1) == answer
-    assert spelt(model, problem, "answer.tens", shift=1) == [answer_tens]
+    assert [tokens_at(model, problem, at) for at in ("a", "a.tens", "op", "equals")] == [a, [a_tens], ["+"], ["="]]
+    assert tokens_at(model, problem, "answer", shift=1) == answer
+    assert tokens_at(model, problem, "answer.tens", shift=1) == [answer_tens]
     (encoded,) = encode(model, [problem])
     assert encoded.positions("answer.thousands") == encoded.positions("last") == encoded.positions(-1)
     assert list(encoded.tokens) == model.tokenizer.encode("Calculate: 1278+145 = 1423")
@@ -38,19 +39,21 @@ def test_positions_and_gold_tokens(load, family, a, a_tens, answer, answer_tens)
 def test_a_tokenizer_that_merges_the_trailing_space(load):
     model, problem = load("gpt2"), Problem(278, 145)
     for options in ({}, {"template": "{a} + {b} ="}, {"template": "{a} + {b} = {answer}"}):
-        assert spelt(model, problem, "last", **options) == ["="]
-        assert spelt(model, problem, "answer.tens", shift=1, **options) == [" 423"]
+        assert tokens_at(model, problem, "last", **options) == ["="]
+        assert tokens_at(model, problem, "answer.tens", shift=1, **options) == [" 423"]
     prompt = Prompt("Then 12 and ", {"end": "and "}, answer="34", answer_spans={"last": "4"})
-    assert spelt(model, prompt, "end") == list("and") and spelt(model, prompt, "answer.last", shift=1) == [" 34"]
+    assert tokens_at(model, prompt, "end") == list("and") and tokens_at(model, prompt, "answer.last", shift=1) == [
+        " 34"
+    ]
     assert interp.tokens(model, prompt).id.tolist() == model.tokenizer.encode("Then 12 and 34")
-    assert spelt(model, "Then 12 and ", "last") == [" "]  # with no answer, a text is fed as it is
+    assert tokens_at(model, "Then 12 and ", "last") == [" "]  # with no answer, a text is fed as it is
 
 
 def test_a_space_that_joins_only_a_minus_sign_is_left_to_negative_answers():
     words = tiny.tokenizer("digits")
     words.add_tokens([" -"])
     problems = [Problem(5, 3, "-"), Problem(5, 8, "-")]
-    encoded = Tokenising(words, (), 64, len(words), len(words)).encode(problems, {})
+    encoded = list(map(Encoder(words, (), Context(64), len(words), len(words), {}).encode, problems))
     assert [words.decode(one.answer) for one in encoded] == ["2", " -3"]
     assert [list(one.tokens) for one in encoded] == [words.encode(f"Calculate: {p} = {p.answer}") for p in problems]
 
@@ -67,23 +70,23 @@ def test_a_captured_state_does_not_give_away_the_sign(checkpoint):
 
 
 def test_one_token_of_a_part_has_a_name(model):
-    assert [spelt(model, Problem(278, 145), at) for at in ("a[0]", "b[-1]", "b[1]")] == [["2"], ["5"], ["4"]]
+    assert [tokens_at(model, Problem(278, 145), at) for at in ("a[0]", "b[-1]", "b[1]")] == [["2"], ["5"], ["4"]]
     with pytest.raises(InputError, match="'a' has 3 token"):
-        spelt(model, Problem(278, 145), "a[3]")
+        tokens_at(model, Problem(278, 145), "a[3]")
 
 
 def test_text_that_the_tokenizer_cannot_spell_is_refused():
     core = Tokenizer(models.WordLevel({"?": 0, "one": 1}, unk_token="?"))
     core.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    tokenising = Tokenising(PreTrainedTokenizerFast(tokenizer_object=core, unk_token="?"), (), 8, 2, 2)
-    assert tokenising.encode(["one ?"], {})[0].tokens == (1, 0)
+    encoder = Encoder(PreTrainedTokenizerFast(tokenizer_object=core, unk_token="?"), (), Context(8), 2, 2, {})
+    assert encoder.encode("one ?").tokens == (1, 0)
     with pytest.raises(InputError, match="cannot spell 'one two'"):
-        tokenising.encode(["one two"], {})
+        encoder.encode("one two")
 
 
 def test_sentencepieces_leading_space_is_not_part_of_the_number(load):
     assert len(interp.tokens(load("llama2"), "42")) == 4
-    assert spelt(load("llama2"), "42", "target") == ["4", "2"]
+    assert tokens_at(load("llama2"), "42", "target") == ["4", "2"]
 
 
 def test_a_repeated_number_is_found_by_offset(model):

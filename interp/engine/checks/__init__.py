@@ -1,1 +1,1 @@
-"""Trials that check a model's logits, sites and batches before the runner relies on them."""
+"""Trial runs that check a model's logits and sites before the runner relies on them."""

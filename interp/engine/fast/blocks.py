@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn import Identity, Module, ModuleList
 from transformer_lens.hook_points import HookPoint
 from transformer_lens.utilities.activation_functions import gelu_new
 from transformer_lens.utilities.architectures import POST_NORM_ARCHITECTURES
@@ -22,19 +23,19 @@ from interp.engine.fast.kernels import linear
 from interp.engine.fast.tiles import Tiles
 from interp.engine.fast.tree import KeysAndValues, join
 from interp.models.fingerprints import is_stock
-from interp.models.hooked_transformer import HookedTransformer, components as parts
+from interp.models.model import HookedTransformer, components
 
-_BEFORE_THE_END = "embed", "hook_embed", "pos_embed", "hook_pos_embed", "blocks"
+_PACKED_MODULES = "embed", "hook_embed", "pos_embed", "hook_pos_embed", "blocks"
 _UNSUPPORTED = "use_dynamic_ntk_rope", "use_logn_attn", "use_attention_sinks", "num_experts", "load_in_4bit"
 
 
-def is_standard(model: torch.nn.Module) -> bool:
-    """Whether the model's blocks compute what `Block` does: none of their parts or methods has been replaced."""
+def is_standard(model: Module) -> bool:
+    """True if the model's blocks compute what `Block` does: none of their modules or methods has been replaced."""
     if type(model) is not HookedTransformer or model.cfg.positional_embedding_type not in ("standard", "rotary"):
         return False
     if any(getattr(model.cfg, name) for name in _UNSUPPORTED):
         return False
-    waiting: list[tuple[str, Any]] = [item for item in model._modules.items() if item[0] in _BEFORE_THE_END]
+    waiting: list[tuple[str, Any]] = [item for item in model._modules.items() if item[0] in _PACKED_MODULES]
     while waiting:
         name, part = waiting.pop()
         if not isinstance(part, _allowed_classes(name)) or "forward" in vars(part):
@@ -47,18 +48,18 @@ def is_standard(model: torch.nn.Module) -> bool:
     return is_stock(model)
 
 
-def _allowed_classes(name: str) -> tuple[type[torch.nn.Module], ...]:
-    """What a part may be, by its name."""
+def _allowed_classes(name: str) -> tuple[type[Module], ...]:
+    """The classes that a standard model's module of this name may have."""
     if name in ("ln", "ln1", "ln2", "ln1_post", "ln2_post", "q_norm", "k_norm"):
-        return parts.LayerNorm, parts.LayerNormPre, parts.RMSNorm, parts.RMSNormPre, torch.nn.Identity
-    classes: dict[str, tuple[type[torch.nn.Module], ...]] = {
-        "attn": (parts.Attention, parts.GroupedQueryAttention),
-        "mlp": (parts.MLP, parts.GatedMLP),
-        "embed": (parts.Embed,),
-        "pos_embed": (parts.PosEmbed,),
-        "blocks": (torch.nn.ModuleList,),
+        return components.LayerNorm, components.LayerNormPre, components.RMSNorm, components.RMSNormPre, Identity
+    classes: dict[str, tuple[type[Module], ...]] = {
+        "attn": (components.Attention, components.GroupedQueryAttention),
+        "mlp": (components.MLP, components.GatedMLP),
+        "embed": (components.Embed,),
+        "pos_embed": (components.PosEmbed,),
+        "blocks": (ModuleList,),
     }
-    return classes.get(name) or (parts.TransformerBlock if name.isdigit() else HookPoint,)
+    return classes.get(name) or (components.TransformerBlock if name.isdigit() else HookPoint,)
 
 
 def embed(model: Any, tokens: Int[Tensor, "node"], positions: Int[Tensor, "node"]) -> Float[Tensor, "node d_model"]:
@@ -70,14 +71,14 @@ def embed(model: Any, tokens: Int[Tensor, "node"], positions: Int[Tensor, "node"
 
 @dataclass(frozen=True)
 class Block:
-    """One layer's block, for one call."""
+    """One call of a layer's block, on the nodes that `tiles` lays out."""
 
     block: Any
     tiles: Tiles
     earlier: list[KeysAndValues]
     """The keys and values of the nodes that are numbered before these."""
     visit: Callable[[str, Tensor], Tensor]
-    """It is shown each site's activations, and the new `keys` and `values`, and returns those to go on with."""
+    """Takes each site's activations, and the new `keys` and `values`, and returns the activations to go on with."""
     edits_scores: bool = False
     mlp_nodes: list[int] | None = None
     """If given, the MLP's output is computed for these nodes only, and is zero for the others."""
@@ -94,7 +95,7 @@ class Block:
         return stream + self._mlp_out(stream)
 
     def _with_norms(self, name: str, compute: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        """Most models have a norm before attention and the MLP. OLMo 2 has it after, and Gemma 2 on both sides."""
+        """Run a sublayer with its norms. Most models norm its input, OLMo 2 its output, and Gemma 2 both."""
         norm, cfg = getattr(self.block, name), self.block.cfg
         is_after = cfg.original_architecture in POST_NORM_ARCHITECTURES
         out = compute(x if is_after else _normed(norm, x))
@@ -113,7 +114,7 @@ class Block:
     def _mlp(self, x: Tensor) -> Tensor:
         mlp = self.block.mlp
         act_fn = partial(F.gelu, approximate="tanh") if mlp.act_fn is gelu_new else mlp.act_fn
-        is_gated = isinstance(mlp, parts.GatedMLP)
+        is_gated = isinstance(mlp, components.GatedMLP)
         pre = self.visit("pre", linear(x, mlp.W_gate.T) if is_gated else linear(x, mlp.W_in.T, mlp.b_in))
         post = act_fn(pre[None])[0]
         if mlp.cfg.is_layer_norm_activation():
@@ -124,7 +125,7 @@ class Block:
 
     def _attention(self, x: Tensor) -> Tensor:
         attn, cfg = self.block.attn, self.block.attn.cfg
-        is_grouped = isinstance(attn, parts.GroupedQueryAttention) and not cfg.ungroup_grouped_query_attention
+        is_grouped = isinstance(attn, components.GroupedQueryAttention) and not cfg.ungroup_grouped_query_attention
         q = self.visit("q", _by_head(x, attn.W_Q, attn.b_Q))
         k = self.visit("k", _by_head(x, attn._W_K, attn._b_K) if is_grouped else _by_head(x, attn.W_K, attn.b_K))
         v = self.visit("v", _by_head(x, attn._W_V, attn._b_V) if is_grouped else _by_head(x, attn.W_V, attn.b_V))
@@ -173,8 +174,8 @@ def _by_head(
 
 
 def _normed(norm: Any, x: Tensor) -> Tensor:
-    if isinstance(norm, parts.RMSNorm) and x.dtype == norm.w.dtype:
+    if isinstance(norm, components.RMSNorm) and x.dtype == norm.w.dtype:
         return F.rms_norm(x, norm.w.shape, norm.w.detach(), norm.eps)
-    if isinstance(norm, parts.LayerNorm) and x.dtype == norm.w.dtype:
+    if isinstance(norm, components.LayerNorm) and x.dtype == norm.w.dtype:
         return F.layer_norm(x, norm.w.shape, norm.w.detach(), norm.b.detach(), norm.eps)
     return norm(x[None])[0]

@@ -1,7 +1,7 @@
-"""Quicker ways to do what a model's modules ask of torch, with the same results.
+"""Faster matrix products on the CPU, and copies to and from a GPU that wait for it less.
 
-Float32 matrix products on x86 CPUs go through the oneDNN library that ships inside torch. The default, MKL,
-does not use AVX-512 on AMD processors. oneDNN does, at the same precision.
+Float32 products on x86 CPUs go through the oneDNN library that ships inside torch. The default, MKL, does not use
+AVX-512 on AMD processors. oneDNN does, at the same precision.
 """
 
 import functools
@@ -18,10 +18,10 @@ from torch.overrides import TorchFunctionMode
 from interp.engine.options import current
 
 SMALLEST_WEIGHT = 2**15
-"""For fewer numbers than this, setting oneDNN up for a shape takes longer than the product."""
+"""For a weight with fewer numbers than this, setting oneDNN up takes longer than the product."""
 
 MANY_ROWS = 256
-"""From about this many rows on, MKL is the faster where there is no AVX-512. Measured on a Zen 3 EPYC."""
+"""From about this many rows on, MKL is faster on a CPU without AVX-512. Measured on a Zen 3 EPYC."""
 
 
 def linear(
@@ -35,7 +35,7 @@ def linear(
     if has_many_rows and not _has_avx512():
         return F.linear(x, weight, bias)
     if x.requires_grad and torch.is_grad_enabled():
-        return _Linear.apply(x, weight, bias)
+        return _OneDnnLinear.apply(x, weight, bias)
     # A transposed weight whose stride is a multiple of 4 kB, as in GPT-2's MLPs, can run at half speed.
     if weight.stride(1) % 1024 == 0 and has_many_rows:
         weight = weight.contiguous()
@@ -43,7 +43,7 @@ def linear(
 
 
 def multiplier(weight: Float[Tensor, "d_out d_in"]) -> Callable[[Tensor], Tensor]:
-    """`linear` with this weight, for many calls on few rows. OneDNN would otherwise rearrange it in each."""
+    """A function that multiplies by `weight`, for many calls on few rows. It lays the weight out for oneDNN once."""
     if not _suits_onednn(weight):
         return lambda x: F.linear(x, weight)
     arranged = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 16)
@@ -51,12 +51,12 @@ def multiplier(weight: Float[Tensor, "d_out d_in"]) -> Callable[[Tensor], Tensor
 
 
 def sent(tensor: Tensor, device: torch.device) -> Tensor:
-    """A copy on the device. A plain `to` would first wait for a GPU to finish all that it has been given."""
+    """Move a tensor to a device. Unlike a plain `to`, this does not wait for a GPU to finish its queued work."""
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 def fetched(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Some tensors of one dtype, on the CPU. Each GPU's are copied together, since every copy waits for it."""
+    """Move tensors of one dtype to the CPU, in a single copy from each GPU, since every copy waits for the GPU."""
     parts = {}
     for device in {tensor.device for tensor in tensors if not tensor.is_cpu}:
         there = [tensor.flatten() for tensor in tensors if tensor.device == device]
@@ -65,7 +65,7 @@ def fetched(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 class FastKernels(TorchFunctionMode):
-    """A context in which a model's own modules run with these kernels."""
+    """A context in which `F.linear` is replaced by `linear`, in a model's own modules too."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
@@ -87,7 +87,7 @@ def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
-class _Linear(torch.autograd.Function):
+class _OneDnnLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(weight)
@@ -105,7 +105,7 @@ def _has_avx512() -> bool:
 
 @functools.cache
 def _has_onednn() -> bool:
-    """The operators are not public, so they are used only after they have got a small product right."""
+    """True if torch's oneDNN operators exist and get a small product right. They are not a public API."""
     if platform.machine().lower() not in ("x86_64", "amd64"):
         return False
     x = torch.arange(12.0, dtype=torch.float32, device="cpu").reshape(3, 4)

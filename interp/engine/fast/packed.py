@@ -1,7 +1,7 @@
-"""The fast path: each distinct state is computed once.
+"""The fast path, on which each distinct state is computed once.
 
-The unedited prompts form a prefix tree, which is run first. All but attention treats tokens alone, so a block is given
-the tree's nodes as one matrix. An edit at layer l and position p changes nothing below l or before p, so an edited
+The unedited prompts form a prefix tree, which is run first. Only attention mixes tokens, so a block is given the
+tree's nodes as one matrix. An edit at layer l and position p changes nothing below l or before p, so an edited
 prompt is a *fork*: it gets nodes of its own from p on, which start at layer l as copies of the tree's, and attends to
 the tree's keys and values for the rest.
 """
@@ -14,22 +14,20 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.engine import options
 from interp.engine.fast.blocks import Block, embed, is_standard
 from interp.engine.fast.kernels import sent
-from interp.engine.fast.memo import Point, RunMemo, Visit
+from interp.engine.fast.reuse import KeptRuns, Visit, kept_for
 from interp.engine.fast.tiles import Tiles, take
 from interp.engine.fast.tree import Branch, KeysAndValues, KeyValueCache, PrefixTree
-from interp.models.hooked_transformer import HookedTransformer
 from interp.models.hooks import Read, TokenIndex, Variant, Write
-from interp.models.model import Model, device_of
-from interp.models.sites import NEURON_SITES, STREAM_SITES
+from interp.models.model import HookedTransformer, Model, device_of
+from interp.models.sites import NEURON_SITES, STREAM_SITES, Point
 
 _SITES = {*STREAM_SITES, *NEURON_SITES, "q", "k", "v", "z"}
 
 
 def can_pack(model: Model, read_site: str, written_sites: set[str]) -> bool:
-    """A subclass or a replaced module may mix positions in ways of its own, so those take the plain path."""
+    """True if the fast path serves these sites and this model. Replaced code may mix positions in its own way."""
     return read_site in _SITES and written_sites <= {*_SITES, "attn_scores"} and is_standard(model)
 
 
@@ -39,7 +37,7 @@ def fork_layer(writes: Variant) -> int:
 
 
 class PackedBatch:
-    """The prefix tree of some prompts. It keeps what forks at layer `keep_from` or later will need.
+    """A batch on the fast path. It runs the prefix tree, and keeps what forks from layer `keep_from` on will need.
 
     Nothing is read or written in a prompt before its `needed_from`. Up to there, nodes may come from the `cache`.
     """
@@ -61,7 +59,7 @@ class PackedBatch:
         for_forks |= {(part, layer) for part in ("keys", "values") for layer in range(keep_from + 1, deepest + 1)}
         to_read = {(read.site, layer) for layer in read.layers}
         wanted = self._index([path[i] - tree.first for p, path in tree.paths.items() for i in read.positions[p]])
-        new_edges = cache.lacks(tree) if deepest == cache.depth else {}
+        new_edges = cache.missing_edges(tree) if deepest == cache.depth else {}
         to_cache = self._index(list(new_edges.values()))
         self.kept: dict[Point, Tensor] = {}
         for_cache: dict[int, list[Tensor]] = defaultdict(list)
@@ -76,8 +74,8 @@ class PackedBatch:
                 for_cache[layer].append(take(acts, to_cache))
             return acts
 
-        if isinstance(memo := options.memo_of(model), RunMemo):
-            memo.replay(tree.prefixes(), for_forks | to_read, self._run_tree, visit)
+        if isinstance(runs := kept_for(model), KeptRuns):
+            runs.replay(tree.prefixes(), for_forks | to_read, self._run_tree, visit)
         else:
             self._run_tree(visit)
         self.unedited = torch.stack([found[layer] for layer in read.layers])
@@ -85,7 +83,7 @@ class PackedBatch:
             cache.add(new_edges, {layer: (keys, values) for layer, (keys, values) in for_cache.items()})
 
     def _run_tree(self, visit: Visit) -> None:
-        """`visit` sees every site, and attention's `keys` and `values`, up to the deepest layer read."""
+        """Run the tree to the deepest layer read, calling `visit` at every site and on the `keys` and `values`."""
         tree = self.tree
         stream = embed(self.model, self._index([token for _, token in tree.edges]), self._index(tree.positions))
         tiles = Tiles(tree.branches, tree.first)
@@ -94,7 +92,7 @@ class PackedBatch:
             stream = visit("resid_post", layer, self._block(layer, stream, tiles, visit))
 
     def run(self, variants: Sequence[Variant]) -> list[Float[Tensor, "layer token *shape"]]:
-        """What is read under each variant. They must come in order of `fork_layer`."""
+        """The activations read under each variant. The variants must be sorted by `fork_layer`."""
         read, deepest = self.read, max(self.read.layers)
         forks = _Forks(self.tree, read, variants)
         if not forks.copied:
@@ -141,7 +139,7 @@ class PackedBatch:
         earlier.append((self.kept["keys", layer], self.kept["values", layer]))
         sites = {self.read.site, *(site for site, at in forks.writes if at == layer)}
         mlp_nodes = None
-        # Most of a block's work is its MLP, and outside a circuit that is thrown away.
+        # Most of a block's work is its MLP, whose output is overwritten at the nodes outside a circuit.
         if (skipped := forks.overwritten.get(layer)) and not sites & set(NEURON_SITES):
             mlp_nodes = [node for node in range(len(stream)) if node not in skipped]
         return block(earlier, edits_scores="attn_scores" in sites, mlp_nodes=mlp_nodes)(stream)
@@ -151,15 +149,15 @@ class PackedBatch:
 
 
 class _Forks:
-    """The bookkeeping for some variants: which nodes they need, and which of those they write and read.
+    """The nodes that some variants need, and which of those nodes each variant writes and reads.
 
-    Their nodes are counted from 0 here, earliest fork first. In a path they are numbered on from the tree's.
+    Fork nodes are indexed from 0, earliest fork first. Within a path, they are numbered on from the tree's nodes.
     """
 
     def __init__(self, tree: PrefixTree, read: Read, variants: Sequence[Variant]) -> None:
         self.first = tree.first + len(tree)
-        self.copied: list[int] = []  # which of the tree's own nodes each starts as
-        self.count_from_layer: dict[int, int] = {}  # how many exist from each layer on
+        self.copied: list[int] = []  # for each fork node, the tree's node that it starts as a copy of
+        self.count_from_layer: dict[int, int] = {}  # the number of fork nodes that exist from each layer on
         self.writes: dict[tuple[str, int], list[tuple[Write, list[int], list[TokenIndex]]]] = defaultdict(list)
         self.reads: list[tuple[int, int]] = []  # a row of the output, and the node that fills it
         self.overwritten: dict[int, set[int]] = defaultdict(set)  # by layer, the nodes whose MLP's output is not used
@@ -193,5 +191,5 @@ class _Forks:
                     self.overwritten[write.layer].update(node_at[token] for token in tokens if token in node_at)
 
     def branches(self) -> list[Branch]:
-        """Earliest first. Within a layer, one prompt's forks are side by side, since they attend to the same keys."""
+        """The forks by layer. Within a layer, one prompt's forks are adjacent, since they attend to the same keys."""
         return [branch for key in sorted(self._branches) for branch in self._branches[key]]

@@ -20,17 +20,17 @@ from interp.engine.fast.tree import Branch
 
 
 def tile_shape(longest: int) -> tuple[int, int]:
-    """The most queries and keys in a tile, among prompts of this length."""
+    """The most queries and the most keys in a tile, for prompts of up to `longest` tokens."""
     queries = max(32, min(longest // 6, 256))
     return queries, longest + 2 * queries
 
 
 @dataclass(frozen=True)
-class _OnDevice:
+class _Layout:
     queries: Int[Tensor, "tile query"]
     keys: Int[Tensor, "tile key"]
-    slots: Int[Tensor, "node"]
-    """Where each node is among the queries of all tiles."""
+    places: Int[Tensor, "node"]
+    """Each node's index among the queries of all the tiles."""
     positions: Int[Tensor, "node"]
     key_positions: Int[Tensor, "tile key"]
     visible: Bool[Tensor, "tile query key"]
@@ -39,29 +39,29 @@ class _OnDevice:
 
 
 class Tiles:
-    """The layout of some branches' own nodes, which are numbered from `first`. Keys are numbered from 0."""
+    """The nodes of some branches, cut into tiles. Those nodes are numbered from `first`, and their ancestors from 0."""
 
     def __init__(self, branches: Sequence[Branch], first: int) -> None:
         self.longest = max(len(branch.path) for branch in branches)
-        queries, keys = _cut(branches, *tile_shape(self.longest))
+        queries, keys = _cut_into_tiles(branches, *tile_shape(self.longest))
         self._first_nodes = [min(tile) - first for tile in queries]
-        self._queries, self._keys = _filled(queries) - first, _filled([list(tile) for tile in keys])
-        self._key_positions = _filled([list(tile.values()) for tile in keys])
+        self._queries, self._keys = _padded(queries) - first, _padded([list(tile) for tile in keys])
+        self._key_positions = _padded([list(tile.values()) for tile in keys])
 
         width, n_nodes = self._queries.shape[1], sum(map(len, queries))
-        self._slots, self._positions, branch_of = np.empty((3, n_nodes), dtype=np.int64)
+        self._places, self._positions, branch_of = np.empty((3, n_nodes), dtype=np.int64)
         for i, tile in enumerate(queries):
-            self._slots[np.array(tile) - first] = i * width + np.arange(len(tile))
+            self._places[np.array(tile) - first] = i * width + np.arange(len(tile))
         for i, (path, start) in enumerate(branches):
             own = slice(path[start] - first, path[-1] - first + 1)
             self._positions[own], branch_of[own] = range(start, len(path)), i
-        self._paths = _filled([branch.path for branch in branches])
+        self._paths = _padded([branch.path for branch in branches])
         self._branches, self._n_keys = branch_of[self._queries], np.array([len(tile) for tile in keys])
-        self._moved: dict[tuple[torch.device, int | None], _OnDevice] = {}
+        self._layouts: dict[tuple[torch.device, int | None], _Layout] = {}
 
     def positions(self, count: int, device: torch.device, window: int | None) -> Int[Tensor, "node"]:
-        """Of the first `count` nodes, in their prompts."""
-        return self._on(device, window).positions[:count]
+        """The position of each of the first `count` nodes in its prompt."""
+        return self._layout(device, window).positions[:count]
 
     def attend(
         self,
@@ -74,9 +74,9 @@ class Tiles:
         window: int | None,
         edit_scores: Callable[[Tensor], Tensor] | None,
     ) -> Float[Tensor, "node head d_head"]:
-        """`z` for the first nodes, as many as `q` has. `edit_scores` gets them shaped (node, head, key position)."""
-        layout, n_tiles = self._on(q.device, window), bisect_left(self._first_nodes, len(q))
-        slots = layout.slots[: len(q)]
+        """Compute `z` for the first `len(q)` nodes. `edit_scores` is given scores shaped (node, head, position)."""
+        layout, n_tiles = self._layout(q.device, window), bisect_left(self._first_nodes, len(q))
+        places = layout.places[: len(q)]
         # A tile may also hold nodes that come after these. Nothing is read from them, so any values will do.
         queries, keys = layout.queries[:n_tiles].clamp(max=len(q) - 1), layout.keys[:n_tiles].clamp(max=len(k) - 1)
         k, v = (rearrange(take(x, keys), "tile key kv d -> tile kv key d") for x in (k, v))
@@ -89,23 +89,23 @@ class Tiles:
             scores, scale = torch.tanh(scores / (scale * soft_cap)), 1 / soft_cap
         scores = torch.add(layout.bias[:n_tiles, None], scores, alpha=1 / scale)
         if edit_scores:
-            scores = self._edited(scores, layout, slots, edit_scores)
+            scores = self._edited(scores, layout, places, edit_scores)
         pattern = rearrange(scores.softmax(-1), "tile (kv group) query key -> tile kv (group query) key", kv=k.shape[1])
         z = rearrange(
             pattern.to(v.dtype) @ v, "tile kv (group query) d -> (tile query) (kv group) d", query=queries.shape[1]
         )
-        return z.index_select(0, slots)
+        return z.index_select(0, places)
 
     def _edited(
         self,
         scores: Float[Tensor, "tile head query key"],
-        layout: _OnDevice,
-        slots: Int[Tensor, "node"],
+        layout: _Layout,
+        places: Int[Tensor, "node"],
         edit: Callable[[Tensor], Tensor],
     ) -> Float[Tensor, "tile head query key"]:
-        tile, query = slots // scores.shape[2], slots % scores.shape[2]
+        tile, query = places // scores.shape[2], places % scores.shape[2]
         own = scores[tile, :, query]
-        # Hidden keys all go to one column more, which the edit is not shown.
+        # Hidden keys all go to one extra column, which the edit is not shown.
         column = torch.where(layout.visible[tile, query], layout.key_positions[tile], self.longest)
         column = column[:, None].expand_as(own)
         by_position = own.new_full((*own.shape[:2], self.longest + 1), -torch.inf).scatter(2, column, own)
@@ -114,11 +114,11 @@ class Tiles:
         scores[tile, :, query] = changed.gather(2, column)
         return scores
 
-    def _on(self, device: torch.device, window: int | None) -> _OnDevice:
-        """Each layer uses the same, so they are moved to a device, and the mask is made there, only once."""
-        if (device, window) not in self._moved:
-            arrays = self._queries, self._keys, self._slots, self._positions, self._key_positions
-            queries, keys, slots, positions, key_positions = (sent(torch.from_numpy(a), device) for a in arrays)
+    def _layout(self, device: torch.device, window: int | None) -> _Layout:
+        """The indices and the mask on a device. They are built once, and shared by all the layers."""
+        if (device, window) not in self._layouts:
+            arrays = self._queries, self._keys, self._places, self._positions, self._key_positions
+            queries, keys, places, positions, key_positions = (sent(torch.from_numpy(a), device) for a in arrays)
             paths, branches, n_keys = (
                 sent(torch.from_numpy(a), device) for a in (self._paths, self._branches, self._n_keys)
             )
@@ -127,16 +127,18 @@ class Tiles:
             visible &= paths[branches[:, :, None], key_positions[:, None]] == keys[:, None]
             visible &= torch.arange(keys.shape[1], device=device) < n_keys[:, None, None]
             bias = torch.where(visible, 0.0, -torch.inf).float()
-            self._moved[device, window] = _OnDevice(queries, keys, slots, positions, key_positions, visible, bias)
-        return self._moved[device, window]
+            self._layouts[device, window] = _Layout(queries, keys, places, positions, key_positions, visible, bias)
+        return self._layouts[device, window]
 
 
 def take(acts: Float[Tensor, "node *shape"], index: Int[Tensor, "..."]) -> Float[Tensor, "..."]:
     return acts.index_select(0, index.flatten().to(acts.device)).unflatten(0, index.shape)
 
 
-def _cut(branches: Sequence[Branch], max_queries: int, max_keys: int) -> tuple[list[list[int]], list[dict[int, int]]]:
-    """Each tile's nodes, and the position of each node that any of them attends to."""
+def _cut_into_tiles(
+    branches: Sequence[Branch], max_queries: int, max_keys: int
+) -> tuple[list[list[int]], list[dict[int, int]]]:
+    """For each tile, its nodes, and a map from each node that they attend to, to that node's position."""
     queries: list[list[int]] = [[]]
     keys: list[dict[int, int]] = [{}]
     for path, start in branches:
@@ -155,8 +157,8 @@ def _cut(branches: Sequence[Branch], max_queries: int, max_keys: int) -> tuple[l
     return queries, keys
 
 
-def _filled(rows: Sequence[Sequence[int]]) -> Int[np.ndarray, "row column"]:
-    """Short rows are filled up with their first value."""
+def _padded(rows: Sequence[Sequence[int]]) -> Int[np.ndarray, "row column"]:
+    """The rows as one array, with each short row padded by its own first value."""
     filled = np.empty((len(rows), max(map(len, rows))), dtype=np.int64)
     for out, row in zip(filled, rows, strict=True):
         out[: len(row)], out[len(row) :] = row, row[0]

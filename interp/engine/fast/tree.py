@@ -1,6 +1,6 @@
-"""Prompts as a prefix tree, and the keys and values of the part of it that has been run.
+"""Prompts as a prefix tree, and a cache of the keys and values of the nodes that have been run.
 
-A *node* is one token after one prefix, which is all that its unedited states depend on.
+A *node* is one token after one prefix. Without edits, a token's states depend on nothing else.
 """
 
 import math
@@ -21,33 +21,32 @@ Edge = tuple[int, int]
 ROOT = -1
 
 KeysAndValues = tuple[Float[Tensor, "_node head d_head"], Float[Tensor, "_node head d_head"]]
-"""Of one layer. The keys are already rotated."""
+"""The keys and values of one layer. The keys are already rotated."""
 
 
 class Branch(NamedTuple):
-    """Some nodes to compute, one after another in a prompt."""
+    """Consecutive nodes to compute: `path[start:]`, where `path` lists the node at each position of a prompt."""
 
     path: Sequence[int]
-    """The node at each position of the prompt."""
     start: int
-    """The branch's own nodes are those from this position on. They attend to all of the path before them."""
 
 
 @dataclass
 class KeyValueCache:
-    """What later batches, or later passes of a decoding, need of the nodes that have been run."""
+    """The keys and values of nodes that have been run, for later batches or later passes of a decoding.
+
+    It holds layers 1 to `depth` of the first `room` nodes that come, at positions below `before`. A run that stops
+    short of `depth` can take from the cache, but cannot add to it.
+    """
 
     depth: int
-    """It holds layers 1 to this. A run that stops earlier can take from it, but not add to it."""
     room: int = 0
-    """The most nodes to hold. The first to come are kept."""
     before: float = math.inf
-    """Only nodes before this position are kept."""
     nodes: dict[Edge, int] = field(default_factory=dict)
     by_layer: dict[int, KeysAndValues] = field(default_factory=dict)
 
-    def lacks(self, tree: "PrefixTree") -> dict[Edge, int]:
-        """The edges that it would add from a tree, each with its place among the tree's own nodes."""
+    def missing_edges(self, tree: "PrefixTree") -> dict[Edge, int]:
+        """The edges of a tree that the cache would add, each with its index among the tree's own nodes."""
         new: dict[Edge, int] = {}
         numbers = ChainMap({}, self.nodes)
         renumbered = {ROOT: ROOT, **dict(enumerate(tree.borrowed))}
@@ -56,14 +55,14 @@ class KeyValueCache:
                 break
             if position < self.before:
                 edge = renumbered[parent], token
-                if edge not in numbers:  # a node that is held may be run again, to be read or edited
+                if edge not in numbers:  # a cached node may be run again, to be read or edited
                     numbers[edge] = len(self.nodes) + len(new)
                     new[edge] = i
                 renumbered[tree.first + i] = numbers[edge]
         return new
 
     def add(self, edges: Iterable[Edge], by_layer: Mapping[int, KeysAndValues]) -> None:
-        """Rows count only once their nodes are listed, so an error halfway does no harm."""
+        """Append nodes. Their rows count only once the nodes are listed, so an error halfway does no harm."""
         n = len(self.nodes)
         for layer, new in by_layer.items():
             held = self.by_layer.get(layer, new)
@@ -71,13 +70,11 @@ class KeyValueCache:
         self.nodes |= {edge: number for number, edge in enumerate(edges, n)}
 
 
-def key_value_bytes(model: Model, depth: int) -> int:
-    """Of one node, up to that layer."""
-    return 4 * 2 * max(1, depth) * (model.cfg.n_key_value_heads or model.cfg.n_heads) * model.cfg.d_head
-
-
 class PrefixTree:
-    """The distinct nodes of some prompts. Those in the cache are left out, up to each prompt's `needed_from`."""
+    """The distinct nodes of some prompts. Up to a prompt's `needed_from`, cached nodes are borrowed and not run.
+
+    The borrowed nodes are numbered from 0, and the tree's own from `first`. `borrowed` lists the cache's numbers.
+    """
 
     def __init__(
         self, tokens: Mapping[int, Sequence[int]], cached: Mapping[Edge, int], needed_from: Mapping[int, int]
@@ -92,7 +89,6 @@ class PrefixTree:
                 node = cached[node, token]
                 path.append(borrowed.setdefault(node, len(borrowed)))
         self.borrowed, self.first = list(borrowed), len(borrowed)
-        """The tree numbers those nodes from 0, and its own from `first`. `borrowed` has the cache's numbers."""
 
         self.branches: list[Branch] = []
         self.positions: list[int] = []
@@ -109,7 +105,7 @@ class PrefixTree:
         return len(self.edges)
 
     def prefixes(self) -> list[tuple[int, ...]]:
-        """The tokens up to each node, in a tree that takes none from a cache."""
+        """The tokens up to and including each node. The tree must have borrowed no nodes."""
         found: list[tuple[int, ...]] = []
         for parent, token in self.edges:
             found.append((token,) if parent == ROOT else (*found[parent], token))
@@ -117,7 +113,17 @@ class PrefixTree:
 
 
 def join(*parts: KeysAndValues) -> KeysAndValues:
-    """One part's nodes after another's."""
+    """Concatenate keys and values along the node axis."""
     if len(parts) == 1:
         return parts[0]
     return torch.cat([keys for keys, _ in parts]), torch.cat([values for _, values in parts])
+
+
+def key_width(model: Model) -> int:
+    """The length of one token's keys, or of its values, in one layer."""
+    return (model.cfg.n_key_value_heads or model.cfg.n_heads) * model.cfg.d_head
+
+
+def key_value_bytes(model: Model, depth: int) -> int:
+    """The size of one node's keys and values, in layers 1 to `depth`."""
+    return 4 * 2 * max(1, depth) * key_width(model)

@@ -1,4 +1,4 @@
-"""A copy of some weights that raises when it is edited, since the edit would never reach the model."""
+"""A copy of weights that raises when it is edited, since the edit would never reach the model."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,11 +12,11 @@ from interp.core.errors import InputError
 
 
 class ReadOnlyCopy(Tensor):
-    """Its views and stacks are read-only too. Whatever else is computed from it is an ordinary tensor."""
+    """A tensor that refuses writes, as do its views and stacks. Other results computed from it are ordinary."""
 
     @classmethod
     def of(cls, make: Callable[[], Tensor]) -> Tensor:
-        """The copy is made outside inference mode, where torch would not count the writes to it."""
+        """Call `make` for the copy. This leaves inference mode, in which torch would not count the writes to it."""
         grad = torch.is_grad_enabled()
         with torch.inference_mode(False), torch.set_grad_enabled(grad):
             return make().as_subclass(cls)
