@@ -78,20 +78,21 @@ class Runner:
 
     def _batches(self, variants: Sequence[Variant], grad: bool) -> Iterator[tuple[int, list[int], Tensor]]:
         """Yield a variant's index, the indices of a batch's prompts, and their activations, concatenated."""
-        read = self.read
+        read, deepest = self.read, max(self.read.layers)
         variants = [[*self._active, *variant] for variant in variants]
         written = {write.site for variant in variants for write in variant}
         fast = options.current().fast and can_pack(self.model, read.site, written) and not is_hooked(self.model)
-        fork_layers = [fork_layer(variant) if variant else max(read.layers) + 1 for variant in variants]
+        fork_layers = [fork_layer(variant) if variant else deepest + 1 for variant in variants]
         order, keep_from = sorted(range(len(variants)), key=fork_layers.__getitem__), min(fork_layers)
+
         tokens = {}
         for i, prompt in enumerate(self.prompts):
-            if read.positions[i]:  # nothing after the last position read can matter, but a hook may expect it
+            if read.positions[i]:  # later tokens cannot matter, but on the plain path a hook may expect the prompt
                 tokens[i] = prompt.tokens[: max(max(read.positions[i]) + 1, 0 if fast else prompt.n_prompt)]
         waiting = sorted(tokens, key=tokens.__getitem__)  # neighbours share prefixes
         cost = _MemoryCost(self.model, read, max(map(len, tokens.values()), default=0), fast, keep_from, grad)
         cache = self._cache_for(list(tokens.values()), cost.longest) if fast else None
-        work = [1 + max(read.layers) - min(layer, max(read.layers)) for layer in fork_layers]
+        work = [1 + max(0, deepest - layer) for layer in fork_layers]  # the layers that each variant runs
 
         batch: PackedBatch | PlainBatch
         with task("running the model", len(tokens) * sum(work)) as advance:

@@ -33,7 +33,6 @@ _WEIGHT_FILES = "model.safetensors", "model.safetensors.index.json", "pytorch_mo
 _MERGE_ADAPTER = "Merge it by peft's merge_and_unload(), and save the model to a new folder."
 
 _QUANTISATION_KEYS = "quantization_config", "quantization", "compression_config", "quant_config", "quantize_config"
-
 _QUANTISATION_FILES = (
     "hf_quant_config.json",
     "quantize_config.json",
@@ -41,7 +40,6 @@ _QUANTISATION_FILES = (
     "quantization_config.json",
     "quanto_qmap.json",
 )
-
 _SCALES = re.compile(r"[._](scales?|scale_inv|zero_point|qzeros|qweight|absmax|SCB)(_\d)?$")
 
 _CONSTANTS = re.compile(r"(^|\.)((attn|attention)\.(masked_)?bias|causal_mask|position_ids|inv_freq|(cos|sin)_cached)$")
