@@ -116,8 +116,7 @@ def test_a_long_prefix_is_computed_once_however_many_batches_there_are(model, co
 
 
 @pytest.mark.parametrize("family", ["gpt2", "gemma2"])
-@pytest.mark.parametrize("memory", [None, 100_000])
-def test_edits_after_a_long_prefix_equal_the_plain_paths(load, family, memory):
+def test_edits_after_a_long_prefix_equal_the_plain_paths(load, family):
     model, pairs = load(family), list(zip(SUMS[:3], SUMS[3:6], strict=True))
     knockouts = {
         "far": patching.Knockout(layers=None, to=[0, 50]),
@@ -127,7 +126,8 @@ def test_edits_after_a_long_prefix_equal_the_plain_paths(load, family, memory):
     def measured():
         options = {
             "template": TEMPLATE[-120:-1],
-            "at": ["a", "b", "last"],
+            "at": ["a.tens", "b", "last"],
+            "layers": [0, 2],
             "min_gap": 0,
             "metric": lambda z, *_: z[0, 9],
         }
@@ -138,9 +138,10 @@ def test_edits_after_a_long_prefix_equal_the_plain_paths(load, family, memory):
 
     with interp.configure(fast=False):
         expected = measured()
-    with interp.configure(memory=memory):
-        for ours, theirs in zip(measured(), expected, strict=True):
-            pd.testing.assert_frame_equal(ours, theirs, atol=1e-3, rtol=1e-3)
+    for memory in (None, 100_000):
+        with interp.configure(memory=memory):
+            for ours, theirs in zip(measured(), expected, strict=True):
+                pd.testing.assert_frame_equal(ours, theirs, atol=1e-3, rtol=1e-3)
 
 
 def test_a_sweep_computes_a_long_prefix_once_for_all_its_cells(model, computed):

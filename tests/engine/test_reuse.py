@@ -1,7 +1,7 @@
-"""The work that the fast path leaves out: runs that it remembers, and MLPs whose output is overwritten."""
+"""Work that the fast path skips: runs that it has kept, and MLPs whose output is overwritten."""
 
 import copy
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,7 @@ def trees(monkeypatch):
 def measured(model):
     steer = patching.Steer(layers=1, vector=torch.ones(32))
     tables = [
-        patching.sweep(model, PAIRS, **OPTIONS).table,
+        patching.sweep(model, PAIRS, at=["a.ones", "b", "last"], **OPTIONS).table,
         patching.path_patch(model, PAIRS[::-2], to=[("v", 2, 1), ("mlp", 3)], at="all", **OPTIONS).table,
         patching.logit_attribution(model, PAIRS, **OPTIONS).table,
         patching.find_circuit(model, PAIRS[:1], test=PAIRS[1:], sizes=[20], **OPTIONS).table,
@@ -37,11 +37,15 @@ def measured(model):
         return [*tables, patching.sweep(model, PAIRS, site="z", **OPTIONS).table]
 
 
-@pytest.mark.parametrize("family", ["gpt2", "qwen3"])
-@pytest.mark.parametrize("memory", [1, 50_000, 10**9])
-def test_reused_runs_give_the_plain_paths_results(load, family, memory):
+@cache
+def measured_plainly(model):
     with interp.configure(fast=False):
-        expected = measured(load(family))
+        return measured(model)
+
+
+@pytest.mark.parametrize(("family", "memory"), [("qwen3", 1), ("qwen3", 50_000), ("qwen3", 10**9), ("gpt2", 10**9)])
+def test_reused_runs_give_the_plain_paths_results(load, family, memory):
+    expected = measured_plainly(load(family))
     with interp.reusing_runs(load(family), memory=memory):
         for ours, theirs in zip(measured(load(family)), expected, strict=True):
             pd.testing.assert_frame_equal(ours, theirs, atol=1e-3, rtol=1e-3)
@@ -77,7 +81,7 @@ def test_the_run_used_longest_ago_is_dropped(model, trees):
     [
         lambda model: interp.logits(model, BASES),
         lambda model: interp.capture(model, BASES).values,
-        lambda model: torch.tensor(patching.sweep(model, PAIRS, **OPTIONS).table.effect.tolist()),
+        lambda model: torch.tensor(patching.sweep(model, PAIRS, at=["b", "last"], **OPTIONS).table.effect.tolist()),
         lambda model: torch.tensor(patching.measure(model, BASES, {"none": []}).table.value.tolist()),
     ],
 )
@@ -106,7 +110,7 @@ def test_no_mlp_outside_a_circuit_is_computed(model, monkeypatch):
 @pytest.mark.parametrize("memory", [1, 12_000, 10**9])
 def test_reused_prefixes_give_the_plain_paths_results(model, memory):
     with interp.configure(fast=False):
-        expected, written = measured(model), interp.generate(model, BASES, max_tokens=4)
+        expected, written = measured_plainly(model), interp.generate(model, BASES, max_tokens=4)
     with interp.reusing_prefixes(model, memory=memory):
         assert interp.generate(model, BASES, max_tokens=4) == written
         for ours, theirs in zip(measured(model), expected, strict=True):

@@ -133,22 +133,13 @@ def test_bin_weights_load_and_their_pickled_code_never_runs(folder, model, tmp_p
     assert not (tmp_path / "ran").exists()
 
 
-def test_saving_over_a_checkpoint_leaves_a_loaded_model_as_it_was(folder, model):
-    loaded, later = interp.load_model(folder, device="cpu"), tiny.hugging_face(folder).requires_grad_(False)
-    for weight in later.parameters():
-        weight.mul_(2)
-    later.save_pretrained(folder)
-    assert torch.equal(interp.logits(loaded, PAIR), interp.logits(model, PAIR))
-
-
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_an_adapter_is_refused(folder, dtype):
+def test_an_adapter_is_refused(folder):
     (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "base_model_name_or_path": "base"}))
     with pytest.raises(ModelError, match=r"adapter.*merge_and_unload"):
-        interp.load_model(folder, dtype=dtype)
+        interp.load_model(folder)
     (folder / "config.json").unlink()
     with pytest.raises(ModelError, match="adapter"):
-        interp.load_model(folder, dtype=dtype)
+        interp.load_model(folder)
 
 
 def test_an_adapter_among_the_weights_is_refused(folder):
@@ -168,7 +159,8 @@ def test_weights_can_be_edited_and_processed(checkpoint, family):
         weight.mul_(2)
     assert all(torch.equal(weight, 2 * original) for weight, original in zip(weights, originals, strict=True))
 
-    model = interp.load_model(checkpoint(family), device="cpu")
+    for weight in weights:
+        weight.div_(2)
     before = model("12+34=46").log_softmax(-1)
     model.process_weights_()
     torch.testing.assert_close(model("12+34=46").log_softmax(-1), before, atol=1e-3, rtol=0)

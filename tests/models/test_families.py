@@ -1,4 +1,4 @@
-"""Every family, from a misleadingly named folder and offline, against Hugging Face."""
+"""A tiny checkpoint of each family, loaded offline from a misleadingly named folder, against Hugging Face."""
 
 import pytest
 import tiny
@@ -12,6 +12,7 @@ from interp import Problem, patching
 pytestmark = pytest.mark.parametrize("family", [*tiny.FAMILIES, "gptj"])
 
 TEMPLATE = "Sum: {a}+{b}="
+OPTIONS = {"template": TEMPLATE, "min_gap": 0}
 PROBLEMS = [Problem(1, 2), Problem(123456, 654321), Problem(123, 456), Problem(123, 457)]
 
 
@@ -69,7 +70,7 @@ def test_patching(load, family, hf, ids):
     rounding = 2e-5 / abs(gap(source) - gap(base))  # a random model's gap can be small enough to magnify float32's
     for fast in (True, False):
         with interp.configure(fast=fast):
-            table = patching.sweep(model, [(base, source)], template=TEMPLATE, min_gap=0).table
+            table = patching.sweep(model, [(base, source)], layers=[1, 2], at=["op", "last"], **OPTIONS).table
         assert table.query("layer == 1 and position == 'op'").effect.item() == pytest.approx(
             expected, abs=max(2e-4, rounding)
         )

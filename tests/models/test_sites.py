@@ -40,7 +40,7 @@ def columns_of(ours, theirs):
 
 
 def check_reading(model, oracle, site):
-    """For each layer that has the site, what to zero in Hugging Face's model to zero it."""
+    """Compare a site with Hugging Face's. Return, for each layer, what to zero in that model to zero the site."""
     each = interp.capture_each(model, PROMPTS[:1], range(len(BASE)), site=site)
     layers, values = each[0].layers, torch.cat([acts.values for acts in each.values()], dim=1)
     if site == "pattern":
@@ -66,17 +66,16 @@ def check_reading(model, oracle, site):
     return zeroed
 
 
-def check_editing(model, oracle, site, layer, zeroed):
-    if zeroed is None:  # with the whole stream replaced, the run is the source's
-        edit = patching.Replace(site=site, layers=layer, at="all", source=Prompt.from_tokens(SOURCE))
-        expected = oracle.run(SOURCE)
+def check_editing(model, oracle, site, zeroed):
+    if site.startswith("resid"):  # with the whole stream replaced, the run is the source's
+        source, expected = Prompt.from_tokens(SOURCE), oracle.run(SOURCE)
+        edits = [patching.Replace(site=site, layers=layer, at="all", source=source) for layer in zeroed]
     else:
-        edit, expected = (
-            patching.Ablate(site=site, layers=layer, at="all", kind="zero"),
-            oracle.run(BASE, zeroed=zeroed),
-        )
-    with patching.apply(model, edit):
-        assert_close(interp.logits(model, PROMPTS[:1])[0], expected[-1])
+        expected = oracle.run(BASE, zeroed=zeroed.values())
+        edits = [patching.Ablate(site=site, layers=list(zeroed), at="all", kind="zero")]
+    for edit in edits:
+        with patching.apply(model, edit):
+            assert_close(interp.logits(model, PROMPTS[:1])[0], expected[-1])
 
 
 def check_lens(model, oracle):
@@ -89,8 +88,8 @@ def check_lens(model, oracle):
 def outcome(model, oracle, site):
     try:
         zeroed = check_lens(model, oracle) if site == "lens" else check_reading(model, oracle, site)
-        for layer in zeroed or ():
-            check_editing(model, oracle, site, layer, zeroed[layer])
+        if zeroed:
+            check_editing(model, oracle, site, zeroed)
     except (InputError, ModelError) as error:
         assert type(oracle.hf).__name__ in str(error) and re.search(f"site ({site}|resid_post)", str(error))
         return "lacks" if isinstance(error, InputError) else "reads" if "edited" in str(error) else "refuses"
@@ -107,7 +106,8 @@ def row_of(name, folder):
         assert type(oracle.hf).__name__ in str(error)
         return ["Refused", [], [], []]
     assert model.W_E.data_ptr() != model.W_U.data_ptr()
-    found = {site: outcome(model.train(), oracle, site) for site in SITES}
+    model.train()  # dropout must not reach any site
+    found = {site: outcome(model, oracle, site) for site in SITES}
     kind = "Hooked" if isinstance(model, HookedTransformer) else "Bridge"
     return [kind, *([site for site in SITES if found[site] == one] for one in ("lacks", "reads", "refuses"))]
 

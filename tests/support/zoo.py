@@ -1,7 +1,8 @@
-"""A tiny seeded checkpoint of each of many architectures, and what Hugging Face computes at each site of it."""
+"""Tiny seeded checkpoints of many architectures, and what Hugging Face computes at each of their sites."""
 
 import re
 from contextlib import ExitStack
+from functools import partial
 
 import tiny
 import torch
@@ -96,7 +97,7 @@ _PROJECTIONS = {
     "pre_linear": "up_proj|gate_up_proj|w3|input_linear",
     "post": r"down_proj|mlp\.c_proj|dense_4h_to_h|fc2|fc_out|w2|output_linear",
 }
-"""The linear layer that each site comes out of or, for `z` and `post`, goes into. The first that exists is meant."""
+"""The linear layer that each site comes out of or, for `z` and `post`, goes into. The first name to match counts."""
 
 
 class Oracle:
@@ -107,18 +108,12 @@ class Oracle:
         self.blocks = next(part for part in self.hf.modules() if isinstance(part, torch.nn.ModuleList))
 
     @torch.no_grad()
-    def run(self, tokens, module=None, side="out", zeroed=None):
-        """The logits, and what goes in or comes out of a module. `zeroed` is a module, a side and some columns."""
+    def run(self, tokens, module=None, side="out", zeroed=()):
+        """The logits or, given a module, its input or output. `zeroed` lists a module, a side and columns to zero."""
         kept = []
-
-        def zero(acts):
-            acts = acts.clone()
-            acts[..., zeroed[2]] = 0
-            return acts
-
         with ExitStack() as stack:
-            if zeroed:
-                stack.enter_context(_hook(*zeroed[:2], zero))
+            for target, target_side, columns in zeroed:
+                stack.enter_context(_hook(target, target_side, partial(_zeroed, columns)))
             if module is not None:
                 stack.enter_context(_hook(module, side, lambda acts: kept.append(acts.clone()) or acts))
             logits = self.hf(torch.tensor([tokens]), use_cache=False).logits[0]
@@ -135,7 +130,7 @@ class Oracle:
         return any(name.endswith("experts") for name, _ in self.blocks[layer - 1].named_modules())
 
     def silenced(self, site, layer):
-        """What to zero so that a sublayer writes nothing."""
+        """The module, side and columns to zero so that a sublayer writes nothing."""
         if site == "mlp_out" and self.is_mixture(layer):
             return next(p for p in self.blocks[layer - 1].children() if hasattr(p, "experts")), "out", slice(None)
         return self.projection("z" if site == "attn_out" else "post", layer), "out", slice(None)
@@ -146,16 +141,22 @@ class Oracle:
         if site in ("resid_pre", "resid_post"):
             return pre if site == "resid_pre" else post
         try:
-            mid = self.run(tokens, block, zeroed=self.silenced("mlp_out", layer))
+            mid = self.run(tokens, block, zeroed=[self.silenced("mlp_out", layer)])
         except LookupError:  # the block has no MLP
             mid = post
         return {"resid_mid": mid, "attn_out": mid - pre, "mlp_out": post - mid}[site]
 
     @torch.no_grad()
     def patterns(self, tokens):
-        """For each block that has attention, shaped (query, head, key)."""
+        """The attention pattern of each block that has one, shaped (query, head, key)."""
         found = self.hf(torch.tensor([tokens]), output_attentions=True, use_cache=False).attentions
         return [one[0].transpose(0, 1) for one in found if one is not None]
+
+
+def _zeroed(columns, acts):
+    acts = acts.clone()
+    acts[..., columns] = 0
+    return acts
 
 
 def _hook(module, side, change):
