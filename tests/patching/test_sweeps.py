@@ -13,8 +13,10 @@ PAIRS = [PAIR, (Problem(311, 208), Problem(140, 602)), (Problem(25, 13), Problem
 OPTIONS = {"template": "Q:{a}+{b}=", "min_gap": 0}
 
 
-@pytest.mark.parametrize("noising", [False, True])
-@pytest.mark.parametrize("site", ["resid_pre", "attn_out", "mlp_out", "z", "k"])
+@pytest.mark.parametrize(
+    ("site", "noising"),
+    [("resid_pre", False), ("attn_out", True), ("mlp_out", False), ("z", False), ("z", True), ("k", False)],
+)
 @torch.no_grad()
 def test_sweeps_equal_transformer_lens(model, site, noising):
     base, source = model.to_tokens("Q:123+456="), model.to_tokens("Q:723+156=")

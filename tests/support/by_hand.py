@@ -1,6 +1,7 @@
 """The circuit methods as plain loops of TransformerLens hooks, on one pair of prompts. Blocks count from 0 here."""
 
 import copy
+import functools
 import itertools
 
 import torch
@@ -12,34 +13,42 @@ PAIR = interp.Problem(123, 456), interp.Problem(723, 156)
 OPTIONS = {"template": TEMPLATE, "min_gap": 0}
 
 
+@functools.cache
+def with_split_inputs(model):
+    """A copy of the model in which every query head has its own keys and values, and every receiver its own input."""
+    model = copy.deepcopy(model, {id(model.tokenizer): model.tokenizer})
+    model.set_ungroup_grouped_query_attention(True)
+    model.set_use_split_qkv_input(True)
+    model.set_use_hook_mlp_in(True)
+    model.set_use_attn_result(True)
+    return model
+
+
 class ByHand:
-    """Its copy of the model gives every query head its own keys and values, and every receiver its own input."""
+    """The runs of one pair, and the effects of patches on it, on the scale from base (0) to source (1)."""
 
     def __init__(self, model, pair=PAIR):
         tables = [interp.tokens(model, problem, template=TEMPLATE) for problem in pair]
         self.base, self.source = (torch.tensor([table.query("part != 'answer'").id.tolist()]) for table in tables)
         self.answers = [int(table.query("part == 'answer'").id.iloc[0]) for table in tables]
         self.tokens = tables[0].query("part != 'answer'")
-        self.model = model = copy.deepcopy(model)
-        model.set_ungroup_grouped_query_attention(True)
-        model.set_use_split_qkv_input(True)
-        model.set_use_hook_mlp_in(True)
-        model.set_use_attn_result(True)
+        self.model = with_split_inputs(model)
         (self.start, self.in_base), (self.end, self.in_source) = self.cached(self.base), self.cached(self.source)
         self.blocks, self.heads = range(model.cfg.n_layers), range(model.cfg.n_heads)
-        self.rounding = 5e-5 / abs(self.end - self.start)  # a random model's gap can be small enough to magnify it
 
     def gap(self, logits):
         return logits[0, -1, self.answers[1]] - logits[0, -1, self.answers[0]]
 
     @torch.no_grad()
-    def cached(self, tokens, hooks=()):
+    def cached(self, tokens, hooks=(), names=None):
         with self.model.hooks(list(hooks)):
-            logits, cache = self.model.run_with_cache(tokens)
+            logits, cache = self.model.run_with_cache(tokens, names_filter=names)
         return float(self.gap(logits)), cache
 
+    @torch.no_grad()
     def effect(self, tokens, hooks):
-        return (self.cached(tokens, hooks)[0] - self.start) / (self.end - self.start)
+        gap = float(self.gap(self.model.run_with_hooks(tokens, fwd_hooks=hooks)))
+        return (gap - self.start) / (self.end - self.start)
 
     def positions(self, name):
         return [row.position for row in self.tokens.itertuples() if name == "all" or name in row.names.split()]
@@ -53,8 +62,8 @@ class ByHand:
         hooks.append(put(output(kind, block), self.in_source, positions, head))
         if not receivers:
             return self.effect(self.base, hooks)
-        _, seen = self.cached(self.base, hooks)
         inputs = [(f"blocks.{k}.hook_{'mlp_in' if site == 'mlp' else site + '_input'}", h) for site, k, h in receivers]
+        _, seen = self.cached(self.base, hooks, [name for name, _ in inputs])
         return self.effect(self.base, [put(name, seen, positions, head) for name, head in inputs])
 
     def scores(self, steps):

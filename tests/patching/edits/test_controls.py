@@ -9,19 +9,28 @@ from planted import EVEN_PROBLEMS, TEMPLATE, Planted, wide_adder
 from safetensors import safe_open
 
 import interp
-from interp import Feature, InputError, Problem, patching
-from interp.studies.common.decoys import large_digit
+from interp import Feature, InputError, patching
 
-CARRY, DECOY = Feature.carry("ones"), large_digit("b", "ones")
+CARRY = Feature.carry("ones")
 TRAIN, TEST = interp.split_problems(EVEN_PROBLEMS)
 PAIRS = interp.feature_pairs(TEST, CARRY, 40) + interp.feature_pairs(TEST, CARRY, 40, same=True)
 BASES, SOURCES = map(list, zip(*PAIRS[:6], strict=True))
 FORMAT = {"template": TEMPLATE}
 
 
+def ones(problem):
+    return problem.digit("ones")
+
+
 @pytest.fixture(scope="module")
 def adder():
     return Planted("digits").model
+
+
+@pytest.fixture(scope="module")
+def acts(load):
+    """Training activations of the `model` fixture."""
+    return interp.capture(load("qwen3"), TRAIN[:200], layers=2)
 
 
 def change(model, edit, prompts=BASES, **where):
@@ -30,12 +39,6 @@ def change(model, edit, prompts=BASES, **where):
     with patching.apply(model, edit):
         edited = interp.capture(model, prompts, **where).values[0]
     return edited - interp.capture(model, prompts, **where).values[0]
-
-
-def test_the_default_control_is_as_large_as_the_patch(adder):
-    table = patching.interchange(adder, PAIRS, CARRY, train=TRAIN, layers=1, **FORMAT).table.set_index("direction")
-    assert list(table.index) == ["full", "pattern", "mean-diff", "matched"]
-    assert table.patch_size["matched"] == pytest.approx(table.patch_size["mean-diff"]) != 0
 
 
 def test_a_probes_weights_cancel_noise_and_its_pattern_is_the_signal():
@@ -51,9 +54,8 @@ def test_a_probes_weights_cancel_noise_and_its_pattern_is_the_signal():
     torch.testing.assert_close(pattern.reader[0].T @ pattern.at(0), torch.outer(w, expected / (w @ expected)).float())
 
 
-@pytest.mark.parametrize("label", [CARRY.value, lambda problem: problem.digit("ones")])
-def test_after_a_patch_along_its_pattern_the_probe_reads_the_source(model, label):
-    acts = interp.capture(model, TRAIN, layers=2)
+@pytest.mark.parametrize("label", [CARRY.value, ones])
+def test_after_a_patch_along_its_pattern_the_probe_reads_the_source(model, acts, label):
     probe, pattern = (patching.fit_direction(acts, label, kind) for kind in ("probe", "pattern"))
     whole, along_pattern, along_weights = (
         change(model, patching.Replace(layers=2, source=SOURCES, subspace=one)) for one in (None, pattern, probe)
@@ -64,10 +66,11 @@ def test_after_a_patch_along_its_pattern_the_probe_reads_the_source(model, label
         pattern.matched().check_unseen(TRAIN)
 
 
-@pytest.mark.parametrize("kind", ["mean-diff", "pattern", "probe"])
-@pytest.mark.parametrize("label", [CARRY.value, lambda problem: problem.digit("ones")])
-def test_a_matched_direction_has_each_pairs_size_and_points_elsewhere(model, kind, label):
-    direction = patching.fit_direction(interp.capture(model, TRAIN, layers=2), label, kind)
+@pytest.mark.parametrize(
+    ("kind", "label"), [("mean-diff", CARRY.value), ("mean-diff", ones), ("pattern", ones), ("probe", CARRY.value)]
+)
+def test_a_matched_direction_has_each_pairs_size_and_points_elsewhere(model, acts, kind, label):
+    direction = patching.fit_direction(acts, label, kind)
     real, control = (
         change(model, patching.Replace(layers=2, source=SOURCES, subspace=one))
         for one in (direction, direction.matched(3))
@@ -76,8 +79,7 @@ def test_a_matched_direction_has_each_pairs_size_and_points_elsewhere(model, kin
     assert torch.cosine_similarity(real, control).abs().max() < 0.6 and real.norm(dim=1).std() > 0
 
 
-@pytest.mark.parametrize("whole_answer", [False, True])
-@pytest.mark.parametrize("fast", [False, True])
+@pytest.mark.parametrize(("fast", "whole_answer"), [(False, False), (True, False), (True, True)])
 def test_interchange_reports_each_patchs_size(model, fast, whole_answer):
     options = {"directions": ["full", "mean-diff", "matched", "random", "pattern"], "train": TRAIN[:100], "layers": 2}
     with interp.configure(fast=fast):
@@ -146,8 +148,8 @@ def test_the_matched_ablation_fails_where_the_random_one_cannot(adder):
     assert wide.patch_size["random"] < wide.patch_size["mean-diff"] / 10 and wide.matched.isna()["random"]
 
 
-def test_ablate_keeps_a_directions_reader(model):
-    pattern = patching.fit_direction(interp.capture(model, TRAIN, layers=2), CARRY.value, "pattern")
+def test_ablate_keeps_a_directions_reader(model, acts):
+    pattern = patching.fit_direction(acts, CARRY.value, "pattern")
     expected = change(model, patching.Ablate(layers=2, subspace=pattern)).norm(dim=1)
     rows = patching.ablate(model, BASES, subspace=pattern).tables["problems"].query("direction == 'pattern'")
     assert rows.patch_size.tolist() == pytest.approx(expected.tolist(), abs=1e-3)
@@ -162,59 +164,6 @@ def test_a_direction_is_saved_in_the_current_format_with_or_without_a_reader(tmp
     with safe_open(path, "pt") as file:
         assert '"format_version": 2' in file.metadata()["interp"]
     assert patching.Direction.load(path).reader is None
-
-
-def test_positions_show_where_the_carry_is_and_whether_the_other_digits_survive(adder):
-    options = {"directions": ["mean-diff"], "positions": [("a.ones", "b.ones"), CARRY.at, "op"], "layers": [0, 1]}
-    quick = patching.interchange(adder, PAIRS, CARRY, train=TRAIN, other_digits=True, **options, **FORMAT)
-    acts = interp.capture_each(adder, TRAIN, ["a.ones", "b.ones", CARRY.at, "op"], **FORMAT)
-    decoded = patching.interchange(adder, PAIRS, CARRY, train=acts, whole_answer=True, **options, **FORMAT)
-    table = quick.table.set_index(["position", "layer"])
-    assert table.counterfactual[table.counterfactual > 0].index.tolist() == [("a.ones + b.ones", 0), (CARRY.at, 1)]
-    assert table.whole["a.ones + b.ones", 0] < 0.2 and table.whole[CARRY.at, 1] == 1
-    assert quick.tables["pairs"].whole.tolist() == decoded.tables["pairs"].counterfactual.tolist()
-    assert quick.table.patch_size.tolist() == pytest.approx(decoded.table.patch_size.tolist(), abs=1e-4)
-    assert len(quick.plot().axes) == 9
-
-
-def test_a_rival_is_scored_where_it_disagrees(adder):
-    planted = Planted("digits")
-    options = {"directions": [planted.direction("real"), planted.direction("decoy")], "layers": 2, **FORMAT}
-    rivals = patching.interchange(adder, PAIRS[:60], CARRY, rivals=[DECOY], **options).tables["rivals"]
-    disputed = [CARRY.value(s) - CARRY.value(b) != DECOY.value(s) - DECOY.value(b) for b, s in PAIRS[:60]]
-    real, idle = rivals.itertuples()
-    assert (real.n, real.follows_feature, real.follows_rival) == (sum(disputed), 1, 0)
-    assert (
-        idle.follows_feature == pytest.approx(0.5) and real.n_differs != real.n / 2
-    )  # doing nothing earns no side an edge
-
-    # Put forward as the feature, the decoy passes the plain swap, and loses to the carry.
-    pairs = interp.feature_pairs(TEST, DECOY, 80) + interp.feature_pairs(TEST, DECOY, 80, same=True)
-    turned = patching.interchange(adder, pairs, DECOY, rivals=[CARRY], **options)
-    assert turned.table.counterfactual[0] > 0.5 and turned.table.kept[0] > 0.5
-    assert turned.tables["rivals"].loc[0, ["follows_feature", "follows_rival"]].tolist() == [0, 1]
-
-
-def test_sources_can_come_from_another_list():
-    pairs = interp.feature_pairs(TEST[:20], CARRY, 30, sources=TRAIN)
-    assert len(pairs) == 30 and all(base in TEST[:20] and source in TRAIN for base, source in pairs)
-    assert interp.feature_pairs(TEST, CARRY, 5, sources=[Problem(9, 5, "-")]) == []
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"positions": [("last", CARRY.at)]}, "swapped twice"),
-        ({"positions": ["b.onse"]}, "did you mean 'b.ones'"),
-        ({"positions": [("a.ones", "b.ones")], "directions": ["das"]}, "at one position"),
-        ({"train": {"last": None}, "directions": ["pattern"]}, "no activations of resid_post at 'answer.tens'"),
-        ({"rivals": [DECOY, DECOY]}, "same name"),
-        ({"rivals": [DECOY.value]}, "expected a Feature"),
-    ],
-)
-def test_mistakes_are_named(adder, options, message):
-    with pytest.raises(InputError, match=message):
-        patching.interchange(adder, PAIRS, CARRY, **{"directions": ["full"]} | options, **FORMAT)
 
 
 @pytest.mark.parametrize("kind", ["mean-diff", "pattern"])

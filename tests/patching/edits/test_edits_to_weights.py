@@ -1,52 +1,15 @@
-"""A path into a head changes that head alone, and an edit to a head's weights takes effect or raises."""
+"""An edit to a head's weights either takes effect or raises."""
 
 import copy
 import pickle
 
 import pytest
-import tiny
 import torch
-import zoo
 
 import interp
-from interp import InputError, Problem, patching
+from interp import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*It runs as a TransformerBridge")
-
-BASE, SOURCE, TEMPLATE = Problem(215, 342), Problem(631, 247), "{a}+{b}="
-
-
-@pytest.mark.parametrize(("name", "kv_heads"), [("olmoe", 4), ("olmo3", 2), ("olmo2", 2)])
-@pytest.mark.parametrize("site", ["q", "k"])
-@torch.no_grad()
-def test_a_norm_over_all_heads_does_not_spread_a_path(tmp_path, name, kv_heads, site):
-    hf = tiny.hugging_face(zoo.save(name, tmp_path, num_key_value_heads=kv_heads))
-    model, attention = interp.load_model(tmp_path, device="cpu"), hf.model.layers[1].self_attn
-    base, source = (model.to_tokens(TEMPLATE.format(a=p.a, b=p.b)) for p in (BASE, SOURCE))
-    old, new = (model.to_single_token(str(p.answer)[0]) for p in (BASE, SOURCE))
-
-    def run(tokens, changed=None, change=None, watched=attention.o_proj):
-        """The logit difference, and the input of `watched`, after a change to the input of `changed`."""
-        seen = []
-        with (
-            (changed or hf.lm_head).register_forward_pre_hook(lambda _, args: change and change(args[0])),
-            watched.register_forward_pre_hook(lambda _, args: seen.append(args[0])),
-        ):
-            logits = hf(tokens).logits[0, -1]
-        return float(logits[new] - logits[old]), seen[0]
-
-    # The sender is head 3 of the first block, and the receivers are heads 0 and 2 of the second.
-    def heads(donor, *chosen):
-        return lambda z: torch.where(torch.isin(torch.arange(32) // 8, torch.tensor(chosen)), donor, z)
-
-    first, projection = hf.model.layers[0].self_attn.o_proj, getattr(attention, f"{site}_proj")
-    stream = run(base, first, heads(run(source, watched=first)[1], 3), watched=projection)[1]
-    patched = run(base, attention.o_proj, heads(run(base, projection, lambda _: stream)[1], 0, 2))[0]
-    expected = (patched - run(base)[0]) / (run(source)[0] - run(base)[0])
-
-    to, options = [(site, 2, 0), (site, 2, 2)], {"at": "all", "template": TEMPLATE, "min_gap": 0}
-    table = patching.path_patch(model, [(BASE, SOURCE)], senders=("head", 1, 3), to=to, **options).table
-    assert table.effect.item() == pytest.approx(expected, rel=2e-3, abs=2e-5)
 
 
 EDITS = {

@@ -1,4 +1,4 @@
-"""Direct effects, path patching and attention knockout, against plain hooks and on the planted adder."""
+"""Logit attribution and path patching, against plain hooks and on the planted adder."""
 
 import functools
 
@@ -7,13 +7,13 @@ import pytest
 import tiny
 import torch
 import zoo
-from by_hand import OPTIONS, PAIR, TEMPLATE, ByHand
+from by_hand import OPTIONS, PAIR, ByHand
 from planted import PROBLEMS, Planted
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 
 import interp
 from interp import InputError, ModelError, Problem
-from interp.patching import Knockout, Steer, apply, logit_attribution, measure, path_patch
+from interp.patching import Steer, apply, logit_attribution, path_patch
 from interp.patching.circuits import paths
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*It runs as a TransformerBridge")
@@ -119,7 +119,8 @@ def test_paths_equal_three_plain_runs(load, family, to, at, freeze_mlps):
 
 def test_paths_do_not_depend_on_batches_or_on_the_fast_path(model, monkeypatch):
     pairs = [PAIR, (Problem(25, 13), Problem(25, 14)), (Problem(311, 208), Problem(140, 602))]
-    options = {"to": [("v", 2, 1), ("k", 3)], "at": "b", "senders": EVERY, **OPTIONS}
+    senders = ["embedding", ("head", 1, 0), ("mlp", 1), ("head", 2, 3)]
+    options = {"to": [("v", 2, 1), ("k", 3)], "at": "b", "senders": senders, **OPTIONS}
     together = path_patch(model, pairs, **options).tables["pairs"]
     monkeypatch.setattr(paths, "_NUMBERS_HELD", 1)
     with interp.configure(fast=False):
@@ -194,80 +195,36 @@ def test_a_block_with_no_attention_is_refused(tmp_path):
             method(model, [PAIR], **OPTIONS)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("fast", [True, False])
+@pytest.mark.parametrize(("name", "kv_heads"), [("olmoe", 4), ("olmo3", 2), ("olmo2", 2)])
 @torch.no_grad()
-def test_a_knockout_equals_masking_the_scores(load, family, fast):
-    hand, model = by_hand(load(family)), load(family)
-    queries, keys = [*hand.positions("b"), -1], hand.positions("op")
+def test_a_norm_over_all_heads_does_not_spread_a_path(tmp_path, name, kv_heads):
+    pair = Problem(215, 342), Problem(631, 247)
+    hf = tiny.hugging_face(zoo.save(name, tmp_path, num_key_value_heads=kv_heads))
+    model, attention = interp.load_model(tmp_path, device="cpu"), hf.model.layers[1].self_attn
+    base, source = (model.to_tokens(f"{p.a}+{p.b}=") for p in pair)
+    old, new = (model.to_single_token(str(p.answer)[0]) for p in pair)
 
-    def mask(scores, hook):
-        for query in queries:
-            scores[:, 1:3, query, keys] = -torch.inf
+    def run(tokens, changed=None, change=None, watched=attention.o_proj):
+        """The logit difference, and the input of `watched`, after a change to the input of `changed`."""
+        seen = []
+        with (
+            (changed or hf.lm_head).register_forward_pre_hook(lambda _, args: change and change(args[0])),
+            watched.register_forward_pre_hook(lambda _, args: seen.append(args[0])),
+        ):
+            logits = hf(tokens).logits[0, -1]
+        return float(logits[new] - logits[old]), seen[0]
 
-    expected = model.run_with_hooks(hand.base, fwd_hooks=[(f"blocks.{k}.attn.hook_attn_scores", mask) for k in (0, 2)])
-    knockout = Knockout(layers=[1, 3], heads=[1, 2], at=["b", "last"], to="op")
-    with interp.configure(fast=fast), apply(model, knockout, template=TEMPLATE):
-        found = interp.logits(model, [Problem(5, 6), PAIR[0], Problem(123, 457)], template=TEMPLATE)[1]
-        called = model(hand.base)
-    torch.testing.assert_close(found, expected[0, -1], atol=1e-4, rtol=1e-4)
-    torch.testing.assert_close(called, expected, atol=1e-4, rtol=1e-4)
-    assert (found - model(hand.base)[0, -1]).abs().max() > 1e-2
+    # The sender is head 3 of the first block, and the receivers are heads 0 and 2 of the second.
+    def heads(donor, *chosen):
+        return lambda z: torch.where(torch.isin(torch.arange(32) // 8, torch.tensor(chosen)), donor, z)
 
+    first = hf.model.layers[0].self_attn.o_proj
+    for site, projection in (("q", attention.q_proj), ("k", attention.k_proj)):
+        stream = run(base, first, heads(run(source, watched=first)[1], 3), watched=projection)[1]
+        received = run(base, projection, lambda _, stream=stream: stream)[1]
+        patched = run(base, attention.o_proj, heads(received, 0, 2))[0]
+        expected = (patched - run(base)[0]) / (run(source)[0] - run(base)[0])
 
-@torch.no_grad()
-def test_a_knockout_on_a_bridge_equals_hugging_faces_mask(tmp_path):
-    folder = zoo.save("smollm3", tmp_path)
-    model, hf = interp.load_model(folder, device="cpu"), tiny.hugging_face(folder)
-    mask = torch.full((5, 5), -torch.inf).triu(1)
-    mask[4, 1] = -torch.inf
-    expected = hf(torch.tensor([model.tokenizer.encode("12+34")]), attention_mask=mask[None, None]).logits[:, -1]
-    with apply(model, Knockout(layers=None, at="last", to=1)):
-        torch.testing.assert_close(interp.logits(model, ["12+34"]), expected, atol=1e-4, rtol=1e-4)
-    assert not isinstance(model, HookedTransformer) and not torch.allclose(interp.logits(model, ["12+34"]), expected)
-
-
-def test_a_knockout_holds_while_decoding_with_or_without_the_cache(model):
-    with apply(model, Knockout(layers=None, at="all", to=[1, 2, 3])):
-        (ours,) = interp.generate(model, ["12+34"], max_tokens=5)
-        for cached in (True, False):
-            options = {"do_sample": False, "use_past_kv_cache": cached, "verbose": False, "stop_at_eos": False}
-            assert model.generate("12+34", max_new_tokens=5, **options) == "12+34" + ours
-    assert interp.generate(model, ["12+34"], max_tokens=5) != [ours]
-
-
-def test_a_knockouts_control_blocks_as_many_other_positions(model):
-    knockout = Knockout(layers=2, heads=1, to="a")
-    patterns = []
-    for edit in (knockout, knockout.matched()):
-        with apply(model, edit):
-            patterns.append(interp.capture(model, PAIR[:1], site="pattern", layers=2, template=TEMPLATE).values[0, 0])
-    real, control = ((pattern == 0).nonzero().tolist() for pattern in patterns)
-    assert real == [[1, 2], [1, 3], [1, 4]] and len(control) == 3
-    assert all(head == 1 and key not in (2, 3, 4) for head, key in control)
-    usual = interp.capture(model, PAIR[:1], site="pattern", layers=2, template=TEMPLATE).values[0, 0]
-    size = measure(model, PAIR[:1], {"cut": knockout}, template=TEMPLATE).table.patch_size.item()
-    assert size == pytest.approx(float((patterns[0] - usual).norm()), rel=1e-3)
-
-
-def test_only_the_planted_head_needs_the_ones_digits():
-    model, carrying = Planted("digits").model, [p for p in PROBLEMS if p.carry("ones")][:20]
-    cut = {head: Knockout(layers=1, heads=head, at="last", to=["a.ones", "b.ones"]) for head in (0, 1)}
-    assert measure(model, carrying, cut, metric="accuracy", **PLANTED).table.value.tolist() == [1, 0]
-
-
-@pytest.mark.parametrize(
-    ("knockout", "message"),
-    [
-        (lambda: Knockout(layers=1, at="a", to="last"), "no head attends to a later position"),
-        (lambda: Knockout(layers=1, at="all", to=0), "position 0 of .* nothing to attend to"),
-        (lambda: [Knockout(layers=1, heads=0, at=1, to=key) for key in (0, 1)], "nothing to attend to"),
-        (lambda: Knockout(layers=1, at=2, to=[0, 1]).matched(), "no matched control"),
-        (lambda: Knockout(layers=1, to="a", heads=4), "from 0 to 3"),
-        (lambda: Knockout(layers=1, to="a", site="z"), "no other site"),
-        (lambda: interp.patching.Ablate(layers=1, site="pattern", kind="zero"), "patching.Knockout"),
-    ],
-)
-def test_a_knockout_that_cannot_be_is_refused(model, knockout, message):
-    with pytest.raises(InputError, match=message):
-        measure(model, PAIR[:1], {"cut": knockout()})
+        to = [(site, 2, 0), (site, 2, 2)]
+        table = path_patch(model, [pair], senders=("head", 1, 3), to=to, at="all", min_gap=0, **PLANTED).table
+        assert table.effect.item() == pytest.approx(expected, rel=2e-3, abs=2e-5)

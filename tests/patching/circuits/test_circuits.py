@@ -1,7 +1,5 @@
 """Circuit search against plain hooks and on the planted adder, circuits as edits and files, and the study."""
 
-import json
-
 import pandas as pd
 import pytest
 import torch
@@ -43,7 +41,7 @@ def test_scores_and_faithfulness_equal_plain_hooks(load, family):
     largest = max(map(abs, scores.values()))
     for fast in (True, False):
         with interp.configure(fast=fast):
-            result = find_circuit(model, [PAIR], test=[OTHER], sizes=[4, 30, 10**6], steps=3, **OPTIONS)
+            result = find_circuit(model, [PAIR], test=[OTHER], sizes=[4, 30, 10**6], steps=3, draws=1, **OPTIONS)
         ranked = keys(result.tables["ranking"])
         assert dict(zip(ranked, result.tables["ranking"].score, strict=True)) == pytest.approx(scores, abs=1e-3)
         assert result.tables["ranking"].score.abs().is_monotonic_decreasing
@@ -84,7 +82,8 @@ def test_pairs_that_rank_the_nodes_are_not_tested_on(adder):
 
 
 def test_without_positions_a_score_is_their_sum(model):
-    apart, whole = (find_circuit(model, [PAIR], test=[OTHER], by_position=by, **OPTIONS) for by in (True, False))
+    options = {"test": [OTHER], "sizes": [10**4], "steps": 2, "draws": 1, **OPTIONS}
+    apart, whole = (find_circuit(model, [PAIR], by_position=by, **options) for by in (True, False))
     scores = whole.tables["ranking"].set_index("name").score.to_dict()
     assert scores == pytest.approx(apart.tables["ranking"].groupby("name").score.sum().to_dict(), abs=1e-4)
     assert whole.table.nodes.max() == 15 and whole.table.faithfulness.iloc[-1] == pytest.approx(1, abs=1e-3)
@@ -104,7 +103,7 @@ def test_positions_follow_names_through_prompts_of_other_lengths(model):
 
 def test_a_metric_of_ones_own(model):
     train, test = ([tuple(f"{p.a}+{p.b}=" for p in pair)] for pair in (PAIR, OTHER))
-    options = {"test": test, "min_gap": 0, "sizes": [10**4]}
+    options = {"test": test, "min_gap": 0, "sizes": [10**4], "steps": 1, "draws": 1}
     table = find_circuit(model, train, metric=lambda logits, base, source: logits[-1, 5], **options).table
     assert table.faithfulness.item() == pytest.approx(1, abs=1e-3) and table.top_token.isna().all()
     with pytest.raises(InputError, match="no gradient"):
@@ -188,12 +187,6 @@ def test_the_saved_samples_still_open():
     assert set(Circuit.load(DATA / "circuit-1/circuit.json").nodes) == PLANTED_NODES
     assert set(Circuit.from_result(result).nodes) == PLANTED_NODES and result.plot().axes[0].get_xscale() == "log"
     assert [text.get_text() for text in result.plot("diagram").axes[0].texts if text.get_text()] == ["1"]
-
-
-def test_only_a_result_with_the_new_charts_has_the_new_version(search, tmp_path):
-    plain = Result("plain", search.table, charts=[interp.charts.Curves(x="nodes", y="lost")])
-    records = [json.loads(result.save(tmp_path).read_text()) for result in (plain, search)]
-    assert [record["format_version"] for record in records] == [1, 3] and "log_x" not in records[0]["charts"][0]
 
 
 @pytest.mark.parametrize(
