@@ -1,4 +1,4 @@
-"""A public function takes its arguments as people pass them, and names any that it cannot take."""
+"""`@checked`: convert the arguments of a public function to their annotated types, or refuse them by name."""
 
 import functools
 import inspect
@@ -7,14 +7,14 @@ import secrets
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Integral, Real
-from types import UnionType
+from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 from interp.core.errors import InputError, as_number, check_count
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_CALLED = {
+_TYPE_NAMES = {
     int: "a whole number",
     float: "a number",
     bool: "True or False",
@@ -22,13 +22,15 @@ _CALLED = {
     os.PathLike: "a path",
     Mapping: "a dict",
     Callable: "a function",
+    NoneType: "None",
 }
 
 
 def checked(function: F) -> F:
-    """NumPy's and torch's scalars become Python's. An argument of another kind than its annotation is refused.
+    """Make a function or a class refuse an argument whose type is not the annotated one.
 
-    Only the outermost kind is looked at. What a list holds, and what a number may be, is for the function to check.
+    NumPy and torch scalars become Python's, and `seed=None` becomes a random seed. Only the outermost type is checked:
+    the entries of a list and the range of a number are left to the function.
     """
     if inspect.isclass(function):
         function.__init__ = checked(function.__init__)  # type: ignore[method-assign]
@@ -45,7 +47,7 @@ def checked(function: F) -> F:
             return secrets.randbelow(2**31) if value is None else check_count(name, value, 2**64, least=-(2**63))
         if inspect.isfunction(value) and (count := _argument_count(parameters[name].annotation)) is not None:
             check_takes(name, value, count)
-        for candidate in (value, *_stand_ins(value, kinds[name], default)):
+        for candidate in (value, *_conversions(value, kinds[name], default)):
             if any(_fits(candidate, kind) for kind in kinds[name]) or candidate is default:
                 return candidate
         raise InputError(f"{name} must be {_described(kinds[name])}, not {_shown(value)}.")
@@ -59,6 +61,7 @@ def checked(function: F) -> F:
 
 
 def check_takes(what: str, function: Callable[..., Any], count: int) -> None:
+    """Refuse a user's function that cannot be called with `count` positional arguments."""
     signature = inspect.signature(function, follow_wrapped=False)
     try:
         signature.bind(*range(count))
@@ -68,15 +71,15 @@ def check_takes(what: str, function: Callable[..., Any], count: int) -> None:
 
 
 def _argument_count(annotation: Any) -> int | None:
-    """How many arguments a function of this annotation is called with, if it says."""
+    """The number of arguments in a `Callable[[...], ...]` annotation, or None for any other annotation."""
     for part in get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]:
         if get_origin(part) is Callable and isinstance(get_args(part)[0], list):
             return len(get_args(part)[0])
     return None
 
 
-def _stand_ins(value: Any, kinds: list[Any], default: Any) -> Iterator[Any]:
-    """What a value plainly stands for: None for the default, `1e3` for 1000, and an array for a tensor."""
+def _conversions(value: Any, kinds: list[Any], default: Any) -> Iterator[Any]:
+    """Unambiguous conversions of a value: None to the default, `1e3` to 1000, and an array to a tensor."""
     if value is None and default is not inspect.Parameter.empty:
         yield default
     if isinstance(value, float) and value.is_integer():
@@ -113,9 +116,7 @@ def _is_list(kind: type) -> bool:
 
 
 def _described(kinds: list[Any]) -> str:
-    names = [
-        "a list" if _is_list(k) else "None" if k is type(None) else _CALLED.get(k, f"a {k.__name__}") for k in kinds
-    ]
+    names = ["a list" if _is_list(kind) else _TYPE_NAMES.get(kind, f"a {kind.__name__}") for kind in kinds]
     return " or ".join(dict.fromkeys(names))
 
 

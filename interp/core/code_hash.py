@@ -8,7 +8,7 @@ import xxhash
 PACKAGE = Path(__file__).parents[1]
 
 THIS_PROCESS = uuid.uuid4().hex
-"""Stands in for whatever cannot be hashed. Work that is keyed by it is reused by no other process."""
+"""A stand-in for whatever cannot be hashed. No other process reuses work whose key includes this value."""
 
 
 def _hash_of_files() -> str:
@@ -25,7 +25,7 @@ def code_hash() -> str:
     """The hash of every Python file in the package.
 
     Modules are imported on first use, so a process whose files have changed since it started may run a mix of both
-    versions. It then gets a hash of its own.
+    versions. Such a process gets a hash of its own.
     """
     now = _hash_of_files()
     return now if now == _AT_IMPORT else f"{now}-{THIS_PROCESS}"

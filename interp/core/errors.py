@@ -1,8 +1,9 @@
-"""The one family of exceptions, and the checks that many modules share."""
+"""The package's exceptions and warning, and the checks of input that many modules share."""
 
 import difflib
 import warnings
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from numbers import Integral
 from typing import Any, get_args
 
@@ -10,7 +11,7 @@ from interp.core import limits
 
 
 class InterpError(Exception):
-    """Anything the user can mend. The message is one line that names the cause."""
+    """The base class of every error that the user can fix. The message is one line that names the cause."""
 
 
 class InputError(InterpError, ValueError):
@@ -26,7 +27,7 @@ class StorageError(InterpError):
 
 
 class InterpWarning(UserWarning):
-    """The work went on, but something about it bears on the numbers."""
+    """A warning that the work went on, but that something may affect its numbers."""
 
 
 def warn(message: str) -> None:
@@ -34,12 +35,12 @@ def warn(message: str) -> None:
 
 
 def first_line(error: BaseException) -> str:
-    """Another library's message, cut to fit in one of ours."""
+    """The first line of an error's message, for quoting in one of our own."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0]
 
 
 def check_choice(what: str, name: object, valid: Any) -> str:
-    """Return `name` if it is among `valid`, a `Literal` or any names. Otherwise refuse it with the nearest."""
+    """Return `name` if it is in `valid`, a `Literal` or a collection of names. Otherwise suggest the nearest."""
     names = list(get_args(valid) or valid)
     if isinstance(name, str) and name in names:
         return name
@@ -49,7 +50,7 @@ def check_choice(what: str, name: object, valid: Any) -> str:
 
 
 def as_number(value: Any) -> Any:
-    """Python's own value for one of NumPy's scalars, or for a tensor that has no axes."""
+    """Convert a NumPy scalar or a 0-dimensional tensor to a Python value. Return anything else unchanged."""
     return value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
 
 
@@ -62,19 +63,19 @@ def check_count(what: str, value: object, most: int, *, least: int = 1) -> int:
 
 
 def check_switch(what: str, value: Any) -> bool | None:
-    """Text such as "false" would count as true."""
+    """Return True, False or None, and refuse anything else. Text such as "false" would count as true."""
     if isinstance(value, str) or hasattr(value, "__len__") or value not in (None, True, False):
         raise InputError(f"{what} must be True, False or None, not {value!r}.")
     return None if value is None else bool(value)
 
 
 def as_list(what: str, values: Iterable[Any], kinds: type | tuple[type, ...] = object) -> list[Any]:
-    """`values` as a list that is neither empty nor absurdly long, and holds only `kinds`."""
+    """Return `values` as a list. Refuse one that is empty, too long, or holds other types than `kinds`."""
     if hasattr(values, "columns"):
         raise InputError(f"{what} must be a list, not a table. Pass one of its columns, or make a list from its rows.")
     if isinstance(values := as_number(values), str | bytes) or not isinstance(values, Iterable):
         raise InputError(f"{what} must be a list, not {values!r}. For one alone, write [...] around it.")
-    found = [as_number(value) for value, _ in zip(values, range(limits.PROMPTS + 1), strict=False)]
+    found = [as_number(value) for value in islice(values, limits.PROMPTS + 1)]
     if not found:
         raise InputError(f"the list of {what} is empty.")
     if len(found) > limits.PROMPTS:
@@ -88,7 +89,7 @@ def as_list(what: str, values: Iterable[Any], kinds: type | tuple[type, ...] = o
 
 
 def as_ordered(what: str, values: Iterable[Any], kinds: type | tuple[type, ...] = object) -> list[Any]:
-    """`as_list`, where an entry's place says what it belongs to. A dict would give its keys, and a set any order."""
+    """Like `as_list`, for values whose order matters. A dict would give its keys, and a set any order."""
     if isinstance(values, Mapping):
         raise InputError(f"{what} must be a list, not a dict. Pass its values, in order.")
     if isinstance(values, set | frozenset):

@@ -16,7 +16,7 @@ _collectors: list[object] = []
 
 @contextmanager
 def collected_warnings() -> Iterator[list[Warning]]:
-    """Python catches warnings for the whole process, so studies in several threads share one catch."""
+    """Collect this thread's warnings in a list. `catch_warnings` is process-wide, so all threads share one."""
     caught: list[Warning] = []
     with _lock:
         if not _collectors:

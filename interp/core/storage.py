@@ -23,7 +23,7 @@ class LaterFormat(StorageError):
 
 
 class EditedTable(StorageError):
-    """A result's record is sound, and its `meta` is known, but a table of it has changed."""
+    """A saved result's table has changed since it was saved. The error carries the result's `meta`."""
 
     meta: Mapping[str, Any]
 
@@ -56,7 +56,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def draft_in(folder: Path) -> Iterator[Path]:
-    """A path to write and then rename. Whatever is still there at the end is removed."""
+    """Yield a temporary path to write and then rename. A file that is still there at the end is removed."""
     draft = folder / f".{uuid.uuid4().hex}.part"
     try:
         yield draft
@@ -66,7 +66,7 @@ def draft_in(folder: Path) -> Iterator[Path]:
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Write every file in full before the first one replaces anything; they then land in order."""
+    """Write every file in full under a temporary name, and only then rename them all, in order."""
     with writing_to(folder), ExitStack() as stack:
         drafts = {name: stack.enter_context(draft_in(folder)) for name in files}
         for name, draft in drafts.items():
@@ -95,7 +95,7 @@ def check_replaceable(path: Path, kind: str) -> None:
 
 
 def keep_if_edited(path: Path, *checksums: str | None) -> None:
-    """Before interp replaces a file of its own, copy it aside unless it still has one of these checksums."""
+    """Copy a file aside before it is replaced, unless it still has one of these checksums."""
     if not path.is_file():
         return
     with writing_to(path.parent):
@@ -113,7 +113,7 @@ def check_writable(folder: Path) -> None:
 
 
 def stamp(kind: str, version: int, content: Mapping[str, Any]) -> str:
-    """`content` as JSON that says which format it is in."""
+    """Serialise `content` as JSON, with the name and version of its format."""
     record = {"format": f"interp.{kind}", "format_version": version, **content}
     return json.dumps(record, indent=1, default=_plain, skipkeys=True)
 
