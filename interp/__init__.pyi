@@ -20,8 +20,11 @@ from .engine.runner import provenance as provenance
 from .engine.scoring import solves as solves
 from .loading.load import load_model as load_model
 from .measures.answers import answers as answers
-from .measures.geometry.fits import fit_basis as fit_basis, fourier_spectrum as fourier_spectrum
-from .measures.geometry.number_bases import number_bases as number_bases
+from .measures.geometry.bases import (
+    fit_basis as fit_basis,
+    fourier_spectrum as fourier_spectrum,
+    number_bases as number_bases,
+)
 from .measures.geometry.regression import Regression as Regression, fit_regression as fit_regression
 from .measures.lens import logit_lens as logit_lens, top_tokens as top_tokens
 from .measures.orderliness import (
@@ -29,7 +32,7 @@ from .measures.orderliness import (
     orderliness_chance as orderliness_chance,
     orderliness_null as orderliness_null,
 )
-from .measures.probes.decodability import fit_probes as fit_probes
+from .measures.probes.cross_validation import fit_probes as fit_probes
 from .measures.probes.probe import Probe as Probe, train_probe as train_probe
 from .measures.projection import project as project
 from .measures.shapes import find_decline as find_decline, find_late_rise as find_late_rise, find_onset as find_onset

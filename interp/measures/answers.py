@@ -27,7 +27,7 @@ def answers(model: Model, problems: Iterable[Problem], **format: Unpack[Format])
 
     Args:
         model: The model.
-        problems: The problems.
+        problems: The arithmetic problems to ask.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
     encoded = encode(model, as_list("problems", problems, Problem), **format)
@@ -41,7 +41,7 @@ def answers(model: Model, problems: Iterable[Problem], **format: Unpack[Format])
 
 
 def number_rule(problem: Encoded) -> Number:
-    """The rule by which the reply to a `Problem` is read."""
+    """The rule that reads a number from the reply to a `Problem`."""
     return cast(Number, problem.expected)
 
 

@@ -1,6 +1,8 @@
-"""From `Activations` and labels, as users give them, to the tensors that a fit needs."""
+"""Converting activations, labels and targets, as users give them, to what a fit needs."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable
+from numbers import Real
 from typing import Any
 
 import pandas as pd
@@ -15,9 +17,12 @@ from interp.tasks.prompts import split_key
 Labels = Iterable[Any] | Callable[[Any], Any]
 """A class for each prompt, or a function from a prompt to its class."""
 
+Target = Iterable[Any] | Callable[[Any], Any]
+"""A number for each prompt, or a function from a prompt to its number."""
+
 
 def as_activations(acts: object) -> Activations:
-    """The examples of a bare tensor are named by their indices."""
+    """Wrap a bare tensor as `Activations`, whose prompts are the examples' indices."""
     if isinstance(acts, Activations):
         return acts
     values = as_tensor("activations", acts).float()
@@ -45,8 +50,19 @@ def label_values(acts: Activations, labels: Labels) -> list[Any]:
     return values
 
 
+def target_values(acts: Activations, name: str, target: Target) -> list[Any]:
+    """One finite number for each prompt."""
+    values = as_ordered(name, map(target, acts.prompts) if callable(target) else target)
+    if len(values) != len(acts.prompts):
+        raise InputError(f"{name}: there are {len(values)} values for {len(acts.prompts)} prompts.")
+    for value in values:
+        if not isinstance(value, Real) or not math.isfinite(value):
+            raise InputError(f"{name}: each prompt needs one finite number, not {value!r}.")
+    return values
+
+
 def fitting_device(acts: Activations) -> torch.device:
-    """The GPU if the activations came from one."""
+    """The GPU that the activations came from, or else the CPU."""
     source = str(acts.meta.get("device", "")).partition("+")[0]
     return torch.device(source if source.startswith("cuda") and torch.cuda.is_available() else "cpu")
 

@@ -1,20 +1,23 @@
 """The logit lens: what the model would say if it stopped at each layer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 import torch
+from jaxtyping import Float, Int
+from torch import Tensor
 
 from interp.core.arguments import checked
 from interp.core.errors import check_count
 from interp.engine.checks.site_checks import check_layers
 from interp.engine.logits import Readout
 from interp.engine.runner import run_record
-from interp.measures.ranks import rank_true_tokens, summarise
 from interp.models.model import Model
 from interp.models.sites import Layers
+from interp.results import intervals
+from interp.results.dependence import Dependence, binomial_interval, memberships
 from interp.results.figures.charts import Bars, Chart, Curves, Heatmap
 from interp.results.result import Result
 from interp.tasks.prompts import AnyPrompt
@@ -24,9 +27,9 @@ from interp.tokenization.positions import At, Format, require_answers, token_tex
 
 @checked
 def logit_lens(
-    model: Model, problems: Iterable[AnyPrompt], *, layers: Layers = None, norm: bool = True, **format: Unpack[Format]
+    model: Model, prompts: Iterable[AnyPrompt], *, layers: Layers = None, norm: bool = True, **format: Unpack[Format]
 ) -> Result:
-    """Where the true answer surfaces. Each layer goes through the model's final norm and unembedding.
+    """Find the layer at which the true answer surfaces, by reading each through the final norm and the unembedding.
 
     The table is for the answer's first token, after any that is only a space: the share of prompts in which it is
     `top1`, the share in which this layer is the `first_top1`, its median `rank`, with the quartiles
@@ -35,35 +38,68 @@ def logit_lens(
 
     Args:
         model: The model.
-        problems: Problems, or prompts that have answers.
+        prompts: Problems, or prompts that have answers.
         layers: One layer, several, or by default all.
-        norm: False is the addition paper's formula, with no final norm.
+        norm: Whether to apply the final norm. False is the addition paper's formula.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
-    encoded = encode(model, problems, **format)
+    encoded = encode(model, prompts, **format)
     require_answers(encoded, "the lens")
     chosen = tuple(sorted(check_layers(model, "resid_post", layers)))
-    slots = [prompt.positions("answer") for prompt in encoded]
-    true = [prompt.answer[-len(where) :] for prompt, where in zip(encoded, slots, strict=True)]
-    readout = Readout(model, encoded, slots, layers=chosen, norm=norm)
-    (ranked,) = readout.scores(lambda logits, p: rank_true_tokens(logits, true[p]))
+    positions = [prompt.positions("answer") for prompt in encoded]
+    true = [prompt.answer[-len(where) :] for prompt, where in zip(encoded, positions, strict=True)]
+    readout = Readout(model, encoded, positions, layers=chosen, norm=norm)
+    (ranked,) = readout.scores(lambda logits, p: _rank_true_tokens(logits, true[p]))
 
-    rows, first = [], []
+    rows = []
     for k in range(max(map(len, true))):
         long_enough = [p for p in range(len(encoded)) if k < len(true[p])]
         kth = torch.stack([ranked[p][..., k] for p in long_enough], dim=-1)
-        prompts = [encoded[p].source for p in long_enough]
-        by_layer, never = summarise(kth, np.array([true[p][k] for p in long_enough]), prompts)
-        for layer, row in zip(chosen, by_layer, strict=True):
-            rows.append({"token": k + 1, "layer": layer, **row})
-            if k == 0:
-                first.append({"first_layer": str(layer), **{column: row[column] for column in never}})
+        groups = [encoded[p].source for p in long_enough]
+        by_layer, never = _summarise(kth, np.array([true[p][k] for p in long_enough]), groups)
+        rows += [{"token": k + 1, "layer": layer, **row} for layer, row in zip(chosen, by_layer, strict=True)]
         if k == 0:
+            first = [{"first_layer": str(row["layer"]), **{column: row[column] for column in never}} for row in rows]
             first.append({"first_layer": "never", **never})
     tokens = pd.DataFrame(rows)
     table = tokens[tokens.token == 1].drop(columns="token")
     meta = run_record(model, encoded) | {"norm": norm, "n": len(encoded)}
     return Result("lens", table, meta, {"tokens": tokens, "first": pd.DataFrame(first)}, _charts())
+
+
+def _rank_true_tokens(logits: Float[Tensor, "layer pos d_vocab"], true: Sequence[int]) -> Float[Tensor, "3 layer pos"]:
+    """Stack the top token's id, the true token's rank, and the true token's probability."""
+    own = torch.stack([logits[:, position, token] for position, token in enumerate(true)], dim=1)
+    top = logits.max(-1).indices
+    rank = 1 + torch.count_nonzero(logits > own[..., None], dim=-1)
+    return torch.stack([top, rank, (own - logits.logsumexp(-1)).exp()]).float()
+
+
+def _summarise(
+    ranked: Float[Tensor, "3 layer prompt"], true: Int[np.ndarray, "prompt"], groups: Sequence[Any]
+) -> tuple[list[dict[str, float]], dict[str, float]]:
+    """A row for each layer, and the columns for the prompts whose true token is never top-1."""
+    top, rank, probability = ranked.cpu().numpy()
+    top1 = top == true
+    first_top1 = np.where(top1.any(0), top1.argmax(0), -1)
+    frequency = pd.Series(true).value_counts()
+    dependence, rows = Dependence(memberships(len(true), groups, None)), []
+    for i in range(len(top)):
+        # For how many of the other prompts each top token would be right.
+        others = frequency.reindex(top[i].astype(int), fill_value=0).to_numpy() - top1[i]
+        median, first, third = np.quantile(rank[i].astype(float), [0.5, 0.25, 0.75])
+        trials = dependence.effective_trials((rank[i] <= median).astype(float), np.ones(len(true)))
+        below, above = binomial_interval(0.5, trials)  # the quantiles at which the true median could lie (Woodruff)
+        low, high = np.quantile(rank[i], below, method="lower"), np.quantile(rank[i], above, method="higher")
+        rows.append(
+            {"n": len(true), "n_effective": dependence.effective_trials(top1[i].astype(float), np.ones(len(true)))}
+            | intervals.rate("top1", top1[i], groups=groups)
+            | {"control": others.mean() / (len(true) - 1) if len(true) > 1 else np.nan}
+            | intervals.rate("first_top1", first_top1 == i, prefix="first_top1_", groups=groups)
+            | {"rank": median, "rank_low": float(low), "rank_high": float(high), "rank_q1": first, "rank_q3": third}
+            | intervals.rate("probability", probability[i].clip(0, 1), prefix="probability_", groups=groups)
+        )
+    return rows, intervals.rate("first_top1", first_top1 == -1, prefix="first_top1_", groups=groups)
 
 
 def _charts() -> list[Chart]:
@@ -99,10 +135,10 @@ def top_tokens(
     Args:
         model: The model.
         prompt: A prompt, a problem or text.
-        k: How many tokens.
-        at: The position. Of several tokens, the last is read.
+        k: The number of tokens to list at each layer.
+        at: The position to read. If it spans several tokens, the last is read.
         layers: One layer, several, or by default all.
-        norm: False is the addition paper's formula, with no final norm.
+        norm: Whether to apply the final norm. False is the addition paper's formula.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
     encoded = encode(model, [prompt], **format)

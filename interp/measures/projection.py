@@ -22,6 +22,8 @@ _PERPLEXITIES = (30, 20, 40, 10, 50, 60, 15, 80, 100, 120, 5, 25, 35, 70, 90, 11
 
 @dataclass(frozen=True, eq=False)
 class Projection:
+    """The projected `points`, and their orderliness `before` and `after` the projection."""
+
     points: Float[np.ndarray, "item 2"]
     method: str
     before: float
@@ -37,9 +39,9 @@ def project(vectors: Any, *, method: ProjectionMethod = "tsne", tolerance: float
 
     Args:
         vectors: A tensor or an array shaped (item, d), with the items in order.
-        method: For t-SNE, perplexities are tried until one is faithful. If none is, the closest is returned.
+        method: `tsne`, `pca`, `svd` or `isomap`. t-SNE tries perplexities until one is faithful, or keeps the closest.
         tolerance: The picture is `faithful` if orderliness changes by less than this.
-        seed: Seeds the method.
+        seed: The seed of the method's random draws.
     """
     check_choice("projection", method, ProjectionMethod)
     x = as_tensor("the vectors", vectors).detach().cpu().double().numpy()

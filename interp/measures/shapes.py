@@ -16,6 +16,8 @@ MIN_CHANGE = 0.08
 
 @dataclass(frozen=True)
 class Decline:
+    """The indices of a curve's peak and, if it declines in two phases, of its valley and rebound."""
+
     peak: int
     valley: int | None = None
     rebound: int | None = None
@@ -33,7 +35,7 @@ def find_decline(curve: Iterable[float], *, min_change: float = MIN_CHANGE) -> D
 
     Args:
         curve: A value for each layer.
-        min_change: The least that the rise and the fall must each be.
+        min_change: The smallest rise, and the smallest fall, that counts.
     """
     y = _values(curve)
     peak = int(y.argmax())
@@ -51,7 +53,7 @@ def find_decline(curve: Iterable[float], *, min_change: float = MIN_CHANGE) -> D
 def find_late_rise(curve: Iterable[float], *, min_change: float = MIN_CHANGE) -> int | None:
     """Where the largest rise in the curve's second half begins, or None if there is none.
 
-    It begins at the first layer from which the curve stays a quarter of the way up or more, until its top.
+    The rise begins at the first layer from which the curve stays a quarter of the way up or more, until its top.
 
     Args:
         curve: A value for each layer.
@@ -68,7 +70,7 @@ def find_late_rise(curve: Iterable[float], *, min_change: float = MIN_CHANGE) ->
 
 @dataclass(frozen=True)
 class Onset:
-    """Each is the estimate, then the low and high ends of its interval."""
+    """The indices of a signal's onset and peak, each as (estimate, low, high)."""
 
     onset: tuple[int, int, int]
     peak: tuple[int, int, int]
@@ -78,19 +80,19 @@ class Onset:
 def find_onset(
     curve: Iterable[float], low: Iterable[float], high: Iterable[float], control: Iterable[float], *, share: float = 0.5
 ) -> Onset | None:
-    """Where a signal first gets some way from its control to its peak, and where it peaks.
+    """Find where a signal first covers a share of the way from its control to its peak, and where it peaks.
 
-    None if its interval never clears the control by `MIN_CHANGE`. The peak's height is itself uncertain, and so is the
-    line that marks the onset. The onset's interval runs from where the upper band first crosses the lowest such line
-    to where the lower band crosses the highest. The peak's spans the layers whose upper band reaches the top of the
-    lower band.
+    The result is None if the interval never clears the control by 0.08. The peak's height is uncertain, and so is the
+    threshold that marks the onset. The onset's interval runs from where the upper band first crosses the lowest
+    possible threshold to where the lower band crosses the highest. The peak's interval spans the layers whose upper
+    band reaches the top of the lower band.
 
     Args:
         curve: The signal at each layer.
-        low: The lower end of its interval at each layer.
-        high: The upper end.
+        low: The lower end of the signal's interval at each layer.
+        high: The upper end of the signal's interval at each layer.
         control: What no signal would give at each layer.
-        share: How much of the way: above 0, and at most 1. An order of onsets can depend on it, so try several.
+        share: The share of the way: above 0, and at most 1. The order of two onsets can depend on it, so try several.
     """
     if not 0 < share <= 1:
         raise InputError(f"the share must be above 0 and at most 1, not {share!r}.")

@@ -1,4 +1,4 @@
-"""Values that CSV and JSON do not hold, such as tuples, intervals and dates, as JSON that says what each is."""
+"""Tagged JSON for the values that CSV and plain JSON would change, such as tuples, intervals and dates."""
 
 import datetime as dt
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from interp.core.errors import warn
 from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.prompts import Prompt
 
-# Each kind's class, the plainer parts that it is written as, and how it is made from those. Subclasses come first.
+# For each tag: the class, a function to simpler parts, and a function back from them. Subclasses come first.
 _KINDS: dict[str, tuple[Any, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "tuple": (tuple, list, tuple),
     "dict": (dict, lambda value: list(map(list, value.items())), dict),
@@ -73,7 +73,7 @@ def decoded(value: Any) -> Any:
 
 
 def is_json(value: Any) -> bool:
-    """Whether JSON gives it back as it is."""
+    """True if plain JSON gives the value back unchanged."""
     if isinstance(value, dict):
         return all(isinstance(key, str) and is_json(inner) for key, inner in value.items())
     if isinstance(value, list):

@@ -1,5 +1,6 @@
 """95% intervals, as table columns: one function for each kind of estimate.
 
+Each function returns a dict with the estimate under `name`, and the interval's ends under `low` and `high`.
 Examples that share a prompt are not independent. Pass `groups=` for single prompts, or `pairs=` for (base, source)
 pairs, and the interval allows for that. For the best of several layers, see `best_on_others`.
 """
@@ -15,14 +16,13 @@ from scipy import stats
 
 from interp.core.arguments import checked
 from interp.core.errors import InputError, check_count, first_line
-from interp.results import bounds
-from interp.results.dependence import Dependence, Members, memberships
+from interp.results.dependence import NO_INTERVAL, Dependence, binomial_interval, memberships, student_interval
 
 _FOLDS = 5
 
-_LUCK_OF_THE_FIT = 10
-"""Over n, the least margin of a cross-validated R². A fit that finds almost nothing has nearly constant predictions,
-so its errors understate how other data would score. It is the round number at which simulated coverage is restored."""
+_MIN_MARGIN = 10
+"""Divided by n, the smallest margin of a cross-validated R². A weak fit predicts nearly a constant, so its errors
+understate how other data would score. 10 is the round number that restores coverage in simulations."""
 
 
 @checked
@@ -40,9 +40,9 @@ def rate(
     """Table columns for a share, with the exact binomial interval for its effective number of trials.
 
     Args:
-        name: The share's column.
+        name: The name of the share's column.
         hits: Whether each trial succeeded, or the probability that it does. NaN is skipped.
-        prefix: Goes before `low` and `high`, to tell two intervals in one table apart.
+        prefix: Text to put before `low` and `high`, to tell two intervals in one table apart.
         groups: The prompt or problem of each trial, or any other key. Trials that share one may be correlated.
         pairs: In place of `groups`, the (base, source) of each trial: two prompts, problems or keys.
         weights: How much each trial counts, as in a balanced accuracy. By default they count equally.
@@ -57,10 +57,10 @@ def rate(
         raise InputError(f"a rate is a share from 0 to 1, and the hits include {outside[0]:g}. Use intervals.mean.")
     known, members = _without_nan(values, groups, pairs)
     if not members:
-        return _columns(name, prefix, math.nan, bounds.NONE)
+        return _columns(name, prefix, math.nan, NO_INTERVAL)
     share = float(np.average(values[known], weights=scale[known]))
     trials = Dependence(members).effective_trials(values[known], scale[known]) if n is None else n
-    return _columns(name, prefix, share, bounds.binomial(share, trials, among))
+    return _columns(name, prefix, share, binomial_interval(share, trials, among))
 
 
 @checked
@@ -79,18 +79,18 @@ def rate_change(
     Newcombe's rule, so there is an interval even if no trial changes.
 
     Args:
-        name: The change's column.
+        name: The name of the change's column.
         hits: Whether each trial succeeded.
-        before: Whether it did in the condition to compare with.
-        prefix: Goes before `low` and `high`, to tell two intervals in one table apart.
-        groups: As for `rate`.
-        pairs: As for `rate`.
+        before: Whether each trial succeeded in the condition to compare with.
+        prefix: Text to put before `low` and `high`, to tell two intervals in one table apart.
+        groups: The prompt, problem or other key of each example. Examples that share one may be correlated.
+        pairs: In place of `groups`, the (base, source) of each example.
     """
     outcomes = _two_lists("hits and before", hits, before)
     if not np.isin(outcomes, (0, 1)).all():
         raise InputError("hits and before must be True or False. For other values, take the mean of their differences.")
     change = np.subtract(*outcomes)
-    linked: dict[str, Any] = {"groups": _reusable(groups), "pairs": _reusable(pairs)}
+    linked: dict[str, Any] = {"groups": _materialised(groups), "pairs": _materialised(pairs)}
     gained, gained_low, gained_high = rate("share", change > 0, **linked).values()
     lost, lost_low, lost_high = rate("share", change < 0, **linked).values()
     # No trial is both gained and lost, so the two shares are correlated by minus this.
@@ -112,30 +112,28 @@ def mean(
     groups: Iterable[Any] | None = None,
     pairs: Iterable[Any] | None = None,
     among: int = 1,
-    seed: int = 0,
 ) -> dict[str, float]:
-    """Table columns for a mean, with Student's interval. It is widened on the side of any long tail.
+    """Table columns for a mean, with Student's interval, widened on the side of any long tail.
 
     Args:
-        name: The mean's column.
+        name: The name of the mean's column.
         values: A number for each example. NaN is skipped, and one value or one group alone has no interval.
             True and False, or the whole numbers 0 and 1, get the interval of a `rate`.
-        prefix: Goes before `low` and `high`, to tell two intervals in one table apart.
-        groups: As for `rate`.
-        pairs: As for `rate`.
+        prefix: Text to put before `low` and `high`, to tell two intervals in one table apart.
+        groups: The prompt, problem or other key of each example. Examples that share one may be correlated.
+        pairs: In place of `groups`, the (base, source) of each example.
         among: How many means this one was picked from. The interval is widened to hold for all at once.
-        seed: Has no effect, since the interval involves no random draw.
     """
-    values = _reusable(values)
+    values = _materialised(values)
     sample = _floats("values", values).ravel()
     if np.asarray(values).dtype.kind in "biu" and np.isin(sample, (0, 1)).all():
         return rate(name, sample, prefix=prefix, groups=groups, pairs=pairs, among=among)
     known, members = _without_nan(sample, groups, pairs)
     value = float(sample[known].mean()) if members else math.nan
     if not math.isfinite(value):
-        return _columns(name, prefix, value, bounds.NONE)
+        return _columns(name, prefix, value, NO_INTERVAL)
     errors = (sample[known] - value) / len(members)
-    return _columns(name, prefix, value, bounds.student(value, errors, Dependence(members), among))
+    return _columns(name, prefix, value, student_interval(value, errors, Dependence(members), among))
 
 
 @checked
@@ -148,30 +146,28 @@ def ratio(
     groups: Iterable[Any] | None = None,
     pairs: Iterable[Any] | None = None,
     among: int = 1,
-    seed: int = 0,
 ) -> dict[str, float]:
     """Table columns for `sum(parts) / sum(wholes)`, with the interval of a `mean` by the delta method.
 
-    Unlike a mean of ratios, it is not swayed by an example whose whole is near 0. The sum of the wholes must be well
-    above 0 for it to mean anything, and it is NaN if that is 0.
+    Unlike a mean of ratios, this ratio is not swayed by an example whose whole is near 0. It is meaningful only if
+    the sum of the wholes is well above 0, and is NaN if that sum is 0.
 
     Args:
-        name: The ratio's column.
-        parts: A value for each example.
-        wholes: Another for each.
-        prefix: Goes before `low` and `high`, to tell two intervals in one table apart.
-        groups: As for `rate`.
-        pairs: As for `rate`.
+        name: The name of the ratio's column.
+        parts: Each example's term of the numerator.
+        wholes: Each example's term of the denominator.
+        prefix: Text to put before `low` and `high`, to tell two intervals in one table apart.
+        groups: The prompt, problem or other key of each example. Examples that share one may be correlated.
+        pairs: In place of `groups`, the (base, source) of each example.
         among: How many ratios this one was picked from. The interval is widened to hold for all at once.
-        seed: Has no effect, since the interval involves no random draw.
     """
     top, bottom = _two_lists("parts and wholes", parts, wholes)
     members = memberships(len(top), groups, pairs)
     if not bottom.sum():
-        return _columns(name, prefix, math.nan, bounds.NONE)
+        return _columns(name, prefix, math.nan, NO_INTERVAL)
     value = float(top.sum() / bottom.sum())
     errors = (top - value * bottom) / bottom.sum()
-    return _columns(name, prefix, value, bounds.student(value, errors, Dependence(members), among))
+    return _columns(name, prefix, value, student_interval(value, errors, Dependence(members), among))
 
 
 @checked
@@ -191,12 +187,12 @@ def r_squared(
     The interval is that of the ratio's logarithm, by the jackknife, so it stays below 1.
 
     Args:
-        name: The column of R².
+        name: The name of the R² column.
         errors: The squared error of each example's held-out prediction.
-        baseline: Its squared error with no predictor: as a rule, its squared distance from the mean.
-        prefix: Goes before `low` and `high`, to tell two intervals in one table apart.
-        groups: As for `rate`.
-        pairs: As for `rate`.
+        baseline: Each example's squared error with no predictor: as a rule, its squared distance from the mean.
+        prefix: Text to put before `low` and `high`, to tell two intervals in one table apart.
+        groups: The prompt, problem or other key of each example. Examples that share one may be correlated.
+        pairs: In place of `groups`, the (base, source) of each example.
         among: How many scores this one was picked from. The interval is widened to hold for all at once.
         cross_validated: Whether each example also trained the other folds' fits. Its noise then enters twice, which
             doubles the variance where the signal is weak. The interval allows for that.
@@ -206,15 +202,15 @@ def r_squared(
         raise InputError("errors and baseline are squared errors, so none can be negative.")
     members = memberships(len(left), groups, pairs)
     if not total.sum():
-        return _columns(name, prefix, math.nan, bounds.NONE)
+        return _columns(name, prefix, math.nan, NO_INTERVAL)
     unexplained = float(left.sum() / total.sum())
     if not unexplained:
         return _columns(name, prefix, 1.0, (1, 1))
     without_each = np.log1p(-np.minimum([left / left.sum(), total / total.sum()], 0.99))
     influence = without_each[1] - without_each[0]
     influence = (influence - influence.mean()) * math.sqrt(2 if cross_validated else 1)
-    margins = np.array(bounds.student(0, influence, Dependence(members), among))
-    least, most = np.exp(np.hypot(margins, _LUCK_OF_THE_FIT / len(left) if cross_validated else 0) * [-1, 1])
+    margins = np.array(student_interval(0, influence, Dependence(members), among))
+    least, most = np.exp(np.hypot(margins, _MIN_MARGIN / len(left) if cross_validated else 0) * [-1, 1])
     return _columns(name, prefix, 1 - unexplained, (1 - unexplained * most, 1 - unexplained * least))
 
 
@@ -235,12 +231,12 @@ def auc(
     its interval is at least as wide as a rate's. That keeps it from closing up where the area is near 0 or 1.
 
     Args:
-        name: The area's column.
+        name: The name of the area's column.
         scores: A predictor's score for each example. Higher means positive.
         labels: Whether each example is positive. There must be two of each kind.
-        prefix: Goes before `low` and `high`, to tell two intervals in one table apart.
+        prefix: Text to put before `low` and `high`, to tell two intervals in one table apart.
         against: Another predictor's scores on the same examples. The value is then the difference of the two areas.
-        groups: As for `rate`.
+        groups: The prompt, problem or other key of each example. Examples that share one may be correlated.
         among: How many areas this one was picked from. The interval is widened to hold for all at once.
     """
     values, truth = _two_lists("scores and labels", scores, labels)
@@ -253,15 +249,15 @@ def auc(
     area = float(wins[positive].mean())
     errors = (wins - area) / np.where(positive, positive.sum(), (~positive).sum())
     dependence = Dependence(memberships(len(values), groups, None))
-    low, high = bounds.student(area, errors, dependence, among, most_degrees=fewer - 1)
+    low, high = student_interval(area, errors, dependence, among, most_degrees=fewer - 1)
     if against is None:
-        rate_low, rate_high = bounds.binomial(area, len(values) * np.var(truth) * 4, among)
+        rate_low, rate_high = binomial_interval(area, len(values) * np.var(truth) * 4, among)
         low, high = max(0, min(low, rate_low)), min(1, max(high, rate_high))
     return _columns(name, prefix, area, (low, high))
 
 
 def _shares_won(scores: NDArray[np.float64], positive: NDArray[np.bool_]) -> NDArray[np.float64]:
-    """For each example, the share of the other class that it is rightly ordered with. A tie counts half."""
+    """For each example, the share of the other class that it is correctly ranked against. A tie counts half."""
     others_below = stats.rankdata(scores)
     for own in (positive, ~positive):
         others_below[own] -= stats.rankdata(scores[own])
@@ -270,7 +266,7 @@ def _shares_won(scores: NDArray[np.float64], positive: NDArray[np.bool_]) -> NDA
 
 @checked
 def wilson(rate: float, n: float, *, among: int = 1) -> tuple[float, float]:
-    """Wilson's interval, which many papers report. Near 0 and 1 it is too narrow, so our tables have `rate`'s.
+    """The ends of Wilson's interval, which many papers report. It is too narrow near 0 and 1, so prefer `rate`.
 
     Args:
         rate: The share of successes.
@@ -278,7 +274,7 @@ def wilson(rate: float, n: float, *, among: int = 1) -> tuple[float, float]:
         among: How many rates this one was picked from. The interval is widened to hold for all at once (Bonferroni).
     """
     if n <= 0:
-        return bounds.NONE
+        return NO_INTERVAL
     if rate < 0 or rate > 1 + 1e-9:
         raise InputError(f"a rate is a share from 0 to 1, not {rate!r}.")
     z = float(stats.norm.isf(0.025 / check_count("among", among, 10**9)))
@@ -298,8 +294,8 @@ def best_on_others(scores: ArrayLike, *, groups: Iterable[Any] | None = None) ->
     The choice still adds noise to that mean, so pass `among=len(scores)` to the function that gives its interval.
 
     Args:
-        scores: Shaped (candidate, example). Higher is better.
-        groups: A prompt or a key for each example. Those that share one are not independent, so they stay in one fold.
+        scores: The scores, shaped (candidate, example). Higher is better.
+        groups: The prompt or other key of each example. Examples that share one stay in the same fold.
     """
     table = _floats("scores", scores)
     if table.ndim != 2 or not table.size or np.isnan(table).any():
@@ -311,12 +307,12 @@ def best_on_others(scores: ArrayLike, *, groups: Iterable[Any] | None = None) ->
     return best[folds]
 
 
-def _columns(name: str, prefix: str, value: float, ends: bounds.Bounds) -> dict[str, float]:
+def _columns(name: str, prefix: str, value: float, ends: tuple[float, float]) -> dict[str, float]:
     return {name: value, f"{prefix}low": float(ends[0]), f"{prefix}high": float(ends[1])}
 
 
-def _without_nan(values: NDArray[np.float64], groups: Any, pairs: Any) -> tuple[NDArray[np.bool_], list[Members]]:
-    """Which values are known, and the groups of those."""
+def _without_nan(values: NDArray[np.float64], groups: Any, pairs: Any) -> tuple[NDArray[np.bool_], list[Any]]:
+    """A mask of the values that are not NaN, and the groups of those values."""
     known = ~np.isnan(values)
     return known, list(compress(memberships(len(values), groups, pairs), known))
 
@@ -328,7 +324,7 @@ def _two_lists(what: str, first: Any, second: Any) -> tuple[NDArray[np.float64],
     return x, y
 
 
-def _reusable(values: Any) -> Any:
+def _materialised(values: Any) -> Any:
     """A list in place of a tensor, which may be on a GPU, or of an iterator, which can be read only once."""
     if hasattr(values, "detach"):
         return values.tolist()
@@ -337,6 +333,6 @@ def _reusable(values: Any) -> Any:
 
 def _floats(what: str, values: Any) -> NDArray[np.float64]:
     try:
-        return np.array(_reusable(values), dtype=float)
+        return np.array(_materialised(values), dtype=float)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{what} must be numbers: {first_line(error)}") from error

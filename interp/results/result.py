@@ -15,29 +15,17 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from interp.core import storage
 from interp.core.arguments import checked
 from interp.core.errors import InputError, StorageError, as_list, check_choice, first_line
-from interp.core.storage import (
-    EditedTable,
-    ForeignFile,
-    PathLike,
-    check_replaceable,
-    checksum,
-    keep_if_edited,
-    stamp,
-    unstamp,
-    write_files,
-    writing_to,
-)
+from interp.core.storage import EditedTable, PathLike, checksum
 from interp.results import exact
-from interp.results.figures.charts import MAIN_TABLE, Chart, Curves, Diagram
+from interp.results.figures.charts import MAIN_TABLE, Chart, Curves
 from interp.results.figures.drawing import draw, draw_into
-from interp.results.tables import beyond_csv, from_csv, tidy, to_csv
+from interp.results.tables import exact_columns, from_csv, tidy, to_csv
 
 FORMAT_VERSION = 3
-"""Version 2 adds the `exact` values that CSV and JSON do not hold, and version 3 the charts' `Diagram` and `log_x`.
-A result is saved as the lowest version that holds it. The checksums of its `figures` are optional in every
-version, and play no part in loading."""
+"""The version that is written. `_read_record` reads the earlier ones."""
 
 
 @checked
@@ -46,11 +34,11 @@ class Result:
     """What a measurement or a study returns.
 
     Args:
-        name: Names its files: letters, digits, `-` and `_`.
+        name: The name of the result's files: letters, digits, `-` and `_`.
         table: The main table, with a row for each measurement.
         meta: Provenance: the model and its revision, dtype, device, BOS, template, seeds, settings and versions.
         tables: Further tables, such as the value for each pair.
-        charts: Its figures, described by `interp.charts`.
+        charts: The figures, described by `interp.charts`.
         findings: What was found, in plain sentences.
         reading: How to read the charts.
     """
@@ -92,7 +80,7 @@ class Result:
 
     @checked
     def plot(self, name: str | None = None, *, ax: Axes | Iterable[Axes] | None = None) -> Figure:
-        """Draw a chart. A result that has none gets its table's last column by layer.
+        """Draw a chart, and return its figure. A result without charts plots its table's last column by layer.
 
         Args:
             name: The chart's name. The default is the first chart.
@@ -116,61 +104,54 @@ class Result:
             raise InputError(f"this {type(chart).__name__} does not fit its table: {first_line(error)}") from error
 
     def file_name(self, part: str, suffix: str) -> str:
-        """What `save` calls a table or a chart.
+        """The name of the file in which `save` writes a table or a chart.
 
         Args:
             part: The table's key or the chart's name. The main table and an unnamed chart have an empty one.
             suffix: The kind of file, such as `csv`.
         """
-        return ".".join(filter(None, (self.name, part, suffix)))
+        return _file_name(self.name, part, suffix)
 
     @checked
     def save(self, folder: PathLike) -> Path:
         """Write `<name>.csv`, the figures as PNG and PDF, and last `<name>.json`, whose path is returned.
 
         Args:
-            folder: Where to write them. A result of the same name there is replaced, but a table or a figure that
+            folder: Where to write the files. A result of the same name there is replaced, but a table or a figure that
                 you have edited is first copied to `<name> (edited).csv` or the like. If any other file has one of
                 these names, nothing is written.
         """
-        self._check_names()  # its dicts may have been changed in place
+        self._check_names()  # the dicts and tables may have been changed in place
         files, tables = {}, {}
         for part, table in self.all_tables.items():
-            table = tidy(table, None)  # it may have been changed in place
+            table = tidy(table, None)
             data, dtypes = to_csv(table)
             files[self.file_name(part, "csv")] = data
-            tables[part] = {"dtypes": dtypes, "checksum": checksum(data)}
-            if beyond := beyond_csv(table):
-                tables[part]["exact"] = beyond
+            tables[part] = {"dtypes": dtypes, "checksum": checksum(data), "exact": exact_columns(table)}
         figures: dict[str, bytes] = {}
         for chart in self.charts:
             figure = self.plot(chart.name)
             figures |= {self.file_name(chart.name, kind): image(figure, kind) for kind in ("png", "pdf")}
-        files |= figures
         own = {"name": self.name, "findings": list(self.findings), "reading": self.reading, "meta": dict(self.meta)}
         record = own | {"tables": tables, "charts": [chart.to_dict() for chart in self.charts]}
         record["figures"] = {name: checksum(data) for name, data in figures.items()}
-        if not exact.is_json(dict(self.meta)):
-            record["exact"] = exact.encoded(dict(self.meta))
-        version = 2 if "exact" in record or any("exact" in entry for entry in tables.values()) else 1
-        if any(isinstance(chart, Diagram) or getattr(chart, "log_x", False) for chart in self.charts):
-            version = 3
-
+        if not exact.is_json(record["meta"]):
+            record["exact"] = exact.encoded(record["meta"])
         path = Path(folder).expanduser() / f"{self.name}.json"
-        self._replace_files(path, files, stamp("result", version, record).encode())
+        self._replace_files(path, files | figures, storage.stamp("result", FORMAT_VERSION, record).encode())
         return path
 
     def _replace_files(self, path: Path, files: Mapping[str, bytes], record: bytes) -> None:
-        """Put the tables and figures beside `path` and the record in it, in place of an earlier result's."""
-        check_replaceable(path, "result")
-        with writing_to(path.parent):
+        """Write the record to `path` and the tables and figures beside it, in place of an earlier result's."""
+        storage.check_replaceable(path, "result")
+        with storage.writing_to(path.parent):
             earlier = self._earlier_files(path, files)
             for name in files.keys() - earlier.keys():
                 if (file := path.with_name(name)).exists() and checksum(file.read_bytes()) != checksum(files[name]):
-                    raise ForeignFile.at(file)
+                    raise storage.ForeignFile.at(file)
             for name, as_saved in earlier.items():
-                keep_if_edited(path.with_name(name), as_saved, checksum(files.get(name, b"")))
-            write_files(path.parent, {**files, path.name: record})
+                storage.keep_if_edited(path.with_name(name), as_saved, checksum(files.get(name, b"")))
+            storage.write_files(path.parent, {**files, path.name: record})
             for name in earlier.keys() - files.keys():  # parts of the replaced result would pass for this one's
                 path.with_name(name).unlink()
 
@@ -179,10 +160,9 @@ class Result:
         if not path.exists():
             return {}
         try:
-            before = unstamp(path.read_bytes(), "result", FORMAT_VERSION, path)
-            figures = [self.file_name(chart["name"], kind) for chart in before["charts"] for kind in ("png", "pdf")]
-            files = {name: before.get("figures", {}).get(name) for name in figures}
-            files |= {self.file_name(part, "csv"): entry["checksum"] for part, entry in before["tables"].items()}
+            before = _read_record(path)
+            tables = {self.file_name(part, "csv"): entry["checksum"] for part, entry in before["tables"].items()}
+            files = before["figures"] | tables
         except (StorageError, KeyError, TypeError, AttributeError):  # the record is damaged
             files = dict.fromkeys(new_files)
         return {file.name: files[file.name] for file in path.parent.glob(f"{self.name}.*") if file.name in files}
@@ -190,7 +170,7 @@ class Result:
     @classmethod
     @checked
     def load(cls, path: PathLike) -> "Result":
-        """Read what `save` wrote.
+        """Load a result that `save` wrote, in this release or an earlier one.
 
         Args:
             path: A result's `.json` or `.csv`, or a folder that holds just one result.
@@ -203,7 +183,7 @@ class Result:
             path = found[0]
         path = path.with_name(path.name.partition(".")[0] + ".json")
         try:
-            record = unstamp(path.read_bytes(), "result", FORMAT_VERSION, path)
+            record = _read_record(path)
             charts = [Chart.from_dict(chart) for chart in record["charts"]]
             bare = cls(record["name"], pd.DataFrame(), {}, {}, charts, record["findings"], record["reading"])
             meta = exact.decoded(record["exact"]) if "exact" in record else record["meta"]
@@ -214,7 +194,7 @@ class Result:
                     edited = EditedTable(f"{file} has changed since it was saved, so its provenance no longer holds.")
                     edited.meta = meta
                     raise edited
-                tables[part] = from_csv(data, entry["dtypes"], entry.get("exact"))
+                tables[part] = from_csv(data, entry["dtypes"], entry["exact"])
             return replace(bare, table=tables.pop(MAIN_TABLE), tables=tables, meta=meta)
         except OSError as error:
             raise StorageError(f"cannot read {error.filename}: {error.strerror}.") from error
@@ -232,6 +212,23 @@ class Result:
         if more:
             parts.append(f"<p>Also: <code>{html.escape(', '.join(more))}</code></p>")
         return "".join(parts)
+
+
+def _read_record(path: Path) -> dict[str, Any]:
+    """Read a result's `.json`, and bring an earlier format up to the current one.
+
+    Version 2 added `exact` values, and version 3 the chart `Diagram` and the field `log_x`, which has a default.
+    A record of any version may lack the checksums of its figures.
+    """
+    record = storage.unstamp(path.read_bytes(), "result", FORMAT_VERSION, path)
+    for entry in record["tables"].values():
+        entry.setdefault("exact", {})
+    figures = [_file_name(path.stem, chart["name"], kind) for chart in record["charts"] for kind in ("png", "pdf")]
+    return {"figures": dict.fromkeys(figures)} | record
+
+
+def _file_name(*parts: str) -> str:
+    return ".".join(filter(None, parts))
 
 
 def image(figure: Figure, kind: str) -> bytes:

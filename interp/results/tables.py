@@ -18,14 +18,12 @@ from interp.results import exact
 _FRAGILE = re.compile(r"\A(?:[=+\-@'\s]|[0-9.,:/$%()eE\s-]*\Z|(?i:true|false)\Z)")
 _NUMBERS: dict[str, Callable[[str], Any]] = {"b": "True".__eq__, "i": int, "u": int, "f": float}
 _WORDS = {"True": True, "False": False}
-
-
 _keys_are_columns: ContextVar[bool] = ContextVar("keys_are_columns", default=False)
 
 
 @contextmanager
 def keys_in_columns() -> Iterator[None]:
-    """For code that never names a row by its index, as the built-in studies do not. Unnamed row numbers are dropped."""
+    """Inside the block, results drop an unnamed integer index. The built-in studies keep every key in a column."""
     token = _keys_are_columns.set(True)
     try:
         yield
@@ -34,7 +32,7 @@ def keys_in_columns() -> Iterator[None]:
 
 
 def tidy(table: pd.DataFrame, model: str | None) -> pd.DataFrame:
-    """The table in the form that loads back unchanged, with the model's name as its first column."""
+    """The table in a form that loads back unchanged, with the model's name as its first column."""
     if not isinstance(table, pd.DataFrame):
         raise InputError(f"a result's tables must be pandas DataFrames, not {type(table).__name__}.")
     table = _with_row_names(table)
@@ -51,7 +49,7 @@ def tidy(table: pd.DataFrame, model: str | None) -> pd.DataFrame:
 
 
 def _with_row_names(table: pd.DataFrame) -> pd.DataFrame:
-    """An index becomes columns, unless it only numbers the rows from 0 or repeats the column of its own name.
+    """Turn the index into columns, unless it only numbers the rows from 0 or repeats the column of its own name.
 
     The numbers that filtering and sorting leave behind are kept too, since nothing tells them from layers or heads.
     """
@@ -72,17 +70,17 @@ def _with_row_names(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def to_csv(table: pd.DataFrame) -> tuple[bytes, dict[str, str]]:
-    """The file, and each column's type. Fragile text gets the leading apostrophe that spreadsheets know."""
+    """The CSV's bytes, and each column's dtype. Text that a spreadsheet would alter gets a leading apostrophe."""
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(_cell(str(name)) for name in table.columns)
-    writer.writerows([_cell(value) for value in row] for row in table.astype(object).itertuples(index=False))
+    writer.writerow(_format_cell(str(name)) for name in table.columns)
+    writer.writerows([_format_cell(value) for value in row] for row in table.astype(object).itertuples(index=False))
     data = text.getvalue().encode(errors="backslashreplace")
     return data, {str(name): str(dtype) for name, dtype in table.dtypes.items()}
 
 
-def beyond_csv(table: pd.DataFrame) -> dict[str, list[Any]]:
-    """The exact values of each column that its CSV would not give back."""
+def exact_columns(table: pd.DataFrame) -> dict[str, list[Any]]:
+    """The columns that CSV would not give back unchanged, as tagged JSON."""
     read = from_csv(*to_csv(table))
     return {name: exact.encoded(table[name].tolist()) for name in table if not _same(table[name], read[name])}
 
@@ -100,18 +98,18 @@ def from_csv(data: bytes, dtypes: dict[str, str], exactly: dict[str, list[Any]] 
             with suppress(TypeError, ValueError):
                 columns[name] = columns[name].astype(dtype)
         else:
-            columns[name] = _column([row[i] for row in rows], dtype)
+            columns[name] = _parse_column([row[i] for row in rows], dtype)
     return pd.DataFrame(columns)
 
 
-def _column(cells: list[str], dtype: str) -> pd.Series:
-    """It stays text if it cannot be read as its type."""
+def _parse_column(cells: list[str], dtype: str) -> pd.Series:
+    """Parse a column's cells as `dtype`, or keep them as text if that fails."""
     try:
-        special = _any if dtype == "object" else _interval if dtype.startswith("interval") else _text
+        special = {"object": _parse_mixed, "interval": _parse_interval}.get(dtype.partition("[")[0], _parse_text)
         parse = _NUMBERS.get(pd.api.types.pandas_dtype(dtype).kind, special)
         return pd.Series([parse(cell) if cell else None for cell in cells], dtype=dtype)
     except (TypeError, ValueError, NotImplementedError):
-        return pd.Series([_text(cell) if cell else None for cell in cells], dtype=object)
+        return pd.Series([_parse_text(cell) if cell else None for cell in cells], dtype=object)
 
 
 def _same(column: pd.Series, read: pd.Series) -> bool:
@@ -122,24 +120,24 @@ def _same(column: pd.Series, read: pd.Series) -> bool:
     )
 
 
-def _interval(cell: str) -> pd.Interval:
+def _parse_interval(cell: str) -> pd.Interval:
     closed = {"(]": "right", "[)": "left", "[]": "both", "()": "neither"}.get(cell[0] + cell[-1])
-    left, right = map(_any, cell[1:-1].split(", "))
+    left, right = map(_parse_mixed, cell[1:-1].split(", "))
     return pd.Interval(left, right, closed)
 
 
-def _cell(value: object) -> str:
+def _format_cell(value: object) -> str:
     if isinstance(value, str):
-        return "'" + value if _FRAGILE.match(value) or _any(value) is not value else value
+        return "'" + value if _FRAGILE.match(value) or _parse_mixed(value) is not value else value
     return "" if value is None or value is pd.NA or (isinstance(value, float) and math.isnan(value)) else str(value)
 
 
-def _text(cell: str) -> str:
+def _parse_text(cell: str) -> str:
     return cell.removeprefix("'")
 
 
-def _any(cell: str) -> object:
-    """A cell of a column of mixed types. Text that would pass for a number was given an apostrophe."""
+def _parse_mixed(cell: str) -> object:
+    """Parse a cell of a column of mixed types. Text that would pass for a number was given an apostrophe."""
     if cell.startswith("'"):
         return cell[1:]
     for parse in (int, float):

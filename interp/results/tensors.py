@@ -16,18 +16,18 @@ from interp.core.storage import PathLike, check_replaceable, stamp, unstamp, wri
 from interp.tasks.prompts import as_group
 
 FORMAT_VERSIONS = {"partial": 1, "probe": 1, "direction": 2}
-"""The latest that can be read. Version 2 of a direction has a `reader`, which version 1 would silently drop."""
+"""The version that is written, and the latest that is read. Version 2 adds a direction's optional `reader`."""
 
 _across_models: ContextVar[bool] = ContextVar("across_models", default=False)
 
 
 def save_tensors(
-    path: PathLike, kind: str, tensors: Mapping[str, Tensor], record: Mapping[str, Any], version: int = 1
+    path: PathLike, kind: str, tensors: Mapping[str, Tensor], record: Mapping[str, Any], version: int | None = None
 ) -> Path:
     path = Path(path)
     check_replaceable(path, kind)
     own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    write_files(path.parent, {path.name: save(own, {"interp": stamp(kind, version, record)})})
+    write_files(path.parent, {path.name: save(own, {"interp": stamp(kind, version or FORMAT_VERSIONS[kind], record)})})
     return path
 
 
@@ -41,7 +41,7 @@ def load_tensors(path: PathLike, kind: str) -> tuple[dict[str, Tensor], dict[str
 
 
 def record_groups(fitted_on: frozenset[Hashable], meta: Mapping[str, Any]) -> dict[str, Any]:
-    """The `fitted_on` and `meta` of a probe or a direction, made to agree. A file holds the groups in its meta."""
+    """Make the `fitted_on` and `meta` of a probe or a direction agree. A saved file holds the groups in `meta`."""
     groups = fitted_on or frozenset(map(as_group, meta.get("fitted_on", ())))
     as_json = json.loads(json.dumps(sorted(groups, key=repr)))
     return {"fitted_on": groups, "meta": {**meta, "fitted_on": as_json} if groups else meta}
@@ -51,8 +51,8 @@ def record_groups(fitted_on: frozenset[Hashable], meta: Mapping[str, Any]) -> di
 def across_models() -> Iterator[None]:
     """Inside the block, a probe, direction or circuit may be used on another model than the one it was fitted on.
 
-    Use it to follow one across the checkpoints of a training run, or from a base model to its fine-tuned version.
-    Models that were trained apart share no coordinates, so between those the numbers mean nothing.
+    Use this to follow a probe across the checkpoints of a training run, or from a base model to its fine-tuned
+    version. Models that were trained separately share no basis, so between them the numbers mean nothing.
     """
     token = _across_models.set(True)
     try:
@@ -64,8 +64,8 @@ def across_models() -> Iterator[None]:
 def check_same_model(what: str, fitted: Mapping[str, Any], used: Mapping[str, Any]) -> None:
     """Refuse to use on one model what was fitted on another, except inside `across_models`.
 
-    The hash of a checkpoint also changes with how it is loaded. So one of the same name and revision is let through if
-    its dtype, its device or a library's version differs.
+    The hash of a checkpoint also changes with how it is loaded. So a checkpoint of the same name and revision gets
+    only a warning if its dtype, its device or a library's version differs.
     """
     if _across_models.get() or "weights" not in fitted or "weights" not in used or fitted["weights"] == used["weights"]:
         return

@@ -19,12 +19,13 @@ Split = tuple[Tensor, Tensor]
 
 @dataclass(frozen=True)
 class Folds:
+    """Each example's group, numbered in a random order. A group's fold is its number modulo `N_FOLDS`."""
+
     groups: tuple[int, ...]
-    """Each example's group, numbered in a random order."""
 
     @classmethod
     def deal(cls, what: str, keys: Sequence[Hashable], prompts: Sequence[AnyPrompt], seed: int) -> "Folds":
-        """A group is known by its prompts. So neither their order nor a change of units bears on the folds."""
+        """Shuffle the groups. Each is identified by its prompts, so the folds depend on neither order nor units."""
         names: dict[Hashable, str] = {}
         for key, prompt in zip(keys, map(repr, prompts), strict=True):
             names[key] = min(prompt, names.get(key, prompt))
@@ -35,7 +36,7 @@ class Folds:
         return cls(tuple(number[key] for key in keys))
 
     def splits(self, prompts: Sequence[AnyPrompt] | None = None) -> list[Split]:
-        """One for each fold. With `prompts`, any that shares its own group with a tested one is not trained on."""
+        """A split for each fold. With `prompts`, training also skips any prompt whose own group is being tested."""
         groups, found = torch.tensor(self.groups), []
         keys: Sequence[Hashable] = self.groups if prompts is None else list(map(split_key, prompts))
         for fold in range(N_FOLDS):

@@ -1,6 +1,7 @@
 """`fit_regression`: how well a quantity, or its point on a circle, can be read at each layer."""
 
 import math
+import random
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,13 +16,14 @@ from torch import Tensor
 
 from interp.core.arguments import checked
 from interp.core.docstrings import inherit_arguments
-from interp.core.errors import InputError, as_list, check_choice
-from interp.core.progress import task
-from interp.engine.activations import ActivationsLike
-from interp.measures.geometry.folds import Split
+from interp.core.errors import InputError, as_list, as_number, as_ordered, check_choice
+from interp.core.progress import each
+from interp.engine.activations import ActivationsLike, as_tensor
+from interp.measures import inputs
+from interp.measures.geometry.bases import circle
+from interp.measures.geometry.folds import N_FOLDS, Folds, Split
 from interp.measures.geometry.ridge import Ridge, default_penalties
-from interp.measures.geometry.targets import RegressionTarget, Target, by_name
-from interp.measures.inputs import as_activations, fitting_device, groups_in, label_values, layer_features
+from interp.measures.inputs import Target
 from interp.results import intervals
 from interp.results.figures.charts import Curves
 from interp.results.result import Result
@@ -30,16 +32,16 @@ from interp.results.result import Result
 @checked
 @dataclass(frozen=True, eq=False)
 class Regression(Result):
-    """What `fit_regression` returns: a `Result`, and tensors by the target's name, which `save` leaves out.
+    """What `fit_regression` returns: a `Result`, with tensors under each target's name. `save` omits those.
 
     A target has one column, or on a circle two: the cosine and the sine.
 
     Args:
-        held_out: Shaped (layer, prompt, column): each prompt's prediction by the fit that held it out.
-        weight: Shaped (layer, column, d): the fit on all prompts, on the raw activations.
-        bias: Shaped (layer, column).
-        covariance: Shaped like `weight`: of the activations with that fit's predictions.
-        fitted_on: The groups of the prompts.
+        held_out: Each prompt's prediction by the fit that held it out, shaped (layer, prompt, column).
+        weight: The weights of the fit on all prompts, for the raw activations, shaped (layer, column, d).
+        bias: The bias of that fit, shaped (layer, column).
+        covariance: The covariance of the activations with that fit's predictions, shaped like `weight`.
+        fitted_on: The groups of the prompts that were fitted.
     """
 
     held_out: Mapping[str, Tensor] = field(default_factory=dict, repr=False)
@@ -52,8 +54,18 @@ class Regression(Result):
 inherit_arguments(Regression, Result)
 
 
+class _Target(NamedTuple):
+    """A target as columns of numbers, with its folds and its shuffled control."""
+
+    name: str
+    period: float | None
+    folds: Folds
+    real: Tensor
+    shuffled: Tensor
+
+
 class _Fit(NamedTuple):
-    """One target at one layer."""
+    """The fit of one target at one layer."""
 
     held_out: Tensor
     control: Tensor
@@ -86,38 +98,38 @@ def fit_regression(
         acts: `Activations`, or a bare tensor shaped (layer, example, d) or (example, d). They are centred, not scaled.
         targets: A number for each prompt, or a function from a prompt to one. For several targets, a dict of
             either, or an array or table with a column for each.
-        period: Fit the cosine and sine of `2 pi target / period`. Give the number itself, and not its residue, so
-            that numbers are held out. A dict gives some targets a period by name.
-        penalty: As scikit-learn's `alpha`: one, or several to choose from. By default 23, which suit the
-            activations' scale. The table has that of the fit on all prompts.
+        period: If given, fit the cosine and sine of `2 pi target / period`. Pass the number itself, not its residue,
+            so that numbers are held out. A dict gives some targets a period by name.
+        penalty: The ridge penalty (scikit-learn's `alpha`), or several to choose from. The default is 23 values that
+            suit the activations' scale. The table reports the penalty of the fit on all prompts.
         groups: A split key for each prompt, to hold out in place of the values and the prompts' own groups.
-        seed: Chooses the folds and the control.
+        seed: The seed of the folds and of the control.
     """
-    fitted_on, acts = groups_in(acts), as_activations(acts)
-    named = by_name(targets)
-    periods = (
-        {str(name): period[name] for name in period} if isinstance(period, Mapping) else dict.fromkeys(named, period)
-    )
-    for name in periods:
-        check_choice("target", name, named)
-    keys = None if groups is None else label_values(acts, groups)
-    prepared = [RegressionTarget.of(acts, name, named[name], periods.get(name), keys, seed) for name in named]
+    fitted_on, acts = inputs.groups_in(acts), inputs.as_activations(acts)
+    named = _by_name(targets)
+    periods = period if isinstance(period, Mapping) else dict.fromkeys(named, period)
+    periods = {check_choice("target", str(name), named): value for name, value in periods.items()}
+    keys = None if groups is None else inputs.label_values(acts, groups)
+    prepared = []
+    for name in named:
+        values = inputs.target_values(acts, name, named[name])
+        real, shuffled = _real_and_shuffled(name, values, as_number(periods.get(name)), seed)
+        folds = Folds.deal("groups", keys or values, acts.prompts, seed)
+        prepared.append(_Target(name, periods.get(name), folds, real, shuffled))
     candidates = None if penalty is None else _penalties(penalty)
 
-    sharing = defaultdict(list)
+    by_folds = defaultdict(list)
     for target in prepared:
-        sharing[target.folds].append(target)
-    splits = {folds: folds.splits(acts.prompts if keys is None else None) for folds in sharing}
+        by_folds[target.folds].append(target)
+    splits = {folds: folds.splits(acts.prompts if keys is None else None) for folds in by_folds}
 
     fits: dict[str, list[_Fit]] = {name: [] for name in named}
-    with task("fitting regressions", len(acts.layers)) as advance:
-        for layer in acts.layers:
-            x = layer_features(acts, layer, fitting_device(acts)).double()
-            whole = Ridge(x)
-            for folds, some in sharing.items():
-                for target, fit in zip(some, _fit_together(x, whole, some, splits[folds], candidates), strict=True):
-                    fits[target.name].append(fit)
-            advance(1)
+    for layer in each("fitting regressions", acts.layers):
+        x = inputs.layer_features(acts, layer, inputs.fitting_device(acts)).double()
+        whole = Ridge(x)
+        for folds, some in by_folds.items():
+            for target, fit in zip(some, _fit_together(x, whole, some, splits[folds], candidates), strict=True):
+                fits[target.name].append(fit)
 
     table = pd.concat([_table(target, acts.layers, fits[target.name]) for target in prepared], ignore_index=True)
     tensors: dict[str, Any] = {
@@ -130,14 +142,50 @@ def fit_regression(
     return Regression("regression", table, meta, charts=[chart], fitted_on=fitted_on, **tensors)
 
 
+def _by_name(targets: Any) -> dict[str, Any]:
+    """The targets as a dict. A single one is named `target`, and an array's columns are named by their indices."""
+    if not isinstance(targets, Mapping | pd.DataFrame) and not callable(targets):
+        listed = as_ordered("targets", targets)
+        if isinstance(listed[0], str) or not isinstance(listed[0], Iterable):
+            return {"target": listed}
+        targets = dict(enumerate(as_tensor("targets", listed).unbind(1)))
+    named = {"target": targets} if callable(targets) else {str(name): one for name, one in targets.items()}
+    if any(isinstance(one, Real) for one in as_list("targets", named.values())):
+        raise InputError("a dict of targets has a list for each target's name. For one target, pass its values.")
+    return named
+
+
+def _real_and_shuffled(name: str, values: list[Any], period: Any, seed: int) -> tuple[Tensor, Tensor]:
+    """A target's columns, and its control's. Equal values stay equal, so a fit that memorises them scores in both."""
+    distinct = sorted(set(values))
+    if len(distinct) < N_FOLDS:
+        raise InputError(
+            f"{name}: a regression needs {N_FOLDS} distinct values, and there are {len(distinct)}. "
+            "For classes, use fit_probes. With a period, give the number and not its residue."
+        )
+    swapped = dict(zip(distinct, random.Random(f"control {seed}").sample(distinct, len(distinct)), strict=True))
+    return _columns(name, values, period), _columns(name, [swapped[value] for value in values], period)
+
+
+def _columns(name: str, values: list[Any], period: Any) -> Float[Tensor, "n column"]:
+    if period is None:
+        return torch.tensor(values, dtype=torch.float64)[:, None]
+    if not isinstance(period, Real) or not 0 < float(period) < math.inf:
+        raise InputError(f"a period must be a number above 0, not {period!r}.")
+    points = torch.from_numpy(circle(values, float(period)))
+    if points.std(0).max() < 1e-6:
+        raise InputError(f"{name}: with a period of {period}, every value is at the same point of the circle.")
+    return points
+
+
 def _fit_together(
     x: Float[Tensor, "n d"],
     whole: Ridge,
-    targets: Sequence[RegressionTarget],
+    targets: Sequence[_Target],
     splits: Sequence[Split],
     candidates: Tensor | None,
 ) -> list[_Fit]:
-    """Targets that have the same folds, with their controls, as the columns of one regression."""
+    """Fit targets that have the same folds, and their controls, as the columns of one regression."""
     parts = [target.real for target in targets] + [target.shuffled for target in targets]
     y, widths = torch.cat(parts, dim=1).to(x.device), [part.shape[1] for part in parts]
     groups = torch.tensor(targets[0].folds.groups)
@@ -161,7 +209,7 @@ def _fit_together(
     return list(map(_Fit, predictions, predictions[len(targets) :], *by_part))
 
 
-def _table(target: RegressionTarget, layers: Sequence[int], fits: Sequence[_Fit]) -> pd.DataFrame:
+def _table(target: _Target, layers: Sequence[int], fits: Sequence[_Fit]) -> pd.DataFrame:
     def by_group(differences: Tensor) -> np.ndarray:
         return np.bincount(target.folds.groups, differences.square().sum(1).numpy())
 

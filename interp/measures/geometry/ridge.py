@@ -12,7 +12,7 @@ from torch import Tensor
 class Ridge:
     """The singular value decomposition `x - mean = u * sqrt(variances) @ v.T`, the largest part first.
 
-    It comes from the smaller of the two Gram matrices, which is several times as fast, and needs float64.
+    The decomposition comes from the smaller of the two Gram matrices, which is several times as fast but needs float64.
     """
 
     def __init__(self, x: Float[Tensor, "n d"]) -> None:
@@ -26,7 +26,7 @@ class Ridge:
         self.u = left if is_wide else self.centred @ left / self.variances.sqrt()
 
     def components(self, rank: int) -> Float[Tensor, "d rank"]:
-        """The first columns of `v`. A fit needs none of them."""
+        """The leading principal components, which are the first columns of `v`."""
         return self.centred.T @ self.u[:, :rank] / self.variances[:rank].sqrt()
 
     def fit(
@@ -64,7 +64,7 @@ class Ridge:
 
 
 def default_penalties(x: Float[Tensor, "n d"]) -> Float[Tensor, "penalty"]:
-    """From almost none to almost total. The least still hides float32's rounding, which can follow a batch's order."""
+    """Penalties from negligible to overwhelming. The smallest still hides float32's rounding, which varies by batch."""
     return x.square().sum().clamp(min=1e-30) * torch.logspace(-10, 1, 23, dtype=x.dtype, device=x.device)
 
 

@@ -1,32 +1,148 @@
-"""Held-out scores of logistic probes on a matrix of features, beside probes trained on shuffled labels."""
+"""`fit_probes`: how well a label can be read at each layer, on held-out prompts and beside its controls."""
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import compress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
-from jaxtyping import Float, Int
-from numpy.typing import NDArray
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from interp.core.errors import InputError, warn
+from interp.core import limits
+from interp.core.arguments import checked
+from interp.core.errors import InputError, as_list, check_count, warn
+from interp.core.names import Recipe
+from interp.core.progress import each
+from interp.engine.activations import Activations, ActivationsLike
+from interp.measures.inputs import Labels, as_activations, fitting_device, label_values, layer_features
 from interp.measures.probes.logistic import solver
-from interp.results import bounds
-from interp.results.dependence import Dependence, memberships
+from interp.results.dependence import Dependence, binomial_interval, memberships
+from interp.results.figures.charts import Curves
 from interp.results.intervals import best_on_others
+from interp.results.result import Result
+from interp.tasks.arithmetic.problem import Problem
+from interp.tasks.arithmetic.scoring import one_hot_operands
+from interp.tasks.prompts import split_key
 from interp.tasks.splits import held_out
 
+HELD_OUT = "held-out"
+CONTROLS = {"majority": "majority class", "control": "shuffled labels", "operands": "probe on operand digits"}
 MIN_EXAMPLES = 10
 _BIN = "If the label is a quantity, bin it or use fit_regression."
 
+Predictions = Int[np.ndarray, "kind seed example"]
+"""The predicted classes of one label: by the real probes and then, if there are controls, by the shuffled ones."""
+
+
+@checked
+def fit_probes(
+    acts: ActivationsLike,
+    labels: Labels | Mapping[str, Labels],
+    *,
+    seeds: Iterable[int] = range(5),
+    test_share: float = 0.2,
+    subsets: Mapping[str, Callable[[Any], object]] | None = None,
+    transfer: Mapping[str, Activations] | None = None,
+    groups: Iterable[Hashable] | None = None,
+    recipe: Recipe = "converged",
+    controls: bool = True,
+) -> Result:
+    """Fit a logistic probe for each label, layer and seed, and score it on examples that it has not seen.
+
+    The table has the probe's `accuracy`, the `majority` rate, the accuracy of a probe trained on shuffled labels
+    (`control`) and, for problems, of a probe on the `operands`' digits. `low` and `high` are the interval for one
+    split's examples, and allow for examples that share a group. The splits overlap, so more seeds steady the estimate
+    without narrowing the interval.
+
+    The table's highest accuracy is biased upwards by the choice. Quote `tables["best"]`, where each example is
+    scored at the layer that does best on other held-out examples. Its `layer` is the one chosen most often, and its
+    interval allows for the choice.
+
+    Args:
+        acts: `Activations`, or a bare tensor shaped (layer, example, d) or (example, d).
+        labels: A class for each prompt, a function from a prompt to its class, or a dict of either by name.
+        seeds: The seed of each stratified split. A split keeps a group of prompts on one side.
+        test_share: The share of the groups that a split holds out.
+        subsets: Named conditions on a prompt. The held-out prompts that meet a condition are also scored apart,
+            under its name in the column `test`.
+        transfer: Other named activations to score the same probes on. Groups seen in training are skipped.
+        groups: A split key for each prompt, in place of its own `group`.
+        recipe: `converged` trains to the optimum. `paper` is the addition paper's 10 epochs of Adam.
+        controls: Whether to fit the controls. False halves the time, and leaves `control` and `operands` empty.
+    """
+    acts = as_activations(acts)
+    seeds = [check_count("a seed", seed, limits.SEED, least=0) for seed in as_list("seeds", seeds)]
+    check_count("the number of seeds", len(seeds), limits.PROBE_SEEDS)
+    named = labels if isinstance(labels, Mapping) else {"label": labels}
+    if transfer and (groups is not None or not all(map(callable, named.values()))):
+        raise InputError("with transfer, each label must be a function of the prompt, and groups cannot be set.")
+
+    # The examples are the prompts to fit on, followed by those of each transfer set.
+    sets = {HELD_OUT: acts, **(transfer or {})}
+    as_list("the sets in transfer", sets.values(), Activations)
+    prompts: list[Any] = [prompt for one in sets.values() for prompt in one.prompts]
+    keys = list(map(split_key, prompts)) if groups is None else label_values(acts, groups)
+    tests = _tests(sets, subsets or {})
+    splits = []
+    for name in as_list("labels", named):
+        values = [value for one in sets.values() for value in label_values(one, named[name])]
+        splits.append(_Splits(name, values, keys, len(acts.prompts), tests, seeds, test_share))
+
+    device = fitting_device(acts)
+    if controls and all(isinstance(prompt, Problem) for prompt in prompts):
+        digits = torch.tensor(one_hot_operands(prompts), dtype=torch.float32, device=device)
+        for label, predicted in zip(splits, _cross_predict(digits, splits, "converged", seeds[0], False), strict=True):
+            label.from_operands = predicted[0]
+
+    rows, by_seed, by_layer, converged = [], [], [], recipe == "converged"
+    for layer in each("fitting probes", acts.layers):
+        parts = [layer_features(one, layer, device) for one in sets.values()]
+        if len({part.shape[1] for part in parts}) > 1:
+            raise InputError("the activations in transfer have another width than those to fit on.")
+        by_layer.append(_cross_predict(torch.cat(parts) if transfer else parts[0], splits, recipe, seeds[0], controls))
+        for label, predicted in zip(splits, by_layer[-1], strict=True):
+            for test in label.tests:
+                key = {"label": label.name, "test": test, "layer": layer}
+                row, accuracies = label.score(test, predicted)
+                rows.append(key | row | {"converged": converged})
+                by_seed += [key | {"seed": seeds[i], "accuracy": value} for i, value in accuracies.items()]
+
+    best = []
+    for label, own in zip(splits, zip(*by_layer, strict=True), strict=True):
+        for test in label.tests:
+            layer, row = label.score_at_best_layer(test, own, balanced=False)
+            balanced_layer, balanced = label.score_at_best_layer(test, own, balanced=True)
+            row |= {name: value for name, value in balanced.items() if name.startswith("balanced")}
+            key = {"label": label.name, "test": test, "layer": acts.layers[layer]}
+            best.append(key | row | {"converged": converged, "balanced_layer": acts.layers[balanced_layer]})
+
+    table = pd.DataFrame(rows)
+    panels = [name for name in ("test", "label") if table[name].nunique() > 1]
+    captions = {"accuracy": "probe accuracy", **CONTROLS}
+    chart = Curves(y="accuracy", panels=panels, references=list(CONTROLS), labels=captions)
+    meta = {**acts.meta, "seeds": seeds, "test_share": test_share, "recipe": recipe, "n": len(acts.prompts)}
+    return Result("probes", table, meta, {"seeds": pd.DataFrame(by_seed), "best": pd.DataFrame(best)}, [chart])
+
+
+def _tests(sets: Mapping[str, Activations], subsets: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """A mask of the examples in each test: the held-out prompts, each transfer set, and each subset."""
+    set_of = np.repeat(list(sets), [len(one.prompts) for one in sets.values()])
+    tests = {name: set_of == name for name in sets}
+    for name, condition in subsets.items():
+        if not callable(condition):
+            raise InputError(f"the subset {name!r} must be a function of the prompt, not {condition!r}.")
+        members = np.zeros(len(set_of), dtype=bool)
+        members[set_of == HELD_OUT] = [bool(condition(prompt)) for prompt in sets[HELD_OUT].prompts]
+        tests[name] = members
+    return tests
+
 
 def classify(name: str, values: list[Any]) -> tuple[tuple[Any, ...], Int[Tensor, "n"]]:
-    """The classes, and each value's index among them."""
+    """The sorted classes, and each value's index among them. Labels that no probe could learn are refused."""
     counts = Counter(values)
     if len(counts) < 2:
         raise InputError(f"{name}: every example is {values[0]!r}, and a single class leaves nothing to tell apart.")
@@ -47,172 +163,130 @@ def classify(name: str, values: list[Any]) -> tuple[tuple[Any, ...], Int[Tensor,
     return tuple(index), torch.tensor([index[value] for value in values])
 
 
-@dataclass(frozen=True)
-class Predictions:
-    """Each is shaped (seed, example)."""
+class _Splits:
+    """One label's training and test examples for each seed. Only the first `n_trainable` are ever trained on."""
 
-    real: NDArray[np.int64]
-    shuffled: NDArray[np.int64] | None
-    """By the probes that were trained on shuffled labels."""
-    converged: bool
-
-
-@dataclass(frozen=True)
-class Splits:
-    """One label's training and test examples, for each seed. Only the first examples are ever trained on."""
-
-    name: str
-    n_classes: int
-    truth: NDArray[np.int64]
-    """Every example's class."""
-    groups: Sequence[Hashable]
-    train: NDArray[np.bool_]
-    """Shaped (seed, trainable example)."""
-    shuffled: NDArray[np.int64]
-    """The classes, shuffled within each seed's training examples."""
-    tests: dict[str, NDArray[np.bool_]]
-    """For each test, the examples that each seed is scored on."""
-
-    @classmethod
-    def draw(
-        cls,
+    def __init__(
+        self,
         name: str,
         labels: list[Any],
         groups: Sequence[Hashable],
         n_trainable: int,
-        tests: Mapping[str, NDArray[np.bool_]],
+        tests: Mapping[str, Bool[np.ndarray, "example"]],
         seeds: Sequence[int],
         test_share: float,
-    ) -> "Splits":
-        """Each seed scores a test on those of its examples whose group the seed did not train on."""
+    ) -> None:
         classes, _ = classify(name, labels[:n_trainable])
         index = {label: i for i, label in enumerate(dict.fromkeys([*classes, *labels]))}
-        truth = np.array([index[label] for label in labels])
-        train = ~np.array([held_out(groups[:n_trainable], labels[:n_trainable], test_share, seed) for seed in seeds])
-        if train.all():
+        self.name, self.groups, self.n_classes = name, groups, len(classes)
+        self.truth = np.array([index[label] for label in labels])
+        self.from_operands: Int[np.ndarray, "seed example"] | None = None
+
+        held = [held_out(groups[:n_trainable], labels[:n_trainable], test_share, seed) for seed in seeds]
+        self.train = ~np.array(held)
+        if self.train.all():
             raise InputError(f"{name}: too few distinct prompts to hold any out.")
-        shuffled, unseen = np.tile(truth[:n_trainable], (len(seeds), 1)), []
-        for seed, rows, mixed in zip(seeds, train, shuffled, strict=True):
-            mixed[rows] = random.Random(seed).sample(mixed[rows].tolist(), rows.sum())
-            seen = {groups[i] for i in np.flatnonzero(rows).tolist()}
+        self.real = np.tile(self.truth[:n_trainable], (len(seeds), 1))
+        self.shuffled, unseen = self.real.copy(), []
+        for seed, rows, shuffled in zip(seeds, self.train, self.shuffled, strict=True):
+            shuffled[rows] = random.Random(seed).sample(shuffled[rows].tolist(), rows.sum())
+            seen = set(compress(groups, rows))
             unseen.append([group not in seen for group in groups])
-        scored = {test: np.array(unseen) & members for test, members in tests.items()}
-        scored = {test: rows for test, rows in scored.items() if rows.any()}
-        return cls(name, len(classes), truth, groups, train, shuffled, scored)
 
-    def at_best_layer(self, test: str, by_layer: Sequence[Predictions], *, balanced: bool) -> tuple[Predictions, int]:
-        """Each test example's prediction at the layer that does best on that seed's other test examples.
+        # For each test and seed, the test's examples whose group the seed did not train on, where there are any.
+        self.tests: dict[str, dict[int, tuple[np.ndarray, Dependence]]] = {}
+        members = memberships(len(groups), groups, None)
+        for test, in_test in tests.items():
+            for i, rows in enumerate(np.array(unseen) & in_test):
+                if rows.any():
+                    self.tests.setdefault(test, {})[i] = rows, Dependence(list(compress(members, rows)))
 
-        Also the index of the layer that is chosen most often.
-        """
-        real = np.stack([fit.real for fit in by_layer])
-        chosen = np.zeros(real.shape[1:], dtype=int)
-        for seed, rows in enumerate(self.tests[test]):
-            if rows.any():
-                truth, groups = self.truth[rows], [self.groups[i] for i in np.flatnonzero(rows).tolist()]
-                weight = 1 / np.bincount(truth)[truth] if balanced else 1
-                chosen[seed, rows] = best_on_others((real[:, seed, rows] == truth) * weight, groups=groups)
-
-        def pick(predictions: list[Any]) -> Any:
-            return None if predictions[0] is None else np.take_along_axis(np.stack(predictions), chosen[None], 0)[0]
-
-        picked = Predictions(
-            real=pick([fit.real for fit in by_layer]),
-            shuffled=pick([fit.shuffled for fit in by_layer]),
-            converged=all(by_layer[i].converged for i in np.unique(chosen[self.tests[test]])),
-        )
-        return picked, int(np.bincount(chosen[self.tests[test]]).argmax())
-
-    @cached_property
-    def _dependence(self) -> dict[tuple[str, int], Dependence]:
-        """Among the examples that each test scores for each seed."""
-        members = memberships(len(self.groups), self.groups, None)
-        return {
-            (test, seed): Dependence(list(compress(members, rows)))
-            for test, by_seed in self.tests.items()
-            for seed, rows in enumerate(by_seed)
-            if rows.any()
-        }
-
-    def _effective_trials(self, test: str, fit: Predictions, *, balanced: bool) -> float:
-        """Of one split, on average. The splits overlap, so they do not add up."""
-        trials = []
-        for seed, rows in enumerate(self.tests[test]):
-            if rows.any():
-                truth = self.truth[rows]
-                weights = 1 / np.bincount(truth)[truth] if balanced else np.ones(len(truth))
-                hits = (fit.real[seed, rows] == truth).astype(float)
-                trials.append(self._dependence[test, seed].effective_trials(hits, weights))
-        return float(np.mean(trials))
-
-    def score(
-        self, test: str, fit: Predictions, operands: Predictions | None, among: int = 1
-    ) -> tuple[dict[str, Any], dict[int, float]]:
-        """A row of the table, and each seed's accuracy. `among` counts the layers that `fit` was chosen from."""
-        rows = self.tests[test]
-        scored = np.flatnonzero(rows.any(1))
-        counts = np.array([np.bincount(self.truth[rows[s]], minlength=self.truth.max() + 1) for s in scored])
-
-        def rates(predicted: NDArray[np.int64] | None) -> tuple[NDArray[np.float64], float]:
-            """Each seed's accuracy, and the mean balanced accuracy."""
-            if predicted is None:
-                return np.array(np.nan), np.nan
-            right = (predicted == self.truth) & rows
-            hits = np.array([np.bincount(self.truth[right[s]], minlength=counts.shape[1]) for s in scored])
-            recalls = (hits / counts.clip(min=1)).sum(1) / (counts > 0).sum(1)
-            return hits.sum(1) / counts.sum(1), float(recalls.mean())
-
-        accuracies, balanced = rates(fit.real)
-        control, balanced_control = rates(fit.shuffled)
-        digits, balanced_digits = rates(operands.real if operands else None)
-        n, present = float(counts.sum(1).mean()), counts.mean(0)[counts.any(0)]
-        low, high = bounds.binomial(float(accuracies.mean()), self._effective_trials(test, fit, balanced=False), among)
-        balanced_low, balanced_high = bounds.binomial(balanced, self._effective_trials(test, fit, balanced=True), among)
+    def score(self, test: str, predicted: Predictions, among: int = 1) -> tuple[dict[str, Any], dict[int, float]]:
+        """A row of the table, and each seed's accuracy. `among` counts the layers that were chosen from."""
+        counts = self._class_counts(test)
+        accuracies, balanced = self._accuracies(test, predicted[0])
+        control, balanced_control = self._accuracies(test, predicted[1] if len(predicted) > 1 else None)
+        operands, balanced_operands = self._accuracies(test, self.from_operands)
+        present = counts.mean(0)[counts.any(0)]
+        trials, balanced_trials = (self._effective_trials(test, predicted[0], balanced=b) for b in (False, True))
+        low, high = binomial_interval(float(accuracies.mean()), trials, among)
+        balanced_low, balanced_high = binomial_interval(balanced, balanced_trials, among)
         row = {
-            "n": round(n),
+            "n": round(float(counts.sum(1).mean())),
             "accuracy": accuracies.mean(),
             "low": low,
             "high": high,
             "control": control.mean(),
             "majority": present.max() / present.sum(),
-            "operands": digits.mean(),
+            "operands": operands.mean(),
             "balanced": balanced,
             "balanced_low": balanced_low,
             "balanced_high": balanced_high,
             "balanced_control": balanced_control,
             "balanced_majority": 1 / len(present),
-            "balanced_operands": balanced_digits,
-            "converged": fit.converged,
+            "balanced_operands": balanced_operands,
         }
-        return row, dict(zip(scored.tolist(), accuracies.tolist(), strict=True))
+        return row, dict(zip(self.tests[test], accuracies.tolist(), strict=True))
+
+    def score_at_best_layer(
+        self, test: str, by_layer: Sequence[Predictions], *, balanced: bool
+    ) -> tuple[int, dict[str, Any]]:
+        """Score each example at the layer that does best on its seed's other test examples.
+
+        Returns the index of the layer that is chosen most often, and a row of the table.
+        """
+        stacked, picked, choices = np.stack(by_layer), by_layer[0].copy(), []
+        for seed, (rows, _) in self.tests[test].items():
+            hits = stacked[:, 0, seed, rows] == self.truth[rows]
+            chosen = best_on_others(hits * self._weights(rows, balanced), groups=compress(self.groups, rows))
+            picked[:, seed, rows] = stacked[chosen, :, seed, rows].T
+            choices += chosen.tolist()
+        return int(np.bincount(choices).argmax()), self.score(test, picked, len(by_layer))[0]
+
+    def _class_counts(self, test: str, predicted: np.ndarray | None = None) -> Int[np.ndarray, "scored_seed k"]:
+        """The test examples in each class. With `predicted`, only those that are predicted correctly count."""
+        counts = []
+        for seed, (rows, _) in self.tests[test].items():
+            counted = rows if predicted is None else rows & (predicted[seed] == self.truth)
+            counts.append(np.bincount(self.truth[counted], minlength=self.truth.max() + 1))
+        return np.array(counts)
+
+    def _accuracies(self, test: str, predicted: np.ndarray | None) -> tuple[np.ndarray, float]:
+        """Each seed's accuracy, and the mean balanced accuracy. Both are NaN for a control that was not fitted."""
+        if predicted is None:
+            return np.array(np.nan), np.nan
+        counts, hits = self._class_counts(test), self._class_counts(test, predicted)
+        recalls = (hits / counts.clip(min=1)).sum(1) / (counts > 0).sum(1)
+        return hits.sum(1) / counts.sum(1), float(recalls.mean())
+
+    def _effective_trials(self, test: str, predicted: np.ndarray, *, balanced: bool) -> float:
+        """The mean effective number of trials in one split. The splits overlap, so their trials do not add up."""
+        trials = []
+        for seed, (rows, dependence) in self.tests[test].items():
+            hits = (predicted[seed, rows] == self.truth[rows]).astype(float)
+            trials.append(dependence.effective_trials(hits, self._weights(rows, balanced)))
+        return float(np.mean(trials))
+
+    def _weights(self, rows: np.ndarray, balanced: bool) -> np.ndarray:
+        truth = self.truth[rows]
+        return 1 / np.bincount(truth)[truth] if balanced else np.ones(len(truth))
 
 
-def cross_predict(
-    x: Float[Tensor, "n d"], labels: Sequence[Splits], recipe: str, seed: int, *, shuffled: bool
+def _cross_predict(
+    x: Float[Tensor, "n d"], labels: Sequence[_Splits], recipe: str, seed: int, shuffled: bool
 ) -> list[Predictions]:
     """Fit a probe for every label and seed, and predict every example. Labels with as many classes fit together."""
     n_seeds, n_trainable = labels[0].train.shape
-    fit = solver(x[:n_trainable], recipe, seed)
+    fit, n_kinds = solver(x[:n_trainable], recipe, seed), 2 if shuffled else 1
     by_n_classes = defaultdict(list)
-    for i, label in enumerate(labels):
-        by_n_classes[label.n_classes].append(i)
+    for label in labels:
+        by_n_classes[label.n_classes].append(label)
 
-    found: dict[int, Predictions] = {}
-    for n_classes, members in by_n_classes.items():
-        targets, train = [], []
-        for label in (labels[i] for i in members):
-            targets.append(np.tile(label.truth[:n_trainable], (n_seeds, 1)))
-            train.append(label.train)
-            if shuffled:
-                targets.append(label.shuffled)
-                train.append(label.train)
-        fits = fit(
-            torch.from_numpy(np.vstack(targets)).to(x.device),
-            torch.from_numpy(np.vstack(train)).to(x.device),
-            n_classes,
-        )
-        predicted = fits.predict(x).cpu().numpy().reshape(len(members), -1, n_seeds, len(x))
-        converged = fits.converged.reshape(len(members), -1).all(1).tolist()
-        for i, own, done in zip(members, predicted, converged, strict=True):
-            found[i] = Predictions(own[0], own[1] if shuffled else None, done)
-    return [found[i] for i in range(len(labels))]
+    found: dict[_Splits, Predictions] = {}
+    for n_classes, some in by_n_classes.items():
+        targets = np.vstack([kind for label in some for kind in (label.real, label.shuffled)[:n_kinds]])
+        train = np.vstack([np.tile(label.train, (n_kinds, 1)) for label in some])
+        fits = fit(torch.from_numpy(targets).to(x.device), torch.from_numpy(train).to(x.device), n_classes)
+        predicted = fits.predict(x).cpu().numpy().reshape(len(some), n_kinds, n_seeds, len(x))
+        found.update(zip(some, predicted, strict=True))
+    return [found[label] for label in labels]

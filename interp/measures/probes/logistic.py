@@ -24,7 +24,7 @@ TOLERANCE = 1e-4
 """A fit has converged when no entry of its mean loss's gradient is larger. It is scikit-learn's rule."""
 
 WEIGHT_TOLERANCE = 1e-7
-"""What to aim for if the weights will be used, and not just the predictions. At `TOLERANCE` they are still so far
+"""The tolerance to aim for if the weights will be used, and not just the predictions. At `TOLERANCE` they are so far
 from the optimum that rounding in the states can change a patch along them by a tenth."""
 
 MAX_STEPS = 1000
@@ -41,7 +41,6 @@ class Fits:
 
     weight: Float[Tensor, "fit k d"]
     bias: Float[Tensor, "fit k"]
-    converged: Bool[Tensor, "fit"]
 
     def predict(self, x: Float[Tensor, "n d"]) -> Int[Tensor, "fit n"]:
         # In float64, since a feature that barely varies gets a large weight that the bias must cancel.
@@ -65,7 +64,7 @@ class Features:
         self.mean = raw.mean(0)
         centred = raw - self.mean
         std = centred.square().mean(0).sqrt()
-        # Variation at the level of rounding tells of batches, not of prompts, and must not be blown up.
+        # Variation at the level of rounding reflects the batches, not the prompts, and must not be amplified.
         varies = std > 1e-5 * (self.mean.abs() + self.mean.abs().median())
         self.scale = torch.where(varies, 1 / std, 0)
         x = F.pad(centred.mul_(self.scale), (0, 1), value=1.0)  # the last column carries the bias
@@ -78,7 +77,7 @@ class Features:
     def fit(
         self, labels: Int[Tensor, "fit n"], train: Bool[Tensor, "fit n"], k: int, tolerance: float = TOLERANCE
     ) -> Fits:
-        """Preconditioned conjugate gradients. Each fit takes its own steps, and leaves once it meets `tolerance`."""
+        """Fit by preconditioned conjugate gradients. Each fit takes its own steps, and stops at `tolerance`."""
         live = _Descent(self, labels, train, k)
         solved, converged = live.weight.clone(), torch.zeros_like(train[:, 0])
         for _ in range(MAX_STEPS):
@@ -99,13 +98,13 @@ class Features:
         if k == 2:
             solved = torch.cat([-solved, solved], dim=1) / 2
         weight = solved[..., :-1].double() * self.scale
-        return Fits(weight, solved[..., -1] - weight @ self.mean.double(), converged)
+        return Fits(weight, solved[..., -1] - weight @ self.mean.double())
 
 
 class _Descent:
     """The state of the fits that have not converged yet. Every tensor's first axis is the fit.
 
-    Two classes have one row of weights, whose logit is the second's less the first's. More have a row each.
+    A fit of two classes has one row of weights, for the difference of their logits. Otherwise each class has a row.
     """
 
     def __init__(self, features: Features, labels: Tensor, train: Tensor, k: int) -> None:
@@ -129,8 +128,8 @@ class _Descent:
 
     def measure(self) -> Float[Tensor, "fit"]:
         """Compute the gradient, and return its largest entry as scikit-learn would see it."""
-        self.chances = self.logits.sigmoid() if self.is_binary else self.logits.softmax(1)
-        self.gradient = self.features.gradient_of((self.chances - self.target) * self.rows)
+        self.probabilities = self.logits.sigmoid() if self.is_binary else self.logits.softmax(1)
+        self.gradient = self.features.gradient_of((self.probabilities - self.target) * self.rows)
         self.gradient.addcmul_(self.penalty, self.weight)
         return (self.gradient.abs() / self.unit).amax((1, 2))
 
@@ -142,7 +141,7 @@ class _Descent:
 
         # Newton's step along the direction. Logits are linear in it, so trying one costs no matrix product.
         change = self.features.logits_of(direction)
-        moved = self.chances * change
+        moved = self.probabilities * change
         spread = (moved * change).sum(1, keepdim=True) - moved.sum(1, keepdim=True).square()
         curvature = _dot(spread, self.rows) + _dot(self.penalty * direction, direction)
         length = -_dot(self.gradient, direction) / curvature.clamp(min=1e-12)
@@ -164,7 +163,7 @@ class _Descent:
 def fit_by_adam(
     x: Float[Tensor, "n d"], labels: Int[Tensor, "fit n"], train: Bool[Tensor, "fit n"], k: int, seed: int
 ) -> Fits:
-    """The addition paper's recipe: unscaled features, and 10 epochs of Adam at 1e-3 in batches of 64."""
+    """Fit by the addition paper's recipe: unscaled features, and 10 epochs of Adam at 1e-3 in batches of 64."""
     generator = torch.Generator().manual_seed(seed)
     start = (2 * torch.rand(k, x.shape[1] + 1, generator=generator) - 1) / x.shape[1] ** 0.5  # as nn.Linear
     weight = start.to(x).repeat(len(labels), 1, 1)
@@ -176,11 +175,11 @@ def fit_by_adam(
             error = ((x[batch] @ weight.mT).softmax(-1) - F.one_hot(labels.gather(1, batch), k)) * counted
             weight.grad = error.mT @ x[batch] / counted.sum(1, keepdim=True).clamp(min=1)
             optimiser.step()
-    return Fits(weight[..., :-1].double(), weight[..., -1].double(), torch.zeros_like(train[:, 0]))
+    return Fits(weight[..., :-1].double(), weight[..., -1].double())
 
 
 def _gram(rows: Float[Tensor, "d n"], *, is_upper: bool = False) -> Float[Tensor, "d d"]:
-    """`rows @ rows.T`, a band at a time, less what symmetry gives and the zeros of an upper triangular matrix."""
+    """`rows @ rows.T` in bands, skipping the symmetric half and the zeros of an upper triangular matrix."""
     gram = rows.new_empty(len(rows), len(rows))
     for start in range(0, len(rows), _BAND):
         end, used = start + _BAND, rows[:, start:] if is_upper else rows
@@ -190,7 +189,7 @@ def _gram(rows: Float[Tensor, "d n"], *, is_upper: bool = False) -> Float[Tensor
 
 
 def _invert_upper(upper: Float[Tensor, "d d"]) -> Float[Tensor, "d d"]:
-    """By blocks, so that nearly all the work is matrix products."""
+    """Invert an upper triangular matrix by blocks, so that nearly all the work is matrix products."""
     half = len(upper) // 2
     if half < 128:
         return torch.linalg.solve_triangular(upper, torch.eye(len(upper), device=upper.device), upper=True)

@@ -29,12 +29,12 @@ class Probe:
     """What `train_probe` returns: a linear classifier for each layer.
 
     Args:
-        weight: A row for each class, on the raw activations. The scaling is folded in.
-        bias: One for each class.
+        weight: The weights, with a row for each class. They apply to raw activations: the scaling is folded in.
+        bias: The bias of each class.
         layers: The layer of each classifier.
         classes: The label that each row stands for.
-        meta: Provenance: that of the activations, and how the probe was trained.
-        fitted_on: The groups of the prompts that it was fitted on.
+        meta: The provenance of the activations, and how the probe was trained.
+        fitted_on: The groups of the prompts that the probe was fitted on.
     """
 
     weight: Float[Tensor, "layer k d"] = field(repr=False)
@@ -71,10 +71,10 @@ class Probe:
 
     @checked
     def save(self, path: PathLike) -> Path:
-        """Write it as safetensors.
+        """Save the probe as safetensors, and return the path.
 
         Args:
-            path: The file.
+            path: The file to write.
         """
         record = {"layers": self.layers, "classes": self.classes, "meta": dict(self.meta)}
         return save_tensors(path, "probe", {"weight": self.weight, "bias": self.bias}, record)
@@ -82,10 +82,10 @@ class Probe:
     @classmethod
     @checked
     def load(cls, path: PathLike) -> "Probe":
-        """Read what `save` wrote.
+        """Load a probe that `save` wrote.
 
         Args:
-            path: The file.
+            path: The file to read.
         """
         tensors, record = load_tensors(path, "probe")
         classes = tuple(tuple(c) if isinstance(c, list) else c for c in record["classes"])
@@ -94,13 +94,13 @@ class Probe:
 
 @checked
 def train_probe(acts: ActivationsLike, labels: Labels, *, recipe: Recipe = "converged", seed: int = 0) -> Probe:
-    """Fit on all of `acts`, to use elsewhere. To learn how well a label can be read, use `fit_probes`.
+    """Train a probe on all of `acts`, for use elsewhere. To learn how well a label can be read, use `fit_probes`.
 
     Args:
         acts: `Activations`, or a bare tensor shaped (layer, example, d) or (example, d).
         labels: A class for each prompt, or a function from a prompt to its class.
-        recipe: Train until it has `converged`, or by the addition `paper`'s 10 epochs of Adam.
-        seed: Seeds the `paper` recipe.
+        recipe: `converged` trains to the optimum. `paper` is the addition paper's 10 epochs of Adam.
+        seed: The seed of the `paper` recipe.
     """
     fitted_on, acts = groups_in(acts), as_activations(acts)
     classes, y = classify("labels", label_values(acts, labels))
@@ -110,7 +110,6 @@ def train_probe(acts: ActivationsLike, labels: Labels, *, recipe: Recipe = "conv
     for layer in each("training the probe", acts.layers):
         fit = solver(layer_features(acts, layer, device), recipe, seed, WEIGHT_TOLERANCE)
         fits.append(fit(y[None].to(device), everything, len(classes)))
-    converged = [bool(one.converged) for one in fits]
     weight, bias = torch.cat([one.weight for one in fits]).cpu(), torch.cat([one.bias for one in fits]).cpu()
-    meta = {**acts.meta, "recipe": recipe, "seed": seed, "converged": converged}
+    meta = {**acts.meta, "recipe": recipe, "seed": seed, "converged": [recipe == "converged"] * len(fits)}
     return Probe(weight, bias, acts.layers, classes, meta, fitted_on=fitted_on)

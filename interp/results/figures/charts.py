@@ -13,17 +13,17 @@ MAIN_TABLE = ""
 
 @dataclass(frozen=True, kw_only=True)
 class Chart:
-    """What every kind of chart has.
+    """The base class of the charts, with the fields that they all have.
 
     Args:
         x: The column along the x axis.
         y: The column along the y axis.
         title: The figure's title.
-        name: Tells a result's charts apart, in `Result.plot` and in file names. The first may go without.
+        name: The chart's name in `Result.plot` and in file names. One of a result's charts may have none.
         table: The key in `Result.tables` of the table to draw. The default is the main table.
-        where: Draw only the rows that have one of these values in each of these columns.
-        panels: A panel for each combination of these columns' values. The last column runs across.
-        labels: What to call a column on an axis or in the legend.
+        where: For each of some columns, the values of the rows to draw.
+        panels: Columns whose combinations of values each get a panel. The last column runs across.
+        labels: The text that stands for a column on an axis or in the legend.
         of_model: Whether the model's name goes under the title.
     """
 
@@ -44,19 +44,17 @@ class Chart:
         inherit_arguments(cls, Chart)
 
     def to_dict(self) -> dict[str, Any]:
-        """A subclass of the user's is saved as the built-in kind that it is drawn as."""
+        """The chart as plain values, for saving. A user's subclass is saved as the built-in kind that it extends."""
         kind = next(kind for kind in type(self).__mro__ if kind.__module__ == __name__)
         own = {name: value for name, value in asdict(self).items() if name in kind.__dataclass_fields__}  # type: ignore[attr-defined]
-        if not own.get("log_x"):  # without it, version 1 of a result holds the chart
-            own.pop("log_x", None)
         return {"kind": kind.__name__, **own}
 
     @staticmethod
     def from_dict(fields: Mapping[str, Any]) -> "Chart":
-        """A chart again.
+        """Rebuild a chart from its plain values.
 
         Args:
-            fields: What `to_dict` gave.
+            fields: The dict that `to_dict` returned.
         """
         kinds = {kind.__name__: kind for kind in Chart.__subclasses__()}
         return kinds[fields["kind"]](**{name: value for name, value in fields.items() if name != "kind"})
@@ -65,15 +63,15 @@ class Chart:
 @checked
 @dataclass(frozen=True, kw_only=True)
 class Curves(Chart):
-    """Lines. A line's band comes from the columns `<y>_low` and `<y>_high`, or else `low` and `high`.
+    """A line chart. A line's band comes from the columns `<y>_low` and `<y>_high`, or else `low` and `high`.
 
     Args:
-        hue: A line for each combination of these columns' values.
+        hue: Columns whose combinations of values each get a line.
         beside: Further columns like `y`, each in a panel to its right.
         references: Columns of chance levels and controls, drawn as thin broken lines.
-        limits: Of the y axis. With None, all panels are fitted to the data together.
+        limits: The ends of the y axis. With None, all panels are fitted to the data together.
         log: Whether the y axis is logarithmic.
-        log_x: Whether the x axis is.
+        log_x: Whether the x axis is logarithmic.
     """
 
     hue: Sequence[str] = ()
@@ -90,7 +88,7 @@ class Bars(Chart):
     """Bars over the categories of `x`, with intervals as for `Curves`.
 
     Args:
-        hue: In each category, a bar for each combination of these columns' values.
+        hue: Columns whose combinations of values each get a bar in every category.
     """
 
     hue: Sequence[str] = ()
@@ -103,7 +101,7 @@ class Heatmap(Chart):
 
     Args:
         value: The column that colours the cells.
-        text: A column to write in them.
+        text: A column whose values are written in the cells.
     """
 
     value: str
@@ -116,8 +114,8 @@ class Trail(Chart):
     """Points joined in the table's order.
 
     Args:
-        hue: The column that colours them.
-        text: The column that labels them, where it is not empty.
+        hue: The column that colours the points.
+        text: The column that labels the points, where it is not empty.
     """
 
     hue: str
@@ -131,7 +129,7 @@ class Dots(Chart):
 
     Args:
         beside: Further columns like `x`, drawn in the same panel.
-        absent: What to write where `x` is missing.
+        absent: The text to write where `x` is missing.
     """
 
     beside: Sequence[str] = ()

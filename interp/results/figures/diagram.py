@@ -19,7 +19,7 @@ _ARROW = "#D55E00"
 
 
 def diagram_size(chart: Diagram, panels: Sequence[pd.DataFrame]) -> tuple[float, float]:
-    """Of one panel, in inches."""
+    """The width and height of one panel, in inches."""
     last_layer = max((int(rows[chart.x].max()) for rows in panels if len(rows)), default=0)
     steps = max((_Lanes(chart, rows).height for rows in panels), default=0)
     return max(7.0, 2.6 + 0.23 * last_layer), max(2.2, 1.0 + _STEP * steps)
@@ -28,7 +28,7 @@ def diagram_size(chart: Diagram, panels: Sequence[pd.DataFrame]) -> tuple[float,
 def draw_diagram(
     ax: Axes, chart: Diagram, rows: pd.DataFrame, every_panel: pd.DataFrame, drawable: Callable[[object], str]
 ) -> dict[str, Any]:
-    """It returns the legend's entries. The last collection that it draws has the colour scale."""
+    """Draw one panel, and return the legend's entries. The last collection drawn holds the colour scale."""
     lanes, (nodes, arrows) = _Lanes(chart, rows), _nodes_and_arrows(rows)
     for y in lanes.y.values():
         ax.axhline(y, color="#bbbbbb", linewidth=1, zorder=0)
@@ -38,18 +38,13 @@ def draw_diagram(
     # A few nodes score a hundred times what most do, so the scale is logarithmic away from zero.
     reach = max(_nodes_and_arrows(every_panel)[0][chart.value].abs().max(), 1e-9)
     scale = SymLogNorm(10 ** np.floor(np.log10(reach / 3)) / 10, vmin=-reach, vmax=reach)
-    for marker, some in (("s", nodes[nodes.component != "head"]), ("o", nodes[nodes.component == "head"])):
+    look: dict[str, Any] = {"cmap": "RdBu", "norm": scale, "edgecolors": "#333333", "linewidths": 0.5, "zorder": 2}
+    look["plotnonfinite"] = True  # an embedding has no score
+    is_head = nodes.component == "head"
+    for marker, size, some in (("s", 120, nodes[~is_head]), ("o", 150, nodes[is_head])):
         places = [lanes.place(*where) for where in zip(some[chart.x], some[chart.y], some["head"], strict=True)]
         x, y = np.array(places, dtype=float).reshape(-1, 2).T
-        look: dict[str, Any] = {
-            "cmap": "RdBu",
-            "norm": scale,
-            "marker": marker,
-            "edgecolors": "#333333",
-            "linewidths": 0.5,
-        }
-        look["plotnonfinite"] = True  # an embedding has no score
-        ax.scatter(x, y, s=150 if marker == "o" else 120, c=some[chart.value].to_numpy(dtype=float), zorder=2, **look)
+        ax.scatter(x, y, s=size, c=some[chart.value].to_numpy(dtype=float), marker=marker, **look)
         for place, head, value in zip(places, some["head"], some[chart.value], strict=True):
             ink = "white" if abs(scale(value) - 0.5) > 0.3 else "black"
             ax.text(*place, "" if pd.isna(head) else str(int(head)), color=ink, ha="center", va="center", size=7)
@@ -88,7 +83,7 @@ def _nodes_and_arrows(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 class _Lanes:
-    """From the first position, at the top, to the last. Each has room above it for its tallest stack of heads."""
+    """The lanes' heights, with the first position on top. Each has room above it for its tallest stack of heads."""
 
     def __init__(self, chart: Diagram, rows: pd.DataFrame) -> None:
         nodes, _ = _nodes_and_arrows(rows)

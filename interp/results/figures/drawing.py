@@ -36,7 +36,7 @@ class _Panel(NamedTuple):
 
 
 def draw(chart: Chart, table: pd.DataFrame, panel_size: tuple[float, float] | None = None) -> Figure:
-    """With a `panel_size`, in inches, the panels stand in one column."""
+    """Draw a chart in a new figure. With a `panel_size`, in inches, the panels stand in one column."""
     table = _rows_to_draw(chart, table)
     panels, painter = _panels(chart, table), Painter(chart, table)
     across = 1 if panel_size else _panels_across(chart, table, len(panels))
@@ -66,7 +66,7 @@ def draw(chart: Chart, table: pd.DataFrame, panel_size: tuple[float, float] | No
 
 
 def draw_into(axes: list[Axes], chart: Chart, table: pd.DataFrame, model: str) -> Figure:
-    """What the axes hold stays, with its title and legend. New lines then take other colours, and name `model`."""
+    """Draw a chart over whatever the axes hold. Added lines take unused colours, and name `model` in the legend."""
     table = _rows_to_draw(chart, table)
     chart = _fitted_to(len(axes), chart, table)
     taken = {to_hex(line.get_color()).upper() for ax in axes for line in ax.lines}

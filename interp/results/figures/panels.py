@@ -80,7 +80,7 @@ class Painter:
                 self.legend |= draw_diagram(ax, chart, rows, self.table, drawable)
 
     def add_colour_bar(self, axes: list[Axes]) -> None:
-        """If the chart is of a kind that has one."""
+        """Add the colour bar of a heatmap or a diagram. Other charts have none."""
         chart = self.chart
         if isinstance(chart, Heatmap) and axes:
             axes[0].figure.colorbar(axes[0].images[-1], ax=axes, label=self.label(chart.value), shrink=0.8)
@@ -171,7 +171,7 @@ class Painter:
         xy = rows[[chart.x, chart.y]].to_numpy(dtype=float)
         extent, labelled = np.ptp(xy, axis=0).clip(min=1e-12), (rows[chart.text] != "").to_numpy()
         texts, halo = rows[chart.text][labelled], [withStroke(linewidth=2, foreground="white")]
-        for text, point, spot in zip(texts, xy[labelled], _apart(xy[labelled] / extent) * extent, strict=True):
+        for text, point, spot in zip(texts, xy[labelled], _label_spots(xy[labelled] / extent) * extent, strict=True):
             leader = {"arrowstyle": "-", "linewidth": 0.4, "shrinkA": 0, "shrinkB": 1}
             ax.annotate(
                 drawable(text), point, spot, arrowprops=leader, ha="center", va="center", size=7.5, path_effects=halo
@@ -204,7 +204,7 @@ class Painter:
 
 
 def _logarithmic_x(ax: Axes, values: pd.Series) -> None:
-    """A zero, such as the first step of training, gets a place just before the smallest other value."""
+    """Make the x axis logarithmic. A zero, such as step 0 of training, goes just before the smallest other value."""
     first, last = values[values > 0].min(), values.max()
     locator = LogLocator(subs=(1, 2, 5) if last < 1000 * first else (1,))
     if values.min() == 0 < last:
@@ -217,7 +217,7 @@ def _logarithmic_x(ax: Axes, values: pd.Series) -> None:
     ax.xaxis.set(major_formatter=StrMethodFormatter("{x:,.10g}"), minor_formatter=NullFormatter())
 
 
-def _apart(points: np.ndarray) -> np.ndarray:
+def _label_spots(points: np.ndarray) -> np.ndarray:
     """A place for each point's label, in units of the panel: the nearest on a spiral that no other label takes."""
     turn = np.arange(200)
     spiral = 0.04 * np.sqrt(1 + turn / 4)[:, None] * np.stack([np.cos(1 + 2.4 * turn), np.sin(1 + 2.4 * turn)], axis=1)
@@ -229,6 +229,6 @@ def _apart(points: np.ndarray) -> np.ndarray:
 
 
 def drawable(value: object) -> str:
-    """Characters that the font lacks are written as escapes. As boxes, all such tokens would look alike."""
+    """The value as text, with escapes for characters that the font lacks. Drawn as boxes, they would look alike."""
     font = get_font(findfont(FontProperties()))
     return "".join(c if font.get_char_index(ord(c)) else ascii(c)[1:-1] for c in str(value))

@@ -1,28 +1,92 @@
-"""What shape numbers' states have: their fit by functions of the number, and their spectrum along it."""
+"""The shape of numbers' states: bases such as the helix, the fit of states by a basis, and their spectrum."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from jaxtyping import Float
+from numpy.polynomial.legendre import legvander
 from torch import Tensor
 
 from interp.core.arguments import checked
-from interp.core.errors import InputError, as_list, check_choice, check_count
+from interp.core.errors import InputError, as_list, as_ordered, check_choice, check_count
 from interp.core.progress import each
 from interp.engine.activations import Activations, ActivationsLike, TensorLike, as_tensor
 from interp.measures.geometry.folds import Folds
 from interp.measures.geometry.ridge import Ridge
-from interp.measures.geometry.targets import Target, numbers_for
-from interp.measures.inputs import as_activations, layer_features
+from interp.measures.inputs import Target, as_activations, layer_features, target_values
 from interp.results.figures.charts import Curves
 from interp.results.result import Result
 
 _CPU = torch.device("cpu")
+_OTHER_PERIODS, _OTHER_BASES = (3, 7, 11, 13, 17, 19, 23, 29, 31), (7, 9, 11)
+_SLOW = 50
+"""A circle of this period or more is part of the smooth trend, which the control of other periods keeps."""
+
+
+@checked
+def number_bases(values: Iterable[int], *, periods: Iterable[float] = (2, 5, 10, 100)) -> dict[str, np.ndarray]:
+    """Bases for `fit_basis`, by name. Each is shaped (value, rank), with no constant or redundant column.
+
+    - `line` is the number, and `log` is `log(1 + n)`, if none is negative.
+    - `circle-10` is the cosine and sine of period 10, and so on. The sine of period 2 is zero, so its rank is 1.
+    - `helix` is the line and all the circles. Two controls have the same rank: a `polynomial` and `other-periods`,
+      which has 3, 7, 11 and so on in place of the periods under 50.
+    - `digit-circles` has each decimal digit on a circle of period 10, and `digit-lines` has each on a line.
+      The controls `base-7`, `base-9` and `base-11` have as many digits' circles, in those bases.
+
+    A basis that would be constant is left out, and so is a circle of which the values span less than half.
+
+    Args:
+        values: The whole numbers at which to evaluate the bases.
+        periods: The periods of the helix's circles.
+    """
+    whole = [int(one) if isinstance(one, float) and one.is_integer() else one for one in as_ordered("values", values)]
+    n = np.array([check_count("a value", value, 10**15, least=-(10**15)) for value in whole])
+    if not np.ptp(n):
+        raise InputError("the values are all the same, so they have no shape.")
+    listed = as_list("periods", periods, Real)
+    if not all(0 < period < math.inf for period in listed):
+        raise InputError(f"each period must be a number above 0, not {periods!r}.")
+    listed = [period for period in listed if np.ptp(n) >= period / 2]
+
+    line = (n - n.min())[:, None].astype(float)
+    bases = {"line": line} | ({"log": np.log1p(n)[:, None]} if n.min() >= 0 else {})
+    circles = {f"circle-{period:g}": circle(n, period) for period in listed}
+    bases |= circles | {"helix": _independent(np.hstack([line, *circles.values()]))}
+    rank = bases["helix"].shape[1]
+    others = [period for period in listed if period >= _SLOW]
+    others += [other for other in _OTHER_PERIODS if all(period % other for period in listed)]
+    bases["other-periods"] = _independent(np.hstack([line, *(circle(n, period) for period in others)]))[:, :rank]
+    bases["polynomial"] = legvander(2 * line[:, 0] / line.max() - 1, rank)
+
+    places = range(len(str(abs(n).max())))
+    bases["digit-lines"] = np.stack([abs(n) // 10**place % 10 for place in places], axis=1).astype(float)
+    for base in (10, *_OTHER_BASES):
+        digits = np.hstack([circle(abs(n) // base**place, base) for place in places])
+        bases["digit-circles" if base == 10 else f"base-{base}"] = digits
+    return {name: kept for name, basis in bases.items() if (kept := _independent(basis)).size}
+
+
+def circle(values: Sequence[Any] | np.ndarray, period: float) -> Float[np.ndarray, "value 2"]:
+    """The cosine and sine of each value's angle. Rounding makes the sine of a half turn exactly 0."""
+    angle = 2 * np.pi * (np.asarray(values, dtype=float) % period / period)
+    return np.stack([np.cos(angle), np.sin(angle)], axis=1).round(14)
+
+
+def _independent(basis: Float[np.ndarray, "value column"]) -> Float[np.ndarray, "value rank"]:
+    """The basis without any column that a constant and the earlier columns already span."""
+    kept: list[int] = []
+    scaled = (basis - basis.mean(0)) / np.maximum(basis.std(0), 1e-3)
+    for column in range(basis.shape[1]):
+        if np.linalg.matrix_rank(scaled[:, [*kept, column]], tol=1e-6) > len(kept):
+            kept.append(column)
+    return basis[:, kept]
 
 
 @checked
@@ -34,25 +98,25 @@ def fit_basis(
     remove: Iterable[str] | str | None = None,
     seed: int = 0,
 ) -> Activations:
-    """Each prompt's state as predicted from its row of a basis, by a least-squares fit on other values.
+    """Predict each prompt's state from its row of a basis, by a least-squares fit on the other values.
 
         fitted = fit_basis(acts, numbers, number_bases(numbers)["helix"])
 
     This goes the other way from `fit_regression`, which reads the number from the state. The values are dealt into 5
-    folds. What comes back can be compared with the real states, or written into a model by `patching.Replace`.
+    folds. The fitted states can be compared with the real states, or written into a model by `patching.Replace`.
 
     Args:
         acts: `Activations`, or a bare tensor shaped (layer, example, d) or (example, d).
-        values: What to hold out: a number for each prompt, or a function from a prompt to one.
+        values: The values to hold out: a number for each prompt, or a function from a prompt to one.
         basis: An array shaped (prompt, rank), or a dict of such parts, which are fitted together. A whole number is
-            a count of principal components, found on other values. A state is projected on those, so unlike any
-            other fit this one sees it. With 0, each state is the mean of the others.
-        remove: Give the real states instead, less what these parts of the basis add to the fit. No other part may
-            contain them, as a helix does a line.
-        seed: Chooses the folds.
+            a count of principal components, found on other values. A state is projected on the components, so this
+            fit, unlike the others, sees the state that it predicts. With 0, each state is the mean of the others.
+        remove: Names of parts of the basis. The result is then the real states, less what these parts add to the fit.
+            No other part may contain them, as a helix contains a line.
+        seed: The seed of the folds.
     """
     acts = as_activations(acts)
-    folds = Folds.deal("distinct values", numbers_for(acts, "values", values), acts.prompts, seed)
+    folds = Folds.deal("distinct values", target_values(acts, "values", values), acts.prompts, seed)
     if isinstance(basis, int):
         rank, columns = check_count("the number of components", basis, 10**6, least=0), None
         _, removed = _columns({}, remove, len(acts.prompts))
@@ -62,7 +126,7 @@ def fit_basis(
             raise InputError(f"other parts of the basis contain some of {remove!r}, so it cannot be removed alone.")
 
     fitted = torch.empty(len(acts.layers), len(acts.prompts), acts.values[0, 0].numel())
-    for train, test in each("fitting the basis", list(folds.splits())):
+    for train, test in each("fitting the basis", folds.splits()):
         if columns is not None:
             scaled = _standardised(columns, train)
             least_squares = torch.linalg.pinv(scaled[train], rtol=1e-10)
@@ -81,7 +145,7 @@ def fit_basis(
 
 
 def _standardised(columns: Float[Tensor, "n rank"], rows: Any) -> Float[Tensor, "n rank"]:
-    """By the mean and deviation of these rows. A column that is constant there, such as period 2's sine, becomes 0."""
+    """Standardise by the statistics of `rows`. A column that is constant there, such as period 2's sine, becomes 0."""
     deviation = columns[rows].std(0)
     is_constant = deviation <= 1e-12 * columns[rows].abs().amax(0).clamp(min=1)
     return (columns - columns[rows].mean(0)) / torch.where(is_constant, math.inf, deviation)
@@ -92,7 +156,7 @@ def _rank(columns: Float[Tensor, "n rank"]) -> int:
 
 
 def _columns(basis: Any, remove: Any, n: int) -> tuple[Float[Tensor, "n rank"], Tensor]:
-    """The parts side by side, and which of those columns are to be removed."""
+    """The basis's parts side by side, and a mask of the columns to remove."""
     if remove is not None and not (isinstance(basis, Mapping) and basis):
         raise InputError("remove= names parts of the basis, which must then be a dict of them.")
     parts = basis if isinstance(basis, Mapping) else {"basis": basis}
@@ -117,14 +181,14 @@ def fourier_spectrum(acts: ActivationsLike, values: Target) -> Result:
     among the periods. Prompts that share a value are averaged.
 
     Noise has 2/N at each period, and a line has most at the longest. A peak may come from round numbers' being
-    commoner, so check it with `fit_regression(..., period=)` on the other numbers.
+    more common, so check it with `fit_regression(..., period=)` on the other numbers.
 
     Args:
         acts: `Activations`, or a bare tensor shaped (layer, example, d) or (example, d).
         values: A whole number for each prompt, or a function from a prompt to one. They must be evenly spaced.
     """
     acts = as_activations(acts)
-    given = numbers_for(acts, "values", values)
+    given = target_values(acts, "values", values)
     if any(value != int(value) or abs(value) > 10**15 for value in given) or len(set(given)) < 2:
         raise InputError("a spectrum needs at least two distinct values, all whole numbers of at most 15 digits.")
     distinct, index, counts = np.unique(np.array(given, dtype=np.int64), return_inverse=True, return_counts=True)
