@@ -88,14 +88,7 @@ def run(
     _keep_freed_memory()
     with interp.progress_bars():
         done = interp.run(
-            wanted,
-            models,
-            settings,
-            out=out,
-            overwrite=overwrite,
-            executor=executor,
-            on_done=_Printer(),
-            **loading,
+            wanted, models, settings, out=out, overwrite=overwrite, executor=executor, on_done=_Printer(), **loading
         )
     print(f"\nReport: {done.report}")
     if done.failures:
@@ -150,7 +143,7 @@ def clear() -> None:
 
 
 def _as_prompt(text: str, template: str) -> AnyPrompt:
-    """A problem, written bare or in the template; else text, in which one pair of brackets marks a target."""
+    """Parse a problem, bare or in the template. Anything else is text, in which [brackets] mark a target."""
     for form, written in (("{a}+{b}", text.replace(" ", "")), (template, text)):
         problem = problem_in(written, form)
         if problem and problem.prompt(form).text == written:
@@ -159,8 +152,10 @@ def _as_prompt(text: str, template: str) -> AnyPrompt:
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands each freed tensor's pages back to the system, and faulting them in again can take a third of
-    the time. The setting holds for the whole process, so the command makes it and the library does not."""
+    """Stop glibc from returning freed pages to the system, since faulting them in again can take a third of the time.
+
+    The setting holds for the whole process, so the command makes it and the library does not.
+    """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
@@ -175,7 +170,7 @@ def _parameters(options: Sequence[str]) -> dict[str, Any]:
 
 
 def _option_value(text: str) -> Any:
-    """A number, true or false, a list or a dict, as JSON writes them. Anything else stays text."""
+    """Parse a number, a truth value, a list or a dict as JSON. Anything else stays text."""
     try:
         return json.loads(text.lower() if text in ("True", "False") else text)
     except ValueError:
@@ -191,17 +186,14 @@ class _Printer:
 
     def __call__(self, outcome: Any) -> None:
         if not isinstance(outcome, interp.Result):
-            print(
-                f"{outcome.details}error: {outcome.study} failed on {outcome.model}: {outcome.message}", file=sys.stderr
-            )
+            message = f"error: {outcome.study} failed on {outcome.model}: {outcome.message}"
+            print(outcome.details + message, file=sys.stderr)
             return
         if outcome.meta["model"] != self.model:
             self.model, self.said = outcome.meta["model"], set()
             print(f"\n{self.model}")
         new = [finding for finding in outcome.findings if finding not in self.said]
-        if not new:
-            new = ["See above." if outcome.findings else "Done."]
-        for finding in new:
+        for finding in new or ["See above." if outcome.findings else "Done."]:
             self.said.add(finding)
             print(f"  {outcome.name}: {finding}", flush=True)
 

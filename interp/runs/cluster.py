@@ -15,8 +15,6 @@ from interp.core.errors import InputError, InterpError, check_choice, first_line
 from interp.core.progress import progress_bars
 from interp.core.storage import PathLike
 
-_KINDS = ("slurm", "local")
-
 _SHARED = {
     "name",
     "timeout_min",
@@ -33,10 +31,10 @@ _LOCAL = ("timeout_min", "gpus_per_node", "stderr_to_stdout", "setup", "name")
 """The options that a local job can be given. Submitit accepts others for it, and ignores them."""
 
 _YEAR = 365 * 24 * 60
-"""In minutes. A local job needs no time limit, but submitit has no way to say so."""
+"""A local job's time limit, in minutes. Such a job needs none, but submitit has no way to say so."""
 
-ASK_EVERY = 15
-"""Seconds between two questions to Slurm's queue."""
+_POLL_EVERY = 15
+"""Seconds between two polls of Slurm's queue."""
 
 _ENDED = "BOOT_FAIL CANCELLED COMPLETED DEADLINE FAILED NODE_FAIL OUT_OF_MEMORY TIMEOUT".split()  # noqa: SIM905
 
@@ -48,12 +46,12 @@ class OutOfTime(BaseException):
 def make_executor(
     kind: str, folder: PathLike, parameters: Mapping[str, Any], *, device: str | None = None, n_devices: int = 1
 ) -> Any:
-    """A `slurm` executor, or a `local` one that starts a process for each job. Logs go to `folder`.
+    """Make a `slurm` executor, or a `local` one that starts a process for each job. Logs go to `folder`.
 
     A Slurm job asks for `n_devices` GPUs, unless the `device` is no GPU or `parameters` has a request of its own.
     A local job sees the GPUs that this process sees. A parameter that would have no effect is refused.
     """
-    check_choice("cluster", kind, _KINDS)
+    check_choice("cluster", kind, ("slurm", "local"))
     try:
         import submitit
     except ImportError as error:
@@ -79,7 +77,7 @@ def make_executor(
 
 
 def _option_name(kind: str, key: str, value: Any) -> str:
-    """The option's name without its executor's. Submitit drops in silence those that are refused here."""
+    """The option's name without the executor's prefix. Options that submitit would silently ignore are refused."""
     name = key.removeprefix(f"{kind}_")
     if name in ("nodes", "tasks_per_node", "ntasks_per_node"):
         if value != 1:
@@ -92,7 +90,7 @@ def _option_name(kind: str, key: str, value: Any) -> str:
 
 
 def _slurm_defaults(options: Mapping[str, Any], n_gpus: int) -> dict[str, int]:
-    """Each default gives way to any request of the user's for that resource, since Slurm refuses two."""
+    """The default requests, for the resources that the user did not ask for. Slurm refuses two requests for one."""
     asked = [name.replace("-", "_") for name in (*options, *options.get("additional_parameters", ()))]
     defaults = [
         ("timeout_min", 240, ("timeout_min",)),
@@ -117,7 +115,7 @@ def _local_python(n_gpus: int | None) -> str:
 
 
 def gather(executor: Any, jobs: Sequence[Callable[[], Any]]) -> list[Any]:
-    """Each job's return value, or the error of one that died."""
+    """Submit the jobs and wait. Return each job's value, or an error in place of a job that died."""
     submitted = []
     try:
         for job in jobs:
@@ -173,11 +171,11 @@ def _outcome(job: Any) -> Any:
 
 
 def _wait_in_queue(job: Any) -> str:
-    """Its last state. Submitit asks only `sacct`, so without an accounting database it would wait for ever."""
+    """Wait for a job's final state. Submitit asks only `sacct`, and waits for ever without an accounting database."""
     asked = time.monotonic()
     while not job.paths.result_pickle.exists():
         time.sleep(0.5)
-        if time.monotonic() - asked >= ASK_EVERY:
+        if time.monotonic() - asked >= _POLL_EVERY:
             asked = time.monotonic()
             command = ["squeue", "--noheader", "--states=all", "--format=%T", f"--jobs={job.job_id}"]
             answer = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -8,8 +8,6 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from interp.core.errors import InputError, as_list, warn
 from interp.core.names import MODEL_SETS
 from interp.core.storage import PathLike
@@ -24,8 +22,9 @@ Models = Mapping[Any, PathLike | Model] | Iterable[PathLike | Model] | PathLike 
 
 @dataclass(frozen=True)
 class RunModel:
+    """One model of a run: a hub name, a folder or the loaded model, with the user's label for it."""
+
     model: str | Model
-    """A hub name, a folder, or the model itself."""
     revision: str | None = None
     label: str | None = None
 
@@ -43,30 +42,27 @@ class RunModel:
 
     @property
     def flags(self) -> list[str]:
-        """What gives it to `interp run`."""
+        """The flags that name this model on the command line."""
         if not self.label:
             return ["--model", self.source]
         return ["--checkpoint", f"{self.label}={'@'.join(filter(None, (self.source, self.revision)))}"]
 
     def labelled(self, result: Result) -> Result:
-        """The label takes the place of the model's own name, which `meta["checkpoint"]` keeps."""
+        """The result with the label in place of the model's own name, which `meta["checkpoint"]` keeps."""
         if not self.label:
             return result
-        source = self.source
-
-        def renamed(table: pd.DataFrame) -> pd.DataFrame:
-            return table.replace({"model": {source: self.label}})
-
-        meta = {**result.meta, "model": self.label, "checkpoint": source}
+        meta = {**result.meta, "model": self.label, "checkpoint": self.source}
         if found := training_step(self.label):
             meta["training"] = found._asdict()
-        tables = {name: renamed(table) for name, table in result.tables.items()}
-        return replace(result, table=renamed(result.table), tables=tables, meta=meta)
+        renaming = {"model": {meta["checkpoint"]: self.label}}
+        tables = {name: table.replace(renaming) for name, table in result.tables.items()}
+        return replace(result, table=result.table.replace(renaming), tables=tables, meta=meta)
 
 
 def run_models(models: Models) -> list[RunModel]:
+    """The `models` argument of `run` as a list, in which no two models share a results folder."""
     if isinstance(models, Mapping):
-        listed = [_one(models[key], _label(key)) for key in as_list("models", models)]
+        listed = [_run_model(models[key], _label(key)) for key in as_list("models", models)]
         labels: dict[object, str] = {}
         for one in listed:
             if (first := labels.setdefault((one.model, one.revision), one.name)) != one.name:
@@ -76,7 +72,7 @@ def run_models(models: Models) -> list[RunModel]:
                 )
     else:
         given = as_list("models", [models] if isinstance(models, str | os.PathLike | Model) else models)
-        listed = list(dict.fromkeys(_one(model) for some in map(_models_named, given) for model in some))
+        listed = list(dict.fromkeys(_run_model(model) for some in map(_models_named, given) for model in some))
     if len({one.folder.lower() for one in listed}) < len(listed):
         raise InputError(
             "two of these models have the same name, so their results would share a folder. "
@@ -112,7 +108,7 @@ def _models_named(given: object) -> Iterable[object]:
 
 
 def _label_and_source(argument: str) -> tuple[str, str]:
-    """A label and a folder can both hold a `=`, and a hub name cannot."""
+    """Split `LABEL=SOURCE`. A label and a folder can both hold a `=`, and a hub name cannot."""
     splits = [(argument[:i], argument[i + 1 :]) for i in range(1, len(argument) - 1) if argument[i] == "="]
     to_folders = [(label, source) for label, source in splits if Path(source).expanduser().is_dir()]
     return (to_folders or splits[-1:] or [(argument, argument)])[0]
@@ -126,7 +122,7 @@ def _label(key: object) -> str:
     return key
 
 
-def _one(model: object, label: str | None = None) -> RunModel:
+def _run_model(model: object, label: str | None = None) -> RunModel:
     if not isinstance(model, str | os.PathLike):
         return RunModel(check_model(model), label=label)
     name = os.path.expanduser(model)  # noqa: PTH111
