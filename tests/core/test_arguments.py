@@ -5,12 +5,12 @@ import warnings
 from contextlib import chdir
 from pathlib import Path
 
-import jaxtyping
 import numpy as np
 import pandas as pd
 import public
 import pytest
 import torch
+from unchecked import unchecked
 
 import interp
 from interp import Feature, InputError, InterpError, InterpWarning, Problem, Prompt, charts, patching
@@ -42,7 +42,7 @@ def ordinary_calls(model, folder):
     for name, text in {"problems": "1+2", "items": "a\nb", "contexts": "[%d]"}.items():
         Path(name).write_text(text)
     run, pairs = {"model": model, "prompts": [PROBLEM]}, {"model": model, "pairs": PAIRS, "layers": 1}
-    sums, one = {"model": model, "problems": PROBLEMS[:2]}, {"model": model, "prompt": PROBLEM}
+    one = {"model": model, "prompt": PROBLEM}
     zero = patching.Ablate(layers=1, kind="zero")
     circuit, of_pair = (
         patching.Circuit([(1, "mlp", None, "last")]),
@@ -52,8 +52,8 @@ def ordinary_calls(model, folder):
     few = interp.Settings(n=20)
     fit, numbers = {"acts": X, "labels": LABELS}, list(range(24))
     return {
-        **dict.fromkeys(["capture", "logits"], (None, run)),
-        **dict.fromkeys(["solves", "answers", "logit_lens"], (None, sums)),
+        **dict.fromkeys(["capture", "logits", "solves", "logit_lens"], (None, run)),
+        "answers": (None, {"model": model, "problems": [PROBLEM]}),
         **dict.fromkeys(["tokens", "top_tokens"], (None, one)),
         **dict.fromkeys(["sample_problems", "carry_problems", "borrow_problems", "product_problems"], (None, {"n": 8})),
         **dict.fromkeys(["find_decline", "find_late_rise"], (None, {"curve": CURVE})),
@@ -112,7 +112,7 @@ def ordinary_calls(model, folder):
         "compare_accounts": (None, {"model": model, "accounts": [interp.Account("own", max)], "settings": few}),
         "cascade_pairs": (None, {"problems": PROBLEMS, "place": "tens", "n": 2}),
         "digit_pairs": (None, {"problems": PROBLEMS, "place": "ones", "n": 2}),
-        "feature_pairs": (None, {"problems": PROBLEMS, "feature": CARRY, "n": 2}),
+        "feature_pairs": (None, {"prompts": PROBLEMS, "feature": CARRY, "n": 2}),
         "split_problems": (None, {"problems": PROBLEMS}),
         "split_prompts": (None, {"prompts": PROBLEMS}),
         "structure": (None, {"problem": PROBLEM}),
@@ -161,7 +161,7 @@ def ordinary_calls(model, folder):
         "patching.Direction.save": (direction, {"path": "direction"}),
         "patching.Direction.load": (None, {"path": direction.save("direction")}),
         "patching.apply": (None, {"model": model, "edits": zero}),
-        "patching.ablate": (None, sums | {"layers": 1, "subspace": X[0, 0]}),
+        "patching.ablate": (None, run | {"layers": 1, "subspace": X[0, 0], "reference": PROBLEMS[:3]}),
         "patching.attribute": (None, pairs | {"min_gap": 0.0, "top": 1}),
         "patching.fit_das": (None, pairs | {"feature": CARRY, "steps": 1}),
         "patching.interchange": (None, pairs | {"feature": CARRY, "directions": ["full"]}),
@@ -173,10 +173,8 @@ def ordinary_calls(model, folder):
 
 @pytest.fixture(scope="module")
 def calls(load, checkpoint, tmp_path_factory):
-    jaxtyping.config.update("jaxtyping_disable", True)  # only the tests check annotations, and users get no such error
-    with chdir(tmp_path_factory.mktemp("calls")):
+    with unchecked(), chdir(tmp_path_factory.mktemp("calls")):
         yield ordinary_calls(load("qwen3"), checkpoint("qwen3"))
-    jaxtyping.config.update("jaxtyping_disable", False)
 
 
 def called(function, owner, arguments, model):
@@ -239,6 +237,8 @@ def test_a_mistake_is_never_a_raw_exception(calls, model, name, function):
             for mistake in MISTAKES:
                 if mistake is len and "Callable" in str(parameter.annotation):
                     continue  # what a user's own function raises is theirs to see
+                if mistake is None and parameter.default is None and argument not in given:
+                    continue  # that is the ordinary call
                 is_nothing = mistake is None or (isinstance(mistake, list) and not mistake)
                 if is_nothing and (name, argument) in (("run", "studies"), ("run", "models"), ("load_model", "name")):
                     continue  # that is the main studies, or the default model

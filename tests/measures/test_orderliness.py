@@ -5,6 +5,7 @@ import torch
 from hypothesis import given, strategies as st
 from scipy.spatial import distance
 from scipy.stats import ortho_group
+from unchecked import unchecked
 
 import interp
 from interp import InputError, orderliness
@@ -30,7 +31,7 @@ def by_definition(x, measure, ties):
 
 @given(clouds | grids, st.sampled_from(["miss", "hit"]))
 def test_it_equals_a_literal_loop(monkeypatch, x, ties):
-    monkeypatch.setattr("interp.measures.neighbours._ROWS", 4)
+    monkeypatch.setattr("interp.measures.orderliness._ROWS_AT_ONCE", 4)
     assert orderliness(x, ties=ties) == by_definition(x, distance.sqeuclidean, ties)
     assert orderliness(x, metric=distance.cityblock, ties=ties) == by_definition(x, distance.cityblock, ties)
 
@@ -68,6 +69,7 @@ def test_half_precision_is_measured_in_full():
     assert orderliness(torch.stack([line, line.flip(0)]).half()).tolist() == [1, 1]
 
 
+@unchecked()
 def test_chance():
     chance = interp.orderliness_chance(201)
     assert (round(chance.mean, 3), round(chance.std, 3)) == (0.029, 0.008)
@@ -88,7 +90,7 @@ def test_chance():
     ],
 )
 def test_bad_input_is_named(x, options, message):
-    with pytest.raises(InputError, match=message):
+    with unchecked(), pytest.raises(InputError, match=message):
         orderliness(x, **options)
 
 
@@ -124,6 +126,7 @@ def test_the_closest_perplexity_is_shown_if_none_qualifies():
     assert not interp.project(x, tolerance=0.0).faithful
 
 
+@unchecked()
 def test_the_null_that_knows_the_tokens():
     """Among ten siblings in a random order, the next is the nearest of m with chance 1/m."""
     by_digit = interp.orderliness_null([f"{n:03}" for n in range(200)], trials=200)

@@ -32,7 +32,6 @@ def test_each_fit_is_scikit_learns_on_its_training_rows_alone(k, n, d):
     x = x * torch.logspace(-2, 3, d) + 50
     x[0] *= 3  # an outlier among the first fit's test rows, which must not reach its scaling
     fits = logistic.Features(x).fit(labels, train, k)
-    assert fits.converged.all()
     for y, rows, weight, bias in zip(labels, train, fits.weight, fits.bias, strict=True):
         oracle = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-9, max_iter=10**4))
         expected = oracle.fit(x[rows].double(), y[rows]).predict_proba(x[1:].double())

@@ -5,6 +5,7 @@ import pytest
 import torch
 from scipy import stats
 from sklearn.metrics import roc_auc_score
+from unchecked import unchecked
 
 import interp
 from interp import InputError, Problem, Prompt, intervals, patching
@@ -12,6 +13,7 @@ from interp import InputError, Problem, Prompt, intervals, patching
 LEAST = 0.92
 
 
+@unchecked()
 def coverage(draw, truth, times=600):
     """`draw(rng)` gives an estimate and the two ends of its interval."""
     rng = np.random.default_rng(0)
@@ -226,6 +228,7 @@ def test_a_probes_best_layer_among_equals():
 
 
 @pytest.mark.parametrize("signal", [0, 0.3, 3])
+@unchecked()
 def test_a_regression(signal):
     """The truth is what such a fit scores on average, on as many values."""
     rng, tables = np.random.default_rng(0), []

@@ -1,5 +1,6 @@
 import json
 import os
+from dataclasses import replace
 
 import matplotlib as mpl
 import numpy as np
@@ -12,7 +13,7 @@ from paths import DATA
 
 import interp
 from interp import Result, StorageError, charts
-from interp.results.result import image
+from interp.results.result import FORMAT_VERSION, image
 from interp.results.tables import from_csv, to_csv
 
 VERSION_1 = DATA / "format-1"
@@ -31,6 +32,7 @@ def test_a_result_loads_back_as_it_was_saved(tmp_path):
         pd.testing.assert_frame_equal(loaded.table, result.table, check_exact=True)
         pd.testing.assert_frame_equal(loaded.tables["more"], result.tables["more"])
         assert (loaded.meta, loaded.findings, loaded.reading) == (result.meta, ["Found."], "Read.")
+    assert json.loads(path.read_text())["format_version"] == FORMAT_VERSION
     assert image(loaded.plot(), "png") == (tmp_path / "mine.png").read_bytes()
     assert "<img" in loaded._repr_html_() and "Found." in loaded._repr_html_()
 
@@ -62,7 +64,7 @@ def test_labels_stay_text_and_no_style_leaks(chart):
     assert shown["$5 or $6"] is False and "_x" in shown and dict(mpl.rcParams) == before
 
 
-def test_a_character_that_the_font_lacks_is_spelt_out():
+def test_a_character_that_the_font_lacks_is_drawn_as_an_escape():
     result = Result("mine", TABLE.assign(token=["\u3010", "é", "x"]), charts=[charts.Heatmap(y="token", value="score")])
     assert [label.get_text() for label in result.plot().axes[0].get_yticklabels()] == [r"\u3010", "é", "x"]
 
@@ -107,6 +109,17 @@ def test_files_of_format_version_1_open_whole():
     assert (probe.classes, probe.layers, probe.weight.tolist()) == (("even", "odd"), (3,), [[[1, 0], [-1, 0]]])
     direction = interp.patching.Direction.load(VERSION_1 / "direction.safetensors")
     assert (direction.name, direction.at(3).tolist(), direction.meta["fitted_on"]) == ("mean-diff", [[0, 1]], [[1, 2]])
+
+
+@pytest.mark.parametrize("path", sorted(DATA.glob("[fs]*/*.json")), ids=lambda path: path.stem)
+def test_a_stored_result_of_any_version_is_saved_again_whole_in_the_current_one(tmp_path, path):
+    record, stored = json.loads(path.read_text()), Result.load(path)
+    assert stored.meta == record["meta"] and len(stored.charts) == len(record["charts"])
+    again = json.loads(replace(stored, charts=()).save(tmp_path).read_text())
+    assert again["format_version"] == FORMAT_VERSION and again["meta"] == record["meta"]
+    assert [entry["checksum"] for entry in again["tables"].values()] == [
+        entry["checksum"] for entry in record["tables"].values()
+    ]
 
 
 def test_untidy_tables_are_tidied_or_refused(tmp_path):
@@ -173,7 +186,7 @@ def test_row_names_and_interval_keys_load_back(tmp_path):
     }
     path = Result("mine", values.describe(), tables=tables).save(tmp_path)
     loaded = Result.load(path)
-    assert loaded.table.set_index("index").x["mean"] == 3.5 and json.loads(path.read_text())["format_version"] == 1
+    assert loaded.table.set_index("index").x["mean"] == 3.5
     assert loaded.tables["binned"].x_index.tolist() == [pd.Interval(-0.007, 3.5), pd.Interval(3.5, 7.0)]
     assert loaded.tables["stacked"].to_dict("list") == {
         "level_0": ["one", "two"],
@@ -188,8 +201,11 @@ def test_row_names_and_interval_keys_load_back(tmp_path):
 def test_meta_loads_back_and_what_cannot_is_said(tmp_path):
     meta = {"by layer": {1: 0.5}, "by head": {(10, 9): "mover"}, "at": ("a", "b"), "seen": {3}}
     path = Result("mine", TABLE, meta).save(tmp_path)
-    assert Result.load(path).meta == meta and json.loads(path.read_text())["format_version"] == 2
+    assert Result.load(path).meta == meta
     assert interp.write_report(tmp_path).is_file()
+    nested = {"claims": [{"tuple": [1, None, {"exact": 0.1, "figures": {}}], "holds": True}]}
+    for meta in (nested, nested | {"at": ("a", "b")}):
+        assert Result.load(Result("mine", TABLE, meta).save(tmp_path)).meta == meta
     long = pd.DataFrame({"a": range(100), "b": 0.5}).set_index("a")
     loaded = Result.load(Result("mine", TABLE, {"table": long, "column": long.b}).save(tmp_path)).meta
     assert loaded["table"].equals(long) and loaded["column"].equals(long.b)

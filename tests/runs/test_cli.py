@@ -1,5 +1,4 @@
 import base64
-import contextlib
 import html
 import os
 import re
@@ -10,9 +9,9 @@ import subprocess
 import sys
 from unittest.mock import Mock
 
-import pandas as pd
 import pytest
 import submitit
+from matplotlib.figure import Figure
 
 import interp
 from interp import InputError, Result, Settings, cli
@@ -31,6 +30,18 @@ def run(model, settings):
     charts = [interp.charts.Curves(y="seed")]
     return interp.Result("any", table, charts=charts, findings=["<script>alert(1)</script> $5"])
 """
+TWO_STUDIES = """
+import contextlib, signal
+import pandas as pd, interp
+
+def quick(model, settings):
+    return interp.Result("quick", pd.DataFrame({"layer": [0]}))
+
+def endless(model, settings):
+    with contextlib.suppress(Exception):
+        signal.raise_signal(signal.SIGUSR2)  # what submitit and Slurm send as the time limit nears
+    return quick(model, settings)
+"""
 
 
 @pytest.fixture
@@ -48,7 +59,9 @@ def interp_(capsys, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def small(checkpoint):
+def small(checkpoint, monkeypatch):
+    """The flags of a small run, whose figures are left blank to save time."""
+    monkeypatch.setattr(Result, "plot", lambda self, name: Figure((1, 1)))
     return ["--model", checkpoint("qwen3"), *SMALL]
 
 
@@ -221,20 +234,12 @@ def test_a_local_job_sees_the_gpus_that_its_command_sees(tmp_path, monkeypatch, 
     assert job.result() == seen
 
 
-def test_at_its_time_limit_a_job_stops_and_keeps_the_studies_that_have_ended(checkpoint, tmp_path):
-    def quick(model, settings):
-        return Result("quick", pd.DataFrame({"layer": [0]}))
-
-    def endless(model, settings):
-        with contextlib.suppress(Exception):
-            signal.raise_signal(signal.SIGUSR2)  # what submitit and Slurm send as the limit nears
-        return quick(model, settings)
-
-    executor = cluster.make_executor("local", tmp_path / ".jobs", {"timeout_min": 9})
-    done = interp.run([quick, endless, "lens"], checkpoint("qwen3"), out=tmp_path, executor=executor)
-    (failure,) = done.failures
-    assert [result.name for result in done.results] == [path.stem for path in tmp_path.glob("*/*.json")] == ["quick"]
-    assert failure.study == "endless" and "ran out of time before it finished endless, lens" in failure.message
+def test_at_its_time_limit_a_job_stops_and_keeps_the_studies_that_have_ended(interp_, small, tmp_path):
+    (tmp_path / "mine.py").write_text(TWO_STUDIES)
+    flags = "--cluster", "local", "--cluster-option", "timeout_min=9"
+    status, out, error = interp_("run", "mine.py:quick", "mine.py:endless", "lens", *small, *flags)
+    assert "quick: " in out and [path.stem for path in tmp_path.glob("results/*/*.json")] == ["quick"]
+    assert status == 2 and re.search("endless failed .* ran out of time before it finished endless, lens", error)
 
 
 def test_a_job_is_not_credited_with_what_an_old_one_of_its_number_returned(tmp_path):
@@ -253,10 +258,12 @@ def test_a_refusal_gives_every_line_of_the_reason_and_withdraws_the_earlier_jobs
     first.cancel.assert_called_once()
 
 
-def test_one_job_per_model_gathered_in_one_report_that_a_browser_shows(interp_, checkpoint, tmp_path):
-    models = ["--model", checkpoint("qwen3"), "--model", checkpoint("llama3")]
-    assert interp_("run", "orderliness", *models, "--cluster", "local")[0] == 0
-    assert len(list(tmp_path.glob("results/.jobs/*_result.pkl"))) == 2
+def test_one_job_per_model_gathered_in_one_report_that_a_browser_shows(checkpoint, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("interp.measures.orderliness._affordable", lambda trials, n: 3)  # a rough null is enough
+    executor = Mock(wraps=submitit.DebugExecutor(tmp_path / "jobs"))  # it runs the jobs in this process
+    done = interp.run("orderliness", [checkpoint("qwen3"), checkpoint("llama3")], executor=executor)
+    assert executor.submit.call_count == len(done.results) == 2
     compared = Result.load("results/orderliness-compared.json").table
     assert (
         compared.groupby("model").depth.max().tolist() == [1, 1, 1] and compared.model.str.contains("published").any()

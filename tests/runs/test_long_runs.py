@@ -1,12 +1,15 @@
-"""Resuming inside a study, the time left, and trial runs."""
+"""Resuming inside a study, and trial runs."""
 
 from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
 import torch
 from paths import DATA
 from planted import EVEN_PROBLEMS, TEMPLATE, Planted
+from unchecked import unchecked
 
 import interp
 from interp import Feature, InterpWarning, Settings, patching
@@ -52,8 +55,9 @@ def forks(monkeypatch):
 
     monkeypatch.setattr(packed.PackedBatch, "run", counting)
     monkeypatch.setattr(resuming, "SAVE_EVERY", 0)
+    monkeypatch.setattr("interp.runs.run.gc", Mock())  # a full collection takes longer than these studies
     monkeypatch.setitem(interp.engine.logits._LOGITS_AT_ONCE, "cpu", 1)
-    with interp.configure(memory=1):
+    with unchecked(), interp.configure(memory=1):
         yield seen
 
 
@@ -147,26 +151,9 @@ def test_a_call_that_a_study_repeats_is_run_again(model, forks, tmp_path):
     assert forks.count == 2 * once > 0
 
 
-def test_a_log_is_told_the_time_left(model, monkeypatch, capsys):
-    clock = [0.0]
-    monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": staticmethod(lambda: clock[0])}))
-
-    def slow(model, settings):
-        for seconds in (30, 90, 60):
-            clock[0] += seconds
-            interp.advance_study(0.25)
-        return interp.Result("slow", pd.DataFrame({"layer": [0]}))
-
-    with interp.progress_bars():
-        interp.run_study(slow, model)
-    assert capsys.readouterr().err.splitlines() == ["slow 50% about 2 min left", "slow 75% about 60 s left"]
-    with pytest.raises(interp.InputError, match="between 0 and 1"):
-        interp.advance_study(25)
-
-
 def test_restored_work_does_not_count_towards_the_pace(model, monkeypatch, capsys, tmp_path):
     clock = [0.0]
-    monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": staticmethod(lambda: clock[0])}))
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     with resuming.resuming_in(tmp_path):
         resuming.PartialResult(model, "call").save({"cells": torch.ones(2)})
     with interp.progress_bars(), progress.study_task("slow"), resuming.resuming_in(tmp_path):

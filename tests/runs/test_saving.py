@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from threading import Barrier
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
@@ -37,7 +38,9 @@ def run(model, settings):
 
 
 @pytest.fixture(autouse=True)
-def quick_figures(monkeypatch):
+def quick_runs(monkeypatch):
+    """Drawing figures and collecting garbage would take most of the time."""
+    monkeypatch.setattr("interp.runs.run.gc", Mock())
     monkeypatch.setattr(Result, "plot", lambda self, name: Figure((1, 1)))
 
 

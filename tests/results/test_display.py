@@ -1,21 +1,18 @@
-"""The habits of a notebook: one's own axes, a glance at an object, progress, and guessing an argument's name."""
+"""Looking at results, as in a notebook: charts in one's own axes, and what an object shows of itself."""
 
-import numpy as np
 import pandas as pd
 import pytest
 import torch
-from jupyter_client.manager import run_kernel
 from matplotlib.figure import Figure
 
 import interp
-from interp import InputError, Result, charts, patching
+from interp import InputError, Result, charts
 
 TABLE = pd.DataFrame(
     {"place": ["ones", "ones", "tens", "tens"], "layer": [0, 1, 0, 1], "moved": [0.1, 0.2, 0.3, 0.4], "kept": 0.9}
 )
 CURVES = Result("mine", TABLE, charts=[charts.Curves(y="moved", beside=["kept"], panels=["place"], title="$5 or $6")])
 PROBLEMS = interp.sample_problems(40, answer_digits=3)
-CARRY = interp.Feature.carry("ones")
 
 
 def drawn(ax):
@@ -86,64 +83,3 @@ def test_activations_at_a_glance(model):
 def test_a_result_shows_its_findings_and_table():
     shown = Result("mine", TABLE, {"model": "m"}, {"more": TABLE}, findings=["a < b"])._repr_html_()
     assert all(part in shown for part in ("mine, on m", "a &lt; b", "<td>0.400</td>", ".tables[&#x27;more&#x27;]"))
-
-
-CELL = """
-import time
-import interp
-from interp.core import progress
-
-def work(seconds):
-    for _ in progress.each("counting <sheep>", range(4)):
-        with progress.task("one sheep", 1):
-            time.sleep(seconds / 4)
-"""
-
-
-def test_a_long_call_shows_a_bar_in_a_real_kernel_and_clears_it():
-    with run_kernel() as kernel:
-
-        def outputs(code):
-            messages = []
-            assert (
-                kernel.execute_interactive(code, output_hook=messages.append, timeout=60)["content"]["status"] == "ok"
-            )
-            return [
-                (one["msg_type"], one["content"]["data"]["text/html"]) for one in messages if "data" in one["content"]
-            ]
-
-        assert outputs(CELL + "work(0)") == []
-        first, *_, last = shown = outputs("work(2.5)")
-        assert first[0] == "display_data" and "<progress" in first[1] and "counting &lt;sheep&gt;" in first[1]
-        assert last == ("update_display_data", "") and [kind for kind, _ in shown].count("display_data") == 1
-        assert outputs("with interp.progress_bars(show=False): work(1.5)") == []
-
-
-def test_an_argument_goes_by_the_name_that_it_has_elsewhere(model):
-    acts, pairs = interp.capture(model, PROBLEMS, layers=1), interp.feature_pairs(PROBLEMS, CARRY, 4)
-    assert interp.feature_pairs(prompts=PROBLEMS, feature=CARRY, n=4) == pairs
-    assert interp.split_problems(prompts=PROBLEMS) == interp.split_problems(PROBLEMS)
-    assert interp.solves(model, prompts=PROBLEMS) == interp.solves(model, PROBLEMS)
-    assert interp.answers(model, prompts=PROBLEMS[:2]) == interp.answers(model, PROBLEMS[:2])
-    assert interp.logit_lens(model, prompts=PROBLEMS).table.equals(interp.logit_lens(model, PROBLEMS).table)
-    assert np.array_equal(interp.orderliness(acts=acts), interp.orderliness(acts))
-    assert interp.project(acts=acts.layer(1), kind="pca").method == "pca"
-    assert list(interp.capture_each(model, PROBLEMS, at=["a", "last"], layers=1)) == ["a", "last"]
-    assert interp.fit_probes(acts, CARRY.value, seed=3).meta["seeds"] == [3]
-    assert len(interp.top_tokens(model, "1+2=", top=2, layers=1).table) == 2
-    assert "`problems` can also be given as `prompts`" in patching.ablate.__doc__
-
-
-@pytest.mark.parametrize(
-    ("at", "positions"),
-    [("last", ["last"]), (("a.ones", "b.ones"), ["a.ones + b.ones"]), (["a.ones", "last"], ["a.ones", "last"])],
-)
-def test_interchange_takes_its_positions_as_at(model, at, positions):
-    swapped = patching.interchange(model, interp.feature_pairs(PROBLEMS, CARRY, 2), CARRY, directions=["full"], at=at)
-    assert list(swapped.table.position.unique()) == positions
-
-
-def test_both_names_at_once_are_refused(model):
-    for call in (lambda: interp.solves(model, PROBLEMS, prompts=[]), lambda: interp.run(out="a", folder="b")):
-        with pytest.raises(InputError, match="is another name for"):
-            call()
