@@ -1,20 +1,42 @@
 import functools
+import gc
 import os
+import pickle
 from pathlib import Path
 
+import jaxtyping
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
-from jaxtyping import install_import_hook
 
-# In every module that has tensor shapes, the annotations are checked while the tests run.
 ROOT = Path(__file__).parent.parent
-shaped = [path.relative_to(ROOT) for path in ROOT.glob("interp/**/*.py") if "jaxtyping" in path.read_text()]
-install_import_hook([".".join(path.with_suffix("").parts) for path in shaped], "typechecker.check")
+
+# Annotations are checked at run time in every module that has tensor shapes. The checks slow a whole study by half,
+# so `make test-slow` turns them off with JAXTYPING_DISABLE.
+if not jaxtyping.config.jaxtyping_disable:
+    shaped = [path.relative_to(ROOT) for path in ROOT.glob("interp/**/*.py") if "jaxtyping" in path.read_text()]
+    jaxtyping.install_import_hook([".".join(path.with_suffix("").parts) for path in shaped], "typechecker.check")
 
 settings.register_profile(
     "quick", derandomize=True, database=None, max_examples=60, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+LONGEST_FILES = ["test_claims.py", "test_real_models.py", "test_docs.py", "test_experiments.py", "test_verdicts.py"]
+"""These start first, so that no worker begins a long file while the others finish."""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "result_of" in item.fixturenames:  # all in one suite, so that no study is run in both
+            item.add_marker("slow")
+    rank = {name: i for i, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: rank.get(item.path.name, len(rank)))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks through all that torch and transformers have imported
 
 
 @pytest.fixture(autouse=True)
@@ -29,9 +51,15 @@ def offline(request, monkeypatch):
         monkeypatch.setitem(os.environ, "HF_HUB_OFFLINE", "1")
 
 
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """Figures are built but saved empty. Rendering takes most of the time of a small run that saves its results."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *args, **options: None)
+
+
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
-    """The folder of a tiny random checkpoint, named for another family than its own."""
+    """The folder of a family's tiny random checkpoint. Its name suggests another family, to catch guesses from it."""
     import tiny
 
     @functools.cache
@@ -44,15 +72,23 @@ def checkpoint(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def load(checkpoint):
-    """Shared between tests, so they must leave the model as they find it."""
+    """Load a family's tiny model. Tests share it, so they must leave it as they find it."""
     import interp
 
     return functools.cache(lambda family: interp.load_model(checkpoint(family), device="cpu"))
 
 
+@pytest.fixture(scope="session")
+def pretrained():
+    """Load a pretrained model, for a test marked `real`. Tests share it, so they must leave it as they find it."""
+    import interp
+
+    return functools.cache(interp.load_model)
+
+
 @pytest.fixture
 def model(load):
-    """Rotary, with 4 query heads and 2 key-value heads, a token for each digit, and no BOS."""
+    """A tiny Qwen 3: rotary, with 4 query heads and 2 key-value heads, a token for each digit, and no BOS."""
     return load("qwen3")
 
 
@@ -61,3 +97,22 @@ def planted(request):
     from planted import Planted
 
     return Planted(request.param)
+
+
+@pytest.fixture(scope="session")
+def result_of(tmp_path_factory):
+    """`result_of(study, name)` is the study's result on a model of `known_models`, computed once for all workers."""
+    import known_models
+
+    folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        folder = folder.parent
+
+    def shared(study, name):
+        path = folder / f"{study} on {name}.pickle"
+        with FileLock(path.with_suffix(".lock")):
+            if not path.exists():
+                path.write_bytes(pickle.dumps(known_models.run_study(study, name)))
+            return pickle.loads(path.read_bytes())
+
+    return shared

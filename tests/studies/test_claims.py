@@ -1,86 +1,8 @@
-"""Each claim on a model where it is true and on one where it is not, which is mostly its dullest explanation."""
+"""Each claim on a model where it is true, and on models where only a duller explanation of the same data is."""
 
-import functools
-from dataclasses import replace
-
-import planted
-import planted_columns
-import planted_helix
 import pytest
-import scripted
 from judging import CLAIMS_BY_NAME, FAILS, HOLDS, UNSURE, study_of, verdict
-from scripted import BLURRED, SHARP
 
-import interp
-from interp import Settings
-
-NUMBERS = Settings(items="0..99", contexts=["It costs [%d]", "Page [%d]"], projection="pca")
-SUMS = Settings(n=400, probe_seeds=1)
-PLANTED = Settings(problems=planted.EVEN_PROBLEMS, template=planted.TEMPLATE, pairs=60, probe_seeds=1)
-LATE, MIDDLE = [100] * 6 + [0] * 3, [0, 0, 100, 100, 100, 100, 0, 0, 0]
-
-
-def shared_prefixes(text, position):
-    """Close to whatever shares its first digits, with no idea of their order."""
-    if text.isdigit():
-        return sum(0.25**k * scripted.noise(len(text), text[: k + 1]) for k in range(len(text)))
-
-
-def random_walk(text, position):
-    """In order, but in too many dimensions for a plane."""
-    if text.isdigit():
-        return sum(scripted.noise(n) for n in range(int(text) - 3, int(text) + 1))
-
-
-def constant_guess(text, position):
-    states = 0 * scripted.noise()
-    states[7:, scripted.SAY] = 68
-    return states
-
-
-MOSTLY_68 = [*interp.sum_problems([68], 45), *interp.sum_problems(range(30, 35), 1)]
-MODELS = {
-    "line": (scripted.number_model, NUMBERS),
-    "no line": (lambda: scripted.number_model(BLURRED), NUMBERS),
-    "late line": (lambda: scripted.number_model(LATE), NUMBERS),
-    "line of three items": (scripted.number_model, replace(NUMBERS, items="1..3")),
-    "shared prefixes": (lambda: scripted.scripted(shared_prefixes, "digits"), NUMBERS),
-    "last digit": (lambda: scripted.scripted(lambda text, _: scripted.noise(text[-1:]), "digits"), NUMBERS),
-    "random walk": (lambda: scripted.scripted(random_walk), NUMBERS),
-    "two phases": (lambda: scripted.number_model([0, 0, 1, 100, 100, 0.4, 0.4, 100, 100]), NUMBERS),
-    "blurred by words": (lambda: scripted.number_model(after_words=MIDDLE), NUMBERS),
-    "blurred by position": (lambda: scripted.number_model(later=[0.4] * 9), NUMBERS),
-    "wiped out by position": (lambda: scripted.number_model(later=MIDDLE), NUMBERS),
-    "predictor": (lambda: scripted.predictor(LATE), NUMBERS),
-    "predictor after a space": (lambda: scripted.predictor(LATE, space_first=True), NUMBERS),
-    "predictor whose control rises": (lambda: scripted.predictor(LATE, control=LATE), NUMBERS),
-    "predictor whose control is ordered": (lambda: scripted.predictor(LATE, control=SHARP), NUMBERS),
-    "predictor with no rise": (lambda: scripted.predictor(SHARP), NUMBERS),
-    "rise but no prediction": (lambda: scripted.predictor(LATE, right=False), NUMBERS),
-    "four movements": (lambda: scripted.adder(form=1, computation=3, digits=5), replace(SUMS, n=None)),
-    # The carry and the exact sum give away a fifth of the ones digit. Telling that from a quarter takes 400 test sums.
-    "movements in order": (lambda: scripted.adder(form=1, computation=3, digits=5), replace(SUMS, n=2000)),
-    "movements reversed": (lambda: scripted.adder(form=5, computation=3, digits=1), SUMS),
-    "early answer alone": (lambda: scripted.adder(answer=2), SUMS),
-    "readable but silent": (lambda: scripted.adder(form=1, computation=3, digits=5, answer=9), SUMS),
-    "constant guess": (lambda: scripted.scripted(constant_guess), replace(SUMS, problems=MOSTLY_68)),
-    "helix read by its line": (planted_helix.adder, planted_helix.SETTINGS),
-    "helix read by two circles": (lambda: planted_helix.adder((10, 100)), planted_helix.SETTINGS),
-    "helix read by a slow circle": (lambda: planted_helix.adder((100,)), planted_helix.SETTINGS),
-    "round numbers apart": (
-        lambda: planted_helix.adder(embed=planted_helix.round_numbers_apart),
-        planted_helix.SETTINGS,
-    ),
-    "digits on lines": (lambda: planted_helix.adder(embed=planted_helix.digits_on_lines), planted_helix.SETTINGS),
-    "smooth curve": (lambda: planted_helix.adder(embed=planted_helix.smooth_curve), planted_helix.SETTINGS),
-    "adder": (planted.wide_adder, PLANTED),
-    "shortcut": (lambda: planted.wide_adder("shortcut"), PLANTED),
-    "late": (lambda: planted.wide_adder("late"), PLANTED),
-    "shared": (lambda: planted.wide_adder("shared"), PLANTED),
-    "scattered": (planted.scattered_adder, replace(PLANTED, pairs=24)),
-    "narrow adder": (lambda: planted.Planted("digits").model, replace(PLANTED, pairs=24)),
-    "whole numbers": (lambda: planted.Planted("threes").model, replace(PLANTED, pairs=24)),
-}
 CASES = {
     "numbers_are_ordered": {"line": HOLDS, "no line": FAILS, "shared prefixes": FAILS, "line of three items": UNSURE},
     "number_line_is_shallow": {"line": HOLDS, "late line": FAILS, "line of three items": UNSURE},
@@ -117,7 +39,7 @@ CASES = {
         "helix read by its line": FAILS,
         "narrow adder": UNSURE,
     },
-    "model_can_add": {"four movements": HOLDS, "readable but silent": FAILS},
+    "model_can_add": {"four movements": HOLDS, "silent": FAILS},
     "form_is_readable": {"four movements": HOLDS, "early answer alone": FAILS, "readable but silent": UNSURE},
     "sum_is_readable": {"four movements": HOLDS, "early answer alone": FAILS},
     "carry_is_readable": {"four movements": HOLDS, "early answer alone": FAILS, "readable but silent": UNSURE},
@@ -154,25 +76,12 @@ CASES = {
 }
 
 
-@functools.cache
-def model_of(name):
-    return MODELS[name][0]()
-
-
-@functools.cache
-def result_of(study, name):
-    if name in planted_columns.MODELS:
-        return planted_columns.result_of(study, name)
-    return interp.run_study(study, model_of(name), MODELS[name][1])
-
-
 def test_every_claim_is_tested_where_it_holds_and_where_it_does_not():
     assert set(CASES) == set(CLAIMS_BY_NAME)
     assert all({HOLDS, FAILS} <= set(cases.values()) for cases in CASES.values())
 
 
 @pytest.mark.parametrize(("claim", "name"), [(claim, name) for claim, cases in CASES.items() for name in cases])
-@pytest.mark.slow
-def test_the_verdict(claim, name):
+def test_the_verdict(result_of, claim, name):
     outcome, numbers = verdict(claim, result_of(study_of(claim), name))
     assert outcome == CASES[claim][name], numbers

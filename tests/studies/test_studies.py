@@ -1,3 +1,5 @@
+"""What every study must do, and the findings of those that have no folder of tests."""
+
 from dataclasses import replace
 
 import pandas as pd
@@ -26,15 +28,38 @@ COLUMNS = {
     "circuit": "model place nodes faithfulness low high random",
     "errors": "model condition n mended kept",
 }
-CAUSAL = ["patching", "carry-swap", "digit-swap", "ablation", "heads", "borrow-swap", "mechanism", "errors"]
-CAUSAL += ["circuit", "geometry-swap"]
-SMALL = Settings(n=64, probe_seeds=2, items="0..30", projection="pca")
+CAUSAL = {
+    "geometry-swap": "helix read by its line",
+    "patching": "narrow adder",
+    "carry-swap": "adder",
+    "borrow-swap": "one direction",
+    "digit-swap": "narrow adder",
+    "ablation": "narrow adder",
+    "heads": "narrow adder",
+    "circuit": "narrow adder",
+    "mechanism": "column-sum",
+    "errors": "lookahead",
+}
+"""The studies that measure nothing on a random model, each with a model on which it does."""
+SMALL = Settings(n=64, probe_seeds=1, items="0..30", projection="pca")
 OWN = Settings(problems=PROBLEMS, template=TEMPLATE, pairs=24, probe_seeds=2)
 
 
+@pytest.fixture
+def reopened(tmp_path, monkeypatch):
+    """Save a result and load it again. Each figure is laid out once, which is enough to find a chart's faults."""
+
+    def lay_out(figure, file, *, format, **options):
+        if format == "png":
+            figure.draw_without_rendering()
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lay_out)
+    return lambda result: Result.load(result.save(tmp_path))
+
+
 @pytest.mark.parametrize("study", STUDIES)
-def test_every_study_runs_on_a_model_that_cannot_add_and_says_so(load, study, tmp_path):
-    result = Result.load(interp.run_study(study, load("llama3"), SMALL).save(tmp_path))
+def test_every_study_runs_on_a_model_that_cannot_add_and_says_so(load, study, reopened):
+    result = reopened(interp.run_study(study, load("llama3"), SMALL))
     assert set(COLUMNS.get(study, "model").split()) <= set(result.table.columns)
     assert {"revision", "dtype", "device", "bos", "template", "seeds", "settings", "versions"} <= set(result.meta)
     assert ("cannot add" in result.findings[0]) == (STUDIES.index(study) >= 5)
@@ -43,13 +68,14 @@ def test_every_study_runs_on_a_model_that_cannot_add_and_says_so(load, study, tm
     assert set(outcomes(result).values()) <= ({"cannot tell"} if study in CAUSAL else {"does not hold", "cannot tell"})
 
 
-def test_carry_swap_on_the_planted_model(planted, tmp_path):
-    result = Result.load(interp.run_study("carry-swap", planted.model, OWN).save(tmp_path))
+@pytest.mark.parametrize(("name", "pairs"), [("adder", 60), ("whole numbers", 24)])
+def test_carry_swap_on_the_planted_model(result_of, name, pairs):
+    result = result_of("carry-swap", name)
     assert set(result.table.direction) == {"full", "probe", "mean-diff", "das", "random", "pattern", "matched"}
     assert result.table.query("layer == 0").counterfactual.max() == 0
     assert set(result.tables["transfer"].test) == {"same", "2 digits"}  # it knows no other length or template
     best = result.table[result.table.best].iloc[0]
-    assert f"{best.counterfactual:.0%} of 24 pairs" in result.findings[0]
+    assert f"{best.counterfactual:.0%} of {pairs} pairs" in result.findings[0]
     assert set(result.tables["sources"].sources) == {"solved", "unfiltered"}
     sizes = result.table.pivot(index="layer", columns="direction").patch_size
     assert sizes["matched"].tolist() == pytest.approx(sizes["mean-diff"].tolist(), abs=1e-4)
@@ -57,6 +83,7 @@ def test_carry_swap_on_the_planted_model(planted, tmp_path):
     assert "a.ones + b.ones" in set(result.tables["positions"].position)
 
 
+@pytest.mark.parametrize("name", ["narrow adder", "whole numbers"])
 @pytest.mark.parametrize(
     ("study", "finding"),
     [
@@ -68,9 +95,15 @@ def test_carry_swap_on_the_planted_model(planted, tmp_path):
         ("ablation", "ones carry"),
     ],
 )
-def test_findings_on_the_planted_model(planted, study, finding, tmp_path):
-    result = Result.load(interp.run_study(study, planted.model, OWN).save(tmp_path))
-    assert finding in result.findings[0]
+def test_findings_on_the_planted_model(result_of, name, study, finding):
+    assert finding in result_of(study, name).findings[0]
+
+
+@pytest.mark.parametrize(("study", "name"), CAUSAL.items())
+def test_a_causal_study_that_has_measured_is_saved_whole_and_drawn(result_of, study, name, reopened):
+    result = result_of(study, name)
+    assert len(result.table) and {chart.name or "main" for chart in result.charts} <= captioned_charts(study)
+    assert reopened(result).findings == list(result.findings)
 
 
 def test_a_digit_is_read_at_its_slot_for_either_tokenizer(planted):
@@ -96,14 +129,21 @@ def test_the_users_own_items_and_contexts(model):
 
 
 def test_tables_do_not_depend_on_batches_order_or_cache(model, tmp_path):
-    cached = Settings(n=64, probe_seeds=2, items="0..11", bos=True, cache=tmp_path)
-    plain = {
-        name: interp.run_study(name, model, replace(cached, cache=None)).table
-        for name in ("digits", "lens", "number-line")
-    }
+    settings = Settings(n=40, probe_seeds=1, layers=[1, 3], bos=True)
+    plain = {name: interp.run_study(name, model, settings).table for name in ("digits", "lens")}
     with interp.configure(memory=1):
-        for name in ("lens", "digits", "number-line", "lens", "digits"):
-            pd.testing.assert_frame_equal(interp.run_study(name, model, cached).table, plain[name], atol=1e-4)
+        for name in ("lens", "digits", "lens", "digits"):
+            cached = interp.run_study(name, model, replace(settings, cache=tmp_path))
+            pd.testing.assert_frame_equal(cached.table, plain[name], atol=1e-4)
+
+
+def test_the_number_lines_picture_owes_not_even_its_rounding_to_batches_or_cache(model, tmp_path):
+    """t-SNE would blow a difference in rounding up into another picture."""
+    settings = Settings(items="0..11", bos=True, projection="pca")
+    plain = interp.run_study("number-line", model, settings)
+    with interp.configure(memory=1):
+        cached = interp.run_study("number-line", model, replace(settings, cache=tmp_path))
+    pd.testing.assert_frame_equal(cached.tables["points"], plain.tables["points"], check_exact=True)
 
 
 @pytest.mark.parametrize(
@@ -166,8 +206,9 @@ def test_the_first_few_of_a_sorted_file_are_a_fair_sample():
 
 @pytest.mark.parametrize("study", ["ablation", "digits"])
 def test_a_sorted_file_gives_the_same_table(study):
-    in_order, model = sorted(PROBLEMS, key=lambda problem: problem.a), Planted("digits").model
-    one, other = (interp.run_study(study, model, replace(OWN, problems=some)) for some in (PROBLEMS, in_order))
+    shuffled, model = PROBLEMS[:300], Planted("digits").model
+    in_order = sorted(shuffled, key=lambda problem: problem.a)
+    one, other = (interp.run_study(study, model, replace(OWN, problems=some)) for some in (shuffled, in_order))
     assert len(one.table)
     pd.testing.assert_frame_equal(one.table, other.table)
 

@@ -8,11 +8,6 @@ Layer 3: heads fetch the digits afresh. The MLP makes a carry of the variable, a
 Layer 4: the MLP drops the tens of that total, and writes the digit to say. Layer 5 does nothing.
 """
 
-import functools
-from contextlib import nullcontext
-from dataclasses import replace
-
-import pytest
 import tiny
 import torch
 from transformer_lens import HookedTransformer, HookedTransformerConfig
@@ -135,22 +130,3 @@ def _embed(model, axis):
         model.W_E[token_of(str(n))] = n * axis["token"]
         model.W_U[:, token_of(str(n))], model.b_U[token_of(str(n))] = 2 * n * axis["say"], -(n**2)
     model.W_U[:, model.tokenizer.eos_token_id] = 1e5 * axis["at 10"]
-
-
-BOTH = replace(SETTINGS, problems=SUMS[:300] + SUBTRACTIONS, pairs=60)
-MODELS = {
-    **{account: (functools.partial(column_adder, account), SETTINGS) for account in ACCOUNTS},
-    "bit beside a ramp": (lambda: column_adder("carry", size=6.0), SETTINGS),
-    "slips": (lambda: column_adder("carry", slips=True), SETTINGS),
-    "one direction": (lambda: column_adder("carry"), BOTH),
-    "two directions": (lambda: column_adder("carry", borrow_apart=True), BOTH),
-    "borrows by a decoy": (lambda: column_adder("decoy"), BOTH),
-}
-
-
-@functools.cache
-def result_of(study, name):
-    """With both operations among the problems, a study warns that it takes only some."""
-    make, settings = MODELS[name]
-    with pytest.warns(interp.InterpWarning, match="use only") if settings is BOTH else nullcontext():
-        return interp.run_study(study, make(), settings)

@@ -6,7 +6,7 @@ import numpy as np
 import planted
 import pytest
 from paths import ROOT
-from planted_columns import SETTINGS, SUMS, TEMPLATE, column_adder, result_of
+from planted_columns import SETTINGS, SUMS, TEMPLATE, column_adder
 from sklearn.metrics import roc_auc_score
 
 import interp
@@ -50,7 +50,7 @@ def test_a_carry_can_change_the_answers_length():
     assert mistake(Problem(190, 718), 1008, TEMPLATE) == {"kind": "wrong length", "digit": None, "off_by_one": True}
 
 
-def test_the_lookahead_adders_mistakes_are_the_cascades():
+def test_the_lookahead_adders_mistakes_are_the_cascades(result_of):
     result = result_of("errors", "lookahead")
     cascades = {str(p) for p in SUMS if p.column("tens") == 9 and p.column("ones") > 9}
     wrong, n = result.tables["mistakes"], len(cascades)
@@ -61,7 +61,7 @@ def test_the_lookahead_adders_mistakes_are_the_cascades():
     assert f"are {n} of the {n} wrong answers" in result.findings[1]
 
 
-def test_the_true_carry_mends_them_and_the_controls_do_not():
+def test_the_true_carry_mends_them_and_the_controls_do_not(result_of):
     result = result_of("errors", "lookahead")
     table = result.table.set_index("condition")
     assert list(table.index) == CONDITIONS and set(table.n) == {500}
@@ -69,7 +69,7 @@ def test_the_true_carry_mends_them_and_the_controls_do_not():
     assert "no way to improve the model" in result.findings[2]
 
 
-def test_the_random_patch_is_as_large_as_the_true_one():
+def test_the_random_patch_is_as_large_as_the_true_one(result_of):
     sizes = result_of("errors", "column-sum").tables["problems"].groupby("condition").patch_size.agg(list)
     assert sizes["random"] == pytest.approx(sizes["true-carry"], rel=1e-3, abs=1e-3) and max(sizes["random"]) > 10
 
@@ -113,6 +113,7 @@ def test_the_auc_is_scikit_learns():
 
 
 @pytest.mark.parametrize("kind", ["digits", "threes"])
+@pytest.mark.usefixtures("blank_figures")
 def test_a_model_without_mistakes_has_nothing_to_mend(kind, tmp_path):
     result = interp.run_study("errors", planted.Planted(kind).model, replace(SETTINGS, problems=planted.EVEN_PROBLEMS))
     assert result.findings[0] == "None of 900 answers is wrong." and result.table.mended.isna().all()

@@ -1,6 +1,5 @@
 """Bases, their fits and the spectrum, and the two studies on models whose geometry is planted."""
 
-import functools
 import re
 from dataclasses import replace
 
@@ -22,6 +21,9 @@ from interp.measures.geometry.folds import Folds
 from interp.studies.geometry import swap_summary as recovery_summary
 from interp.studies.geometry.item_values import ItemValues
 
+BY_LINE = "helix read by its line"
+BY_SLOW_CIRCLE = "helix read by a slow circle"
+BY_TWO_CIRCLES = "helix read by two circles"
 NUMBERS = np.arange(100)
 NOISE = torch.randn(100, 20, generator=torch.Generator().manual_seed(0))
 
@@ -170,22 +172,16 @@ def test_ten_digits_vectors_fit_a_helix_and_the_null_says_so(model):
     assert result.tables["residues"].query("period <= 10").token_null.min() > 0.95
 
 
-@functools.cache
-def swapped(reads):
-    return interp.run_study("geometry-swap", planted_helix.adder(reads), SETTINGS)
-
-
 @pytest.mark.parametrize(
-    ("reads", "enough", "needed"),
+    ("name", "enough", "needed"),
     [
-        ("line", ["line"], ["line"]),
-        ((100,), ["circle-100"], ["circle-100"]),
-        ((10, 100), [], ["circle-10", "circle-100"]),
+        (BY_LINE, ["line"], ["line"]),
+        (BY_SLOW_CIRCLE, ["circle-100"], ["circle-100"]),
+        (BY_TWO_CIRCLES, [], ["circle-10", "circle-100"]),
     ],
-    ids=str,
 )
-def test_the_swap_tells_which_part_of_one_helix_a_model_reads(reads, enough, needed):
-    result = swapped(reads)
+def test_the_swap_tells_which_part_of_one_helix_a_model_reads(result_of, name, enough, needed):
+    result = result_of("geometry-swap", name)
     main = f"layer == {result.meta['main_layer']}"
     recovered = result.table.query(main).set_index("basis").recovered
     lost = result.tables["removed"].query(main).set_index("basis").lost.drop("helix")
@@ -195,8 +191,9 @@ def test_the_swap_tells_which_part_of_one_helix_a_model_reads(reads, enough, nee
     assert recovered["shuffled-helix"] < 0.1
 
 
-def test_the_swap_says_where_a_random_change_does_as_much_harm():
-    assert any(re.match("For .*circle-100.*removal cannot show", text) for text in swapped((100,)).findings)
+def test_the_swap_says_where_a_random_change_does_as_much_harm(result_of):
+    findings = result_of("geometry-swap", BY_SLOW_CIRCLE).findings
+    assert any(re.match("For .*circle-100.*removal cannot show", text) for text in findings)
 
 
 def test_the_swap_finds_enough_solved_sums_in_a_model_that_solves_a_third():
@@ -211,16 +208,16 @@ def test_a_circle_that_repeats_another_is_not_removed_twice():
     assert removed.basis.tolist() == ["line", "circle-2", "circle-100", "helix"]
 
 
-def test_the_swap_scores_each_number_once_and_draws_orderliness_beside_the_shares():
-    result = swapped("line")
+def test_the_swap_scores_each_number_once_and_draws_orderliness_beside_the_shares(result_of):
+    result = result_of("geometry-swap", BY_LINE)
     scores = result.tables["prompts"].query("layer == 1 and state == 'real'")
     assert scores.number.is_unique
     assert scores.value.tolist() == pytest.approx([1 / (1 + 2 * np.exp(-5))] * 32, abs=2e-3)  # as it was planted
     assert {"orderliness", "recovered by the line"} <= {text.get_text() for text in result.plot().legends[0].texts}
 
 
-def test_a_comparison_names_each_models_own_task():
-    adder = swapped("line")
+def test_a_comparison_names_each_models_own_task(result_of):
+    adder = result_of("geometry-swap", BY_LINE)
     meta = {**adder.meta, "model": "other", "task": "greater-than"}
     other = replace(adder, meta=meta, charts=recovery_summary.charts(adder.tables, meta))
     first, second = interp.compare([adder, other]).charts[0].title.splitlines()
@@ -231,18 +228,17 @@ def test_a_comparison_names_each_models_own_task():
 
 
 @pytest.mark.parametrize(
-    ("reads", "state", "as_good_as"),
+    ("name", "state", "as_good_as"),
     [
-        ("line", "shuffled-line", "line"),
-        ("line", "random like line", "without line"),
-        ((10, 100), "polynomial", "helix"),
-        ((10, 100), "digit-lines", "helix"),
-        ((10, 100), "shuffled-helix", "helix"),
+        (BY_LINE, "shuffled-line", "line"),
+        (BY_LINE, "random like line", "without line"),
+        (BY_TWO_CIRCLES, "polynomial", "helix"),
+        (BY_TWO_CIRCLES, "digit-lines", "helix"),
+        (BY_TWO_CIRCLES, "shuffled-helix", "helix"),
     ],
-    ids=str,
 )
-def test_a_control_that_does_as_well_leaves_the_use_unexplained(reads, state, as_good_as):
-    result = swapped(reads)
+def test_a_control_that_does_as_well_leaves_the_use_unexplained(result_of, name, state, as_good_as):
+    result = result_of("geometry-swap", name)
     prompts = result.tables["prompts"].copy()
     for layer in prompts.layer[prompts.state == state].unique():
         own, other = ((prompts.layer == layer) & (prompts.state == name) for name in (state, as_good_as))
@@ -273,8 +269,9 @@ def test_the_swap_says_why_it_measures_nothing(load):
 
 
 @pytest.mark.real
-def test_gpt2_has_the_decimal_periods_and_uses_its_helix_more_than_its_line():
-    gpt2 = interp.load_model("openai-community/gpt2", device="cpu")
+@pytest.mark.slow
+def test_gpt2_has_the_decimal_periods_and_uses_its_helix_more_than_its_line(pretrained):
+    gpt2 = pretrained("openai-community/gpt2")
     acts = interp.capture(gpt2, [f" {n}" for n in range(360)], layers=0, bos=True)
     spectrum = interp.fourier_spectrum(acts, range(360)).table
     assert set(spectrum.query("period < 20").nlargest(4, "power").period) == {2, 2.5, 5, 10}

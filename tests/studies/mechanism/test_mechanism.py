@@ -1,12 +1,10 @@
-"""`mechanism` on adders whose account is known, and the pieces that it is made of."""
+"""`mechanism` on adders whose algorithm is known, and the scores that the study is made of."""
 
-import functools
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import planted
-import planted_columns
 import pytest
 from judging import opening_answers
 from planted_columns import SETTINGS, SUMS, column_adder
@@ -20,7 +18,6 @@ from interp.studies.mechanism import scores
 from interp.studies.mechanism.disputed_sources import build_sources, carry_in
 
 BUILT_IN = {account.name: account for account in interp.ACCOUNTS}
-result_of = functools.partial(planted_columns.result_of, "mechanism")
 
 
 def left_standing(result):
@@ -35,8 +32,8 @@ def test_the_accounts_of_a_cascade():
 
 
 @pytest.mark.parametrize("account", BUILT_IN)
-def test_a_planted_account_is_identified(account):
-    result = result_of(account)
+def test_a_planted_account_is_identified(result_of, account):
+    result = result_of("mechanism", account)
     at_the_ones = next((one for one in ({"carry", "lookahead"}, {"column-sum", "potential"}) if account in one), None)
     assert left_standing(result) == {"ones": at_the_ones or {account}, "tens": {account}}
     assert result.findings[3].startswith(f"For the tens carry, the account that fits best is {account}")
@@ -45,48 +42,47 @@ def test_a_planted_account_is_identified(account):
     assert len(result.table) == 2 * 6 * 6 and result.table.query("layer == 0 and place == 'tens'").r2.isna().all()
 
 
-def test_a_cascade_tells_the_schoolbook_from_the_lookahead_though_one_cannot_solve_it():
+def test_a_cascade_tells_the_schoolbook_from_the_lookahead_though_one_cannot_solve_it(result_of):
     for account, effect in {"carry": 1, "lookahead": 0}.items():
-        dose = result_of(account).tables["dose"].query("place == 'tens' and 8 <= column_sum <= 10")
+        dose = result_of("mechanism", account).tables["dose"].query("place == 'tens' and 8 <= column_sum <= 10")
         assert list(dose.n) == [24] * 6 and list(dose.carries) == [0, 0, 0, effect, 1, 1]
         assert list(dose.solved) == [1, 1, 1, effect, 1, 1]
 
 
-def test_the_dose_response_of_a_graded_adder_is_a_line_and_then_a_threshold():
-    tables = result_of("column-sum").tables
+def test_the_dose_response_of_a_graded_adder_is_a_line_and_then_a_threshold(result_of):
+    tables = result_of("mechanism", "column-sum").tables
     dose = tables["dose"].query("place == 'ones'")
     assert np.corrcoef(dose.column_sum, dose.coordinate)[0, 1] > 0.999 and set(dose.column_sum) == set(range(19))
     for _, curve in tables["response"].groupby(["place", "base"]):
         assert curve.carries.is_monotonic_increasing and (curve.carries.iloc[0], curve.carries.iloc[-1]) == (0, 1)
-    assert "At no later layer is it shown to be a step" in result_of("column-sum").findings[2]
-    assert result_of("carry").findings[2].endswith("is a ramp at layer 1, and becomes a step at layer 2.")
+    assert "At no later layer is it shown to be a step" in result_of("mechanism", "column-sum").findings[2]
+    assert result_of("mechanism", "carry").findings[2].endswith("is a ramp at layer 1, and becomes a step at layer 2.")
 
 
-def test_a_bit_that_no_account_describes_does_not_pass_for_a_ramp_and_ones_own_account_wins():
+def test_a_bit_that_no_account_describes_does_not_pass_for_a_ramp_and_ones_own_account_wins(result_of):
     model = column_adder("larger threshold")
-    without = result_of("larger threshold")
+    without = result_of("mechanism", "larger threshold")
     assert without.tables["accounts"].query("standing and place == 'tens'").graded.all()
     assert "no account is named, since a bit" in without.findings[3]
 
     mine = Account("twelve", lambda problem, place: problem.column(place) >= 12)
-    result = interp.compare_accounts(model, [mine], SETTINGS)
+    result = interp.compare_accounts(model, [mine], replace(SETTINGS, layers=[2]))
     assert left_standing(result) == {"ones": {"twelve"}, "tens": {"twelve"}} and result.name == "mechanism"
-    pd.testing.assert_series_equal(
-        result.table.query("hypothesis != 'twelve'").r2.reset_index(drop=True), without.table.r2, check_names=False
-    )
+    built_in = result.table.query("hypothesis != 'twelve'")
+    assert list(built_in.r2) == pytest.approx(list(without.table.query("layer == 2").r2), rel=1e-5, abs=1e-8)
 
 
-def test_a_ramp_that_is_only_left_over_is_not_named():
+def test_a_ramp_that_is_only_left_over_is_not_named(result_of):
     left_over = interp.run_study("mechanism", column_adder("carry", size=6.0), replace(SETTINGS, layers=[2]))
-    for result, ramp, step in [(left_over, 0, 1), (result_of("column-sum"), 1, 0)]:
+    for result, ramp, step in [(left_over, 0, 1), (result_of("mechanism", "column-sum"), 1, 0)]:
         moved = result.tables["use"].query("place == 'tens'").set_index("direction").counterfactual
         assert (moved["ramp"], moved["step"]) == pytest.approx((ramp, step), abs=0.1)
     assert "no account is named, since the ramp" in left_over.findings[3]
 
 
-def test_a_layer_that_does_as_well_is_named_since_another_account_may_win_there():
+def test_a_layer_that_does_as_well_is_named_since_another_account_may_win_there(result_of):
     """This adder reads the column's sum at layer 1, and the bit that it makes of it at layer 2."""
-    result = result_of("bit beside a ramp")
+    result = result_of("mechanism", "bit beside a ramp")
     (chosen,) = set(result.tables["use"].query("place == 'tens'").layer)
     (other,) = {1, 2} - {chosen}
     assert result.meta["close_layers"]["tens"] == [other] and result.findings[-1].endswith(f"`--layers {other}`.")
@@ -106,7 +102,7 @@ def test_a_layer_whose_states_are_all_alike_is_not_scored():
 def test_accounts_that_the_data_cannot_separate_are_both_named():
     nearly = Account("nearly", lambda problem, place: problem.column(place) + problem.a % 7 / 100, graded=True)
     constant, bit = Account("constant", lambda *_: 1), Account("bit", Problem.carry, graded=True)
-    result = interp.compare_accounts(column_adder("column-sum"), [nearly, constant, bit], SETTINGS)
+    result = interp.compare_accounts(column_adder("column-sum"), [nearly, constant, bit], replace(SETTINGS, layers=[2]))
     own = result.tables["accounts"].query("place == 'tens'").tail(3)
     assert list(own.same_as) == ["nearly", "constant", "carry"] and list(own.graded) == [True, False, False]
     assert result.findings[3].startswith("For the tens carry, the data cannot separate column-sum and nearly.")

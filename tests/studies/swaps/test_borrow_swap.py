@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from planted_columns import SETTINGS, SUBTRACTIONS, SUMS, column_adder, result_of
+from planted_columns import SETTINGS, SUBTRACTIONS, SUMS, column_adder
 
 import interp
 from interp import Problem
@@ -11,7 +11,7 @@ from interp.studies.common.decoys import large_digit
 
 
 @pytest.mark.parametrize("apart", [False, True])
-def test_the_carrys_direction_moves_the_borrow_only_where_they_share_it(apart):
+def test_the_carrys_direction_moves_the_borrow_only_where_they_share_it(result_of, apart):
     result = result_of("borrow-swap", "two directions" if apart else "one direction")
     own = result.table.query("direction == 'mean-diff' and layer == 2")
     assert list(own.feature) == ["ones borrow", "tens borrow"] and list(own.counterfactual) == [1, 1]
@@ -30,7 +30,7 @@ def test_the_carrys_direction_moves_the_borrow_only_where_they_share_it(apart):
 
 def test_subtractions_alone_are_swapped_and_not_compared():
     result = interp.run_study(
-        "borrow-swap", column_adder("carry"), replace(SETTINGS, problems=SUBTRACTIONS, layers=[2], pairs=24)
+        "borrow-swap", column_adder("carry"), replace(SETTINGS, problems=SUBTRACTIONS[:300], layers=[2], pairs=24)
     )
     assert result.findings[-2].endswith("None of your problems is a sum.") and "exchange" not in result.tables
     assert set(result.tables["transfer"].test) >= {"same", "other column"}
