@@ -23,8 +23,8 @@ OTHERS = "ioi", "greater_than", "toy_model", "train_adder"
 
 
 @pytest.fixture
-def script(tmp_path, monkeypatch):
-    """Run one in an empty folder, and give its variables."""
+def script(tmp_path, monkeypatch, blank_figures):
+    """Run a script in an empty folder, and return its variables."""
     monkeypatch.chdir(tmp_path)
 
     def run(name, *args):
@@ -60,6 +60,7 @@ def test_the_causal_scripts_measure_on_a_model_that_adds():
     assert set(carry.query("layer == 0").base) == {1} and carry.query("layer == 2").base.min() < 1
 
 
+@pytest.mark.slow
 def test_the_toy_model_learns_and_its_last_state_decides(script, tmp_path):
     found = script("toy_model", "--steps", 300, "--n", 160)
     assert found["probes"].table.query("label == 'answer'").accuracy.iloc[-1] > 0.9
@@ -67,6 +68,7 @@ def test_the_toy_model_learns_and_its_last_state_decides(script, tmp_path):
     assert len(list(tmp_path.glob("results/toy-model/*.png"))) == 3
 
 
+@pytest.mark.slow
 def test_the_adder_is_trained_on_other_sums_and_followed_by_step(script, tmp_path):
     found = script("train_adder", "--steps", 60, "--n", 120)
     table = interp.Result.load(tmp_path / "results/adder/follow_the_carry-compared.json").table
@@ -81,7 +83,7 @@ def test_the_adder_is_trained_on_other_sums_and_followed_by_step(script, tmp_pat
 @pytest.mark.slow
 def test_ioi_reproduces_the_published_heads_and_their_senders(script):
     """The figures are from Wang et al., "Interpretability in the Wild", which counts blocks from 0."""
-    found = script("ioi", "--pairs", 12)
+    found = script("ioi", "--pairs", 12, "--path-pairs", 40)
     to_logits, to_queries = (
         {f"{row.layer - 1}.{row.head}": row.relative for row in found[name].table.itertuples()}
         for name in ("to_logits", "to_queries")
