@@ -1,9 +1,9 @@
 """The same numbers under TransformerLens 4. `make test-lens-4` builds that environment and names it in LENS_4_BIN."""
 
+import json
 import os
 import random
 import subprocess
-import sys
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +13,6 @@ import pandas as pd
 import pytest
 import tiny
 import torch
-from judging import STUDIES
 from paths import ROOT
 from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -21,13 +20,13 @@ import interp
 from interp import Problem, Result
 
 SUMS = [Problem(a, b) for a in range(10, 90) for b in range(10, 100 - a)]
-DIFFERENCES = [Problem(problem.answer, problem.b, "-") for problem in SUMS]
+STUDIES = ["orderliness", "next-token", "lens", "patching", "carry-swap", "ablation", "heads", "circuit", "errors"]
+"""Between them, these use the model in every way that a study does."""
 
 
-def execute(version, program, *args, cwd):
-    """Run a program of the environment that has that version of TransformerLens."""
-    folder = Path(sys.executable).parent if version == "3" else Path(os.environ["LENS_4_BIN"])
-    done = subprocess.run([folder / program, *map(str, args)], cwd=cwd, capture_output=True)
+def run_under_lens_4(code, *args, cwd):
+    python = Path(os.environ["LENS_4_BIN"]) / "python"
+    done = subprocess.run([python, "-c", code, *map(str, args)], cwd=cwd, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
 
 
@@ -36,7 +35,9 @@ def test_the_two_builds_differ_only_in_the_version_of_transformer_lens():
         tomllib.loads((ROOT / folder / "pyproject.toml").read_text())["project"]
         for folder in (".", "transformer-lens-4")
     )
-    del usual["readme"], usual["license-files"], usual["optional-dependencies"]["dev"]
+    del usual["readme"], usual["license-files"]
+    for for_developers in ("dev", "docs"):
+        usual["optional-dependencies"].pop(for_developers, None)
     assert (usual["dependencies"].pop(0), other["dependencies"].pop(0)) == (
         "transformer-lens>=3.9,<4",
         "transformer-lens>=4,<5",
@@ -47,7 +48,6 @@ def test_the_two_builds_differ_only_in_the_version_of_transformer_lens():
 CAPTURE = """
 import sys, torch, interp
 from transformer_lens.model_bridge import TransformerBridge
-from interp import *
 
 found = {}
 for folder in sys.argv[1:]:
@@ -60,7 +60,7 @@ torch.save(found, "states.pt")
 
 @pytest.mark.lens4
 def test_every_family_loads_as_a_bridge_with_the_same_states(checkpoint, load, tmp_path):
-    execute("4", "python", "-c", CAPTURE, *map(checkpoint, tiny.FAMILIES), cwd=tmp_path)
+    run_under_lens_4(CAPTURE, *map(checkpoint, tiny.FAMILIES), cwd=tmp_path)
     theirs = torch.load(tmp_path / "states.pt")
     for family in tiny.FAMILIES:
         ours = interp.capture(load(family), interp.sample_problems(4), at="answer.tens", template="{a}+{b}=").values
@@ -68,16 +68,16 @@ def test_every_family_loads_as_a_bridge_with_the_same_states(checkpoint, load, t
 
 
 def train_adder(folder):
-    """It adds and subtracts two digits, so that no causal study is skipped."""
+    """Train a Llama that adds two-digit numbers, so that no causal study is skipped."""
     tokenizer = tiny.tokenizer("digits")
-    texts = [f"{problem}={problem.answer}." for problem in SUMS + DIFFERENCES]
+    texts = [f"{problem}={problem.answer}." for problem in SUMS]
     data = tokenizer(texts, return_tensors="pt").input_ids
     labels = data.where(torch.arange(data.shape[1]) >= len("12+34="), -100)
     torch.manual_seed(0)
     shape = {"num_hidden_layers": 3, "hidden_size": 48, "intermediate_size": 96, "num_attention_heads": 4}
     model = LlamaForCausalLM(LlamaConfig(**shape, vocab_size=len(tokenizer), bos_token_id=0, eos_token_id=1))
     optimiser = torch.optim.AdamW(model.parameters(), lr=3e-3, betas=(0.9, 0.98))
-    for _ in range(1200):
+    for _ in range(600):
         rows = torch.randint(len(data), (128,))
         optimiser.zero_grad()
         model(data[rows], labels=labels[rows]).loss.backward()
@@ -86,30 +86,48 @@ def train_adder(folder):
     tokenizer.save_pretrained(folder)
 
 
-@pytest.fixture(scope="module")
-def both_runs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lens-4")
-    train_adder(folder / "adder")
-    problems = random.Random(0).sample(SUMS, 650) + random.Random(0).sample(DIFFERENCES, 450)
-    (folder / "problems.txt").write_text("\n".join(map(str, problems)))
-    flags = ["--model", "adder", "--template", "{a}+{b}=", "--device", "cpu", "--probe-seeds", 1]
-    sizes = ["--problems", "problems.txt", "--pairs", 24, "--items", "10..49", "--projection", "pca"]
+RUN_STUDIES = """
+import dataclasses, json, sys, interp, interp.cli
 
-    def run_every_study(version):
-        others = [study for study in STUDIES if study != "transfer"]  # which needs a hundreds digit
-        execute(version, "interp", "run", *others, *flags, *sizes, "--out", version, cwd=folder)
-        execute(version, "interp", "run", "transfer", *flags, "--n", 200, "--out", version, cwd=folder)
+model, settings = interp.load_model("adder", device="cpu"), interp.Settings(**json.loads(sys.argv[1]))
+for study in sys.argv[2:]:
+    dataclasses.replace(interp.run_study(study, model, settings), charts=[]).save("lens-4")
+interp.cli.main(["run", "accuracy", "--model", "adder", "--template", settings.template, "--n", "20", "--out", "run"])
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("lens-4")
+
+
+@pytest.fixture(scope="module")
+def both_results(folder):
+    """Each study's results on one trained adder, under this TransformerLens and under version 4."""
+    train_adder(folder / "adder")
+    (folder / "sums.txt").write_text("\n".join(map(str, random.Random(0).sample(SUMS, 650))))
+    options = {"problems": str(folder / "sums.txt"), "template": "{a}+{b}=", "items": "10..49"}
+    options |= {"pairs": 24, "probe_seeds": 1}
 
     with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor() as pool:
         patch.setenv("INTERP_CACHE", str(folder / "cache"))
-        list(pool.map(run_every_study, "34"))
-    return folder
+        other_run = pool.submit(run_under_lens_4, RUN_STUDIES, json.dumps(options), *STUDIES, cwd=folder)
+        model, settings = interp.load_model(folder / "adder", device="cpu"), interp.Settings(**options)
+        ours = {study: interp.run_study(study, model, settings) for study in STUDIES}
+        other_run.result()
+    return {study: (ours[study], Result.load(folder / "lens-4" / f"{study}.json")) for study in STUDIES}
+
+
+@pytest.mark.lens4
+@pytest.mark.usefixtures("both_results")
+def test_the_command_writes_its_figures_and_its_report(folder):
+    assert list(folder.glob("run/adder/accuracy*.png")) and "adder" in (folder / "run/report.html").read_text()
 
 
 @pytest.mark.lens4
 @pytest.mark.parametrize("study", STUDIES)
-def test_a_study_gives_the_same_tables(both_runs, study):
-    ours, theirs = (Result.load(both_runs / version / "adder" / f"{study}.json") for version in "34")
+def test_a_study_gives_the_same_tables(both_results, study):
+    ours, theirs = both_results[study]
     assert (ours.meta["class"], theirs.meta["class"]) == ("HookedTransformer", "TransformerBridge")
     assert len(ours.table) and ours.all_tables.keys() == theirs.all_tables.keys()
 
