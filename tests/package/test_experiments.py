@@ -41,11 +41,13 @@ def test_every_script_is_run_here_and_uses_public_names_only():
         assert {module for module in modules if module.startswith("interp.")} <= {"interp.cli"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WITH_STUDIES)
 def test_a_script_takes_the_commands_flags_and_writes_its_studies(script, checkpoint, name, tmp_path):
     small = ["--n", 64, "--layers", "1,3", "--probe-seeds", 1, "--items", "0..11", "--projection", "pca"]
+    (tmp_path / "contexts.txt").write_text("It costs [%d]\n")
     with pytest.raises(SystemExit) as stopped:
-        script(name, "--model", checkpoint("llama3"), *small, "--out", "here")
+        script(name, "--model", checkpoint("llama3"), *small, "--contexts", "contexts.txt", "--out", "here")
     assert stopped.value.code == 0 and (tmp_path / "here/report.html").exists()
     assert {path.stem for path in tmp_path.glob("here/*/*.json")} == set(WITH_STUDIES[name].split())
 

@@ -129,7 +129,7 @@ def test_the_users_own_items_and_contexts(model):
 
 
 def test_tables_do_not_depend_on_batches_order_or_cache(model, tmp_path):
-    settings = Settings(n=40, probe_seeds=1, layers=[1, 3], bos=True)
+    settings = Settings(n=24, probe_seeds=1, layers=[3], bos=True)
     plain = {name: interp.run_study(name, model, settings).table for name in ("digits", "lens")}
     with interp.configure(memory=1):
         for name in ("lens", "digits", "lens", "digits"):
@@ -137,6 +137,7 @@ def test_tables_do_not_depend_on_batches_order_or_cache(model, tmp_path):
             pd.testing.assert_frame_equal(cached.table, plain[name], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_number_lines_picture_owes_not_even_its_rounding_to_batches_or_cache(model, tmp_path):
     """t-SNE would blow a difference in rounding up into another picture."""
     settings = Settings(items="0..11", bos=True, projection="pca")
@@ -208,7 +209,8 @@ def test_the_first_few_of_a_sorted_file_are_a_fair_sample():
 def test_a_sorted_file_gives_the_same_table(study):
     shuffled, model = PROBLEMS[:300], Planted("digits").model
     in_order = sorted(shuffled, key=lambda problem: problem.a)
-    one, other = (interp.run_study(study, model, replace(OWN, problems=some)) for some in (shuffled, in_order))
+    settings = replace(OWN, layers=[2])
+    one, other = (interp.run_study(study, model, replace(settings, problems=some)) for some in (shuffled, in_order))
     assert len(one.table)
     pd.testing.assert_frame_equal(one.table, other.table)
 

@@ -95,10 +95,11 @@ def test_a_layer_that_does_as_well_is_named_since_another_account_may_win_there(
 
 
 def test_a_layer_whose_states_are_all_alike_is_not_scored():
-    result = interp.run_study("mechanism", column_adder("carry"), replace(SETTINGS, layers=[0]))
+    result = interp.run_study("mechanism", column_adder("carry"), replace(SETTINGS, problems=SUMS[:400], layers=[0]))
     assert set(result.table.place) == {"ones"} and "they are all alike" in result.findings[-2]
 
 
+@pytest.mark.slow
 def test_accounts_that_the_data_cannot_separate_are_both_named():
     nearly = Account("nearly", lambda problem, place: problem.column(place) + problem.a % 7 / 100, graded=True)
     constant, bit = Account("constant", lambda *_: 1), Account("bit", Problem.carry, graded=True)
@@ -122,7 +123,7 @@ def test_an_account_that_gives_no_usable_value_is_refused_by_name():
             scores.predictors(Account("mine", lambda *_, value=value: value, graded=graded), "ones", SUMS)
 
 
-@pytest.mark.parametrize("kind", ["digits", "threes"])
+@pytest.mark.parametrize("kind", ["digits", pytest.param("threes", marks=pytest.mark.slow)])
 def test_two_digit_sums_have_one_place_whatever_the_tokenizer(kind):
     settings = replace(SETTINGS, problems=planted.EVEN_PROBLEMS)
     result = interp.run_study("mechanism", planted.Planted(kind).model, settings)

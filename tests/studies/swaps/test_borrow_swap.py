@@ -28,6 +28,7 @@ def test_the_carrys_direction_moves_the_borrow_only_where_they_share_it(result_o
     assert result.charts[-1].table == "exchange"
 
 
+@pytest.mark.slow
 def test_subtractions_alone_are_swapped_and_not_compared():
     result = interp.run_study(
         "borrow-swap", column_adder("carry"), replace(SETTINGS, problems=SUBTRACTIONS[:300], layers=[2], pairs=24)
