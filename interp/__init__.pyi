@@ -43,8 +43,10 @@ from .results import charts as charts, intervals as intervals
 from .results.result import Result as Result
 from .results.tensors import across_models as across_models
 from .runs.run import run as run
+from .studies import claims as claims
 from .studies.catalogue import compare_accounts as compare_accounts, run_study as run_study
 from .studies.settings import Settings as Settings
+from .studies.study import Study as Study, study as study
 from .tasks.arithmetic.accounts import ACCOUNTS as ACCOUNTS, Account as Account
 from .tasks.arithmetic.datasets import (
     borrow_problems as borrow_problems,

@@ -13,14 +13,6 @@ from interp.report.training import across_training, step_of
 from interp.results.figures.charts import MAIN_TABLE, Bars, Chart, Curves
 from interp.results.result import Result
 
-# Published by Liu et al. with "Do Large Language Models Perceive Orderly Number Concepts as Humans?":
-# layers 0 to 32 of Llama 3.1 8B Instruct, for 0 to 200, last token, Euclidean.
-PUBLISHED_LLAMA_3_1 = (
-    *(0.85, 0.9125, 0.9125, 0.805, 0.81, 0.7575, 0.69, 0.6575, 0.645, 0.65, 0.6525, 0.61, 0.68, 0.73, 0.79, 0.83),
-    *(0.83, 0.81, 0.8125, 0.775, 0.73, 0.73, 0.7275, 0.7075, 0.68, 0.6625, 0.6525, 0.6325, 0.6325, 0.6175),
-    *(0.5925, 0.5625, 0.45),
-)
-
 
 def can_compare(result: Result) -> bool:
     first = result.charts[0] if result.charts else None
@@ -28,7 +20,7 @@ def can_compare(result: Result) -> bool:
 
 
 def _shared_chart(results: list[Result]) -> Chart:
-    """A result that an earlier release saved may lack columns that a later chart draws, so its own chart serves."""
+    """The first of the results' own charts whose columns are in every table. A study may have changed between runs."""
 
     def fits_all(chart: Any) -> bool:
         drawn = {*chart.panels, *chart.hue, *getattr(chart, "references", ())}
@@ -56,7 +48,8 @@ def compare(results: Iterable[Result], *, published: bool = False) -> Result:
 
     Args:
         results: That study's result for each model.
-        published: Draw the paper's Llama 3.1 curve beside an `orderliness` result, marked as such.
+        published: Also draw a paper's curve, marked as such, if the study has one for these settings. `orderliness` has
+            that of Llama 3.1 for the numbers 0 to 200.
     """
     listed = as_list("results", results, Result)
     meta = {"compared_results": [dict(result.meta) for result in listed]}
@@ -83,10 +76,8 @@ def _side_by_side(listed: list[Result], published: bool) -> Result:
     tables = [result.all_tables[chart.table] for result in listed]
     if "layer" in tables[0]:
         tables = [t.assign(depth=t.layer / result.meta["n_layers"]) for t, result in zip(tables, listed, strict=True)]
-    if published and listed[0].name == "orderliness":
-        curve = {"layer": range(33), "depth": [layer / 32 for layer in range(33)], "orderliness": PUBLISHED_LLAMA_3_1}
-        where = {"bos": True, "pooling": "last", "metric": "euclidean"}
-        tables.append(pd.DataFrame({"model": "Llama 3.1 8B (published, not run here)", **where, **curve}))
+    if published and (rows := listed[0].meta.get("published_rows")):
+        tables.append(pd.DataFrame(rows))
 
     # A few lines for each model can share a panel. More than that each get their own.
     table = pd.concat(tables, ignore_index=True)

@@ -1,5 +1,6 @@
 """`write_report`: one self-contained HTML file from a folder of saved results."""
 
+import itertools
 import json
 from collections import defaultdict
 from collections.abc import Iterable
@@ -13,18 +14,17 @@ import pandas as pd
 from interp.core.arguments import checked
 from interp.core.errors import InputError, StorageError, warn
 from interp.core.storage import ForeignFile, PathLike, checksum, keep_if_edited, locked, write_files
-from interp.report.answers import QUESTIONS, WORDS
-from interp.report.claims import CLAIMS
 from interp.report.comparison import can_compare, compare
-from interp.report.figures import lead_figure
+from interp.report.figures import Shown, lead_figure
 from interp.report.glossary import Glossary
 from interp.report.saved import Failure, keep_if_different, read_folder
 from interp.report.sections import ModelSection, StudySection
 from interp.report.training import across_training, step_of
-from interp.report.worked_swap import worked_swap
 from interp.results.result import Result
 from interp.results.tables import to_csv
-from interp.studies.catalogue import STUDIES
+from interp.studies.catalogue import HEADLINE, STUDIES, built_in
+from interp.studies.claims import ALGORITHM, ERRS, FAILS, HOLDS, KNOWS, NOT_RUN, UNSURE, USES, Claim, Verdict
+from interp.studies.records import study_of
 from interp.studies.settings import recorded_settings
 
 _MARKS = {"report.html": b"<title>Numbers and addition", "verdicts.csv": b"model,study,claim,verdict"}
@@ -95,10 +95,39 @@ def _by_model(root: Path, saved: list[tuple[Path, Result]]) -> list[ModelSection
     return [replace(model, anchor=f"model-{number}") for number, model in enumerate(models, start=1)]
 
 
+def _claims(models: list[ModelSection]) -> list[tuple[str, Claim]]:
+    """Every built-in claim and then the user's own, each with the name of its study."""
+    claims = {(name, claim.text): claim for name in STUDIES for claim in built_in(name).claims}
+    claims |= {key: one.claim for model in models for key, one in model.judged.items() if key not in claims}
+    return [(study, claim) for (study, _), claim in claims.items()]
+
+
 def _verdicts(models: list[ModelSection]) -> pd.DataFrame:
-    rows = [(one.name, claim.study, claim.text, *claim.verdict(one.results)) for one in models for claim in CLAIMS]
+    rows = []
+    for model, (study, claim) in itertools.product(models, _claims(models)):
+        judged = model.judged.get((study, claim.text))
+        rows.append((model.name, study, claim.text, *(judged.verdict if judged else Verdict(NOT_RUN))))
     table = pd.DataFrame(rows, columns=["model", "study", "claim", "verdict", "numbers"])
     return table.replace({"numbers": {"": None}})  # an empty text would be written as an apostrophe
+
+
+def _questions(models: list[ModelSection]) -> dict[str, list[tuple[str, Claim]]]:
+    """The claims that answer a question, by heading. Under each, the main studies come first."""
+    questions: dict[str, list[tuple[str, Claim]]] = {heading: [] for heading in (KNOWS, USES, ALGORITHM, ERRS)}
+    for study, claim in sorted(_claims(models), key=lambda found: found[0] not in HEADLINE):
+        if claim.question:
+            questions.setdefault(claim.heading, []).append((study, claim))
+    return questions
+
+
+def _lead(models: list[ModelSection], comparisons: list[StudySection]) -> Shown | None:
+    """The figure beside the opening: one across training, or else one that a study declares, or else the first."""
+    if by_step := [one for one in comparisons if one.is_by_step]:
+        return min(by_step, key=lambda one: (one.is_built_in, "lead" not in one.study.summaries)).figures[0]
+    for name in dict.fromkeys(name for model in models for name in model.results):
+        if lead := lead_figure({model.name: model.results[name] for model in models if name in model.results}):
+            return lead
+    return next((one.figures[0] for model in models for one in (*comparisons, *model.studies) if one.figures), None)
 
 
 def _page(root: Path, models: list[ModelSection], failures: list[Failure]) -> str:
@@ -107,31 +136,31 @@ def _page(root: Path, models: list[ModelSection], failures: list[Failure]) -> st
     shown = [model for model in models if not model.step or model in last.values()]
     results = [result for model in models for result in model.results.values()]
     comparisons = _comparisons(root, results)
-    by_step = [study for study in comparisons if study.is_by_step]
-
-    swaps = {model.name: model.results["carry-swap"] for model in shown if "carry-swap" in model.results}
-    worked = [(name, example) for name, result in swaps.items() if (example := worked_swap(result))]
-    if by_step:
-        lead = min(by_step, key=lambda study: (study.name in STUDIES, study.name != "carry-swap")).figures[0]
-    else:
-        others = (study.figures[0] for model in shown for study in (*comparisons, *model.studies) if study.figures)
-        lead = lead_figure(swaps) or next(others, None)  # type: ignore[assignment]
-
+    examples = [
+        (model.name, result.meta["worked_example"])
+        for model in shown
+        for result in model.results.values()
+        if "worked_example" in result.meta
+    ]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("interp.report", "templates"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    environment.globals |= {"glossary": Glossary(), "questions": QUESTIONS, "words": WORDS}
+    environment.globals |= {
+        "glossary": Glossary(one.study for model in models for one in model.studies),
+        "questions": _questions(shown),
+        "words": {HOLDS: "Yes", FAILS: "No", UNSURE: "Can't tell"},
+    }
     return environment.get_template("page.html").render(
         models=shown,
         folded=[model for model in models if model not in shown],
-        lead=lead,
-        worked=sorted(worked, key=lambda named: not named[1].moved)[:1],  # one that works teaches more
-        claims=[claim for claim in CLAIMS if any(claim.study not in model.not_run for model in shown)],
+        lead=_lead(shown, comparisons),
+        examples=sorted(examples, key=lambda named: not named[1].get("works"))[:1],  # one that works teaches more
+        claims=[(study, one) for study, one in _claims(shown) if any((study, one.text) in m.judged for m in shown)],
         comparisons=comparisons,
-        is_training=bool(by_step),
+        is_training=any(one.is_by_step for one in comparisons),
         failures=failures,
         differences=_differences(results),
     )
@@ -165,10 +194,11 @@ def _comparisons(root: Path, results: list[Result]) -> list[StudySection]:
         key = f"{name}-models" if beside_checkpoints else name
         if key in found or (are_checkpoints and across_training(group) is None):
             continue
-        compared = compare(group, published=group[0].meta.get("settings", {}).get("items") == "0..200")
+        compared = compare(group, published=True)
         compared = replace(compared, name=f"{key}-compared", meta={**compared.meta, "made_for_report": True})
         _save_comparison(root, compared)
-        found[key] = StudySection(root, root, replace(compared, charts=compared.charts[:1]), key)
+        study = replace(study_of(group[0]), captions={})  # they describe one model's figures
+        found[key] = StudySection(root, root, replace(compared, charts=compared.charts[:1]), key, study)
     order = {name: i for i, name in enumerate(STUDIES)}
     return sorted(found.values(), key=lambda study: order.get(study.name, len(order)))
 

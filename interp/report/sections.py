@@ -2,15 +2,29 @@
 
 import json
 import shlex
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
-from interp.report import answers
 from interp.report.figures import Link, Shown, figures_of, table_link
 from interp.report.training import Step, is_by_step, step_of
 from interp.results.result import Result
 from interp.studies.catalogue import STUDIES
+from interp.studies.claims import Claim, Verdict
+from interp.studies.records import KEY, study_of
+from interp.studies.settings import recorded_settings
+from interp.studies.study import Study
+
+
+class Judged(NamedTuple):
+    """A claim, and what one model's result makes of it."""
+
+    study: str
+    claim: Claim
+    verdict: Verdict
+    answer: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,12 +33,16 @@ class StudySection:
     folder: Path
     result: Result
     name: str
+    study: Study
 
     @property
-    def summary(self) -> str:
-        """Empty unless it is a built-in study, since a result of the user's may bear the name of one."""
-        is_study = {"settings", "compared_results"} & set(self.result.meta)
-        return STUDIES.get(self.name, "") if is_study else ""
+    def is_built_in(self) -> bool:
+        """A result of the user's may bear the name of a built-in study, but no study made it."""
+        return self.name in STUDIES and bool(self.study.title)
+
+    @cached_property
+    def judged(self) -> list[Judged]:
+        return [Judged(self.name, one, one.verdict(self.result), one.answer(self.result)) for one in self.study.claims]
 
     @property
     def is_by_step(self) -> bool:
@@ -32,18 +50,19 @@ class StudySection:
 
     @cached_property
     def figures(self) -> list[Shown]:
-        return figures_of(self.root, self.folder, self.result)
+        return figures_of(self.root, self.folder, self.result, self.study.captions)
 
     @property
     def other_tables(self) -> list[Link]:
-        """Those that no figure links."""
+        """Links to the tables that no figure draws."""
         drawn = {chart.table for chart in self.result.charts}
         parts = [part for part in self.result.all_tables if part not in drawn]
         return [table_link(self.root, self.folder, self.result, part) for part in parts]
 
     @property
     def provenance(self) -> str:
-        return json.dumps(dict(self.result.meta), ensure_ascii=False, default=str, skipkeys=True)
+        meta = {name: value for name, value in self.result.meta.items() if name not in (KEY, "worked_example")}
+        return json.dumps(meta, ensure_ascii=False, default=str, skipkeys=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,24 +79,41 @@ class ModelSection:
 
     @cached_property
     def studies(self) -> list[StudySection]:
-        return [StudySection(self.root, self.folder, result, name) for name, result in self.results.items()]
+        return [StudySection(self.root, self.folder, one, name, study_of(one)) for name, one in self.results.items()]
 
     @cached_property
-    def answers(self) -> dict[str, list[answers.Answer]]:
-        return answers.answers(self.results)
+    def judged(self) -> dict[tuple[str, str], Judged]:
+        """Keyed by the study's name and the claim's text."""
+        return {(one.study, one.claim.text): one for study in self.studies for one in study.judged}
 
     @property
-    def ability(self) -> str:
-        return answers.ability(self.results)
+    def answers(self) -> list[Judged]:
+        """The claims that answer a question in the report's opening."""
+        return [one for one in self.judged.values() if one.claim.question]
 
     @property
-    def has_answers(self) -> bool:
-        return any(self.answers.values())
+    def has_built_in_answers(self) -> bool:
+        return any(one.study in STUDIES for one in self.answers)
 
     @property
     def opening_studies(self) -> list[StudySection]:
-        """Those whose own findings open the report: the user's, or every one if no question is answered."""
-        return [study for study in self.studies if not study.summary or not self.has_answers]
+        """The studies whose findings open the report: the user's, or all if no built-in question is answered."""
+        return [study for study in self.studies if not (study.is_built_in and self.has_built_in_answers)]
+
+    @property
+    def ability(self) -> str:
+        """How well the model does the task that most studies set. Studies that set another task are named."""
+        by_task = defaultdict(list)
+        for result in self.results.values():
+            if settings := recorded_settings(result.meta):
+                by_task[repr([settings.get(name) for name in ("template", "chat", "bos", "problems")])].append(result)
+        sentences = []
+        for i, results in enumerate(sorted(by_task.values(), key=len, reverse=True)):
+            notes = [str(one.meta[key]) for key in ("caveat", "ability_note") for one in results if key in one.meta]
+            names = ", ".join(result.name for result in results)
+            if notes:
+                sentences.append(f"(With the other prompts of {names}: {notes[0]})" if i else notes[0])
+        return " ".join(sentences)
 
     @property
     def step(self) -> Step | None:
@@ -89,7 +125,7 @@ class ModelSection:
 
     @property
     def not_run(self) -> list[str]:
-        return [name for name in STUDIES if name not in self.results or "settings" not in self.results[name].meta]
+        return [name for name in STUDIES if not any(one.name == name and one.is_built_in for one in self.studies)]
 
     @property
     def command_for_the_rest(self) -> str:

@@ -1,15 +1,16 @@
 """Checkpoints of one training run: the step that a label names, and each study's headline measure by step."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from interp.report.headlines import headline
-from interp.results.figures.charts import MAIN_TABLE
+from interp.results.figures.charts import MAIN_TABLE, Bars, Chart, Curves, Dots
 from interp.results.result import Result
+from interp.studies.records import study_of
 
 _STEP = re.compile(
     r"(?:(?<![a-z])(?:steps?|checkpoint|ckpt|iter(?:ation)?)[\s_=:-]*|(?<![^/])(?=[\d,]+k?$))"
@@ -81,3 +82,68 @@ def across_training(results: Sequence[Result]) -> Result | None:
     if absent := [str(result.meta["model"]) for result in found if result not in measured]:
         findings.append(f"Not measured at {', '.join(absent)}, whose own results say why. A gap is not a zero.")
     return Result(f"{results[0].name}-compared", table, charts=[chart], findings=findings)
+
+
+class Headline(NamedTuple):
+    """The few numbers that stand for a result when checkpoints are compared: a row for each line and panel."""
+
+    rows: pd.DataFrame
+    chart: Curves
+
+
+def headline(result: Result) -> Headline | None:
+    """None if nothing was measured, or if the study declares no headline and its first chart has no such numbers."""
+    if result.table.empty:
+        return None
+    declared = study_of(result).summaries.get("headline")
+    return Headline(*declared(result)) if declared else _from_first_chart(result)
+
+
+def _from_first_chart(result: Result) -> Headline | None:
+    """A curve over layers gives its best layer if the study chose one, or else up to four.
+
+    Each bar or dot becomes a line.
+    """
+    chart = result.charts[0] if result.charts else _default_chart(result)
+    rows = _drawn(chart, result.all_tables[chart.table])
+    if rows.empty or not pd.api.types.is_numeric_dtype(rows[chart.x if isinstance(chart, Dots) else chart.y]):
+        return None
+    common: dict[str, Any] = {"panels": chart.panels, "title": chart.title, "labels": chart.labels, "limits": None}
+    if isinstance(chart, Bars):
+        return Headline(rows, Curves(y=chart.y, hue=[*chart.hue, chart.x], **common))
+    if isinstance(chart, Dots):
+        return Headline(rows, Curves(y=chart.x, hue=[chart.y], **common))
+    if isinstance(chart, Curves) and len(rows) == 1:
+        return Headline(rows, chart)
+    if isinstance(chart, Curves) and chart.x == "layer" and "layer" in rows:
+        return _at_best_layer(chart, rows, result.tables.get("best"))
+    return None
+
+
+def _at_best_layer(chart: Curves, rows: pd.DataFrame, best: pd.DataFrame | None) -> Headline:
+    def first_of_each_line(table: pd.DataFrame) -> pd.DataFrame:
+        return table.drop_duplicates(lines) if lines else table.head(1)
+
+    lines = [*chart.panels, *chart.hue]
+    if best is not None and {chart.y, *lines, *chart.references, *chart.where} <= set(best):
+        best = _drawn(chart, best)
+        if 0 < len(best) == len(first_of_each_line(best)):
+            return Headline(best, replace(chart, title=f"{chart.title}, at a layer chosen on other examples"))
+    # A line's maximum would be biased up, and the worst layer of a loss. So the layers are fixed in advance.
+    layers = sorted(set(rows.layer.dropna()) - {0}) or [0]
+    shown = layers[:: -math.ceil(len(layers) / 4)]
+    panels = [*chart.panels, "layer"] if len(shown) > 1 else chart.panels
+    title = f"{chart.title}, at " + ("evenly spaced layers" if len(shown) > 1 else f"layer {shown[0]}")
+    return Headline(rows[rows.layer.isin(shown)], replace(chart, panels=panels, title=title))
+
+
+def _default_chart(result: Result) -> Curves:
+    """Of the last column that is not a count or the end of an interval."""
+    measures = [name for name in result.table if not re.fullmatch(r"layer|n|n_.*|(.*_)?(low|high)", name)]
+    return Curves(y=(measures or list(result.table))[-1], limits=None, title=result.name)
+
+
+def _drawn(chart: Chart, rows: pd.DataFrame) -> pd.DataFrame:
+    for name, values in chart.where.items():
+        rows = rows[rows[name].isin(values)]
+    return rows

@@ -1,4 +1,9 @@
-"""One experiment a file, written with public names only.
+"""The built-in studies, a folder for each subject. `catalogue.py` lists them.
 
-`run(model, settings)` is the method. Its findings, charts and claims stand below it, as functions of its tables.
+A study's file starts with `run(model, settings)`, which is its method, written with public names only. Its findings,
+charts and claims follow, as functions of its tables.
 """
+
+from interp.studies import claims
+
+__all__ = ["claims"]

@@ -9,7 +9,7 @@ import runpy
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -27,58 +27,34 @@ from interp.studies.settings import Settings
 from interp.tasks.arithmetic.accounts import ACCOUNTS, Account
 from interp.tasks.arithmetic.templates import templates_used
 
-STUDIES = {
-    "orderliness": "How well numbers keep their order at each layer",
-    "number-line": "A picture of the numbers at their most orderly layer",
-    "context": "What a context does to orderliness",
-    "next-token": "Whether late layers order tokens by what comes next",
-    "geometry": "Whether numbers lie on a line, on circles or on a helix",
-    "geometry-swap": "Whether the model reads that line, or those circles, at a number's last token",
-    "accuracy": "How often the model adds correctly, by length and by carries",
-    "structure": "Where a+b, b+a and a+a can be told apart",
-    "sums": "Where the exact sum can be read",
-    "carry": "Where each carry can be read",
-    "digits": "Where each digit of the sum can be read",
-    "transfer": "Whether a digit probe for addition reads other operations",
-    "lens": "Where the answer surfaces in the logit lens",
-    "stages": "The order in which those signals appear",
-    "patching": "Which layers and positions decide the answer",
-    "carry-swap": "Whether swapping one direction moves the carry",
-    "borrow-swap": "The same for the borrow, and whether the carry's direction moves it",
-    "digit-swap": "Whether it uses operand and result digits",
-    "ablation": "What breaks when a feature or a component is removed",
-    "heads": "The heads and MLPs that bring the carry, or its digits, to its slot",
-    "circuit": "The route of a carrying column's digits: its main head and its neurons",
-    "mechanism": "What fits the carry's direction best: a bit, a lookahead or a graded sum",
-    "errors": "Why answers go wrong, and whether the true carry mends them",
+CATALOGUE = {
+    "orderliness": ("number_line.orderliness", "How well numbers keep their order at each layer"),
+    "number-line": ("number_line.picture", "A picture of the numbers at their most orderly layer"),
+    "context": ("number_line.context", "What a context does to orderliness"),
+    "next-token": ("number_line.next_token", "Whether late layers order tokens by what comes next"),
+    "geometry": ("geometry.shapes", "Whether numbers lie on a line, on circles or on a helix"),
+    "geometry-swap": ("geometry.swap", "Whether the model reads that line, or those circles, at a number's last token"),
+    "accuracy": ("addition.accuracy", "How often the model adds correctly, by length and by carries"),
+    "structure": ("addition.structure", "Where a+b, b+a and a+a can be told apart"),
+    "sums": ("addition.sums", "Where the exact sum can be read"),
+    "carry": ("addition.carry", "Where each carry can be read"),
+    "digits": ("addition.digits", "Where each digit of the sum can be read"),
+    "transfer": ("addition.transfer", "Whether a digit probe for addition reads other operations"),
+    "lens": ("addition.lens", "Where the answer surfaces in the logit lens"),
+    "stages": ("addition.stages", "The order in which those signals appear"),
+    "patching": ("components.patching", "Which layers and positions decide the answer"),
+    "carry-swap": ("swaps.carry", "Whether swapping one direction moves the carry"),
+    "borrow-swap": ("swaps.borrow", "The same for the borrow, and whether the carry's direction moves it"),
+    "digit-swap": ("swaps.digits", "Whether it uses operand and result digits"),
+    "ablation": ("components.ablation", "What breaks when a feature or a component is removed"),
+    "heads": ("components.heads", "The heads and MLPs that bring the carry, or its digits, to its slot"),
+    "circuit": ("components.circuit", "The route of a carrying column's digits: its main head and its neurons"),
+    "mechanism": ("mechanism.study", "What fits the carry's direction best: a bit, a lookahead or a graded sum"),
+    "errors": ("errors.study", "Why answers go wrong, and whether the true carry mends them"),
 }
-"""A study is one line here, and a file of the same name beside this one."""
+"""Each built-in study's name, its module under `interp.studies`, and its title."""
 
-MODULES = {
-    "orderliness": "number_line.orderliness",
-    "number-line": "number_line.picture",
-    "context": "number_line.context",
-    "next-token": "number_line.next_token",
-    "geometry": "geometry.shapes",
-    "geometry-swap": "geometry.swap",
-    "accuracy": "addition.accuracy",
-    "structure": "addition.structure",
-    "sums": "addition.sums",
-    "carry": "addition.carry",
-    "digits": "addition.digits",
-    "transfer": "addition.transfer",
-    "lens": "addition.lens",
-    "stages": "addition.stages",
-    "patching": "components.patching",
-    "carry-swap": "swaps.carry",
-    "borrow-swap": "swaps.borrow",
-    "digit-swap": "swaps.digits",
-    "ablation": "components.ablation",
-    "heads": "components.heads",
-    "circuit": "components.circuit",
-    "mechanism": "mechanism.study",
-    "errors": "errors.study",
-}
+STUDIES = {name: title for name, (_, title) in CATALOGUE.items()}
 
 INTERVALS_VERSION = 2
 """Of the methods behind `low` and `high`. A result that records none has intervals that ignore shared prompts."""
@@ -98,6 +74,8 @@ class Study:
     """What to give `interp run` for it."""
     file: Path | None = None
     """The file that defines a user's study, where that is known. It tells apart two studies of one name."""
+    imports: Callable[[], AbstractContextManager[None]] = nullcontext
+    """Opens a block in which the study can import the modules beside its file."""
 
     @property
     def is_built_in(self) -> bool:
@@ -135,9 +113,8 @@ def find(study: StudyLike) -> Study:
         if not callable(function):
             raise InputError(f"{path} must define {match[2] or 'run'}(model, settings), which returns a Result.")
         name = match[2] or re.sub(r"[^\w-]", "-", path.stem)
-        found = _own(Study(name, function, study, path.resolve()))
-        return replace(found, function=neighbours.importable()(function))
-    return Study(study, module_of(study).run, study)
+        return _own(Study(name, function, study, path.resolve(), neighbours.importable))
+    return Study(study, built_in(study), study)
 
 
 @dataclass(frozen=True)
@@ -173,13 +150,15 @@ class _Neighbours:
         return any(place and Path(place).parent == self.folder for place in places)
 
 
-def module_of(study: str) -> ModuleType:
-    return importlib.import_module(f"interp.studies.{MODULES[check_choice('study', study, STUDIES)]}")
+def built_in(name: str) -> "interp.Study":
+    module, title = CATALOGUE[check_choice("study", name, CATALOGUE)]
+    return replace(importlib.import_module(f"interp.studies.{module}").run, title=title)
 
 
 def _own(study: Study) -> Study:
-    if inspect.isfunction(study.function):
-        check_takes(f"the study {study.name!r}, as run(model, settings),", study.function, 2)
+    function = study.function.function if isinstance(study.function, interp.Study) else study.function
+    if inspect.isfunction(function):
+        check_takes(f"the study {study.name!r}, as run(model, settings),", function, 2)
     if study.name.lower() in STUDIES:  # some file systems take Lens.json for lens.json
         raise InputError(f"your study would overwrite the built-in {study.name.lower()!r}. Give it another name.")
     with suppress(ValueError):  # some callables have no signature to look at
@@ -235,9 +214,10 @@ def run_study(study: StudyLike | Study, model: Any, settings: Settings | None = 
     if (done := _done_already(found, model, settings)) is not None:
         return done
     from interp.results.tables import keys_in_columns  # not at the top, where `interp list` would wait for pandas
+    from interp.studies import records
 
     tables = keys_in_columns() if found.is_built_in else nullcontext()
-    with collected_warnings() as caught, study_task(found.name), templates_used() as used, tables:
+    with collected_warnings() as caught, study_task(found.name), templates_used() as used, tables, found.imports():
         result = found.function(model, settings)
     raised = {str(warning): warning for warning in caught}
     for warning in raised.values():
@@ -254,7 +234,12 @@ def run_study(study: StudyLike | Study, model: Any, settings: Settings | None = 
     findings, layers = list(result.findings), list(settings.layers or ())
     if layers and len(layers) <= meta["n_layers"] and "layer" in result.table and len(result.table):
         findings.append(f"Only layers {', '.join(map(str, layers))} were run, and the findings are about those alone.")
-    return replace(result, name=found.name, meta=meta, findings=findings)
+    meta.pop(records.KEY, None)  # it would be that of another study, which this one builds on
+    result = replace(result, name=found.name, meta=meta, findings=findings)
+    if found.is_built_in or not isinstance(found.function, interp.Study):
+        return result
+    with found.imports():
+        return replace(result, meta=meta | {records.KEY: records.record(found.function, result)})
 
 
 @checked
@@ -266,9 +251,11 @@ def compare_accounts(model: Any, accounts: Iterable[Account], settings: Settings
         accounts: Your own.
         settings: The default is `Settings()`.
     """
+    from interp.studies.mechanism.scores import BEST_BIT
+
     own = as_list("accounts", accounts, Account)
-    names = [account.name for account in (*ACCOUNTS, *own)] + [module_of("mechanism").BEST_BIT]
+    names = [account.name for account in (*ACCOUNTS, *own)] + [BEST_BIT]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"the name {repeated[0]!r} is taken. Give your account another.")
-    with_own = partial(module_of("mechanism").run, own_accounts=own)
+    with_own = partial(built_in("mechanism"), own_accounts=own)
     return replace(run_study(Study("accounts", with_own, "mechanism"), model, settings), name="mechanism")

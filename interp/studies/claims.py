@@ -1,142 +1,184 @@
-"""Claims, each with the rule that judges it from a saved result, and the pieces that such rules are made of.
+"""Claims about a study's result, and the pieces that their rules are made of.
 
-A threshold is met if the 95% interval lies above it, and missed if it lies below. The thresholds come from
-what the papers report, or are a plain majority. A claim must also beat its dullest explanation.
+A rule gives one of three outcomes: `HOLDS`, `FAILS` or `UNSURE`. A threshold is met if the 95% interval lies above
+it, and missed if the interval lies below it. A claim should also beat its dullest explanation.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import pandas as pd
-
 import interp
-from interp.studies.catalogue import MODULES
 
 HOLDS, FAILS, UNSURE, NOT_RUN = "holds", "does not hold", "cannot tell", "not run"
-NUMBER_LINE, FOUR_MOVEMENTS, CAUSAL = "Number line (Liu et al.)", "Four movements (Yan)", "Causal questions"
-GEOMETRY = "The shape of numbers"
+FROM_WORST_TO_BEST = (FAILS, UNSURE, HOLDS)
+
+# The topics of the built-in claims, and the four headings of the report's opening.
+NUMBER_LINE, GEOMETRY = "Number line (Liu et al.)", "The shape of numbers"
+FOUR_MOVEMENTS, CAUSAL = "Four movements (Yan)", "Causal questions"
+KNOWS, USES = "What does it know about numbers?", "What does it use?"
+ALGORITHM, ERRS = "By which algorithm?", "Why does it err?"
 
 TRIAL_PAIRS = 24
-"""With fewer pairs than this, a causal study is a trial, in which the work that comes before a test shrinks too."""
+"""With fewer pairs than this, a causal study is a trial, which also fits and chooses on fewer problems."""
 
 
 class Verdict(NamedTuple):
+    """What a claim's rule finds.
+
+    Args:
+        outcome: `HOLDS`, `FAILS` or `UNSURE`.
+        numbers: The measurements that decided it, as the report should show them.
+    """
+
     outcome: str
     numbers: str = ""
 
 
-Judge = Callable[[interp.Result], Verdict]
+Judge = Callable[["interp.Result"], Verdict]
+Sentence = Callable[["interp.Result"], str]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Claim:
-    topic: str
+    """A statement about a study's result, with the rule that judges it. `Study.claim` makes one and explains it."""
+
+    name: str
     text: str
     rule: str
     judge: Judge
-    needs: Sequence[str]
-    """The tables that hold its controls. A result that an earlier release saved may lack them."""
-    of_shape: bool
-    """It is about a whole curve, so a run of some layers cannot judge it."""
-    by_layer: bool
-    """False if it does not depend on which layers were run."""
-    if_it_adds: bool
-    """It is about how addition is done, so it cannot hold for a model that does not add."""
+    topic: str = ""
+    by_layer: bool = False
+    whole_curve: bool = False
+    needs_addition: bool = False
+    heading: str = ""
+    question: str = ""
+    sentence: Sentence | None = None
 
-    @property
-    def study(self) -> str:
-        """The one in whose file it stands."""
-        return next(name for name, module in MODULES.items() if self.judge.__module__ == f"interp.studies.{module}")
+    def answers(self, heading: str, question: str) -> Callable[[Sentence], Sentence]:
+        """Put this claim in the report's opening, as a question that its verdict answers with yes or no.
 
-    def verdict(self, results: Mapping[str, interp.Result]) -> Verdict:
-        result = results.get(self.study)
-        if result is None or "settings" not in result.meta:  # a library result may bear a study's name
-            return Verdict(NOT_RUN)
-        if obstacle := self.obstacle(result):
+        The decorated function turns the result into the sentence that follows. That sentence should give the
+        measurement and its control, in words that are true whatever the verdict is.
+
+        Args:
+            heading: The heading to stand under: `KNOWS`, `USES`, `ALGORITHM`, `ERRS`, or text of your own.
+            question: A question whose answer is yes if the claim holds.
+        """
+
+        def decorate(sentence: Sentence) -> Sentence:
+            self.heading, self.question, self.sentence = heading, question, sentence
+            return sentence
+
+        return decorate
+
+    def verdict(self, result: "interp.Result") -> Verdict:
+        """Apply the rule, and allow for a run that was too small to settle the claim.
+
+        Args:
+            result: What `run_study` returned for this claim's study.
+        """
+        if obstacle := self._obstacle(result):
             return Verdict(UNSURE, obstacle)
+        verdict = self.judge(result)
+        if not isinstance(verdict, Verdict) or verdict.outcome not in FROM_WORST_TO_BEST:
+            raise interp.InputError(f"{self.name} must return Verdict(HOLDS, FAILS or UNSURE, ...), not {verdict!r}.")
 
-        outcome, numbers = self.judge(result)
-        if outcome == HOLDS and self.if_it_adds and "caveat" in result.meta:
+        outcome, numbers = verdict
+        if outcome == HOLDS and self.needs_addition and "caveat" in result.meta:
             outcome, numbers = UNSURE, f"{numbers}; but the model does not write these sums' answers"
         pairs = result.meta["settings"].get("pairs") or TRIAL_PAIRS
         if outcome == FAILS and self.topic == CAUSAL and pairs < TRIAL_PAIRS:
             outcome, numbers = UNSURE, f"{numbers}; but this was a trial, whose directions are fitted on few problems"
-        if self.lacks_layers(result):  # what holds at some layer still holds, and a failure needs every layer
+        if self._lacks_layers(result):  # what holds at some layer still holds, but a failure needs every layer
             return Verdict(HOLDS if outcome == HOLDS else UNSURE, f"{numbers}; only some layers were run")
         return Verdict(outcome, numbers)
 
-    def obstacle(self, result: interp.Result) -> str | None:
-        """Why the rule cannot be applied to a result at all."""
+    def answer(self, result: "interp.Result") -> str:
+        """The sentence for the report's opening, or nothing if this claim answers no question there.
+
+        Args:
+            result: What `run_study` returned for this claim's study.
+        """
+        if self.sentence is None:
+            return ""
+        if obstacle := self._obstacle(result):
+            return f"{obstacle[0].upper()}{obstacle[1:].rstrip('.')}."
+        return self.sentence(result) + (" Only some layers were run." if self._lacks_layers(result) else "")
+
+    def _obstacle(self, result: "interp.Result") -> str:
+        """The reason why the rule cannot be applied at all, if there is one."""
         if result.table.empty:
             return result.meta.get("skipped", "nothing was measured")
-        if not set(self.needs) <= set(result.tables):
-            return f"this result was saved without the rule's controls: run {self.study} again"
-        rests_on_pairs_or_a_best_layer = self.topic in (CAUSAL, GEOMETRY) or {"best", "criteria"} & set(self.needs)
-        if rests_on_pairs_or_a_best_layer and "intervals" not in result.meta:
-            return f"this result was saved with intervals that were too narrow: run {self.study} again"
-        return "only some layers were run" if self.of_shape and self.lacks_layers(result) else None
+        return "only some layers were run" if self.whole_curve and self._lacks_layers(result) else ""
 
-    def lacks_layers(self, result: interp.Result) -> bool:
+    def _lacks_layers(self, result: "interp.Result") -> bool:
         layers = result.meta["settings"]["layers"]
         return bool(self.by_layer and layers and len(layers) <= result.meta["n_layers"])
 
 
-def claim(
-    topic: str,
-    text: str,
-    *,
-    rule: str,
-    needs: Sequence[str] = (),
-    of_shape: bool = False,
-    by_layer: bool = True,
-    if_it_adds: bool = False,
-) -> Callable[[Judge], Claim]:
-    """Make a function of a study's result into a claim. The report finds it in the study's file."""
-    return lambda judge: Claim(topic, text, rule, judge, needs, of_shape, by_layer, if_it_adds)
-
-
 def whether(true: object) -> str:
+    """The outcome of a condition that has no sampling error.
+
+    Args:
+        true: The condition.
+    """
     return HOLDS if true else FAILS
 
 
 def above(low: float, high: float, threshold: float) -> str:
+    """The outcome of the claim that a value reaches a threshold.
+
+    Args:
+        low: The lower end of the value's interval.
+        high: The upper end.
+        threshold: The least value that counts.
+    """
     if low >= threshold:
         return HOLDS
     return FAILS if high < threshold else UNSURE
 
 
 def beats(low: float, high: float, rival_low: float, rival_high: float) -> str:
-    """For a claim that one thing does better than another: it is settled where their intervals are apart."""
+    """The outcome of the claim that a value exceeds a rival's. It is settled where their intervals are apart.
+
+    Args:
+        low: The lower end of the value's interval.
+        high: The upper end.
+        rival_low: The lower end of the rival's interval.
+        rival_high: The upper end.
+    """
     if low > rival_high:
         return HOLDS
     return FAILS if high < rival_low else UNSURE
 
 
 def clears(low: float, control_high: float) -> str:
-    """A control that does as well leaves an effect unexplained. It does not refute the claim."""
+    """The outcome of a comparison with a control. A control that does as well refutes nothing, so it gives `UNSURE`.
+
+    Args:
+        low: The lower end of the effect's interval.
+        control_high: The upper end of the control's interval.
+    """
     return HOLDS if low > control_high else UNSURE
 
 
 def weakest(outcomes: Iterable[str]) -> str:
-    return min(outcomes, key=[FAILS, UNSURE, HOLDS].index)
+    """The outcome of a claim that needs several conditions.
+
+    Args:
+        outcomes: The outcome of each condition.
+    """
+    return min(outcomes, key=FROM_WORST_TO_BEST.index)
 
 
 def all_of(verdicts: Iterable[Verdict]) -> Verdict:
+    """One verdict from several that must all hold, with their numbers joined.
+
+    Args:
+        verdicts: One for each part of the claim, such as each carry.
+    """
     listed = list(verdicts)
     if not listed:
         return Verdict(UNSURE, "nothing was measured")
     return Verdict(weakest(one.outcome for one in listed), "; ".join(one.numbers for one in listed))
-
-
-def every_probe_reaches(
-    threshold: float, best: pd.DataFrame, *, by: str, controls: Sequence[str] = ("majority", "control", "operands")
-) -> Verdict:
-    """Whether each probe, at a layer chosen on other examples, reaches a threshold and beats these controls."""
-    verdicts = []
-    for _, row in best.iterrows():
-        control = row[list(controls)].astype(float).max()
-        outcome = weakest([above(row.low, row.high, threshold), beats(row.low, row.high, control, control)])
-        against = f"majority {row.majority:.2f}, operands {row.operands:.2f}"
-        verdicts.append(Verdict(outcome, f"{row[by]}: {row.accuracy:.2f}, mostly at layer {row.layer} ({against})"))
-    return all_of(verdicts)

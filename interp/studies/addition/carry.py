@@ -6,15 +6,30 @@ from operator import methodcaller
 import pandas as pd
 
 import interp
-from interp.studies.claims import FOUR_MOVEMENTS, HOLDS, Verdict, claim, every_probe_reaches
-from interp.studies.common.addition import accuracies, at_prompt, own_sums, probe_chart, with_caveat
+from interp.studies.claims import FOUR_MOVEMENTS, HOLDS, KNOWS, Verdict
+from interp.studies.common.addition import (
+    accuracies,
+    at_prompt,
+    every_probe_reaches,
+    own_sums,
+    probe_chart,
+    with_caveat,
+)
+from interp.studies.common.phrases import percent
 
 READING = (
     "A carry is nearly linear in the operands' digits, so a probe can work it out even if the model has not. "
     "Accuracy above the probe on operand digits shows that the model has combined them, if only into column sums."
 )
+CAPTIONS = {
+    "main": "Look for the solid line above every broken one. A probe that does no better than the one on the "
+    "operands' digits may be doing the arithmetic itself.",
+    "hard": "Look for a lead over the probe on the operands' digits. These sums are the ones that a single column "
+    "does not settle. They are few, so the bands are wide.",
+}
 
 
+@interp.study(topic=FOUR_MOVEMENTS, captions=CAPTIONS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """On sums balanced for every carry, probe the last prompt token for each. Score the hard cases apart too."""
     problems = own_sums(settings) or interp.carry_problems(settings.size(1000, 1000), seed=settings.seed)
@@ -58,10 +73,8 @@ def findings(best: pd.DataFrame, hard: pd.DataFrame) -> list[str]:
         overall += " So this does not show that the model has worked them all out there."
     if hard.empty:
         return [overall]
-    return [
-        overall,
-        f"On the {hard.n.min()} or more cases a split whose column sums to 9: {accuracies(hard, 'place')}.",
-    ]
+    cases = f"Where the column sums to 9 (at least {hard.n.min()} test cases in each split)"
+    return [overall, f"{cases}, the accuracy is {accuracies(hard, 'place')}."]
 
 
 def charts(hard: pd.DataFrame) -> list[interp.charts.Chart]:
@@ -72,24 +85,29 @@ def charts(hard: pd.DataFrame) -> list[interp.charts.Chart]:
     return [overall, probe_chart(title, ["place"], name="hard", table="hard")]
 
 
-@claim(
-    FOUR_MOVEMENTS,
+@run.claim(
     "Every carry can be read, if only from the operands' digits.",
     rule="At the last prompt token, accuracy reaches 0.9 at every place, and beats the majority and shuffled labels.",
-    needs=["best"],
-    if_it_adds=True,
+    needs_addition=True,
 )
 def carry_is_readable(result: interp.Result) -> Verdict:
     return every_probe_reaches(0.9, result.tables["best"], by="place", controls=["majority", "control"])
 
 
-@claim(
-    FOUR_MOVEMENTS,
+@run.claim(
     "Carries read better from the model than from the operands' digits.",
     rule="Accuracy beats that of the probe on operand digits at every place. Where that is near 1, it takes more "
     "problems than the presets have.",
-    needs=["best"],
-    if_it_adds=True,
+    needs_addition=True,
 )
 def carry_beats_the_operands(result: interp.Result) -> Verdict:
     return every_probe_reaches(0, result.tables["best"], by="place")
+
+
+@carry_beats_the_operands.answers(KNOWS, "Does each carry's probe beat one on raw digits?")
+def about_the_probes(result: interp.Result) -> str:
+    best = result.tables["best"]
+    start = f"At the prompt's end a probe reads the carry in {percent(best.accuracy)} of problems"
+    if carry_beats_the_operands.judge(result).outcome == HOLDS:
+        return f"{start}, and from the raw digits in only {percent(best.operands)}."
+    return f"{start}, but gets {percent(best.operands)} with no model. So it does not show that the model computes it."

@@ -5,15 +5,28 @@ from operator import methodcaller
 import pandas as pd
 
 import interp
-from interp.studies.claims import FOUR_MOVEMENTS, Verdict, claim, every_probe_reaches
-from interp.studies.common.addition import accuracies, at_slots, places, pool, probe_chart, with_caveat
+from interp.studies.claims import FOUR_MOVEMENTS, Verdict
+from interp.studies.common.addition import (
+    accuracies,
+    at_slots,
+    every_probe_reaches,
+    places,
+    pool,
+    probe_chart,
+    with_caveat,
+)
 
 READING = (
     "The top row reads every digit before the answer starts, as the paper does. The bottom row reads each at "
     "the position that predicts it, which is the only place where a digit-by-digit model needs it."
 )
+CAPTIONS = {
+    "main": "Look for digits that can be read only at their own slot, in the bottom row: the model works those out as "
+    "it writes.",
+}
 
 
+@interp.study(topic=FOUR_MOVEMENTS, captions=CAPTIONS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Probe for each digit of the sum twice: before the answer starts, and at the slot that predicts it."""
     problems = pool(settings)
@@ -49,12 +62,10 @@ def charts() -> list[interp.charts.Chart]:
     return [probe_chart("Reading the digits of the sum", ["at", "place"])]
 
 
-@claim(
-    FOUR_MOVEMENTS,
+@run.claim(
     "Every digit of the sum can be read before the answer starts.",
     rule="Accuracy at the last prompt token reaches 0.9 at every place, and beats all three controls.",
-    needs=["best"],
-    if_it_adds=True,
+    needs_addition=True,
 )
 def digits_are_readable_at_the_prompt(result: interp.Result) -> Verdict:
     best = result.tables["best"]

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.claims import FOUR_MOVEMENTS, UNSURE, Verdict, above, all_of, claim, clears, weakest
+from interp.studies.claims import FOUR_MOVEMENTS, UNSURE, Verdict, above, all_of, clears, weakest
 from interp.studies.common.addition import own_problems, peak, pool, with_caveat
 
 READING = (
@@ -14,8 +14,16 @@ READING = (
     "Later tokens of the answer are predicted from the true ones before them. "
     "An earlier layer may hold the answer in directions that the output layer does not read."
 )
+CAPTIONS = {
+    "main": "Look for the layer at which the curves leave the broken line: the answer is in the output's own terms "
+    "from there. Earlier layers may hold it in another form.",
+    "first": "Look for how closely the problems agree on the layer, and the share that never gets there.",
+    "rank": "Look for whether the true token nears rank 1, the top, steadily or all at once.",
+    "example": "Look for the layer at which the left column becomes a digit, in this one sum.",
+}
 
 
+@interp.study(topic=FOUR_MOVEMENTS, captions=CAPTIONS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Look for the true answer in every layer's logits, and keep the top tokens of one problem as an example."""
     problems = own_problems(settings) or pool(settings)[: settings.size(200, 1000)]
@@ -38,7 +46,7 @@ def first_token_is_constant(table: pd.DataFrame) -> bool:
 
 def at_every_layer(table: pd.DataFrame) -> pd.DataFrame:
     """Intervals that hold at all these layers at once, so that the first or the best may be picked."""
-    trials = table.get("n_effective", table.n).round().astype(int)
+    trials = table.n_effective.round().astype(int)
     rows = [
         interp.intervals.rate("top1", [top1], n=n, among=len(table)) for top1, n in zip(table.top1, trials, strict=True)
     ]
@@ -60,13 +68,12 @@ def findings(table: pd.DataFrame, first: pd.DataFrame) -> list[str]:
     ]
 
 
-@claim(
-    FOUR_MOVEMENTS,
+@run.claim(
     "In the lens, the answer's first token surfaces only in the last layers.",
     rule="It is top-1 for most problems at the last layer, more often than another problem's, and for "
     "most at no layer before the paper's depth of 23/32.",
-    of_shape=True,
-    if_it_adds=True,
+    whole_curve=True,
+    needs_addition=True,
 )
 def answer_surfaces_late(result: interp.Result) -> Verdict:
     table, last = result.table, result.table.iloc[-1]
@@ -82,3 +89,10 @@ def answer_surfaces_late(result: interp.Result) -> Verdict:
             Verdict(not_early, f"earlier at most {early.top1.max():.2f}"),
         ]
     )
+
+
+@run.headline
+def last_layer(result: interp.Result) -> tuple[pd.DataFrame, interp.charts.Curves]:
+    labels = {"top1": "share in which it is the top token", "control": "another problem's answer"}
+    title = f"The answer's first token in the lens, at layer {result.table.layer.iloc[-1]}"
+    return result.table.tail(1), interp.charts.Curves(y="top1", references=["control"], title=title, labels=labels)

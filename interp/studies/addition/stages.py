@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.claims import FAILS, FOUR_MOVEMENTS, HOLDS, UNSURE, Verdict, claim
+from interp.studies.claims import FAILS, FOUR_MOVEMENTS, HOLDS, UNSURE, Verdict
 from interp.studies.common.addition import with_caveat
 
 Signal = tuple[int, str, pd.DataFrame, list[str]]
@@ -24,8 +24,14 @@ READING = (
     "If the paper's order held, the onsets would move to the right from each movement to the next. "
     "A curve that climbs slowly changes its place with the criterion, so the second figure tries others."
 )
+CAPTIONS = {
+    "main": "Look for dots that move right from each movement to the next, with intervals that do not overlap.",
+    "criteria": "Look for rows whose number changes from column to column. Their place in the order depends on the "
+    "criterion.",
+}
 
 
+@interp.study(topic=FOUR_MOVEMENTS, captions=CAPTIONS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Take the curves of five studies, give each its movement in the paper, and find where it sets in and peaks."""
     structure, carry, sums, digits, lens = (
@@ -147,14 +153,12 @@ def charts() -> list[interp.charts.Chart]:
     ]
 
 
-@claim(
-    FOUR_MOVEMENTS,
+@run.claim(
     "Structure, computation, digits and output become readable in that order.",
     rule="Every onset's interval ends before those of later movements begin. It fails if any two are clearly "
     "reversed. Either must be so for onsets at 25%, 50%, 75% and 90% of the way from the control to the peak.",
-    needs=["criteria"],
-    of_shape=True,
-    if_it_adds=True,
+    whole_curve=True,
+    needs_addition=True,
 )
 def movements_come_in_order(result: interp.Result) -> Verdict:
     return order_by_every_criterion(result.tables["criteria"])

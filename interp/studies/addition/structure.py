@@ -5,15 +5,19 @@ from collections import Counter
 import pandas as pd
 
 import interp
-from interp.studies.claims import FOUR_MOVEMENTS, Verdict, claim, every_probe_reaches
-from interp.studies.common.addition import CONTROLS, accuracies, at_prompt, say_taken, with_caveat
+from interp.studies.claims import FOUR_MOVEMENTS, Verdict
+from interp.studies.common.addition import CONTROLS, accuracies, at_prompt, every_probe_reaches, say_taken, with_caveat
 
 READING = (
     "Only 90 two-digit problems have the form a+a, so each class is given equal weight and chance is a third. "
     "The panels for other lengths use the two-digit probe unchanged."
 )
+CAPTIONS = {
+    "main": "Look for the solid line above the broken ones, also at the lengths that the probe was not trained on.",
+}
 
 
+@interp.study(topic=FOUR_MOVEMENTS, captions=CAPTIONS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Probe two-digit sums for their form at the last prompt token, and test those probes on other lengths."""
     say_taken(settings, 0, "`structure` makes its own")
@@ -62,12 +66,10 @@ def charts() -> list[interp.charts.Chart]:
     ]
 
 
-@claim(
-    FOUR_MOVEMENTS,
+@run.claim(
     "The form of a sum can be read, on one to four digits.",
     rule="Balanced accuracy reaches 0.8 on every test set, and beats all three controls.",
-    needs=["best"],
-    if_it_adds=True,
+    needs_addition=True,
 )
 def form_is_readable(result: interp.Result) -> Verdict:
     return every_probe_reaches(0.8, balanced(result.tables["best"]), by="test")

@@ -3,16 +3,28 @@
 import pandas as pd
 
 import interp
-from interp.studies.claims import FOUR_MOVEMENTS, Verdict, claim, every_probe_reaches
-from interp.studies.common.addition import accuracies, at_prompt, probe_chart, say_taken, solved, with_caveat
+from interp.studies.claims import FOUR_MOVEMENTS, Verdict
+from interp.studies.common.addition import (
+    accuracies,
+    at_prompt,
+    every_probe_reaches,
+    probe_chart,
+    say_taken,
+    solved,
+    with_caveat,
+)
 
 FEWEST = 50
 READING = (
     "Each probe picks one of ten sums that differ only in their last digit, so chance is 0.1. "
     "A model that writes one digit at a time need not know that digit yet at this position."
 )
+CAPTIONS = {
+    "main": "Look for any layer well above 0.1, which is chance among ten sums.",
+}
 
 
+@interp.study(topic=FOUR_MOVEMENTS, captions=CAPTIONS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """For 500 to 509, 600 to 609 and so on, probe the last prompt token for which of the ten the sum is."""
     say_taken(settings, 0, "`sums` makes its own")
@@ -58,12 +70,10 @@ def charts(table: pd.DataFrame) -> list[interp.charts.Chart]:
     return [probe_chart("Reading the exact sum at the last prompt token", ["sums"])] if len(table) else []
 
 
-@claim(
-    FOUR_MOVEMENTS,
+@run.claim(
     "The exact sum can be read before the answer starts.",
     rule="Among ten neighbours, accuracy reaches 0.9 in every range, and beats all three controls.",
-    needs=["best"],
-    if_it_adds=True,
+    needs_addition=True,
 )
 def sum_is_readable(result: interp.Result) -> Verdict:
     return every_probe_reaches(0.9, result.tables["best"], by="sums")

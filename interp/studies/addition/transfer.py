@@ -3,15 +3,29 @@
 import pandas as pd
 
 import interp
-from interp.studies.claims import FOUR_MOVEMENTS, Verdict, claim, every_probe_reaches
-from interp.studies.common.addition import accuracies, at_prompt, at_slots, pool, probe_chart, solved, with_caveat
+from interp.studies.claims import FOUR_MOVEMENTS, Verdict
+from interp.studies.common.addition import (
+    accuracies,
+    at_prompt,
+    at_slots,
+    every_probe_reaches,
+    pool,
+    probe_chart,
+    solved,
+    with_caveat,
+)
 
 READING = (
     "High accuracy on another operation means that its result is written in the same directions as a sum. "
     "A low one may only mean that the model gets that operation wrong."
 )
+CAPTIONS = {
+    "main": "Look for accuracy above the broken lines on operations that the probe never saw. A low one may only mean "
+    "that the model gets them wrong.",
+}
 
 
+@interp.study(topic=FOUR_MOVEMENTS, captions=CAPTIONS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Probe sums for their hundreds digit, test on differences and products, and see how many of those it solves."""
     sums, n = pool(settings), settings.size(300, 1000)
@@ -60,13 +74,11 @@ def charts() -> list[interp.charts.Chart]:
     return [probe_chart("Reading the hundreds digit, with a probe trained on addition", ["operation"])]
 
 
-@claim(
-    FOUR_MOVEMENTS,
+@run.claim(
     "The digit probe carries over to other operations.",
     rule="Accuracy reaches 0.6, the paper's lowest, on subtraction and on multiplication, and beats all three "
     "controls.",
-    needs=["best"],
-    if_it_adds=True,
+    needs_addition=True,
 )
 def probe_transfers(result: interp.Result) -> Verdict:
     return every_probe_reaches(0.6, result.tables["best"].query("operation != 'addition'"), by="operation")

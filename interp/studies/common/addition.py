@@ -11,11 +11,15 @@ from typing import Any
 import pandas as pd
 
 import interp
+from interp.studies.claims import Verdict, above, all_of, beats, weakest
 
 CAN_ADD = 0.2
 """A model that solves a smaller share of the pool is said not to add."""
 
 _CURE = "Use a template after which it writes the number at once, with chat off. `interp tokens` shows what is fed."
+
+CARRY_IN, NO_CARRY_IN = "with a carry in", "no carry in"
+"""The labels of the rows in a table by column sum."""
 
 CONTROLS = {"majority": "majority class", "control": "shuffled labels", "operands": "probe on operand digits"}
 
@@ -94,6 +98,12 @@ def carrying_places(problems: Sequence[interp.Problem]) -> list[str]:
     """Of the ones and the tens, those that have a digit above them to carry into."""
     below_the_top = places(problems)[:-1]
     return [place for place in ("ones", "tens") if place in below_the_top]
+
+
+def carry_in(problem: interp.Problem, place: str) -> int:
+    """The carry that comes into this place from the column below."""
+    k = interp.PLACES.index(place)
+    return problem.carry(k - 1) if k else 0
 
 
 def middle_place(problems: Sequence[interp.Problem]) -> str:
@@ -196,3 +206,16 @@ def with_caveat(model: interp.Model, settings: interp.Settings, result: interp.R
         caveat += " As it is, what can be read from its states says nothing about how addition is done."
         return replace(result, meta={**result.meta, "caveat": caveat}, findings=[caveat, *result.findings])
     return result
+
+
+def every_probe_reaches(
+    threshold: float, best: pd.DataFrame, *, by: str, controls: Sequence[str] = ("majority", "control", "operands")
+) -> Verdict:
+    """Whether each probe, at a layer chosen on other examples, reaches a threshold and beats these controls."""
+    verdicts = []
+    for _, row in best.iterrows():
+        control = row[list(controls)].astype(float).max()
+        outcome = weakest([above(row.low, row.high, threshold), beats(row.low, row.high, control, control)])
+        against = f"majority {row.majority:.2f}, operands {row.operands:.2f}"
+        verdicts.append(Verdict(outcome, f"{row[by]}: {row.accuracy:.2f}, mostly at layer {row.layer} ({against})"))
+    return all_of(verdicts)

@@ -63,6 +63,17 @@ class SplitSums:
         """The pool holds sums or, for `borrow-swap`, subtractions."""
         return self.pool[0].op
 
+    @property
+    def meta(self) -> dict[str, Any]:
+        """For a result: the counts, and the sentence on the model's accuracy with which the report opens."""
+        if self.op != "+":
+            return {"counts": self.counts}
+        template, n = self.settings.template, self.counts["test"]
+        prompt = template if len(template) < 60 else f"...{template[-40:]}"
+        kind = "of your own sums" if self.settings.own_problems else "three-digit sums"
+        note = f'Prompted with "{prompt}", the model gets {self.counts["test_solved"] / n:.0%} of {n} {kind} right.'
+        return {"counts": self.counts, "ability_note": note}
+
     @functools.cached_property
     def _captured(self) -> dict[Any, interp.Activations]:
         return at_slots(self.model, self.settings, self.pool, self.positions)
@@ -190,10 +201,3 @@ def by_place(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 def slot_of(tokens: pd.DataFrame, name: str) -> Any:
     """The row of an `interp.tokens` table at a named position: the last, if it has several."""
     return tokens[[name in names.split() for names in tokens.names]].iloc[-1]
-
-
-def in_words(position: str) -> str:
-    """`the tens digit's slot` for `answer.tens`."""
-    if position.startswith("answer."):
-        return f"the {position.removeprefix('answer.')} digit's slot"
-    return "the last prompt token" if position == "last" else position.replace(" + ", " and ")

@@ -13,6 +13,10 @@ import interp
 from interp.studies.common.addition import solved
 from interp.studies.common.causal import SplitSums, TooFew, column_features
 
+COORDINATE_TERM = {
+    "Coordinate": "a state's projection on the mean difference: 0 for the average without a carry, 1 with one."
+}
+
 
 @dataclass(frozen=True)
 class Coordinate:

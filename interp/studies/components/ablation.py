@@ -7,10 +7,11 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.claims import CAUSAL, Verdict, above, all_of, claim, clears, weakest
+from interp.studies.claims import CAUSAL, Verdict, above, all_of, clears, weakest
 from interp.studies.common.addition import carrying_places, middle_place
-from interp.studies.common.causal import SplitSums, block_layers, in_words, split_sums, unless_too_few
+from interp.studies.common.causal import SplitSums, block_layers, split_sums, unless_too_few
 from interp.studies.common.decoys import large_digit
+from interp.studies.common.phrases import in_words
 from interp.studies.common.selection import at_best_layer
 
 READING = (
@@ -18,8 +19,13 @@ READING = (
     "by exactly one carry. With no edit the accuracy is 1. A large change does harm in any direction, so only a "
     "drop below the broken line is particular to what was removed."
 )
+CAPTIONS = {
+    "main": "Look for a drop below the broken line. A large change does harm in any direction, so only that gap is "
+    "particular to what was removed.",
+}
 
 
+@interp.study(topic=CAUSAL, captions=CAPTIONS)
 @unless_too_few("removed", "direction", "group", "layer", "n", "accuracy", "errors", "one_carry_off")
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """On solved sums, resample each carry's and one digit's mean-difference subspace, then attention and the MLP."""
@@ -51,7 +57,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     table.insert(1, "removed", table.pop("removed"))
     worst = pd.DataFrame(at_worst_layer(removed, result, problems) for removed, result in results.items())
     tables = {"worst": worst, "decoys": where_decoys_mislead(sums)}
-    return interp.Result("ablation", table, {"counts": sums.counts}, tables, charts(), findings(worst), READING)
+    return interp.Result("ablation", table, sums.meta, tables, charts(), findings(worst), READING)
 
 
 def where_decoys_mislead(sums: SplitSums) -> pd.DataFrame:
@@ -119,13 +125,11 @@ def charts() -> list[interp.charts.Chart]:
     ]
 
 
-@claim(
-    CAUSAL,
+@run.claim(
     "It needs the carry's mean-difference direction.",
     rule="At the worst layer, chosen on other sums, resampling it breaks a tenth of the answers or more, most of "
     "them by exactly one carry, and more than a random change of the same size does. Where a decoy is not the carry, "
     "the model solves sums at least half as often as elsewhere.",
-    needs=["worst", "decoys"],
 )
 def carry_direction_is_needed(result: interp.Result) -> Verdict:
     worst, verdicts = result.tables["worst"], []
@@ -143,3 +147,11 @@ def carry_direction_is_needed(result: interp.Result) -> Verdict:
         )
         verdicts.append(Verdict(weakest(outcomes), numbers))
     return all_of(verdicts)
+
+
+@run.headline
+def worst_layers(result: interp.Result) -> tuple[pd.DataFrame, interp.charts.Curves]:
+    title = "Resampling each part, at the layer where it does most harm to other sums"
+    labels = {"accuracy": "share of solved sums that stay right", "matched": "random change of the same size"}
+    chart = interp.charts.Curves(y="accuracy", panels=["removed"], references=["matched"], title=title, labels=labels)
+    return result.tables["worst"], chart

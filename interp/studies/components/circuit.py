@@ -7,15 +7,24 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.claims import CAUSAL, Verdict, above, all_of, claim, clears, weakest
+from interp.studies.claims import CAUSAL, Verdict, above, all_of, clears, weakest
 from interp.studies.common.addition import carrying_places
 from interp.studies.common.causal import SplitSums, TooFew, by_place, split_sums, unless_too_few
 from interp.studies.components import circuit_neurons, circuit_paths
 from interp.studies.components.circuit_summary import READING, charts, diagram, findings
 
 MOST_NODES, FAITHFUL = 100, 0.9
+CAPTIONS = {
+    "main": "Look for how few nodes bring the curve near 1, while both broken lines stay near 0.",
+    "diagram": "Look for the arrows, which run from the column's digits through one head to the slot. Darker nodes "
+    "matter more.",
+    "paths": "Look for whether the digits reach the head through its values or its keys, and where its output goes.",
+    "neurons": "Look for a single neuron with most of the effect. It may pass on the two digits, and not their carry.",
+    "responses": "Look for a steady rise with the column's sum, or a jump between 9 and 10, which would be a carry.",
+}
 
 
+@interp.study(topic=CAUSAL, captions=CAPTIONS)
 @unless_too_few("place", "nodes", "faithfulness", "low", "high", "random")
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Flip a carry and nothing else in the answer. Rank the nodes on some pairs, and test the best on others.
@@ -43,9 +52,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     tables = {name: table.assign(carry=table.place + " carry") for name, table in tables.items()}
     table = tables.pop("curve")
     sentences = findings(table, tables, meta)
-    return interp.Result(
-        "circuit", table, {"counts": sums.counts, "places": meta}, tables, charts(), sentences, READING
-    )
+    return interp.Result("circuit", table, {**sums.meta, "places": meta}, tables, charts(), sentences, READING)
 
 
 def circuit_of(
@@ -88,8 +95,7 @@ def carry_flips(
     return sums.usable([pair for pair in drawn if not taken & {problem.group for problem in pair}]).pairs[:n]
 
 
-@claim(
-    CAUSAL,
+@run.claim(
     f"At most {MOST_NODES} heads and MLPs, each at one position, pass on a change in a column's digits that flips its "
     "carry.",
     rule=f"With every other head and MLP writing what it does for the opposite carry, the {MOST_NODES} highest-ranked "

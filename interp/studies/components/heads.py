@@ -6,9 +6,10 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.claims import CAUSAL, Verdict, above, all_of, claim, clears, weakest
+from interp.studies.claims import ALGORITHM, CAUSAL, Verdict, above, all_of, clears, weakest
 from interp.studies.common.addition import carrying_places, first_written_place, peak
 from interp.studies.common.causal import SplitSums, TooFew, block_layers, by_place, slot_of, split_sums, unless_too_few
+from interp.studies.common.phrases import percent, span
 from interp.studies.common.selection import at_best_layer, pair_groups
 
 N_EXACT, N_PATTERNS = 12, 4
@@ -16,8 +17,17 @@ READING = (
     "The source differs from the base in one column of the operands, which flips the carry. A component with a large "
     "effect passes that change on, whether as the carry itself or as the digits that it is made from."
 )
+CAPTIONS = {
+    "main": "Look for one head far ahead of the others, by the exact patch and not only by the estimate.",
+    "screen": "Look for a few dark cells among many pale ones. These are estimates, which choose the heads to patch "
+    "exactly.",
+    "blocks": "Look for the first layer whose attention matters, and the MLPs that follow it.",
+    "patterns": "Look for attention on the two digits of the carrying column.",
+    "neurons": "Look for whether a few neurons have most of the effect.",
+}
 
 
+@interp.study(topic=CAUSAL, captions=CAPTIONS)
 @unless_too_few("place", "layer", "head", "estimate", "effect")
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Flip a carry by the least change, screen every head and neuron at its slot, and patch the best exactly.
@@ -65,7 +75,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     tables = {name: by_place(each).assign(carry=lambda rows: rows.place + " carry") for name, each in found.items()}
     table = tables.pop("heads")
     sentences = findings(table, tables)
-    return interp.Result("heads", table, {"counts": sums.counts, "places": meta}, tables, charts(), sentences, READING)
+    return interp.Result("heads", table, {**sums.meta, "places": meta}, tables, charts(), sentences, READING)
 
 
 def confirm(sums: SplitSums, pairs: list[Any], slot: str, head: Any) -> pd.DataFrame:
@@ -176,12 +186,10 @@ def charts() -> list[interp.charts.Chart]:
     ]
 
 
-@claim(
-    CAUSAL,
+@run.claim(
     "One head brings each carry to its slot, or the digits that it is made from.",
     rule="Chosen on some pairs and patched alone on others, it gives most answers the source's digit, more than a "
     "random change of the same size does.",
-    needs=["confirmed"],
 )
 def one_head_brings_the_carry(result: interp.Result) -> Verdict:
     verdicts = []
@@ -189,3 +197,10 @@ def one_head_brings_the_carry(result: interp.Result) -> Verdict:
         outcome = weakest([above(row.low, row.high, 0.5), clears(row.low, row.matched_high)])
         verdicts.append(Verdict(outcome, f"{row.place}: {row.moved:.2f} for {row.name} (matched {row.matched:.2f})"))
     return all_of(verdicts)
+
+
+@one_head_brings_the_carry.answers(ALGORITHM, "Does one attention head bring the carry, or its digits?")
+def about_the_head(result: interp.Result) -> str:
+    top = result.tables["confirmed"]
+    each = [f"head {one.head} of layer {one.layer} moves {one.moved:.0%} ({one.place})" for one in top.itertuples()]
+    return f"Of {span(top.n)} answers, swapping {', and '.join(each)}. A random change moves {percent(top.matched)}."

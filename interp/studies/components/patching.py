@@ -5,13 +5,19 @@ import pandas as pd
 import interp
 from interp.studies.common.addition import first_written_place
 from interp.studies.common.causal import slot_of, split_sums, unless_too_few
+from interp.studies.common.selection import pair_groups
 
 READING = (
     "Each cell replaces one state of the base problem with the source's. Dark cells hold what decides the answer, "
     "so the picture shows where that moves from the operands to the last position. The table has the intervals."
 )
+CAPTIONS = {
+    "main": "Look for where the dark cells jump from the operands' digits to the last position. Each cell copies one "
+    "state from a source sum into the base, and dark means that the answer follows.",
+}
 
 
+@interp.study(captions=CAPTIONS)
 @unless_too_few("site", "layer", "position", "effect")
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Pair solved sums whose answers differ in the first digit, and patch the stream at each layer and position."""
@@ -24,7 +30,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
 
     slot = slot_of(interp.tokens(model, pairs[0][1], **settings.format), first_digit.at).label
     counts = sums.counts | {"misaligned": usable.misaligned, "unsolved": usable.unsolved}
-    meta = {**sweep.meta, "counts": counts, "slot": slot}
+    meta = {**sweep.meta, **sums.meta, "counts": counts, "slot": slot}
     return interp.Result(
         "patching", sweep.table, meta, sweep.tables, sweep.charts, findings(sweep.tables["pairs"], slot), READING
     )
@@ -34,8 +40,7 @@ def arrival(by_pair: pd.DataFrame, slot: str) -> tuple[int, pd.Series] | None:
     """The first layer at which patching the slot clearly moves the answer past halfway, and the effects there."""
     by_layer = by_pair[by_pair.position == slot].groupby("layer")
     for layer, rows in by_layer:
-        pairs = zip(rows.get("base_group", rows.base), rows.get("source_group", rows.source), strict=True)
-        if interp.intervals.mean("effect", rows.effect, pairs=pairs, among=by_layer.ngroups)["low"] > 0.5:
+        if interp.intervals.mean("effect", rows.effect, pairs=pair_groups(rows), among=by_layer.ngroups)["low"] > 0.5:
             return layer, rows.effect
     return None
 
@@ -51,3 +56,11 @@ def findings(by_pair: pd.DataFrame, slot: str) -> list[str]:
         f"the logit difference {effects.mean():.0%} of the way to the source's, in {len(effects)} pairs of solved "
         "sums. At no earlier layer is it clearly past halfway."
     ]
+
+
+@run.headline
+def deciding_layer(result: interp.Result) -> tuple[pd.DataFrame, interp.charts.Curves]:
+    found = arrival(result.tables["pairs"], result.meta["slot"])
+    title = "The first layer at which the answer's first digit is decided at its slot"
+    chart = interp.charts.Curves(y="layer", title=title, limits=(0, result.meta["n_layers"]))
+    return pd.DataFrame({"layer": [float("nan") if found is None else found[0]]}), chart

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 import interp
-from interp.studies.common.addition import carrying_places, places
-from interp.studies.mechanism.disputed_sources import CARRY_IN, NO_CARRY_IN, carry_in
+from interp.studies.common.addition import CARRY_IN, NO_CARRY_IN, carry_in, carrying_places, places
 
 MISSED, SPURIOUS, OTHER, LENGTH = KINDS = ("missed carry", "spurious carry", "other wrong digit", "wrong length")
 

@@ -2,20 +2,35 @@
 
 from collections.abc import Callable, Mapping
 
+import numpy as np
 import pandas as pd
 
 import interp
-from interp.studies.claims import CAUSAL, HOLDS, UNSURE, Verdict, above, beats, claim, clears, weakest
+from interp.studies.claims import CAUSAL, ERRS, HOLDS, UNSURE, Verdict, above, beats, clears, weakest
 from interp.studies.common.addition import solved
 from interp.studies.common.causal import FEWEST, SplitSums, TooFew, split_sums, unless_too_few
-from interp.studies.common.coordinate import Coordinate, find_coordinates
+from interp.studies.common.coordinate import COORDINATE_TERM, Coordinate, find_coordinates
+from interp.studies.common.phrases import with_interval
 from interp.studies.errors import mistakes
 from interp.studies.errors.forecast import forecast
 from interp.studies.errors.summary import READING, charts, findings
 
 NO_ERRORS = Verdict(UNSURE, f"fewer than {FEWEST} wrong answers")
+CAPTIONS = {
+    "main": "Look for the true carry mending many wrong answers and keeping the right ones, where the wrong carry and "
+    "a random change do not.",
+    "column-sums": "Look for a peak around 9 and 10, where the carry is a close call.",
+    "kinds": "Look for the share of missed and spurious carries beside the other kinds.",
+    "forecast": "Look for a predictor from the model's states ahead of those that see only the operands. The one that "
+    "is given the true carry is no fair rival.",
+}
+TERMS = COORDINATE_TERM | {
+    "Cascade": "a column that makes 9, and so carries only if a carry comes into it.",
+    "AUC": "the chance that a wrong answer scores as more suspect than a right one. 0.5 is guessing.",
+}
 
 
+@interp.study(topic=CAUSAL, captions=CAPTIONS, terms=TERMS)
 @unless_too_few("condition", "n", "mended", "kept")
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Sort the wrong answers of the whole pool. Predict and mend those of the half that nothing was fitted on."""
@@ -46,7 +61,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         notes.append(f"{left_out} sums are left out, since their true answer is written in unexpected tokens.")
 
     layers = {place: coordinate.layer for place, coordinate in coordinates.items()}
-    meta = {"counts": sums.counts, "carry_layers": layers, "untested_places": list(gaps)}
+    meta = {**sums.meta, "carry_layers": layers, "untested_places": list(gaps)}
     sentences = [*findings(table, tables, layers), *notes]
     return interp.Result("errors", table, meta, tables, charts(tables), sentences, READING)
 
@@ -95,8 +110,7 @@ def mend(
     return pd.DataFrame(rows), outcomes[["condition", "problem", "was_right", "right", "patch_size"]]
 
 
-@claim(
-    CAUSAL,
+@run.claim(
     "Most wrong answers are one carry off.",
     rule="In most wrong answers the first wrong digit is what the other carry would give. That is commoner than a "
     "digit which is one off in a way that no carry explains.",
@@ -112,8 +126,7 @@ def errors_are_one_carry_off(result: interp.Result) -> Verdict:
     return Verdict(outcome, f"{share:.2f} of {len(wrong)} (otherwise one off: {control:.2f})")
 
 
-@claim(
-    CAUSAL,
+@run.claim(
     "The model's states tell which answers are wrong better than the operands do.",
     rule="On held-out sums, a linear probe on the states at the carries' slots, or the coordinate's nearness to its "
     "midpoint, has a higher AUC than both a linear probe and a random forest on the operands' digits, column sums and "
@@ -130,8 +143,7 @@ def states_predict_errors(result: interp.Result) -> Verdict:
     return Verdict(beats(ours.lead_low.max(), ours.lead_high.max(), 0, 0), numbers)
 
 
-@claim(
-    CAUSAL,
+@run.claim(
     "Writing the true carry along the carry's direction mends most wrong answers.",
     rule="On held-out sums it mends most wrong answers, more than the wrong carry or a random patch of the same size "
     "does, and keeps 0.9 of the right ones.",
@@ -149,3 +161,35 @@ def true_carry_mends_errors(result: interp.Result) -> Verdict:
     if result.meta["untested_places"] and outcome != HOLDS:
         return Verdict(UNSURE, f"{numbers}, but not every carry could be set")
     return Verdict(outcome, numbers)
+
+
+@errors_are_one_carry_off.answers(ERRS, "Are most errors carry errors?")
+def about_carry_errors(result: interp.Result) -> str:
+    wrong, columns = result.tables["mistakes"], result.tables["column-sums"]
+    if len(wrong) < FEWEST:
+        return f"There are only {len(wrong)} wrong answers to study."
+    share = mistakes.share_of(wrong, wrong.kind.isin([mistakes.MISSED, mistakes.SPURIOUS]))
+    sentence = (
+        f"A missed or extra carry explains the first wrong digit in {with_interval(*share.values())} of "
+        f"{len(wrong)} errors, from {result.tables['cascades'].n.sum()} problems."
+    )
+    is_close = columns.column_sum.between(8, 10)
+    if is_close.any() and not is_close.all():
+        close, clear = (np.average(columns.digit_wrong, weights=columns.n * some) for some in (is_close, ~is_close))
+        sentence += (
+            f" Columns near the threshold (sums of 8 to 10) lead to the first error {close:.0%} of the time, and "
+            f"others {clear:.0%}."
+        )
+    return sentence
+
+
+@true_carry_mends_errors.answers(ERRS, "Does setting the signal by the true carry fix them?")
+def about_fixing_errors(result: interp.Result) -> str:
+    true, random = (result.table.set_index("condition").loc[name] for name in ("true-carry", "random"))
+    if true.n_wrong < FEWEST:
+        return f"There are only {true.n_wrong:.0f} wrong answers to try it on."
+    return (
+        f"It fixes {with_interval(true.mended, true.low, true.high)} of {true.n_wrong:.0f} held-out errors, and a "
+        f"random change as large {random.mended:.0%}. This needs the true carry, and does not show where the error "
+        "arose."
+    )

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 import interp
-from interp.studies.claims import FAILS, GEOMETRY, UNSURE, Verdict, above, all_of, claim, clears, weakest
+from interp.studies.claims import FAILS, GEOMETRY, UNSURE, Verdict, above, all_of, clears, weakest
 from interp.studies.common.causal import TooFew, unless_too_few
 from interp.studies.geometry import residues
 from interp.studies.geometry.item_values import ItemValues, token_vectors
@@ -16,8 +16,23 @@ from interp.studies.geometry.shapes_summary import READING, RIVALS, charts, find
 from interp.studies.number_line.number_lists import at_layers, bos_choices, marked, spellings, states
 
 FEWEST_ITEMS, BEYOND_TOKENS = 6, 0.1
+CAPTIONS = {
+    "main": "Look for the helix above the polynomial, the other periods and the broken lines. PCA is a ceiling, and "
+    "no rival.",
+    "parts": "Look for a shape that lies above the broken line of its own colour. Below it, tokens alone explain as "
+    "much.",
+    "digits": "Look for base 10 above the other bases, and above its own broken line.",
+    "spectrum": "Look for peaks at periods 2, 5 and 10, and how small a share of the variance they hold.",
+    "circles": "Look for clusters in the order of their remainders. The probes were trained to put them there, so "
+    "this shows what can be read, and not how much of the state it is.",
+}
+TERMS = {
+    "Helix": "a line in the number together with circles that repeat every 2, 5, 10 and 100.",
+    "PCA": "principal components: the directions of most variance, which bound what any shape of that rank explains.",
+}
 
 
+@interp.study(topic=GEOMETRY, captions=CAPTIONS, terms=TERMS)
 @unless_too_few("layer", "basis", "rank", "r2", "low", "high", "token_null")
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Feed each item alone, after BOS, and read its last token: the first at which the whole number is known.
@@ -125,8 +140,7 @@ def at_the_helixs_best_layer(
     return pd.DataFrame(rows).drop(columns="lead_layer")
 
 
-@claim(
-    GEOMETRY,
+@run.claim(
     "Numbers' states repeat with periods 2, 5 and 10.",
     rule="Each is a peak of the spectrum, and its circle is read with R² of 0.5 or more among numbers that are no "
     f"multiple of 5. That is {BEYOND_TOKENS} more than random vectors that know the tokens give.",
@@ -147,8 +161,7 @@ def states_are_periodic(result: interp.Result) -> Verdict:
     return all_of(verdicts)
 
 
-@claim(
-    GEOMETRY,
+@run.claim(
     "A helix fits numbers' states better than a smooth curve, other periods, or a line for each digit.",
     rule="On held-out numbers, at a layer chosen on others, it explains more than each of those, of which the first "
     f"two have its rank. It explains {BEYOND_TOKENS} more than it does of random vectors that know the tokens. "

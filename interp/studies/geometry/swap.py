@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 import interp
-from interp.studies.claims import FAILS, GEOMETRY, HOLDS, UNSURE, Verdict, above, claim, clears, weakest
+from interp.studies.claims import FAILS, GEOMETRY, HOLDS, UNSURE, USES, Verdict, above, clears, weakest
 from interp.studies.common.causal import TooFew, unless_too_few
+from interp.studies.common.phrases import with_interval
 from interp.studies.geometry.number_tasks import AT, NumberTask, choose_task
 from interp.studies.geometry.recovery import MEAN, REAL, SOME, Recovery, random_like, without
 from interp.studies.geometry.swap_summary import READING, charts, curves, findings
@@ -17,8 +18,15 @@ from interp.studies.number_line.number_lists import at_layers, spellings
 
 FEWEST_NUMBERS, LEAST_GAP = 30, 0.1
 AT_EVERY_LAYER = ("line", "shuffled-line", "helix", "last-token", without("line"), random_like("line"))
+CAPTIONS = {
+    "main": "Look for layers where the line or the helix recovers most of the behaviour, and whether they are the "
+    "orderly ones. If the last token alone does as well, the shape is not shown to matter.",
+    "bases": "Look for a shape near 1 whose shuffled version and polynomial are not.",
+    "removed": "Look for a part whose removal costs more than a random change as large.",
+}
 
 
+@interp.study(topic=GEOMETRY, captions=CAPTIONS)
 @unless_too_few("layer", "basis", "rank", "recovered", "low", "high")
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Overwrite a number's state, at its last token, with a fit that was made on other numbers.
@@ -155,8 +163,7 @@ def at_some_layer(result: interp.Result, judge: Callable[[Recovery], Verdict]) -
     return Verdict(judged[layer].outcome, f"{where}: {judged[layer].numbers}")
 
 
-@claim(
-    GEOMETRY,
+@run.claim(
     "Written alone in place of the state at a number's last token, a line returns most of the behaviour.",
     rule="At some layer, a line fitted on other numbers recovers 0.5 or more, and more than one fitted to shuffled "
     "values. Removing it from the real state costs more than a random change as large. It fails if, at every layer "
@@ -176,8 +183,7 @@ def number_line_is_used(result: interp.Result) -> Verdict:
     return at_some_layer(result, judge)
 
 
-@claim(
-    GEOMETRY,
+@run.claim(
     "Periodic parts are used: a helix returns more of the behaviour than a line does.",
     rule=f"At some layer it recovers {SOME} more than the line. It beats a polynomial of its rank, a line for each "
     "digit, a helix of shuffled values and, where numbers share tokens, the last token alone. The quick preset tests "
@@ -193,3 +199,16 @@ def periods_are_used(result: interp.Result) -> Verdict:
         return Verdict(weakest(outcomes if "polynomial" in controls else [*outcomes, UNSURE]), numbers)
 
     return at_some_layer(result, judge)
+
+
+@number_line_is_used.answers(USES, "Does it read a number line at a number's last token?")
+def about_the_line(result: interp.Result) -> str:
+    lines = result.table.query("basis == 'line'")
+    by_layer = Recovery.by_layer(result.tables["prompts"], widened=True).values()
+    worst = max((one.lead(REAL, without("line")) for one in by_layer), key=lambda lost: lost["high"])
+    other_tokens = " Its other tokens were not tested." if result.meta["tokens_per_number"] > 1 else ""
+    return (
+        f"On {result.meta['task']}, the line alone restores at best {max(0, lines.recovered.max()):.0%} of what a "
+        f"number's last token adds. Removing it costs up to {with_interval(*worst.values())}."
+        f"{other_tokens}"
+    )

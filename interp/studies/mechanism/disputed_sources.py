@@ -8,18 +8,12 @@ from dataclasses import replace
 import pandas as pd
 
 import interp
+from interp.studies.common.addition import carry_in
 from interp.studies.common.causal import FEWEST, SplitSums, TooFew
 from interp.studies.common.coordinate import Coordinate
 
 DISPUTED = (8, 9, 10)
 """The column sums around the threshold. A 9 with a carry in is a cascade."""
-CARRY_IN, NO_CARRY_IN = "with a carry in", "no carry in"
-"""How the tables by column sum label their rows."""
-
-
-def carry_in(problem: interp.Problem, place: str) -> int:
-    k = interp.PLACES.index(place)
-    return problem.carry(k - 1) if k else 0
 
 
 def build_sources(sums: SplitSums, place: str) -> list[interp.Problem]:

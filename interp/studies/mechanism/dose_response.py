@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 import interp
+from interp.studies.common.addition import CARRY_IN, NO_CARRY_IN
 from interp.studies.common.selection import pair_groups
-from interp.studies.mechanism.disputed_sources import CARRY_IN, NO_CARRY_IN
 
 _BINS = 10
 

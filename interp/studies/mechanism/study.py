@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 
 import interp
-from interp.studies.claims import CAUSAL, FAILS, HOLDS, UNSURE, Verdict, claim
-from interp.studies.common.addition import solved
+from interp.studies.claims import ALGORITHM, CAUSAL, FAILS, HOLDS, UNSURE, Verdict
+from interp.studies.common.addition import carry_in, solved
 from interp.studies.common.causal import SplitSums, TooFew, by_place, split_sums, unless_too_few
-from interp.studies.common.coordinate import Coordinate, find_coordinates
+from interp.studies.common.coordinate import COORDINATE_TERM, Coordinate, find_coordinates
+from interp.studies.common.phrases import layer_span, percent
 from interp.studies.common.selection import pair_groups
 from interp.studies.mechanism import dose_response
-from interp.studies.mechanism.disputed_sources import build_sources, carry_in, swap_from
+from interp.studies.mechanism.disputed_sources import build_sources, swap_from
 from interp.studies.mechanism.scores import (
     BEST_BIT,
     are_the_same,
@@ -37,8 +38,25 @@ from interp.studies.mechanism.summary import (
 from interp.studies.swaps.verdicts import for_every_place
 
 Tables = dict[str, pd.DataFrame]
+CAPTIONS = {
+    "main": "Look for an account above the broken line, which is the most that any 0-or-1 variable could explain.",
+    "accounts": "Look for an account that leads in both tests.",
+    "dose": "Look for a jump at 10, or a carry in that lifts a column of 9. A steady rise is what any sum of digit "
+    "vectors gives.",
+    "effect": "Look for the column's sum at which the swapped answers start to carry. The schoolbook puts it at 10, "
+    "or at 9 with a carry in.",
+    "response": "Look for an S-shaped curve through 0.5, whatever the base's own carry was.",
+    "ramps": "Look for whether later layers sharpen the ramp into a step.",
+}
+TERMS = COORDINATE_TERM | {
+    "Account": "a guess at what the coordinate holds: the true carry; a lookahead, which ignores any carry in; "
+    "three-way (never, maybe, always carries); the column's sum; or the potential, which adds the columns below as a "
+    "fraction.",
+    "Ramp": "a coordinate that rises steadily with the column's sum, and one that jumps at 10.",
+}
 
 
+@interp.study(topic=CAUSAL, captions=CAPTIONS, terms=TERMS)
 @unless_too_few("place", "layer", "hypothesis", "r2", "low", "high")
 def run(model: interp.Model, settings: interp.Settings, own_accounts: Sequence[interp.Account] = ()) -> interp.Result:
     """Find each carry's causal coordinate, and score every account on what it holds and on what a swap of it does."""
@@ -58,7 +76,7 @@ def run(model: interp.Model, settings: interp.Settings, own_accounts: Sequence[i
 
     tables = {name: by_place({place: found[place][name] for place in found}) for name in next(iter(found.values()))}
     close_layers = {place: list(coordinates[place].close_layers) for place in found}
-    table, meta = tables.pop("r2"), {"counts": sums.counts, "untested_places": list(gaps), "close_layers": close_layers}
+    table, meta = tables.pop("r2"), {**sums.meta, "untested_places": list(gaps), "close_layers": close_layers}
     sentences = [*findings(tables), *gaps.values(), *about_close_layers(close_layers)]
     return interp.Result("mechanism", table, meta, tables, charts(tables), sentences, READING)
 
@@ -167,37 +185,34 @@ WINS_RULE = (
 )
 
 
-@claim(
-    CAUSAL,
+@run.claim(
     "The carry's direction holds the schoolbook carry: one bit, with the incoming carry counted in.",
     rule=f"{WINS_RULE}only that account is left, and it explains most of the coordinate.",
-    of_shape=True,
+    whole_curve=True,
 )
 def direction_holds_the_schoolbook_carry(result: interp.Result) -> Verdict:
     return for_every_place(result, judge_accounts(result.tables, lambda accounts: accounts.same_as == "carry"))
 
 
-@claim(
-    CAUSAL,
+@run.claim(
     "A graded variable, such as the column's sum, fits the carry's direction better than any bit does.",
     rule=f"{WINS_RULE}only graded accounts are left. They explain most of the coordinate, and more than any bit "
     "could. A swap of the ramp's part of the mean difference moves more answers than one of the step's part. "
     "Random digit vectors that are only added up fit likewise, and the two parts' patches differ in size. So this "
     "describes the states, and does not show that the model responds to the amount.",
-    of_shape=True,
+    whole_curve=True,
 )
 def direction_holds_a_graded_amount(result: interp.Result) -> Verdict:
     return for_every_place(result, judge_accounts(result.tables, lambda accounts: accounts.graded))
 
 
-@claim(
-    CAUSAL,
+@run.claim(
     "Along the carry's direction, a ramp in the column's sum becomes a step at a later layer.",
     rule="At some layer a graded account explains most of the coordinate, and is ahead of the best bit and of every "
     "account with classes. At a later one an account with classes explains most, and is ahead of the graded ones. It "
     "fails if no layer after the last ramp could be a step, and no layer after the chosen one swaps about as well: a "
     "step could be used there, beside a ramp that is left over.",
-    of_shape=True,
+    whole_curve=True,
 )
 def ramp_becomes_a_step(result: interp.Result) -> Verdict:
     verdicts = []
@@ -211,9 +226,22 @@ def ramp_becomes_a_step(result: interp.Result) -> Verdict:
         else:
             could_be = (rows["shape"][rows.layer > ramps.max()] == "undecided").any()
             numbers = f"{place}: a ramp as late as layer {ramps.max()}, and no later step"
-            close_layers = result.meta.get("close_layers", {}).get(place, [])
+            close_layers = result.meta["close_layers"][place]
             untested = [layer for layer in close_layers if layer > here["accounts"].layer.iloc[0]]
             if untested:
                 numbers += f", but what moves the answer at layer {untested[-1]} was not tested"
             verdicts.append(Verdict(UNSURE if could_be or untested or doubt(here) else FAILS, numbers))
     return for_every_place(result, verdicts)
+
+
+@direction_holds_a_graded_amount.answers(ALGORITHM, "Does the column's sum fit the signal better than 0/1?")
+def about_the_column_sum(result: interp.Result) -> str:
+    rows = result.tables["accounts"].query("hypothesis == 'column-sum'")
+    sentence = (
+        f"At {layer_span(rows.layer)}, the sum of the column's two digits explains {percent(rows.r2.clip(lower=0))} of "
+        f"the variance along the swapped direction. No 0/1 variable could explain more than {percent(rows.best_bit)}."
+        " Any sum of digit vectors would fit so too: this does not show that the model uses the amount."
+    )
+    if any(result.meta["close_layers"].values()):
+        sentence += " Swaps score about the same at other layers, which this does not cover."
+    return sentence

@@ -7,8 +7,9 @@ import pandas as pd
 
 import interp
 from interp.studies.claims import FAILS, HOLDS, UNSURE, Verdict
-from interp.studies.common.causal import in_words
-from interp.studies.mechanism.disputed_sources import CARRY_IN, DISPUTED
+from interp.studies.common.addition import CARRY_IN
+from interp.studies.common.phrases import in_words
+from interp.studies.mechanism.disputed_sources import DISPUTED
 from interp.studies.mechanism.scores import BEST_BIT
 
 READING = (

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.claims import FAILS, HOLDS, NUMBER_LINE, UNSURE, Verdict, claim
+from interp.studies.claims import FAILS, HOLDS, NUMBER_LINE, UNSURE, Verdict
 from interp.studies.number_line.number_lists import (
     LABELS,
     NULLS,
@@ -32,8 +32,13 @@ READING = (
     "layers. But a context also moves the item from the start, and can change its tokens. Blank lines in the "
     "context's place do both as well, so only the gap to those is due to what the context says."
 )
+CAPTIONS = {
+    "main": "Look for the contexts' curve below that of blank lines. Only that gap is due to what a context says.",
+    "each": "Look for whether the contexts agree, or one of them makes the average.",
+}
 
 
+@interp.study(topic=NUMBER_LINE, captions=CAPTIONS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Score the items alone, after each context, and after as many blank lines. Average the contexts at each layer."""
     curves, summaries = [], []
@@ -104,14 +109,12 @@ def charts() -> list[interp.charts.Chart]:
     ]
 
 
-@claim(
-    NUMBER_LINE,
+@run.claim(
     "Context lowers orderliness in the middle layers.",
     rule="Over the paper's depths, 5/32 to 20/32, with BOS, every context is below both none and blank lines at the "
     "same positions, by 0.08 on average. It fails if they are no lower on average. There must be an order beyond the "
     "tokens' to lower.",
-    needs=["null"],
-    of_shape=True,
+    whole_curve=True,
 )
 def context_lowers_orderliness(result: interp.Result) -> Verdict:
     depth, null = result.meta["n_layers"], result.tables["null"]

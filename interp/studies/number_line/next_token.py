@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.claims import FAILS, HOLDS, NUMBER_LINE, UNSURE, Verdict, claim
+from interp.studies.claims import FAILS, HOLDS, NUMBER_LINE, UNSURE, Verdict
 from interp.studies.number_line.number_lists import (
     LABELS,
     NULLS,
@@ -31,8 +31,12 @@ READING = (
     "'1'. A late rise in the first two alone would then show the last layers arranging states by what they predict. "
     "Where a model writes a space first, the state at that space is read as well."
 )
+CAPTIONS = {
+    "main": "Look for a rise in the last layers where the next token is the next number, and none in the control.",
+}
 
 
+@interp.study(topic=NUMBER_LINE, captions=CAPTIONS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Score the bracketed token of each prompt at every layer, look for a late rise, and see what comes next."""
     null = nulls(model, settings)
@@ -133,14 +137,12 @@ def charts() -> list[interp.charts.Chart]:
     ]
 
 
-@claim(
-    NUMBER_LINE,
+@run.claim(
     "Late layers order states by the next token.",
     rule="With BOS, where the right number comes next in most prompts, both prompts have a late rise to beyond the "
     "tokens' order, and 0.08 above the control's late peak. Where the next token is only a number's first part, the "
     "lack of that refutes nothing.",
-    needs=["null"],
-    of_shape=True,
+    whole_curve=True,
 )
 def late_layers_order_by_next_token(result: interp.Result) -> Verdict:
     rows, null = to_judge(result.tables["rises"]), result.tables["null"]

@@ -3,7 +3,7 @@
 import pandas as pd
 
 import interp
-from interp.studies.claims import FAILS, HOLDS, NUMBER_LINE, UNSURE, Verdict, claim, weakest, whether
+from interp.studies.claims import FAILS, HOLDS, KNOWS, NUMBER_LINE, UNSURE, Verdict, weakest, whether
 from interp.studies.number_line.number_lists import (
     LABELS,
     NULLS,
@@ -19,13 +19,28 @@ from interp.studies.number_line.number_lists import (
     with_bos,
 )
 
+# Published by Liu et al. with "Do Large Language Models Perceive Orderly Number Concepts as Humans?":
+# layers 0 to 32 of Llama 3.1 8B Instruct, for 0 to 200, last token, Euclidean.
+PUBLISHED_LLAMA_3_1 = (
+    *(0.85, 0.9125, 0.9125, 0.805, 0.81, 0.7575, 0.69, 0.6575, 0.645, 0.65, 0.6525, 0.61, 0.68, 0.73, 0.79, 0.83),
+    *(0.83, 0.81, 0.8125, 0.775, 0.73, 0.73, 0.7275, 0.7075, 0.68, 0.6625, 0.6525, 0.6325, 0.6325, 0.6175),
+    *(0.5925, 0.5625, 0.45),
+)
 READING = (
     "A score of 1 means that each item's neighbour in the order is also its nearest on that side. "
     "A number of several tokens is taken at its last token, or as the mean of them all. Numbers that share their "
     "first tokens lie together in any model, so only a score above the tokens' line shows a learned order."
 )
+CAPTIONS = {
+    "main": "Look for a curve that clears the upper broken line. Numbers that share their first tokens lie together "
+    "in any model, so only a score above that line shows a learned order.",
+}
+TERMS = {
+    "Pooling": "how a number of several tokens gets one state: that of its last token, or the mean of them all.",
+}
 
 
+@interp.study(topic=NUMBER_LINE, captions=CAPTIONS, terms=TERMS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Feed each item alone, and score every layer under both poolings and both distances."""
     curves = []
@@ -37,7 +52,15 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     shapes = pd.DataFrame(shape_of(rows, least_change(null)) for rows in curves)
     tables = {"shapes": shapes.astype({"valley": "Int64", "rebound": "Int64"}), "null": null}
     table, figures = beside(pd.concat(curves), null), charts(settings.item_texts)
-    return interp.Result("orderliness", table, {}, tables, figures, findings(tables["shapes"], null), READING)
+    meta = {"published_rows": published_rows()} if settings.items == "0..200" else {}
+    return interp.Result("orderliness", table, meta, tables, figures, findings(tables["shapes"], null), READING)
+
+
+def published_rows() -> dict[str, object]:
+    """The paper's curve, which `compare` draws beside the models that were run."""
+    curve = {"layer": [*range(33)], "depth": [i / 32 for i in range(33)], "orderliness": [*PUBLISHED_LLAMA_3_1]}
+    where = {"bos": True, "pooling": "last", "metric": "euclidean"}
+    return {"model": "Llama 3.1 8B (published, not run here)", **where, **curve}
 
 
 def shape_of(rows: pd.DataFrame, min_change: float) -> dict[str, object]:
@@ -104,11 +127,9 @@ def peaks(shapes: pd.DataFrame) -> str:
     return "; as the paper feeds it, ".join(texts)
 
 
-@claim(
-    NUMBER_LINE,
+@run.claim(
     "At their last token, numbers are more orderly than their tokens alone could make them.",
     rule="The peak (Euclidean, with BOS) is 5 deviations above random vectors that know the tokens. It fails within 2.",
-    needs=["null"],
 )
 def numbers_are_ordered(result: interp.Result) -> Verdict:
     shapes, null = result.tables["shapes"], result.tables["null"]
@@ -116,13 +137,11 @@ def numbers_are_ordered(result: interp.Result) -> Verdict:
     return Verdict(beyond_tokens(to_judge(shapes).orderliness.iloc[0], null), numbers)
 
 
-@claim(
-    NUMBER_LINE,
+@run.claim(
     "A shallow layer holds a clear number line.",
     rule="That peak is beyond the tokens', is 0.69 or more (the paper's lowest), and lies in the first quarter of "
     "the layers.",
-    needs=["null"],
-    of_shape=True,
+    whole_curve=True,
 )
 def number_line_is_shallow(result: interp.Result) -> Verdict:
     shapes, depth = result.tables["shapes"], result.meta["n_layers"]
@@ -138,12 +157,10 @@ def two_phases(shape: pd.Series, null: pd.DataFrame) -> str:
     return HOLDS if is_learned else UNSURE
 
 
-@claim(
-    NUMBER_LINE,
+@run.claim(
     "Orderliness declines in two phases.",
     rule="After that peak it rises by 0.08 or more, then falls by as much. Peak and rebound are beyond the tokens'.",
-    needs=["null"],
-    of_shape=True,
+    whole_curve=True,
 )
 def decline_has_two_phases(result: interp.Result) -> Verdict:
     shape, null = to_judge(result.tables["shapes"]).iloc[0], result.tables["null"]
@@ -151,3 +168,31 @@ def decline_has_two_phases(result: interp.Result) -> Verdict:
         return Verdict(two_phases(shape, null), f"no rebound {with_bos(shape.bos)}")
     numbers = f"valley at layer {shape.valley}, rebound to {shape.at_rebound:.2f} at layer {shape.rebound}"
     return Verdict(two_phases(shape, null), f"{numbers}; tokens {null.token_null.item():.2f}")
+
+
+@numbers_are_ordered.answers(KNOWS, "Do numbers line up by size at their last token?")
+def about_the_order(result: interp.Result) -> str:
+    shapes, null = result.tables["shapes"].query("metric == 'euclidean'"), result.tables["null"]
+    last = to_judge(shapes).query("pooling == 'last'").iloc[0].orderliness
+    mean = shapes.query("pooling == 'mean'").orderliness.max()
+    sentence = (
+        f"The best order score there is {last:.2f} (a perfect line: 1; random states for the same tokens: up to "
+        f"{min(1, token_bar(null, 2)):.2f})."
+    )
+    if beyond_tokens(mean, null) == HOLDS != beyond_tokens(last, null):
+        sentence += f" Averaged over a number's tokens, the model's states do beat that: {mean:.2f}."
+    return sentence
+
+
+@run.headline
+def peak_orderliness(result: interp.Result) -> tuple[pd.DataFrame, interp.charts.Curves]:
+    rows = result.tables["shapes"].query("metric == 'euclidean'")
+    chart = interp.charts.Curves(
+        y="orderliness",
+        hue=["bos"],
+        panels=["pooling"],
+        references=["token_null"],
+        title="Orderliness at its highest layer, by pooling",
+        labels={"token_null": "random vectors that know the tokens (one layer)"},
+    )
+    return rows.assign(token_null=result.tables["null"].token_null.item()), chart

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import interp
-from interp.studies.claims import NUMBER_LINE, UNSURE, Verdict, claim, whether
+from interp.studies.claims import NUMBER_LINE, UNSURE, Verdict, whether
 from interp.studies.number_line.number_lists import bos_choices, marked, nulls, states, to_judge, token_bar, with_bos
 
 MOST_LABELS = 30
@@ -16,8 +16,15 @@ READING = (
     "The dashed line joins consecutive items. Short steps make a number line; clusters of one colour show that "
     "the last digit counts for more than the size. Trust a picture only if it keeps the orderliness."
 )
+CAPTIONS = {
+    "main": "Look for short steps along the dashed path, which make a number line. Clusters of one colour show that "
+    "the last digit counts for more than the size.",
+    "metric": "Look for how the score falls as the made-up points leave their order. No model is involved.",
+    "chance": "Look for the level at the length of your list. A short list scores well by luck.",
+}
 
 
+@interp.study(topic=NUMBER_LINE, captions=CAPTIONS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Project the items at their most orderly layer onto a plane, and score the picture as well."""
     rows, points = [], []
@@ -112,12 +119,10 @@ def charts() -> list[interp.charts.Chart]:
     ]
 
 
-@claim(
-    NUMBER_LINE,
+@run.claim(
     "A picture in the plane can keep the order.",
     rule="At the last token, with BOS, some picture changes orderliness by less than 0.02. There must be an order "
     "beyond the tokens' to keep.",
-    needs=["null"],
 )
 def order_survives_projection(result: interp.Result) -> Verdict:
     row, null = to_judge(result.table).iloc[0], result.tables["null"]

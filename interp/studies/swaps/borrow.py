@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.claims import CAUSAL, HOLDS, UNSURE, Verdict, above, claim, clears, weakest
+from interp.studies.claims import CAUSAL, HOLDS, UNSURE, Verdict, above, clears, weakest
 from interp.studies.common.addition import inability, pool, subtraction_pool
 from interp.studies.common.causal import (
     SplitSums,
@@ -21,10 +21,19 @@ from interp.studies.common.causal import (
 from interp.studies.common.coordinate import Coordinate, fit_coordinate
 from interp.studies.swaps.protocol import column_hypotheses, swap_each
 from interp.studies.swaps.sizes import BRIEF, sizes_for
-from interp.studies.swaps.summary import COLUMNS, swap_result
-from interp.studies.swaps.verdicts import NEEDS, USED_RULE, each_is_used, for_every_place
+from interp.studies.swaps.summary import CAPTIONS, COLUMNS, TERMS, best_swap, swap_result
+from interp.studies.swaps.verdicts import USED_RULE, each_is_used, for_every_place
+
+OWN_CAPTIONS = {
+    "exchange": "Look for bars as high along the other operation's direction as along the feature's own. Low ones are "
+    "expected of any states that hold the two digits, since a sum and a difference point different ways.",
+}
+OWN_TERMS = {
+    "Borrow": "subtraction's carry: the 1 that a column takes from the next one up.",
+}
 
 
+@interp.study(topic=CAUSAL, captions=CAPTIONS | OWN_CAPTIONS, terms=TERMS | OWN_TERMS)
 @unless_too_few(*COLUMNS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Put the ones and the tens borrow through the swap protocol, and then exchange directions with the carry."""
@@ -143,19 +152,16 @@ CHART = interp.charts.Bars(
 )
 
 
-@claim(
-    CAUSAL,
+@run.claim(
     "Swapping one direction at the lending digit's slot gives most answers the source's borrow. The direction may "
     "hold the column's difference, and not a borrow.",
     rule=USED_RULE,
-    needs=NEEDS,
 )
 def borrow_is_used(result: interp.Result) -> Verdict:
     return each_is_used(result)
 
 
-@claim(
-    CAUSAL,
+@run.claim(
     "The carry's mean difference also moves the borrow, and the reverse.",
     rule="At each place and both ways round, a swap along the other's mean difference moves most answers, and more "
     "than a random patch. It is judged at the layer chosen for the borrow, if a swap along the feature's own moves "
@@ -176,3 +182,6 @@ def _other_direction_serves(feature: Any, rows: pd.DataFrame) -> Verdict:
     outcome = weakest([above(other.low, other.high, 0.5), clears(other.low, matched.high)])
     numbers = f"{feature}: {other.counterfactual:.2f} (own {own.counterfactual:.2f}, cosine {other.cosine:.2f})"
     return Verdict(outcome if above(own.low, own.high, 0.5) == HOLDS else UNSURE, numbers)
+
+
+run.headline(best_swap)

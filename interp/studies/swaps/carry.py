@@ -1,49 +1,118 @@
 """Does the model use the carry? Swap it between problems, at the slot of the digit that receives it and before."""
 
+from dataclasses import replace
+from typing import Any
+
 import pandas as pd
 
 import interp
-from interp.studies.claims import CAUSAL, HOLDS, UNSURE, Verdict, above, claim, clears, weakest
+from interp.studies.claims import CAUSAL, HOLDS, UNSURE, USES, Verdict, above, clears, weakest
+from interp.studies.common.addition import carry_in
 from interp.studies.common.causal import split_sums, unless_too_few
+from interp.studies.common.phrases import layer_span, percent, span, with_interval
 from interp.studies.swaps.protocol import column_hypotheses, swap_each
 from interp.studies.swaps.sizes import sizes_for
-from interp.studies.swaps.summary import COLUMNS, swap_result
+from interp.studies.swaps.summary import CAPTIONS, COLUMNS, TERMS, best_swap, swap_result
 from interp.studies.swaps.verdicts import (
     MOVES_RULE,
-    NEEDS,
     USED_RULE,
     each_is_used,
     for_every_place,
     is_used,
     moves_the_answer,
+    rows_of,
 )
 
+LEAD_CAPTION = (
+    "Look for where orange is high: there the model uses this direction. Blue shows a carry of the model's own only "
+    "above the probe on raw digits. All is measured just before the digit that takes the carry. Orange can be low "
+    "because the signal is still at other tokens, or because the digit is already decided. Intervals are 95%."
+)
+LEAD_LINES = {
+    "readable: probe accuracy": "a probe predicts the carry",
+    "used: swap along the mean difference": "a swap of the mean carry direction works",
+    "random swap of the same size": "control: a random change as large",
+}
 
+
+@interp.study(topic=CAUSAL, captions=CAPTIONS | {"lead": LEAD_CAPTION}, terms=TERMS)
 @unless_too_few(*COLUMNS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Put the ones and the tens carry through the swap protocol, and try each one's direction on the other."""
     sums = split_sums(model, settings)
     hypotheses = column_hypotheses(sums)
     swaps, gaps = swap_each(sums, hypotheses, sizes_for(settings))
-    return swap_result(sums, hypotheses, swaps, gaps)
+    result = swap_result(sums, hypotheses, swaps, gaps)
+    return replace(result, meta={**result.meta, "worked_example": worked_example(result)})
 
 
-@claim(
-    CAUSAL,
+def worked_example(result: interp.Result) -> dict[str, Any]:
+    """One swap, step by step. It is the first pair with the commoner outcome, so it is typical and not picked."""
+    best = result.table[result.table.best].iloc[0]
+    pairs = rows_of(result.tables["whole-answer-pairs"], best).query("differs")
+    works = bool(pairs.counterfactual.mean() > 0.5)
+    alike = pairs[pairs.counterfactual == works]
+    pair, carry = alike.iloc[0], interp.Feature.carry(best.place)
+    base, source = (interp.Problem(*map(int, text.split("+"))) for text in (pair.base_problem, pair.source_problem))
+    expected = carry.counterfactual(base, source)
+    steps = [
+        ["The base is the sum being worked on", *worked_column(base, best.place)],
+        ["The source is another sum", *worked_column(source, best.place)],
+        [
+            "After the swap, the model wrote",
+            f"{base.a} + {base.b} = {pair.written or '(no number)'}",
+            f"The base's digits with the source's carry make {expected}.",
+        ],
+    ]
+    text = (
+        f"The model reads the base. At layer {best.layer}, at the token that predicts the {carry.place} digit, one "
+        "direction of its state is overwritten with the value that it has in the source. Nothing else is touched. If "
+        f"that direction holds the carry and the model uses it, the answer becomes {expected}, the counterfactual. "
+        f"That is neither sum's own answer, so copying cannot give it. The answer "
+        f"{'became' if works else 'did not become'} the counterfactual in {len(alike)} of the {len(pairs)} pairs that "
+        "were written out, and this is the first of them."
+    )
+    return {"title": "What a swap is", "steps": steps, "text": text, "works": works}
+
+
+def worked_column(problem: interp.Problem, place: str) -> tuple[str, str]:
+    """The sum, and a sentence on whether its column at this place carries."""
+    terms = [problem.digit(place, "a"), problem.digit(place, "b")] + [1] * carry_in(problem, place)
+    outcome = "1 is carried" if problem.carry(place) else "nothing is carried"
+    column = f"The {place} make {' + '.join(map(str, terms))} = {sum(terms)}, so {outcome}."
+    return f"{problem.a} + {problem.b} = {problem.answer}", column
+
+
+@run.lead
+def readable_versus_used(result: interp.Result) -> tuple[pd.DataFrame, interp.charts.Curves]:
+    """The study's first chart, cut down to the probe, the swap and their controls."""
+    curves = result.tables["readable-versus-used"]
+    lines = [curves[curves.signal == signal].assign(signal=name) for signal, name in LEAD_LINES.items()]
+    learned = result.table[result.table.best & (result.table.direction == "das")]  # the opening quotes these points
+    lines.append(learned.assign(signal="a swap of a direction trained for it", rate=learned.counterfactual))
+    chart = interp.charts.Curves(
+        y="rate",
+        hue=["signal"],
+        panels=["feature"],
+        references=["operands"],
+        title="Where a probe predicts the carry, and where a swap moves it",
+        labels={"rate": "share of problems", "operands": "control: a probe on the raw digits"},
+    )
+    return pd.concat(lines)[["model", "feature", "signal", "layer", "rate", "low", "high", "operands"]], chart
+
+
+@run.claim(
     "Swapping one direction at the receiving digit's slot gives most answers the source's carry. The direction may "
     "hold the column's sum, and not a carry.",
     rule=USED_RULE,
-    needs=NEEDS,
 )
 def carry_is_used(result: interp.Result) -> Verdict:
     return each_is_used(result)
 
 
-@claim(
-    CAUSAL,
+@run.claim(
     "What the carry's probe reads moves the answer, written along the probe's pattern.",
     rule=f"At the layer chosen on other pairs, {MOVES_RULE}.",
-    needs=NEEDS,
 )
 def probe_pattern_is_used(result: interp.Result) -> Verdict:
     patterns = result.table[result.table.chosen & (result.table.direction == "pattern")]
@@ -57,15 +126,13 @@ def swaps_when_first_readable(result: interp.Result, place: str) -> pd.DataFrame
     return table[(table.place == place) & (table.layer == first)]
 
 
-@claim(
-    CAUSAL,
+@run.claim(
     "At that slot, a swap already works at the first layer where a probe predicts the carry.",
     rule="The claim of use holds. At the first layer where the probe is halfway from the majority rate to 1, a swap "
     "along the mean difference moves most answers, and more than a random one of the same size. A probe can predict "
     "the carry from the operands' digits alone, so a failure does not show that the model holds a carry which it "
     "does not yet use.",
-    needs=NEEDS,
-    of_shape=True,
+    whole_curve=True,
 )
 def carry_is_used_once_readable(result: interp.Result) -> Verdict:
     verdicts = []
@@ -83,3 +150,43 @@ def carry_is_used_once_readable(result: interp.Result) -> Verdict:
             numbers += f", and use at the best layer: {used}"
         verdicts.append(Verdict(weakest([*outcomes, used]), numbers))
     return for_every_place(result, verdicts)
+
+
+@carry_is_used.answers(USES, "Does a carry signal decide most answers?")
+def about_the_swap(result: interp.Result) -> str:
+    best = result.table[result.table.best]
+    rows = best[["place", "direction"]].merge(result.tables["sources"].query("sources == 'solved'"))
+    is_tuned = rows.direction == "das"
+    tuned = " along a direction trained on other problems" if is_tuned.all() else ""
+    each = [
+        f"{with_interval(one.counterfactual, one.low, one.high)} for the {one.place}"
+        + (" (along a trained direction)" if one.direction == "das" and not tuned else "")
+        for one in rows.itertuples()
+    ]
+    return (
+        f"Just before the digit that takes the carry, a swap at {layer_span(rows.layer)}{tuned} gives that digit the "
+        f"other problem's carry: {' and '.join(each)}, of {span(rows.n)} swaps each. A random change as large does "
+        f"so in {percent(rows.matched)}. This averages over column sums, and ones near 10 may be harder."
+    )
+
+
+@carry_is_used_once_readable.answers(USES, "Does that swap work as early as a probe does?")
+def about_the_timing(result: interp.Result) -> str:
+    found = [swaps_when_first_readable(result, place) for place in result.table.place.unique()]
+    there = pd.concat(found).query("direction == 'mean-diff'")
+    if there.empty:
+        return "No probe reads it well there."
+    from_digits = result.tables["readable-versus-used"].operands.dropna()
+    sentence = (
+        f"A probe first predicts it there at {layer_span(there.layer)}, where a swap moves "
+        f"{percent(there.counterfactual)} of answers. It may be reading only the digits, which alone give "
+        f"{percent(from_digits)}."
+    )
+    elsewhere = result.tables["best-positions"]
+    at_operands = elsewhere[elsewhere.position.str.contains(" + ", regex=False) & (elsewhere.low > 0.5)]
+    if at_operands.layer.min() < result.table.layer[result.table.best].min():
+        sentence += " At the input digits' tokens early swaps do work, perhaps by changing those digits."
+    return sentence
+
+
+run.headline(best_swap)

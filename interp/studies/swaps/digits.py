@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 import interp
-from interp.studies.claims import CAUSAL, Verdict, claim
+from interp.studies.claims import CAUSAL, Verdict
 from interp.studies.common.addition import middle_place, places
 from interp.studies.common.causal import split_sums, unless_too_few
 from interp.studies.common.decoys import column_sum
 from interp.studies.swaps.protocol import Hypothesis, swap_each
 from interp.studies.swaps.sizes import PAPER, QUICK, sizes_for
-from interp.studies.swaps.summary import COLUMNS, swap_result
-from interp.studies.swaps.verdicts import NEEDS, USED_RULE, each_is_used
+from interp.studies.swaps.summary import CAPTIONS, COLUMNS, TERMS, best_swap, swap_result
+from interp.studies.swaps.verdicts import USED_RULE, each_is_used
 
 EXPECTED = (
     "Where each digit is a token, much of this is to be expected: an early swap of an operand's digit rewrites the "
@@ -18,6 +18,7 @@ EXPECTED = (
 )
 
 
+@interp.study(topic=CAUSAL, captions=CAPTIONS, terms=TERMS)
 @unless_too_few(*COLUMNS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Put a digit of `b`, and every digit of the result, through the swap protocol."""
@@ -55,11 +56,12 @@ def neighbour(place: str) -> str:
     return "ones" if place == "tens" else "tens"
 
 
-@claim(
-    CAUSAL,
+@run.claim(
     "Each digit can be swapped alone, along a subspace at its own token or slot.",
     rule=f"{USED_RULE} A model that adds with a token for each digit is expected to pass.",
-    needs=NEEDS,
 )
 def digits_are_used(result: interp.Result) -> Verdict:
     return each_is_used(result, alone=True)
+
+
+run.headline(best_swap)

@@ -8,9 +8,10 @@ import pandas as pd
 
 import interp
 from interp.studies.common.addition import CONTROLS, peak, solved
-from interp.studies.common.causal import SplitSums, TooFew, column_features, in_words
+from interp.studies.common.causal import SplitSums, TooFew, column_features
 from interp.studies.common.coordinate import Coordinate, fit_coordinate
 from interp.studies.common.decoys import large_digit
+from interp.studies.common.phrases import in_words
 from interp.studies.swaps.elsewhere import by_position, transfer
 from interp.studies.swaps.sizes import Sizes, evenly_spaced
 

@@ -7,7 +7,8 @@ import pandas as pd
 
 import interp
 from interp.studies.common.addition import CONTROLS
-from interp.studies.common.causal import FEWEST, SplitSums, by_place, in_words
+from interp.studies.common.causal import FEWEST, SplitSums, by_place
+from interp.studies.common.phrases import in_words
 from interp.studies.swaps.protocol import Swap
 from interp.studies.swaps.verdicts import das_is_borne_out, rows_of
 
@@ -19,6 +20,23 @@ READING = (
     "feature is made later. A rate is an average over all pairs, and may be lower where the source's column is near "
     "the threshold."
 )
+CAPTIONS = {
+    "readable-versus-used": "Look for layers where a swap is above the random swap of the same size. A probe that is "
+    "high earlier shows a feature of the model's own only where it beats the probe on the operands' digits.",
+    "main": "Look for a direction that is high on the left, low in the middle and high on the right. It then moves "
+    "the one feature, without copying the source's answer or spoiling pairs that should not change.",
+    "sizes": "Look for directions whose patches are far smaller than the rest. Such a patch can do nothing even along "
+    "a direction that is used.",
+    "positions": "Look for the layer at which one position stops working and another starts: the feature moves "
+    "between tokens there. If the other digits do not survive, the swap changes more than the feature.",
+    "transfer": "Look for bars that stay high away from the sums that the direction was fitted on, while their random "
+    "controls stay low.",
+}
+TERMS = {
+    "Unfiltered sources": "sources that the model need not get right. Otherwise both sums of a pair are ones that it "
+    "solves.",
+    "Decoy": "a variable that often goes with the carry, such as a large digit, and could be mistaken for it.",
+}
 
 
 def swap_result(sums: SplitSums, places: Iterable[str], swaps: Mapping[str, Swap], gaps: list[str]) -> interp.Result:
@@ -27,7 +45,7 @@ def swap_result(sums: SplitSums, places: Iterable[str], swaps: Mapping[str, Swap
     names = next(iter(swaps.values())).tables
     tables = {name: by_place({place: swap.tables[name] for place, swap in swaps.items()}) for name in names}
     meta = {
-        "counts": sums.counts,
+        **sums.meta,
         "left_out": {place: swap.left_out for place, swap in swaps.items()},
         "untested_places": [place for place in places if place not in swaps],
         "seeds": list(sums.settings.probing["seeds"]),
@@ -61,7 +79,7 @@ def about_decoys(best: Any, decoys: pd.DataFrame) -> str:
         if row.n < FEWEST:
             sentences.append(f"Too few pairs tell the {best.feature} from the decoy [{row.rival}].")
             continue
-        idle = " (weighted so that no effect scores 50%)" if 0 < row.n_differs < row.n else ""
+        idle = " (a swap that does nothing would score 50%)" if 0 < row.n_differs < row.n else ""
         sentences.append(
             f"On {row.n} pairs where the decoy [{row.rival}] disagrees, {row.follows_feature:.0%} of answers follow "
             f"the {best.feature}{idle} and {row.follows_rival:.0%} the decoy; the model itself solves "
@@ -167,3 +185,13 @@ def charts(tables: Mapping[str, pd.DataFrame]) -> list[interp.charts.Chart]:
             labels=labels | {"test": ""},
         ),
     ]
+
+
+def best_swap(result: interp.Result) -> tuple[pd.DataFrame, interp.charts.Curves]:
+    best = result.table[result.table.best][["place", "direction"]]
+    title = "The swap, at the layer and along the direction chosen on other pairs"
+    labels = {"counterfactual": "share of answers moved", "matched": "random swap of the same size"}
+    chart = interp.charts.Curves(
+        y="counterfactual", hue=["feature"], references=["matched"], title=title, labels=labels
+    )
+    return best.merge(result.tables["sources"].query("sources == 'solved'")), chart

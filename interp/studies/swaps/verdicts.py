@@ -9,7 +9,6 @@ from interp.studies.claims import HOLDS, UNSURE, Verdict, above, all_of, beats, 
 from interp.studies.common.causal import FEWEST
 from interp.studies.common.selection import pair_groups
 
-NEEDS = ("sources", "decoys")
 MOVES_RULE = (
     "most answers become the counterfactual, with solved and with unfiltered sources, more than under a random patch "
     "of the same size, and most control pairs are kept. Where a decoy disagrees, more answers follow the feature, and "
