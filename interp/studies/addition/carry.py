@@ -9,7 +9,7 @@ import interp
 from interp.studies.claims import FOUR_MOVEMENTS, HOLDS, KNOWS, Verdict
 from interp.studies.common.addition import (
     accuracies,
-    at_prompt,
+    capture_last_token,
     every_probe_reaches,
     own_sums,
     probe_chart,
@@ -37,7 +37,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     probed = [place for place in columns if carry_varies(place, problems)] or columns
 
     probes = interp.fit_probes(
-        at_prompt(model, settings, problems),
+        capture_last_token(model, settings, problems),
         {place: methodcaller("carry", place) for place in probed},
         subsets={place: partial(sums_to_nine, place) for place in columns[1:]},
         **settings.probing,

@@ -1,4 +1,4 @@
-"""Reading each digit of the sum, at the last prompt token (Yan, Figure 5) and at its own slot."""
+"""Reading each digit of the sum, at the last prompt token (Yan, Figure 5) and where it is predicted."""
 
 from operator import methodcaller
 
@@ -8,7 +8,7 @@ import interp
 from interp.studies.claims import FOUR_MOVEMENTS, Verdict
 from interp.studies.common.addition import (
     accuracies,
-    at_slots,
+    capture_answer_positions,
     every_probe_reaches,
     places,
     pool,
@@ -28,9 +28,9 @@ CAPTIONS = {
 
 @interp.study(topic=FOUR_MOVEMENTS, captions=CAPTIONS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
-    """Probe for each digit of the sum twice: before the answer starts, and at the slot that predicts it."""
+    """Probe for each digit of the sum twice: before the answer starts, and at the position that predicts it."""
     problems = pool(settings)
-    acts = at_slots(model, settings, problems)
+    acts = capture_answer_positions(model, settings, problems)
     varying = [place for place in reversed(places(problems)) if len({p.digit(place) for p in problems}) > 1]
     labels = {place: methodcaller("digit", place) for place in varying or places(problems)}
 

@@ -40,7 +40,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
 
 
 def first_token_is_constant(table: pd.DataFrame) -> bool:
-    """As a sign or padding is. Any other problem's answer is then as right as a problem's own."""
+    """True if all answers start alike, as with a sign or padding. The control then scores as well as the answer."""
     return table.control.max() == 1
 
 

@@ -10,7 +10,7 @@ from interp.studies.claims import FAILS, FOUR_MOVEMENTS, HOLDS, UNSURE, Verdict
 from interp.studies.common.addition import with_caveat
 
 Signal = tuple[int, str, pd.DataFrame, list[str]]
-"""Its movement, its name, its scores by layer, and its columns there."""
+"""A signal's movement in the paper, its name, its scores by layer, and the columns to read from those scores."""
 
 # A signal's value, the two ends of its interval, and then its controls.
 PROBE = ["accuracy", "low", "high", "control", "majority"]
@@ -93,7 +93,7 @@ def order_by_every_criterion(criteria: pd.DataFrame) -> Verdict:
 
 
 def _order(table: pd.DataFrame) -> Verdict:
-    """Each of the paper's signals must set in before every one of a later movement. It has none at a slot."""
+    """Whether each signal sets in before all those of later movements. The paper reads none inside the answer."""
     table = table[~table.signal.str.endswith("slot")]
     reached = list(table[table.reached].itertuples())
     steps = [(earlier, later) for earlier in reached for later in reached if earlier.movement < later.movement]

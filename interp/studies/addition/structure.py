@@ -6,7 +6,14 @@ import pandas as pd
 
 import interp
 from interp.studies.claims import FOUR_MOVEMENTS, Verdict
-from interp.studies.common.addition import CONTROLS, accuracies, at_prompt, every_probe_reaches, say_taken, with_caveat
+from interp.studies.common.addition import (
+    CONTROLS,
+    accuracies,
+    capture_last_token,
+    every_probe_reaches,
+    warn_of_unused,
+    with_caveat,
+)
 
 READING = (
     "Only 90 two-digit problems have the form a+a, so each class is given equal weight and chance is a third. "
@@ -20,15 +27,15 @@ CAPTIONS = {
 @interp.study(topic=FOUR_MOVEMENTS, captions=CAPTIONS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Probe two-digit sums for their form at the last prompt token, and test those probes on other lengths."""
-    say_taken(settings, 0, "`structure` makes its own")
+    warn_of_unused(settings, 0, "`structure` makes its own")
     n_train = settings.size(400, 5000)
     n_test = min(n_train, settings.by_preset(80, 1000))
     train = interp.structure_problems(n_train, digits=2, seed=settings.seed)
     others = {f"{n}-digit": interp.structure_problems(n_test, digits=n, seed=settings.seed) for n in (1, 3, 4)}
 
-    transfer = {name: at_prompt(model, settings, problems) for name, problems in others.items()}
+    transfer = {name: capture_last_token(model, settings, problems) for name, problems in others.items()}
     probes = interp.fit_probes(
-        at_prompt(model, settings, train), interp.structure, transfer=transfer, **settings.probing
+        capture_last_token(model, settings, train), interp.structure, transfer=transfer, **settings.probing
     )
 
     table, best = (

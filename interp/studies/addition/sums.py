@@ -6,11 +6,11 @@ import interp
 from interp.studies.claims import FOUR_MOVEMENTS, Verdict
 from interp.studies.common.addition import (
     accuracies,
-    at_prompt,
+    capture_last_token,
     every_probe_reaches,
     probe_chart,
-    say_taken,
     solved,
+    warn_of_unused,
     with_caveat,
 )
 
@@ -27,7 +27,7 @@ CAPTIONS = {
 @interp.study(topic=FOUR_MOVEMENTS, captions=CAPTIONS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """For 500 to 509, 600 to 609 and so on, probe the last prompt token for which of the ten the sum is."""
-    say_taken(settings, 0, "`sums` makes its own")
+    warn_of_unused(settings, 0, "`sums` makes its own")
     each = max(5, settings.size(400, 4000) // 10)
     fits, counts = [], {}
     for start in range(500, 1000, 100):
@@ -37,7 +37,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
             problems = solved(model, settings, problems, exact_tokens=False)
         counts[name] = len(problems)
         if len(problems) >= FEWEST:
-            acts = at_prompt(model, settings, problems)
+            acts = capture_last_token(model, settings, problems)
             fits.append(interp.fit_probes(acts, {name: lambda problem: problem.answer}, **settings.probing))
         interp.advance_study(1 / 5)
 

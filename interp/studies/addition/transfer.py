@@ -6,8 +6,8 @@ import interp
 from interp.studies.claims import FOUR_MOVEMENTS, Verdict
 from interp.studies.common.addition import (
     accuracies,
-    at_prompt,
-    at_slots,
+    capture_answer_positions,
+    capture_last_token,
     every_probe_reaches,
     pool,
     probe_chart,
@@ -39,8 +39,8 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     if not all(others.values()):
         raise interp.InputError("transfer needs sums whose answers have a hundreds digit.")
 
-    acts = at_slots(model, settings, sums)["last"]
-    transfer = {name: at_prompt(model, settings, problems) for name, problems in others.items()}
+    acts = capture_answer_positions(model, settings, sums)["last"]
+    transfer = {name: capture_last_token(model, settings, problems) for name, problems in others.items()}
     probes = interp.fit_probes(acts, hundreds, transfer=transfer, **settings.probing)
     skill = {
         name: len(solved(model, settings, some[:100], exact_tokens=False)) / len(some[:100])

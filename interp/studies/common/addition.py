@@ -1,4 +1,4 @@
-"""What the addition studies share: one pool of sums, its activations, and ways to sum up a probe."""
+"""What the addition studies share: one pool of sums, its activations, and ways to report a probe."""
 
 import random
 import re
@@ -24,8 +24,8 @@ CARRY_IN, NO_CARRY_IN = "with a carry in", "no carry in"
 CONTROLS = {"majority": "majority class", "control": "shuffled labels", "operands": "probe on operand digits"}
 
 
-def say_taken(settings: interp.Settings, n: int, which: str) -> None:
-    """Warn, which a result records, if fewer than all of the user's problems are used."""
+def warn_of_unused(settings: interp.Settings, n: int, which: str) -> None:
+    """Warn if only `n` of the user's problems are used. The result records the warning."""
     if n < len(settings.own_problems):
         note = f"some studies use only {n} of your {len(settings.own_problems)} problems: {which}."
         warnings.warn(note, interp.InterpWarning, stacklevel=3)
@@ -33,14 +33,14 @@ def say_taken(settings: interp.Settings, n: int, which: str) -> None:
 
 def own_problems(settings: interp.Settings) -> list[interp.Problem]:
     problems = settings.sample(settings.own_problems)
-    say_taken(settings, len(problems), "a random sample, as n asks")
+    warn_of_unused(settings, len(problems), "a random sample, as n asks")
     return problems
 
 
 def own_sums(settings: interp.Settings) -> list[interp.Problem]:
     """The distinct additions among the user's problems."""
     sums = _distinct_sums(settings)
-    say_taken(settings, len(sums), f"distinct sums{_up_to_n(settings)}")
+    warn_of_unused(settings, len(sums), f"distinct sums{_up_to_n(settings)}")
     return sums
 
 
@@ -63,7 +63,7 @@ def pool(settings: interp.Settings, paper: int = 1000, quick: int = 1000) -> lis
 
 
 def subtraction_pool(settings: interp.Settings, quick: int, paper: int) -> list[interp.Problem]:
-    """Like `pool`, with no negative answers. It is empty if the user's problems hold no such subtraction."""
+    """Like `pool`, but subtractions whose answers are not negative. Empty if the user's problems have none."""
     if not settings.own_problems:
         n = settings.size(quick, paper)
         return interp.sample_problems(n, digits=3, op="-", answer_digits=3, seed=settings.seed)
@@ -77,15 +77,12 @@ def _of_the_commonest_length(
     problems = _shuffled(problems, settings.seed)
     ((length, _),) = Counter(len(str(p.answer)) for p in problems).most_common(1)
     kept = [p for p in problems if len(str(p.answer)) == length]
-    say_taken(settings, len(kept), f"distinct {kind} with answers of {length} digits{_up_to_n(settings)}")
+    warn_of_unused(settings, len(kept), f"distinct {kind} with answers of {length} digits{_up_to_n(settings)}")
     return kept
 
 
 def _shuffled(problems: Sequence[interp.Problem], seed: int) -> list[interp.Problem]:
-    """In an order that owes nothing to the given one.
-
-    Many steps take the first few problems, which in a sorted file are all alike.
-    """
+    """Shuffle, whatever the given order. Many steps take the first few problems, which in a sorted file are alike."""
     return sorted(problems, key=lambda problem: random.Random(f"{seed} {problem}").random())
 
 
@@ -95,7 +92,7 @@ def places(problems: Sequence[interp.Problem]) -> tuple[str, ...]:
 
 
 def carrying_places(problems: Sequence[interp.Problem]) -> list[str]:
-    """Of the ones and the tens, those that have a digit above them to carry into."""
+    """The ones and the tens, where the answers have a digit above them to carry into."""
     below_the_top = places(problems)[:-1]
     return [place for place in ("ones", "tens") if place in below_the_top]
 
@@ -107,27 +104,29 @@ def carry_in(problem: interp.Problem, place: str) -> int:
 
 
 def middle_place(problems: Sequence[interp.Problem]) -> str:
-    """The tens, if the answers have any."""
+    """The tens, or the ones if the answers have a single digit."""
     return "tens" if "tens" in places(problems) else "ones"
 
 
 def first_written_place(settings: interp.Settings, problems: Sequence[interp.Problem]) -> str:
-    """The highest place, unless the template reverses the answer."""
+    """The place of the answer's first digit: the highest, unless the template reverses the answer."""
     spans = problems[0].prompt(settings.template).answer_spans
     return min(places(problems), key=spans.__getitem__)
 
 
-def at_slots(
+def capture_answer_positions(
     model: interp.Model, settings: interp.Settings, problems: Sequence[interp.Problem], also: Sequence[str] = ()
 ) -> dict[Any, interp.Activations]:
-    """Activations at `last` and at each digit's slot. Every study asks for all, so one pass fills the cache."""
+    """Activations at `last` and where each answer digit is predicted. Studies ask for all, so they share one pass."""
     positions = dict.fromkeys(["last", *(f"answer.{place}" for place in places(problems)), *also])
     return interp.capture_each(
         model, problems, positions, layers=settings.layers, cache=settings.cache, **settings.format
     )
 
 
-def at_prompt(model: interp.Model, settings: interp.Settings, problems: Sequence[interp.Problem]) -> interp.Activations:
+def capture_last_token(
+    model: interp.Model, settings: interp.Settings, problems: Sequence[interp.Problem]
+) -> interp.Activations:
     return interp.capture(model, problems, at="last", layers=settings.layers, cache=settings.cache, **settings.format)
 
 
@@ -156,14 +155,14 @@ def peak(rows: pd.DataFrame, column: str = "accuracy") -> Any:
 
 
 def accuracies(best: pd.DataFrame, by: str) -> str:
-    """Each probe at a layer chosen on other examples, and then the two controls that matter most."""
+    """In words: each probe's accuracy at its best layer, and then the two controls that matter most."""
     each = [f"{row.accuracy:.2f} ({row[by]}, mostly layer {row.layer})" for _, row in best.iterrows()]
     operands, majority = (", ".join(f"{value:.2f}" for value in best[name]) for name in ("operands", "majority"))
     return f"{', '.join(each)}. A probe on the operands' digits gets {operands}, and the commonest class {majority}"
 
 
 def inability(model: interp.Model, settings: interp.Settings, sums: Sequence[interp.Problem]) -> str | None:
-    """A sentence that says why, if the model seldom writes the true answer at the answer's positions."""
+    """Why the model seldom writes the true answer at the answer's positions, or None if it often does."""
     enough = CAN_ADD * len(sums)
     if len(solved(model, settings, sums)) >= enough:
         return None
@@ -185,7 +184,7 @@ def inability(model: interp.Model, settings: interp.Settings, sums: Sequence[int
 def _prose_with_the_answer(
     model: interp.Model, settings: interp.Settings, problems: Sequence[interp.Problem]
 ) -> str | None:
-    """One such reply, if the true answer stands somewhere in the replies to enough of the first few problems."""
+    """A reply that has the true answer inside a sentence, if enough of the first few problems get such a reply."""
     tried = [problem for problem in problems if problem.answer not in problem.operands][:10]
     openings = interp.generate(model, tried, max_tokens=4, **settings.format) if tried else []
     if not any(re.match(r"\W*[A-Z][a-z' ]{2}", opening) for opening in openings):  # no sentence, so no long wait
@@ -200,7 +199,7 @@ def _prose_with_the_answer(
 
 
 def with_caveat(model: interp.Model, settings: interp.Settings, result: interp.Result) -> interp.Result:
-    """Say first, where it is so, that the model does not write the sums at the positions where it is read."""
+    """If the model does not add, say so in the result's first finding and in its `meta`."""
     sums = [p for p in _shuffled(settings.own_problems, settings.seed) or pool(settings) if p.op == "+"][:50]
     if caveat := inability(model, settings, sums):
         caveat += " As it is, what can be read from its states says nothing about how addition is done."

@@ -10,7 +10,7 @@ import pandas as pd
 
 import interp
 from interp.studies.claims import TRIAL_PAIRS
-from interp.studies.common.addition import at_slots, carrying_places, inability, pool, solved
+from interp.studies.common.addition import capture_answer_positions, carrying_places, inability, pool, solved
 
 FEWEST = 8
 """A rate over fewer pairs or problems than this is not reported."""
@@ -19,7 +19,7 @@ Study = Callable[..., interp.Result]
 
 
 class TooFew(Exception):
-    """There is too little that the model solves for a causal test to mean anything."""
+    """The model solves too few problems for a causal test to mean anything."""
 
 
 def unless_too_few(*columns: str) -> Callable[[Study], Study]:
@@ -51,12 +51,12 @@ class SplitSums:
     fit: list[interp.Problem]
     validation: list[interp.Problem]
     test: list[interp.Problem]
-    """Only those that the model solves."""
+    """The held-out problems that the model solves."""
     unfiltered: list[interp.Problem]
-    """The same, and those that it does not."""
+    """All held-out problems, solved or not."""
     counts: dict[str, int]
     positions: Sequence[str] = ()
-    """To capture in the same pass as the slots. Every problem must have them."""
+    """Further positions to capture in the same pass as the answer's. Every problem must have them."""
 
     @property
     def op(self) -> Any:
@@ -76,10 +76,10 @@ class SplitSums:
 
     @functools.cached_property
     def _captured(self) -> dict[Any, interp.Activations]:
-        return at_slots(self.model, self.settings, self.pool, self.positions)
+        return capture_answer_positions(self.model, self.settings, self.pool, self.positions)
 
     def capture_pool(self) -> None:
-        """Do now what would otherwise be done on first use."""
+        """Capture the pool now, and not on first use."""
         self._captured  # noqa: B018
 
     def acts(self, feature: interp.Feature) -> interp.Activations:
@@ -100,7 +100,7 @@ class SplitSums:
         return interp.patching.fit_direction(self.training(feature), feature.value, kind, seed=self.settings.seed)
 
     def layers_to_choose_from(self) -> list[int]:
-        """Only the output reads the last layer, so a swap that works there has just overwritten the answer."""
+        """The layers asked for, less the last: a swap that works there has only overwritten the answer."""
         last = self.model.cfg.n_layers
         layers = list(self.settings.layers or range(last + 1))
         return [layer for layer in layers if layer < last] or layers
@@ -170,11 +170,11 @@ def trial_problems(settings: interp.Settings) -> int | None:
     """The size of the pool in a trial, unless the user has chosen it."""
     if not is_trial(settings) or settings.n or settings.own_problems:
         return None
-    say_trial(settings)
+    warn_of_trial(settings)
     return 20 * max(FEWEST, settings.pairs or 0)
 
 
-def say_trial(settings: interp.Settings) -> None:
+def warn_of_trial(settings: interp.Settings) -> None:
     note = (
         f"with only {settings.pairs} pairs this is a trial, in which fitting and choosing get fewer problems too. "
         f"A claim is judged not to hold only with {TRIAL_PAIRS} or more."
@@ -198,6 +198,6 @@ def by_place(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(tables, names=["place"]).drop(columns="model", errors="ignore").reset_index("place")
 
 
-def slot_of(tokens: pd.DataFrame, name: str) -> Any:
+def token_at(tokens: pd.DataFrame, name: str) -> Any:
     """The row of an `interp.tokens` table at a named position: the last, if it has several."""
     return tokens[[name in names.split() for names in tokens.names]].iloc[-1]

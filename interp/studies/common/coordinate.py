@@ -1,4 +1,4 @@
-"""The causal coordinate: where a state lies along the direction whose swap moves a carry or a borrow."""
+"""A state's projection on the direction whose swap moves a carry or a borrow. The tables call it the coordinate."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,13 +14,13 @@ from interp.studies.common.addition import solved
 from interp.studies.common.causal import SplitSums, TooFew, column_features
 
 COORDINATE_TERM = {
-    "Coordinate": "a state's projection on the mean difference: 0 for the average without a carry, 1 with one."
+    "Coordinate": "a state's projection on the mean difference: 0 for the mean without a carry, 1 with one."
 }
 
 
 @dataclass(frozen=True)
 class Coordinate:
-    """It is 0 at the mean state of the problems without the carry, and 1 at the mean of those with it."""
+    """A projection on the mean difference, scaled to 0 for the mean state without the carry and 1 with it."""
 
     feature: interp.Feature
     direction: interp.patching.Direction
@@ -28,9 +28,9 @@ class Coordinate:
     origin: Float[Tensor, "layer d"]
     difference: Float[Tensor, "layer d"]
     layer: int
-    """Where a swap along it works best, on problems that are not tested on."""
+    """The layer at which a swap along the direction works best, on the validation problems."""
     close_layers: tuple[int, ...] = ()
-    """Others at which it works about as well there, so that other problems might have chosen them."""
+    """Layers at which the swap works about as well, and which other problems might have chosen."""
 
     def read(self, acts: interp.Activations, layer: int) -> Float[ndarray, "problem"]:
         i = self.direction.layers.index(layer)
@@ -38,7 +38,7 @@ class Coordinate:
         return (along / self.difference[i].square().sum().clamp_min(1e-30)).double().numpy()
 
     def set_to(self, values: Sequence[float]) -> interp.patching.Replace:
-        """The edit that gives each problem of a call its value, and changes nothing off the direction."""
+        """An edit that sets each problem's projection to its entry in `values`, and changes no other direction."""
         i = self.direction.layers.index(self.layer)
         states = self.origin[i] + torch.tensor(values)[:, None] * self.difference[i]
         return interp.patching.Replace(layers=self.layer, at=self.feature.at, subspace=self.direction, values=states)

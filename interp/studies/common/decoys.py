@@ -7,7 +7,7 @@ import interp
 
 
 def large_digit(operand: Any, place: str, op: str = "+") -> interp.Feature:
-    """The model goes by whether a single digit is large. That gives the carry, or the borrow, about 3 times in 4."""
+    """The decoy that one digit is 5 or more. It agrees with the carry, or the borrow, about 3 times in 4."""
     step = 10 ** (interp.PLACES.index(place) + 1) * (-1 if op + operand == "-b" else 1)
 
     def is_large(problem: interp.Problem) -> int:
@@ -21,7 +21,7 @@ def large_digit(operand: Any, place: str, op: str = "+") -> interp.Feature:
 
 
 def column_sum(place: str) -> interp.Feature:
-    """The model holds the sum of a column's two digits, and adds the base's own carry to it later."""
+    """The decoy that the model holds the sum of a column's two digits, and adds the base's own carry later."""
 
     def counterfactual(base: interp.Problem, source: interp.Problem) -> int:
         digit = (base.digit(place) + source.column(place) - base.column(place)) % 10

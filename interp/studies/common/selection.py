@@ -1,4 +1,4 @@
-"""Reporting the best layer without being flattered by the choice."""
+"""Reporting the best layer without the bias that comes from choosing it on the same examples."""
 
 from collections.abc import Sequence
 
@@ -13,9 +13,9 @@ def pair_groups(rows: pd.DataFrame) -> list[tuple[int, int]]:
 
 
 def at_best_layer(rows: pd.DataFrame, score: pd.Series, example: Sequence[str]) -> tuple[pd.DataFrame, int, int]:
-    """Of a row for each layer and example, each example's row at the layer that scores highest on other examples.
+    """Keep each example's row at the layer that scores highest on other examples.
 
-    Also the layer that is chosen most often, and the number of layers, which is the `among=` for an interval.
+    Return those rows, the layer that is chosen most often, and the number of layers, for an interval's `among=`.
     Examples that agree in the first column of `example` count as one.
     """
     scores = rows.assign(score=score.astype(float)).pivot_table("score", index="layer", columns=list(example))

@@ -1,4 +1,4 @@
-"""The heads, MLPs and neurons that bring each carry to the slot of the digit that receives it."""
+"""The heads, MLPs and neurons that bring each carry to the position that predicts the digit above."""
 
 from collections import defaultdict
 from typing import Any
@@ -8,7 +8,7 @@ import pandas as pd
 import interp
 from interp.studies.claims import ALGORITHM, CAUSAL, Verdict, above, all_of, clears, weakest
 from interp.studies.common.addition import carrying_places, first_written_place, peak
-from interp.studies.common.causal import SplitSums, TooFew, block_layers, by_place, slot_of, split_sums, unless_too_few
+from interp.studies.common.causal import SplitSums, TooFew, block_layers, by_place, split_sums, token_at, unless_too_few
 from interp.studies.common.phrases import percent, span
 from interp.studies.common.selection import at_best_layer, pair_groups
 
@@ -30,7 +30,7 @@ CAPTIONS = {
 @interp.study(topic=CAUSAL, captions=CAPTIONS)
 @unless_too_few("place", "layer", "head", "estimate", "effect")
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
-    """Flip a carry by the least change, screen every head and neuron at its slot, and patch the best exactly.
+    """Flip a carry by the least change, screen every head and neuron where it is used, and patch the best.
 
     Confirm the top head on other sums. Patch each layer's attention and MLP whole as well, and record where the top
     heads attend.
@@ -79,7 +79,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
 
 
 def confirm(sums: SplitSums, pairs: list[Any], slot: str, head: Any) -> pd.DataFrame:
-    """How often patching one head makes the model write the source's token at the slot.
+    """How often patching one head makes the model write the source's digit.
 
     An `effect` of 0.5 would not show that: a patch that wrecks both answers gets as far.
     """
@@ -89,7 +89,7 @@ def confirm(sums: SplitSums, pairs: list[Any], slot: str, head: Any) -> pd.DataF
 
     def writes_the_sources(logits: Any, base: interp.Prompt) -> bool:
         tokens = interp.tokens(model, base, **settings.format)
-        return bool(logits[-1].argmax() == tokens.id[slot_of(tokens, slot).position + 1])
+        return bool(logits[-1].argmax() == tokens.id[token_at(tokens, slot).position + 1])
 
     patch = interp.patching.Replace(
         site="z", layers=int(head.layer), heads=[int(head["head"])], at=slot, source=sources
@@ -112,12 +112,12 @@ def best_mlp(by_pair: pd.DataFrame) -> pd.DataFrame:
 def attention(
     model: interp.Model, settings: interp.Settings, problems: list[interp.Problem], at: str, heads: pd.DataFrame
 ) -> pd.DataFrame:
-    """These heads' attention from the slot to each position, as the mean over the problems."""
+    """These heads' mean attention from the position `at` to each position before it."""
     acts = interp.capture(model, problems, site="pattern", at=at, layers=heads.layer.tolist(), **settings.format)
     rows = []
     for i, problem in enumerate(problems):
         tokens = interp.tokens(model, problem, **settings.format)
-        visible = tokens.label[: slot_of(tokens, at).position + 1]
+        visible = tokens.label[: token_at(tokens, at).position + 1]
         for layer, head, name in heads[["layer", "head", "name"]].itertuples(index=False):
             weights = acts.layer(layer)[i, head].tolist()
             rows += [(name, layer, head, label, weight) for label, weight in zip(visible, weights, strict=False)]

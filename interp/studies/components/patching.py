@@ -4,7 +4,7 @@ import pandas as pd
 
 import interp
 from interp.studies.common.addition import first_written_place
-from interp.studies.common.causal import slot_of, split_sums, unless_too_few
+from interp.studies.common.causal import split_sums, token_at, unless_too_few
 from interp.studies.common.selection import pair_groups
 
 READING = (
@@ -28,7 +28,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     pairs = usable.pairs[:n]
     sweep = interp.patching.sweep(model, pairs, layers=settings.layers, seed=settings.seed, **settings.format)
 
-    slot = slot_of(interp.tokens(model, pairs[0][1], **settings.format), first_digit.at).label
+    slot = token_at(interp.tokens(model, pairs[0][1], **settings.format), first_digit.at).label
     counts = sums.counts | {"misaligned": usable.misaligned, "unsolved": usable.unsolved}
     meta = {**sweep.meta, **sums.meta, "counts": counts, "slot": slot}
     return interp.Result(
@@ -37,7 +37,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
 
 
 def arrival(by_pair: pd.DataFrame, slot: str) -> tuple[int, pd.Series] | None:
-    """The first layer at which patching the slot clearly moves the answer past halfway, and the effects there."""
+    """The first layer at which patching this position clearly moves the answer past halfway, and the effects there."""
     by_layer = by_pair[by_pair.position == slot].groupby("layer")
     for layer, rows in by_layer:
         if interp.intervals.mean("effect", rows.effect, pairs=pair_groups(rows), among=by_layer.ngroups)["low"] > 0.5:

@@ -17,7 +17,7 @@ from interp.studies.common.causal import FEWEST, SplitSums, TooFew
 from interp.studies.common.coordinate import Coordinate
 
 AGAINST_THE_TRUTH = "coordinate, against the true carry"
-"""No forecast, since it needs the truth. It checks that wrong answers are where the coordinate is wrong."""
+"""This predictor needs the true carry, so it only checks that answers go wrong where the projection does."""
 
 
 def forecast(
@@ -47,13 +47,13 @@ def forecast(
         "shuffled labels": linear_probe(state, np.random.default_rng(seed).permutation(wrong)),
         AGAINST_THE_TRUTH: -(from_midpoint * truth).min(0),
     }
-    return _areas(scores, wrong[test], [p for p in problems if p in held_out])
+    return _auc_table(scores, wrong[test], [p for p in problems if p in held_out])
 
 
 def own_states(
     sums: SplitSums, coordinates: Sequence[Coordinate], written: Mapping[interp.Problem, int]
 ) -> tuple[Float[ndarray, "n d"], Float[ndarray, "place n"]]:
-    """The states and the coordinates at the carries' slots, with the model's own digits fed and not the true ones."""
+    """The states and their projections where each carry is used, with the model's own digits fed in."""
     settings, problems = sums.settings, list(written)
     wrong = [i for i, problem in enumerate(problems) if written[problem] != problem.answer]
     as_written = [problems[i].prompt(settings.template, answer=written[problems[i]]) for i in wrong]
@@ -81,10 +81,10 @@ def operand_features(problems: Sequence[interp.Problem]) -> Float[ndarray, "n d"
     return np.hstack(columns)
 
 
-def _areas(
+def _auc_table(
     scores: Mapping[str, Float[ndarray, "n"]], wrong: Bool[ndarray, "n"], problems: Sequence[interp.Problem]
 ) -> pd.DataFrame:
-    """The lead over the better of the two baselines is the smaller of the leads over each, and so are its bounds."""
+    """Each predictor's AUC and its lead over the better baseline, which is the smaller of its leads over the two."""
     rows = []
     for name, values in scores.items():
         row = {"predictor": name, "n": len(wrong), "n_wrong": int(wrong.sum())}

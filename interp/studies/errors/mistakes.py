@@ -16,7 +16,7 @@ Written = Mapping[interp.Problem, int | None]
 def mistake(problem: interp.Problem, written: int | None, template: str) -> dict[str, object]:
     """The `kind` of a wrong answer, by the first wrong digit that is written: later ones may only follow from it.
 
-    `off_by_one` is the control for the two kinds of carry: the digit is one off, but the way that no carry explains.
+    `off_by_one` is the control for the carry errors: the digit is one off, but in the direction that no carry explains.
     """
     wrong_length: dict[str, object] = {"kind": LENGTH, "digit": None, "off_by_one": False}
     if written is None or written < 0:

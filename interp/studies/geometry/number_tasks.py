@@ -12,7 +12,7 @@ import torch
 import interp
 from interp.studies.common.addition import inability, own_sums, solved
 from interp.studies.common.causal import FEWEST, TooFew
-from interp.studies.number_line.number_lists import spellings
+from interp.studies.number_line.number_lists import token_ids
 
 AT = "number"
 """The position of the number's last token, which is the first at which the whole number is known."""
@@ -28,7 +28,7 @@ class NumberTask:
     numbers: dict[interp.Prompt, int]
     """One prompt for each number. All of them serve for the fits."""
     tested: list[interp.Prompt]
-    """Those on which the behaviour is measured."""
+    """The prompts on which the behaviour is measured."""
     metric: Callable[[torch.Tensor, Any], Any]
     meta: dict[str, Any]
 
@@ -65,7 +65,7 @@ def _addition(
     operand: str,
     tested: Sequence[interp.Problem],
 ) -> NumberTask:
-    """The operand that is written first, since its state cannot depend on the other."""
+    """Addition, in which the number is the first operand, since its state cannot depend on the second."""
     prompts = {number: _marked(problem.prompt(settings.template), operand) for number, problem in by_operand.items()}
     answers = {}
     for problem in tested:
@@ -81,17 +81,17 @@ def _addition(
 
 
 def _greater_than(model: interp.Model, settings: interp.Settings, cannot_add: str) -> NumberTask:
-    """Only the years whose last two digits are a token of their own, as the answers' are."""
+    """Greater-than, on the years whose last two digits are a token of their own, as the answers' are."""
     tokenizer: Any = model.tokenizer
     alone = [tuple(tokenizer.encode(f"{year:02}", add_special_tokens=False)) for year in range(100)]
     year_tokens, numbers = [spelling[-1] for spelling in alone], {}
     if all(len(spelling) == 1 for spelling in alone):
         years = {_marked(interp.Prompt.from_template(GREATER_THAN, {"year": n}), "year"): n for n in range(2, 99)}
         try:
-            in_place = zip(years.items(), spellings(model, settings, years), strict=True)
+            in_place = zip(years.items(), token_ids(model, settings, years), strict=True)
         except interp.InputError as error:  # such as a toy model's short context
             raise TooFew(f"{cannot_add} Nor can it be given greater-than: {error}") from error
-        numbers = {prompt: year for (prompt, year), spelt in in_place if spelt == alone[year]}
+        numbers = {prompt: year for (prompt, year), tokenised in in_place if tokenised == alone[year]}
     if len(numbers) < 50:
         raise TooFew(f"{cannot_add} Nor can it be given greater-than, which needs a year's last two digits as a token.")
 

@@ -1,16 +1,71 @@
-"""Reading each period's circle back from the states: a check on the spectrum's peaks, and a picture."""
+"""The number that each item stands for, and reading its residues back from the states as points on circles."""
 
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 import interp
-from interp.studies.geometry.item_values import ItemValues
 
 DECIMAL = (2, 5, 10)
 FEWEST_VALUES, NEIGHBOURS = 6, 6
 _COLUMNS = ["numbers", "period", "layer", "r2", "low", "high", "control", "token_null", "power", "around", "is_peak"]
+PERIODS = (2, 5, 10, 100)
+_SHORT_LIST, _NULL_WIDTH = 30, 512
+
+
+@dataclass(frozen=True)
+class ItemValues:
+    texts: Sequence[str]
+    values: list[int]
+    periods: tuple[int, ...]
+    are_numbers: bool
+    described: str
+    """A sentence on what the values and periods count, unless that is plain."""
+
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> "ItemValues":
+        """Numbers count in units of their last decimal place. Other items stand for their index in the list."""
+        numerals = dict(zip(interp.sequence("words:-999..999"), interp.sequence("-999..999"), strict=True))
+        plain = [numerals.get(text.strip().lower(), text.strip().replace("\N{MINUS SIGN}", "-")) for text in texts]
+        if odd := [text for text in plain if not re.fullmatch(r"[-+]?(?=\.?[0-9])[0-9]{0,11}(\.[0-9]{1,4})?", text)]:
+            periods = (len(texts),) if len(texts) < _SHORT_LIST else tuple(dict.fromkeys((*PERIODS, len(texts))))
+            described = (
+                f"Not every item is a plain number ({odd[0]!r}), so each stands for its place in the list, from 0."
+            )
+            return cls(texts, list(range(len(texts))), periods, False, described)
+        decimals = max(len(text.partition(".")[2]) for text in plain)
+        described = f"Values and periods count in units of {10**-decimals:.{decimals}f}." if decimals else ""
+        return cls(texts, [int(Decimal(text).scaleb(decimals)) for text in plain], PERIODS, True, described)
+
+    @property
+    def step(self) -> int | None:
+        """The distance between neighbouring values, or None if they are not evenly spaced."""
+        steps = np.unique(np.diff(np.unique(self.values)))
+        return int(steps[0]) if len(steps) == 1 else None
+
+
+def token_vectors(spellings: Sequence[Sequence[int]], seed: int) -> torch.Tensor:
+    """Shaped (place, item, d): for each place in an item, a random vector for each token that stands there.
+
+    Places are counted from the start and from the end. In a mix of them, a basis explains about a weighted mean of
+    what it explains at each, so the highest is what tokens alone can give.
+    """
+    longest, rng = max(map(len, spellings)), np.random.default_rng(seed)
+    by_place = dict.fromkeys(
+        tuple(item[place] if -len(item) <= place < len(item) else -1 for item in spellings)
+        for place in range(-longest, longest)
+    )
+    vectors = []
+    for tokens in by_place:
+        distinct, index = np.unique(tokens, return_inverse=True)
+        vectors.append(rng.standard_normal((len(distinct), _NULL_WIDTH))[index])
+    return torch.tensor(np.stack(vectors), dtype=torch.float32)
 
 
 def probe(
@@ -78,7 +133,7 @@ def picture(acts: interp.Activations, null: interp.Activations, items: ItemValue
 
 
 def _on_circles(values: np.ndarray, periods: list[int]) -> dict[str, Any]:
-    """Those of the periods on whose circle these values are spread, by name."""
+    """The periods, by name, for which these values are spread around the circle."""
     if len(set(values)) < FEWEST_VALUES or not periods:
         return {}
     bases = interp.number_bases(values, periods=periods)

@@ -1,7 +1,8 @@
 """Whether the model uses the shape of numbers: a fit is written in place of a state (Kantamneni and Tegmark)."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,18 +13,62 @@ from interp.studies.claims import FAILS, GEOMETRY, HOLDS, UNSURE, USES, Verdict,
 from interp.studies.common.causal import TooFew, unless_too_few
 from interp.studies.common.phrases import with_interval
 from interp.studies.geometry.number_tasks import AT, NumberTask, choose_task
-from interp.studies.geometry.recovery import MEAN, REAL, SOME, Recovery, random_like, without
-from interp.studies.geometry.swap_summary import READING, charts, curves, findings
-from interp.studies.number_line.number_lists import at_layers, spellings
+from interp.studies.number_line.number_lists import at_layers, token_ids
 
 FEWEST_NUMBERS, LEAST_GAP = 30, 0.1
-AT_EVERY_LAYER = ("line", "shuffled-line", "helix", "last-token", without("line"), random_like("line"))
 CAPTIONS = {
     "main": "Look for layers where the line or the helix recovers most of the behaviour, and whether they are the "
     "orderly ones. If the last token alone does as well, the shape is not shown to matter.",
     "bases": "Look for a shape near 1 whose shuffled version and polynomial are not.",
     "removed": "Look for a part whose removal costs more than a random change as large.",
 }
+REAL, MEAN = "real", "mean"
+SOME = 0.1
+"""The least share that counts as a part of the behaviour."""
+READING = (
+    "A share of 0 is the behaviour with the mean state written at the number, and 1 is that with its real state. A "
+    "shape is enough if it returns a high share alone, and needed if removing it costs more than a random change as "
+    "large. Orderliness is of the same states. No share is drawn where the mean state does nearly as well."
+)
+
+
+def without(part: str) -> str:
+    return f"without {part}"
+
+
+def random_like(part: str) -> str:
+    """The state that is changed as much as by removing a part, in a random direction."""
+    return f"random like {part}"
+
+
+AT_EVERY_LAYER = ("line", "shuffled-line", "helix", "last-token", without("line"), random_like("line"))
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """Shares of a behaviour, on the scale from a number's mean state (0) to its real one (1)."""
+
+    scores: pd.DataFrame
+    """One layer's scores: a row for each number, and a column for each state that was written there."""
+    among: int = 1
+    """How many layers the intervals must hold for at once."""
+
+    @classmethod
+    def by_layer(cls, prompts: pd.DataFrame, *, widened: bool = False) -> dict[int, "Recovery"]:
+        """One for each layer of the table `prompts` at which fits were written."""
+        layers = prompts[prompts.state == "line"].layer.unique().tolist()
+        tables = {n: prompts[prompts.layer == n].pivot(index="number", columns="state", values="value") for n in layers}
+        return {layer: cls(table, len(layers) if widened else 1) for layer, table in tables.items()}
+
+    def lead(self, state: str, over: str = MEAN, name: str = "share", prefix: str = "") -> dict[str, Any]:
+        """How much more of the behaviour one state gives than another, paired by number, with its interval."""
+        gain, gap = self.scores[state] - self.scores[over], self.scores[REAL] - self.scores[MEAN]
+        return interp.intervals.ratio(name, gain, gap, prefix=prefix, among=self.among)
+
+    def line_beats_its_controls(self) -> bool:
+        """True if the line beats its control both when it is written alone and when it is removed."""
+        leads = self.lead("line", "shuffled-line"), self.lead(random_like("line"), without("line"))
+        return all(lead["low"] > 0 for lead in leads)
 
 
 @interp.study(topic=GEOMETRY, captions=CAPTIONS)
@@ -43,12 +88,12 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         if missing := set(settings.layers or ()) - set(acts.layers):
             raise interp.InputError(f"this model has layers 0 to {acts.layers[-1]}, not {max(missing)}.")
         orderliness = pd.Series(interp.orderliness(acts), acts.layers)
-        spelt = spellings(model, settings, task.numbers)
-        bases = bases_and_controls(list(task.numbers.values()), spelt, settings.seed)
+        tokenised = token_ids(model, settings, task.numbers)
+        bases = bases_and_controls(list(task.numbers.values()), tokenised, settings.seed)
 
         baselines, gaps = where_the_state_matters(task, acts)
         layers = gaps.layer[gaps.tested].tolist()
-        is_split = any(len(spelling) > 1 for spelling in spelt)  # then the embedding knows the last token alone
+        is_split = any(len(spelling) > 1 for spelling in tokenised)  # then the embedding knows the last token alone
         main = int(orderliness[[layer for layer in layers if layer > 0 or not is_split] or layers].idxmax())
         variants: dict[tuple[int, str], Any] = {}
         for layer in layers:
@@ -62,20 +107,21 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     drawn = curves(table, removed, orderliness).assign(task=task.meta["task"])  # compared models can differ in it
     tables = {"removed": removed, "layers": gaps, "curves": drawn, "prompts": prompts}
     meta = task.meta | {"main_layer": main, "n": len(task.tested), "n_numbers": len(task.numbers)}
-    meta["tokens_per_number"] = float(np.mean(list(map(len, spelt))))
+    meta["tokens_per_number"] = float(np.mean(list(map(len, tokenised))))
     figures, sentences = charts(tables, meta), findings(table, tables, meta)
     return interp.Result("geometry-swap", table, meta, tables, figures, sentences, READING)
 
 
-def bases_and_controls(numbers: list[int], spelt: Sequence[Sequence[int]], seed: int) -> dict[str, Any]:
-    """Where numbers share tokens, the shuffled controls relabel the digits, and so keep what the tokens tell.
+def bases_and_controls(numbers: list[int], tokenised: Sequence[Sequence[int]], seed: int) -> dict[str, Any]:
+    """The bases to write, with shuffled controls.
 
-    There, `last-token` is the mean state of the other numbers that end in the same token.
+    Where numbers share tokens, the shuffled controls relabel the digits, and so keep what the tokens tell. The basis
+    `last-token` is then the mean state of the other numbers that end in the same token.
     """
     bases: dict[str, Any] = interp.number_bases(numbers)
     bases = {name: basis for name, basis in bases.items() if not name.startswith("base")}
     bases |= {"pca-1": 1, "pca-helix": bases["helix"].shape[1]}
-    endings, ending = np.unique([spelling[-1] for spelling in spelt], return_inverse=True)
+    endings, ending = np.unique([spelling[-1] for spelling in tokenised], return_inverse=True)
     rng = random.Random(seed)
     if 1 < len(endings) < len(numbers):
         bases["last-token"] = np.eye(len(endings))[ending, 1:]
@@ -93,7 +139,7 @@ def write(task: NumberTask, acts: interp.Activations, layer: int, basis: Any, **
 
 
 def parts_of_the_helix(bases: dict[str, Any]) -> dict[str, Any]:
-    """Less any circle that repeats earlier ones, as period 10 does period 2 among multiples of 5."""
+    """The line and the circles, less any that repeats another, as period 10 does period 2 among multiples of 5."""
     parts = {"line": bases["line"]}
     for name in (name for name in bases if name.startswith("circle")):
         columns = np.hstack([*parts.values(), bases[name]])
@@ -103,7 +149,7 @@ def parts_of_the_helix(bases: dict[str, Any]) -> dict[str, Any]:
 
 
 def swaps_and_removals(task: NumberTask, acts: interp.Activations, layer: int, bases: dict[str, Any]) -> dict[str, Any]:
-    """A part is removed as the whole helix's fit has it, since a line alone also fits much of a slow circle."""
+    """Edits that write each fit, or remove one part of the helix's joint fit: a line alone also fits slow circles."""
     edits = {name: write(task, acts, layer, basis) for name, basis in bases.items()}
     parts = parts_of_the_helix(bases)
     for name, removed in [*zip(parts, parts, strict=True), ("helix", list(parts))]:
@@ -150,8 +196,102 @@ def shares(by_layer: dict[int, Recovery], ranks: dict[str, int], width: int) -> 
     return pd.DataFrame(recovered), pd.DataFrame(removed)
 
 
+def curves(table: pd.DataFrame, removed: pd.DataFrame, orderliness: pd.Series) -> pd.DataFrame:
+    """The lines of the first chart, in one table."""
+    lines = {
+        "orderliness": pd.DataFrame({"layer": orderliness.index, "value": orderliness.to_numpy()}),
+        "recovered by the line": table.query("basis == 'line'").assign(value=lambda rows: rows.recovered),
+        "recovered by the helix": table.query("basis == 'helix'").assign(value=lambda rows: rows.recovered),
+        "recovered by the last token": table.query("basis == 'last-token'").assign(value=lambda rows: rows.recovered),
+        "lost without the line": removed.query("basis == 'line'").assign(value=lambda rows: rows.lost),
+    }
+    return pd.concat(lines, names=["measure"]).reset_index("measure")[["measure", "layer", "value", "low", "high"]]
+
+
+def findings(table: pd.DataFrame, tables: Mapping[str, pd.DataFrame], meta: Mapping[str, Any]) -> list[str]:
+    layer, gaps = meta["main_layer"], tables["layers"].set_index("layer")
+    fits, removed = table[table.layer == layer], tables["removed"].query("layer == @layer")
+    sentences = [f"{meta['cannot_add']} So it is tested on greater-than."] if "cannot_add" in meta else []
+    sentences.append(
+        f"On {meta['task']}, over {meta['n']} of {meta['n_numbers']} numbers, {meta['behaviour']} is "
+        f"{gaps.real[layer]:.2f}. With the mean state at {meta['number']} in layer {layer}, the most orderly of those "
+        f"tested, it is {gaps['mean'][layer]:z.2f}."
+    )
+    if meta["tokens_per_number"] > 1:
+        sentences.append(
+            "A number is several tokens, and only the last is overwritten, where all of it can be known from layer 1 "
+            "on. The model can still read the others, so these shares are of what the last token adds. A line is "
+            "nearly the leading digit, whose token is untouched, so they cannot show that size goes unused."
+        )
+    if "last-token" in set(fits.basis):
+        sentences.append(
+            "A helix spans most of any ten digits' vectors, so it shows a shape only by beating `shuffled-helix` and "
+            "`last-token`."
+        )
+    shown = fits[~fits.basis.isin(["mean", "real"])].sort_values("recovered", ascending=False)
+    each = [f"{row.basis} (rank {row.rank}) {row.recovered:z.2f}" for row in shown.itertuples()]
+    sentences.append(f"Written there, the fits recover these shares of that gap: {', '.join(each)}.")
+    each = [f"{row.basis} {row.lost:z.2f} ({row.random:z.2f})" for row in removed.itertuples()]
+    sentences.append(f"Removing a part costs, with a random change as large in brackets: {', '.join(each)}.")
+    if fragile := removed.basis[removed.random >= 0.5].tolist():
+        sentences.append(
+            f"For {' and '.join(fragile)}, the random change also costs most of the behaviour, so removal cannot show "
+            "what is needed."
+        )
+
+    lines, lost = table.query("basis == 'line'"), tables["removed"].query("basis == 'line'").lost
+    if len(lines) > 1:
+        sentences.append(
+            f"Over layers {', '.join(map(str, lines.layer))}, the line recovers {lines.recovered.min():z.2f} to "
+            f"{lines.recovered.max():z.2f}, and removing it costs {lost.min():z.2f} to {lost.max():z.2f}."
+        )
+    by_layer = Recovery.by_layer(tables["prompts"], widened=True)
+    some = lines.layer[lines.recovered >= SOME]
+    if beyond := [str(layer) for layer in some if by_layer[layer].line_beats_its_controls()]:
+        sentences.append(
+            f"The line plays a part at layers {', '.join(beyond)}: it recovers {SOME} or more, and more than a line of "
+            "shuffled values, and removing it costs more than a random change."
+        )
+    if closed := gaps.index[~gaps.tested & (gaps.index > 0)].tolist():
+        sentences.append(f"The mean state changes too little to give a share at layer {' or '.join(map(str, closed))}.")
+    return sentences
+
+
+def charts(tables: Mapping[str, pd.DataFrame], meta: Mapping[str, Any]) -> list[interp.charts.Chart]:
+    layer, task = meta["main_layer"], meta["task"]
+    drawn = tables["curves"][["value", "low", "high"]].stack().dropna()
+    return [
+        interp.charts.Curves(
+            table="curves",
+            y="value",
+            hue=["measure"],
+            limits=(min(0, float(drawn.min())), max(1, float(drawn.max()))),
+            title=f"How orderly the numbers are, and how much of {task} their shape returns",
+            labels={"value": "orderliness, or share of the behaviour"},
+        ),
+        interp.charts.Dots(
+            name="bases",
+            x="recovered",
+            y="fit",
+            where={"layer": [layer]},
+            title=f"Each fit in place of the state, at layer {layer}",
+            labels={"recovered": "share recovered (0 as the mean state, 1 as the real one)"},
+        ),
+        interp.charts.Dots(
+            name="removed",
+            table="removed",
+            x="lost",
+            y="basis",
+            beside=["random"],
+            where={"layer": [layer]},
+            title=f"Each part removed from the real state, at layer {layer}",
+            labels={"axis": "share lost", "lost": "the part removed", "random": "a random change as large"},
+        ),
+    ]
+
+
 def at_some_layer(result: interp.Result, judge: Callable[[Recovery], Verdict]) -> Verdict:
-    """It holds if it does at one layer, and fails if it does at all. The intervals are widened for that choice.
+    """A claim holds if it holds at one layer, and fails if it fails at all. Intervals are widened for that choice.
 
     The numbers are those of the main layer, unless another comes out better.
     """

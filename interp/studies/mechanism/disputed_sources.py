@@ -1,25 +1,28 @@
-"""Sources that are built so that the accounts of the carry disagree, and what a swap from each of them does."""
+"""Source sums on which the hypotheses disagree, what a swap from each does, and those effects by dose."""
 
 import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 import interp
-from interp.studies.common.addition import carry_in
+from interp.studies.common.addition import CARRY_IN, NO_CARRY_IN, carry_in
 from interp.studies.common.causal import FEWEST, SplitSums, TooFew
 from interp.studies.common.coordinate import Coordinate
+from interp.studies.common.selection import pair_groups
 
 DISPUTED = (8, 9, 10)
 """The column sums around the threshold. A 9 with a carry in is a cascade."""
+_BINS = 10
 
 
 def build_sources(sums: SplitSums, place: str) -> list[interp.Problem]:
     """Held-out sums with this column and those below it rewritten: every column sum, with and without a carry in.
 
-    The disputed sums get six times as many. Whether the model solves a source has no say.
+    The disputed sums get six times as many. Sources need not be solved.
     """
     rng, seen = random.Random(sums.settings.seed), {p.group for p in (*sums.fit, *sums.validation)}
     carries = (0,) if place == "ones" else (0, 1)
@@ -53,7 +56,7 @@ def _lengths(problem: interp.Problem) -> list[int]:
 
 
 def swap_from(sums: SplitSums, place: str, coordinate: Coordinate, sources: Sequence[interp.Problem]) -> pd.DataFrame:
-    """Give each source's coordinate to one solved base that carries and one that does not. A row for each trial.
+    """Swap from each source into one solved base that carries and one that does not. Return a row for each trial.
 
     `carries` is whether the base's digit is then written with a carry, and `matched` the same under a random patch.
     """
@@ -95,3 +98,39 @@ def swap_from(sums: SplitSums, place: str, coordinate: Coordinate, sources: Sequ
         ]
     ]
     return trials.assign(matched=matched.carries.to_numpy()).reset_index(drop=True)
+
+
+def dose(trials: pd.DataFrame) -> pd.DataFrame:
+    """The sources' projection and their swaps' effect, by column sum and carry in."""
+    rows = []
+    for (column, incoming), cell in trials.groupby(["column_sum", "carry_in"]):
+        sources = cell.drop_duplicates("source_problem")
+        row = {"column_sum": column, "carry_in": CARRY_IN if incoming else NO_CARRY_IN, "n": len(sources)}
+        row |= interp.intervals.mean(
+            "coordinate", sources.coordinate, prefix="coordinate_", groups=sources.source_group
+        )
+        row |= interp.intervals.rate("carries", cell.carries, prefix="carries_", pairs=pair_groups(cell))
+        rows.append(row | {"matched": cell.matched.mean(), "solved": sources.solved.mean()})
+    return pd.DataFrame(rows)
+
+
+def response(trials: pd.DataFrame) -> pd.DataFrame:
+    """The swaps' effect by decile of the sources' projection, for bases with and without a carry."""
+    rows = []
+    for base_carries, some in trials.groupby("base_carries"):
+        for _, cell in some.groupby((some.coordinate.rank() - 1) * _BINS // len(some)):
+            base = "the base carries" if base_carries else "the base does not"
+            row = {"base": base, "n": len(cell), "coordinate": cell.coordinate.mean()}
+            row |= interp.intervals.rate("carries", cell.carries, pairs=pair_groups(cell))
+            rows.append(row | {"matched": cell.matched.mean()})
+    return pd.DataFrame(rows)
+
+
+def mean_by_layer(coordinates: Mapping[int, pd.Series], problems: Sequence[interp.Problem], place: str) -> pd.DataFrame:
+    """The mean projection for each layer and column sum."""
+    return pd.DataFrame(
+        {"layer": layer, "column_sum": column, "n": len(cell)}
+        | interp.intervals.mean("coordinate", cell, groups=[problems[i] for i in cell.index])
+        for layer, values in coordinates.items()
+        for column, cell in values.groupby(np.array([problem.column(place) for problem in problems]))
+    )

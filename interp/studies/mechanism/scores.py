@@ -1,4 +1,4 @@
-"""Scoring rival accounts on held-out data, and saying which of them the scores leave standing."""
+"""Scoring rival hypotheses on held-out data, and saying which of them the scores leave standing."""
 
 import itertools
 import math
@@ -18,11 +18,11 @@ import interp
 NEGLIGIBLE = 0.01
 """A smaller lead in R² counts for nothing, however certain it is."""
 BEST_BIT = "best bit"
-"""The control for a graded account. A line also fits a bit that is noisy, or that has another threshold."""
+"""The control for a graded hypothesis. A line also fits a bit that is noisy, or that has another threshold."""
 
 
 def predictors(account: interp.Account, place: str, problems: Sequence[interp.Problem]) -> Float[ndarray, "n k"]:
-    """One standardised column for a graded account, and otherwise one for each class but the first."""
+    """The design matrix: one standardised column for a graded variable, or else one for each class but the first."""
     values = [account.value(problem, place) for problem in problems]
     for problem, value in zip(problems, values, strict=True):
         is_number = isinstance(value, Real | np.bool_)
@@ -41,7 +41,7 @@ def predictors(account: interp.Account, place: str, problems: Sequence[interp.Pr
 
 
 def are_the_same(first: Float[ndarray, "n k"], second: Float[ndarray, "n j"]) -> bool:
-    """Whether two accounts are one variable under two names, as the carry and the lookahead are at the ones."""
+    """Whether two hypotheses are one variable under two names, as the carry and the lookahead are at the ones."""
     ones, sides = np.ones(len(first)), ([first], [second], [first, second])
     return len({np.linalg.matrix_rank(np.column_stack([ones, *side]), tol=1e-6) for side in sides}) == 1
 
@@ -82,7 +82,7 @@ def r_squared(
     cross_validated: bool = False,
     **options: Any,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Each account's share of the baseline's squared error that it removes, and its lead over each other account.
+    """The share of the baseline's squared error that each hypothesis removes, and its lead over each of the others.
 
     A lead is paired by example. `options` are the intervals' `groups=`, `pairs=` and `among=`.
     """
@@ -102,9 +102,9 @@ def r_squared(
 
 
 def standing(leads: pd.DataFrame, parameters: Mapping[str, int]) -> list[str]:
-    """The accounts that no other rules out.
+    """The hypotheses that no other rules out.
 
-    One rules out another that is never ahead of it, if it is itself ahead in some test or has fewer parameters.
+    A rules out B if B is ahead of A in no test, and A either is ahead in some test or has fewer parameters.
     """
     ahead = set(leads.loc[leads.ahead, ["hypothesis", "rival"]].itertuples(index=False, name=None))
 
@@ -116,10 +116,10 @@ def standing(leads: pd.DataFrame, parameters: Mapping[str, int]) -> list[str]:
 
 
 def shape(scores: pd.DataFrame, leads: pd.DataFrame, graded: Sequence[str]) -> str:
-    """Whether the coordinate is a `ramp` or a `step`, is `undecided` between them, or is `neither`.
+    """Whether the projection is a `ramp` or a `step`, is `undecided` between them, or is `neither`.
 
-    A ramp is explained mostly by a graded account that is ahead of the best bit and of every account with classes.
-    A step is explained mostly by an account with classes that is ahead of every graded one.
+    A ramp is explained mostly by a graded variable that is ahead of the best bit and of every variable with classes.
+    A step is explained mostly by a variable with classes that is ahead of every graded one.
     """
     for name in scores.hypothesis[scores.low >= 0.5]:
         over_other_kind = leads[(leads.hypothesis == name) & (leads.rival.isin(graded) != (name in graded))]

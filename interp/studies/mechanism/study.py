@@ -1,4 +1,4 @@
-"""What does the carry's direction hold: a bit, a lookahead, or a graded sum? Fit rival accounts, and test them."""
+"""What does the carry's direction hold: a bit, a lookahead, or a graded sum? Test these rival hypotheses."""
 
 from collections.abc import Sequence
 
@@ -12,8 +12,7 @@ from interp.studies.common.causal import SplitSums, TooFew, by_place, split_sums
 from interp.studies.common.coordinate import COORDINATE_TERM, Coordinate, find_coordinates
 from interp.studies.common.phrases import layer_span, percent
 from interp.studies.common.selection import pair_groups
-from interp.studies.mechanism import dose_response
-from interp.studies.mechanism.disputed_sources import build_sources, swap_from
+from interp.studies.mechanism.disputed_sources import build_sources, dose, mean_by_layer, response, swap_from
 from interp.studies.mechanism.scores import (
     BEST_BIT,
     are_the_same,
@@ -29,10 +28,10 @@ from interp.studies.mechanism.summary import (
     READING,
     about_close_layers,
     charts,
-    doubt,
     each_place,
     findings,
     judge_accounts,
+    reason_for_doubt,
     step_layer,
 )
 from interp.studies.swaps.verdicts import for_every_place
@@ -59,7 +58,7 @@ TERMS = COORDINATE_TERM | {
 @interp.study(topic=CAUSAL, captions=CAPTIONS, terms=TERMS)
 @unless_too_few("place", "layer", "hypothesis", "r2", "low", "high")
 def run(model: interp.Model, settings: interp.Settings, own_accounts: Sequence[interp.Account] = ()) -> interp.Result:
-    """Find each carry's causal coordinate, and score every account on what it holds and on what a swap of it does."""
+    """Find each carry's direction. Score each hypothesis (an `Account`) on the projections, and on what swaps do."""
     accounts = [*interp.ACCOUNTS, *own_accounts]
     sums = split_sums(model, settings, test_share=0.5)
     coordinates, gaps = find_coordinates(sums)
@@ -84,13 +83,13 @@ def run(model: interp.Model, settings: interp.Settings, own_accounts: Sequence[i
 def compare(sums: SplitSums, place: str, coordinate: Coordinate, accounts: Sequence[interp.Account]) -> Tables:
     settings, carry = sums.settings, coordinate.feature
 
-    # First test: how much of the coordinate does each account explain, on sums that it was not fitted on?
+    # First test: how much of the projection does each hypothesis explain, on sums that it was not fitted on?
     tables = explain_the_coordinate(sums, place, coordinate, accounts)
     explained = tables["r2"][tables["r2"].layer == coordinate.layer]
     if explained.r2.isna().any():
         raise TooFew(f"At layer {coordinate.layer}, the states hold nothing of the {carry.name}: they are all alike.")
 
-    # The coordinate is causal only if a swap of it moves answers. Its ramp is, only if that part does the moving.
+    # The direction is used only if a swap along it moves answers, and its ramp only if that part moves them.
     direction = coordinate.direction.select([coordinate.layer])
     pairs = sums.pairs(sums.test, carry, settings.pairs or settings.by_preset(80, 300))
     parts = coordinate.ramp_and_step(sums.training(carry), [problem.column(place) for problem in sums.fit])
@@ -107,14 +106,14 @@ def compare(sums: SplitSums, place: str, coordinate: Coordinate, accounts: Seque
     scores = explained.merge(predicted.rename(columns=swap_columns)).assign(
         standing=lambda rows: rows.hypothesis.isin(left), same_as=first_names(accounts, place, [*sums.pool, *sources])
     )
-    doses = {"dose": dose_response.dose(trials), "response": dose_response.response(trials)}
+    doses = {"dose": dose(trials), "response": response(trials)}
     return tables | {"accounts": scores, "leads": leads, "use": use, "trials": trials} | doses
 
 
 def explain_the_coordinate(
     sums: SplitSums, place: str, coordinate: Coordinate, accounts: Sequence[interp.Account]
 ) -> Tables:
-    """Each account's R² and the coordinate's shape, by layer, and the accounts' leads at the causal layer."""
+    """By layer, each hypothesis's R² for the projection, and its shape. At the chosen layer, their leads as well."""
     problems, n_fit = [*sums.fit, *sums.unfiltered], len(sums.fit)
     acts = sums.acts(coordinate.feature).select(problems)
     values = np.column_stack([coordinate.read(acts, layer) for layer in acts.layers])
@@ -138,7 +137,7 @@ def explain_the_coordinate(
         shapes.append({"layer": layer, "shape": kind, "graded_lead": lead})
 
     held_out = {layer: pd.Series(values[n_fit:, i]) for i, layer in enumerate(acts.layers)}
-    ramps = dose_response.by_layer(held_out, sums.unfiltered, place)
+    ramps = mean_by_layer(held_out, sums.unfiltered, place)
     return {"r2": pd.concat(rows), "shapes": pd.DataFrame(shapes), "leads": leads[coordinate.layer], "ramps": ramps}
 
 
@@ -159,7 +158,7 @@ def describe(sums: SplitSums, place: str, coordinate: Coordinate, sources: list[
 def predict_the_swaps(
     trials: pd.DataFrame, place: str, sources: list[interp.Problem], accounts: Sequence[interp.Account]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """What each account's value of the source adds to knowing whether the base itself carries."""
+    """How well each hypothesis predicts a swap's outcome from the source, given whether the base carries."""
     outcomes, base = trials.carries.to_numpy(bool), trials[["base_carries"]].to_numpy(float)
     groups = pd.factorize(trials.source_problem)[0]
     if min(len(set(groups[outcomes])), len(set(groups[~outcomes]))) < 8:
@@ -173,7 +172,7 @@ def predict_the_swaps(
 
 
 def first_names(accounts: Sequence[interp.Account], place: str, problems: list[interp.Problem]) -> list[str]:
-    """For each account, the first that is the same variable on these problems, which may be itself."""
+    """For each hypothesis, the name of the first one that is the same variable on these problems."""
     x = {account.name: predictors(account, place, problems) for account in accounts}
     return [next((other for other in x if are_the_same(x[name], x[other])), name) for name in x]
 
@@ -230,7 +229,7 @@ def ramp_becomes_a_step(result: interp.Result) -> Verdict:
             untested = [layer for layer in close_layers if layer > here["accounts"].layer.iloc[0]]
             if untested:
                 numbers += f", but what moves the answer at layer {untested[-1]} was not tested"
-            verdicts.append(Verdict(UNSURE if could_be or untested or doubt(here) else FAILS, numbers))
+            verdicts.append(Verdict(UNSURE if could_be or untested or reason_for_doubt(here) else FAILS, numbers))
     return for_every_place(result, verdicts)
 
 

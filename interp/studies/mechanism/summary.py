@@ -29,8 +29,8 @@ def each_place(tables: Tables) -> Iterator[tuple[str, dict[str, pd.DataFrame]]]:
         yield place, {name: table[table.place == place] for name, table in tables.items()}
 
 
-def doubt(tables: Tables) -> str:
-    """Why no account can be named at one place, if that is so."""
+def reason_for_doubt(tables: Tables) -> str:
+    """The reason why no hypothesis can be named the winner at one place, or nothing if one can."""
     real, matched, ramp, step = tables["use"].itertuples()
     if not (real.low >= 0.5 and real.low > matched.high):
         return "the swap is not shown to move most answers"
@@ -51,13 +51,13 @@ def step_layer(shapes: pd.DataFrame) -> int | None:
 
 
 def judge_accounts(tables: Tables, is_claimed: Callable[[pd.DataFrame], pd.Series]) -> list[Verdict]:
-    """At each place, whether the accounts that are left are all among those claimed, or none is."""
+    """At each place, the claim holds if all hypotheses left standing are claimed ones, and fails if none is."""
     verdicts = []
     for place, here in each_place(tables):
         left = here["accounts"].query("standing")
         scores = ", ".join(f"{row.hypothesis} (R² {row.r2:.2f}, swaps {row.swap_r2:.2f})" for row in left.itertuples())
         numbers = f"{place}, left at layer {left.layer.iloc[0]}: {scores}"
-        if reason := doubt(here):
+        if reason := reason_for_doubt(here):
             verdicts.append(Verdict(UNSURE, f"{numbers}, but {reason}"))
         else:
             claimed = is_claimed(left)
@@ -76,7 +76,7 @@ def about_the_winner(place: str, tables: Tables) -> str:
     names = tables["accounts"].groupby("same_as").hypothesis.agg(_with_its_other_names)
     distinct = accounts[accounts.hypothesis == accounts.same_as]
     left = list(names[distinct.hypothesis[distinct.standing]])
-    if reason := doubt(tables):
+    if reason := reason_for_doubt(tables):
         outcome = f"no account is named, since {reason}"
     elif len(left) == 1:
         outcome = f"the account that fits best is {left[0]}"

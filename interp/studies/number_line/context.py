@@ -12,18 +12,18 @@ from interp.studies.claims import FAILS, HOLDS, NUMBER_LINE, UNSURE, Verdict
 from interp.studies.number_line.number_lists import (
     LABELS,
     NULLS,
-    beside,
     bos_choices,
-    curve,
+    bos_in_words,
+    capture_items,
+    has_name,
+    item_prompts,
     least_change,
-    marked,
-    named,
-    nulls,
-    states,
-    to_judge,
-    token_bar,
-    with_bos,
-    with_own_bos,
+    null_levels,
+    orderliness_curve,
+    rows_as_published,
+    rows_to_judge,
+    token_ceiling,
+    with_nulls,
 )
 
 NONE, MEAN = "no context", "mean of the contexts"
@@ -43,15 +43,22 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Score the items alone, after each context, and after as many blank lines. Average the contexts at each layer."""
     curves, summaries = [], []
     for bos in bos_choices(model, settings):
-        bare = curve(states(model, settings, marked(settings, "[%d]"), bos), bos=bos, context=NONE)
+        bare = orderliness_curve(
+            capture_items(model, settings, item_prompts(settings, "[%d]"), bos), bos=bos, context=NONE
+        )
         framed = []
         for name, pattern in settings.context_patterns.items():
-            scores = curve(states(model, settings, marked(settings, pattern), bos), bos=bos, context=name)
+            scores = orderliness_curve(
+                capture_items(model, settings, item_prompts(settings, pattern), bos), bos=bos, context=name
+            )
             framed.append(scores.assign(blank=after_blank_lines(model, settings, pattern, bos)))
         curves += [bare, *framed]
         summaries += [bare, mean_of(framed)]
-    null = nulls(model, settings)
-    table, tables = beside(pd.concat(curves), null), {"summary": beside(pd.concat(summaries), null), "null": null}
+    null = null_levels(model, settings)
+    table, tables = (
+        with_nulls(pd.concat(curves), null),
+        {"summary": with_nulls(pd.concat(summaries), null), "null": null},
+    )
     return interp.Result("context", table, {}, tables, charts(), findings(tables["summary"], null), READING)
 
 
@@ -65,10 +72,10 @@ def after_blank_lines(model: interp.Model, settings: interp.Settings, pattern: s
     spans = {"context": (0, len(before_the_item.rstrip()))} if before_the_item.strip() else {}
     format: Any = settings.format | {"bos": bos}
     prompts = []
-    for prompt in marked(settings, pattern):
+    for prompt in item_prompts(settings, pattern):
         tokens = interp.tokens(model, replace(prompt, spans={**prompt.spans, **spans}), **format)
-        is_target = named(tokens, "target")
-        ids = tokens.id.mask(named(tokens, "context") & ~is_target, newline)
+        is_target = has_name(tokens, "target")
+        ids = tokens.id.mask(has_name(tokens, "context") & ~is_target, newline)
         prompts.append(
             interp.Prompt.from_tokens(ids.tolist(), positions={"target": tokens.position[is_target].tolist()})
         )
@@ -86,7 +93,7 @@ def findings(summary: pd.DataFrame, null: pd.DataFrame) -> list[str]:
     sentences = []
     for bos, rows in summary.groupby("bos", sort=False):
         means = rows.groupby("context").orderliness.mean()
-        sentence = f"Averaged over the layers, {with_bos(bos)}, orderliness is {means[MEAN]:.2f} after a context"
+        sentence = f"Averaged over the layers, {bos_in_words(bos)}, orderliness is {means[MEAN]:.2f} after a context"
         if rows.blank.notna().any():
             sentence += f", {rows.blank.mean():.2f} at the same positions after blank lines,"
         start = "" if bos else ", where the item is at the first position"
@@ -126,16 +133,16 @@ def context_lowers_orderliness(result: interp.Result) -> Verdict:
         by_context = rows.groupby("context", sort=False)[["orderliness", "blank"]].mean()
         return by_context.orderliness.iloc[0], by_context.iloc[1:]
 
-    bare, framed = means(to_judge(middle))
+    bare, framed = means(rows_to_judge(middle))
     without = framed.blank.clip(upper=bare)
     drops = without - framed.orderliness
-    papers_bare, papers_framed = means(with_own_bos(middle))
+    papers_bare, papers_framed = means(rows_as_published(middle))
     numbers = (
         f"{framed.orderliness.mean():.2f}, against {framed.blank.mean():.2f} after blank lines and {bare:.2f} with "
         f"none; {(drops > 0).sum()} of {len(drops)} lower than both; tokens {null.token_null.item():.2f}; as the paper "
         f"compares them, {papers_framed.orderliness.mean():.2f} against {papers_bare:.2f}"
     )
-    if without.mean() <= token_bar(null, 2):
+    if without.mean() <= token_ceiling(null, 2):
         return Verdict(UNSURE, f"without the context's words, there is no order beyond the tokens' to lower: {numbers}")
     if drops.mean() <= 0:
         return Verdict(FAILS, numbers)

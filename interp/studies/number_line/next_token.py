@@ -12,16 +12,16 @@ from interp.studies.claims import FAILS, HOLDS, NUMBER_LINE, UNSURE, Verdict
 from interp.studies.number_line.number_lists import (
     LABELS,
     NULLS,
-    beside,
     bos_choices,
-    curve,
+    bos_in_words,
+    capture_items,
+    item_prompts,
     least_change,
-    marked,
-    nulls,
-    states,
-    to_judge,
-    token_bar,
-    with_bos,
+    null_levels,
+    orderliness_curve,
+    rows_to_judge,
+    token_ceiling,
+    with_nulls,
 )
 
 PROMPTS = {"[%d]": "bare", "%d + 1 [=]": "predicts", "%d + 1 is equal [to]": "predicts", "%d + [1]": "control"}
@@ -39,11 +39,11 @@ CAPTIONS = {
 @interp.study(topic=NUMBER_LINE, captions=CAPTIONS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Score the bracketed token of each prompt at every layer, look for a late rise, and see what comes next."""
-    null = nulls(model, settings)
+    null = null_levels(model, settings)
     curves, rows = [], []
 
     def read(prompts: list[interp.Prompt], **key: Any) -> dict[str, Any]:
-        scores = curve(states(model, settings, prompts, key["bos"]), **key)
+        scores = orderliness_curve(capture_items(model, settings, prompts, key["bos"]), **key)
         start = interp.find_late_rise(scores.orderliness, min_change=least_change(null))
         rise = None if start is None else scores.layer[start]
         top = scores.orderliness[len(scores) // 2 if start is None else start :].max()  # of the rise, or the later half
@@ -52,13 +52,13 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
 
     for bos in bos_choices(model, settings):
         for pattern, role in PROMPTS.items():
-            prompts = marked(settings, pattern)
+            prompts = item_prompts(settings, pattern)
             rows.append(read(prompts, bos=bos, prompt=pattern, role=role))
             if role == "predicts" and rows[-1]["next_token"] == " ":
                 spaced = [interp.Prompt(prompt.text + " ") for prompt in prompts]
                 name = re.sub(r"[\[\]]", "", pattern) + "[\N{OPEN BOX}]"
                 rows.append(read(spaced, bos=bos, prompt=name, role=SPACED))
-    table, rises = beside(pd.concat(curves), null), pd.DataFrame(rows).astype({"rise": "Int64"})
+    table, rises = with_nulls(pd.concat(curves), null), pd.DataFrame(rows).astype({"rise": "Int64"})
     tables = {"rises": rises, "null": null}
     return interp.Result("next-token", table, {}, tables, charts(), findings(rises, null), READING)
 
@@ -95,7 +95,7 @@ def what_follows(
 
 
 def where_a_number_is_due(rises: pd.DataFrame) -> pd.DataFrame:
-    """Each of the paper's two prompts or, where a space follows it, that space."""
+    """The rows of the paper's two prompts. Where the model writes a space first, the row of that space instead."""
     is_replaced = rises.role.shift(-1) == SPACED
     return rises[rises.role.isin(["predicts", SPACED]) & ~is_replaced]
 
@@ -107,7 +107,7 @@ def rise_of(row: Any) -> str:
 
 
 def findings(rises: pd.DataFrame, null: pd.DataFrame) -> list[str]:
-    rows, sentences = to_judge(rises), []
+    rows, sentences = rows_to_judge(rises), []
     for row in rows[rows.role != "bare"].itertuples():
         sentence = f"'{row.prompt}' has {rise_of(row)}."
         if row.role == "control":
@@ -120,7 +120,7 @@ def findings(rises: pd.DataFrame, null: pd.DataFrame) -> list[str]:
                 f"{row.solved:.0%}."
             )
     tokens = null.token_null.item()
-    return [*sentences, f"All this is {with_bos(rows.bos.iloc[0])}. The items' tokens alone can give {tokens:.2f}."]
+    return [*sentences, f"All this is {bos_in_words(rows.bos.iloc[0])}. The items' tokens alone can give {tokens:.2f}."]
 
 
 def charts() -> list[interp.charts.Chart]:
@@ -145,12 +145,12 @@ def charts() -> list[interp.charts.Chart]:
     whole_curve=True,
 )
 def late_layers_order_by_next_token(result: interp.Result) -> Verdict:
-    rows, null = to_judge(result.tables["rises"]), result.tables["null"]
+    rows, null = rows_to_judge(result.tables["rises"]), result.tables["null"]
     due, control = where_a_number_is_due(rows), rows[rows.role == "control"]
     texts = [f"{row.prompt}: {rise_of(row)} (right number next {row.solved:.2f})" for row in due.itertuples()]
     numbers = f"{'; '.join(texts)}; control: {rise_of(control.iloc[0])}; tokens {null.token_null.item():.2f}"
     if (due.number_next <= 0.5).any() or (due.solved <= 0.5).any():
         return Verdict(UNSURE, f"the right number does not come next; {numbers}")
     if due.rise.notna().all() and due.top.min() >= control.top.item() + least_change(null):
-        return Verdict(HOLDS if (due.top > token_bar(null, 5)).all() else UNSURE, numbers)
+        return Verdict(HOLDS if (due.top > token_ceiling(null, 5)).all() else UNSURE, numbers)
     return Verdict(FAILS if null.tokens_per_item.item() < 1.5 else UNSURE, numbers)

@@ -7,16 +7,16 @@ from interp.studies.claims import FAILS, HOLDS, KNOWS, NUMBER_LINE, UNSURE, Verd
 from interp.studies.number_line.number_lists import (
     LABELS,
     NULLS,
-    beside,
     bos_choices,
-    curve,
+    bos_in_words,
+    capture_items,
+    item_prompts,
     least_change,
-    marked,
-    nulls,
-    states,
-    to_judge,
-    token_bar,
-    with_bos,
+    null_levels,
+    orderliness_curve,
+    rows_to_judge,
+    token_ceiling,
+    with_nulls,
 )
 
 # Published by Liu et al. with "Do Large Language Models Perceive Orderly Number Concepts as Humans?":
@@ -46,12 +46,14 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     curves = []
     for bos in bos_choices(model, settings):
         for pooling in ("last", "mean"):
-            acts = states(model, settings, marked(settings, "[%d]"), bos, pooling)
-            curves += [curve(acts, bos=bos, pooling=pooling, metric=metric) for metric in ("euclidean", "cosine")]
-    null = nulls(model, settings)
+            acts = capture_items(model, settings, item_prompts(settings, "[%d]"), bos, pooling)
+            curves += [
+                orderliness_curve(acts, bos=bos, pooling=pooling, metric=metric) for metric in ("euclidean", "cosine")
+            ]
+    null = null_levels(model, settings)
     shapes = pd.DataFrame(shape_of(rows, least_change(null)) for rows in curves)
     tables = {"shapes": shapes.astype({"valley": "Int64", "rebound": "Int64"}), "null": null}
-    table, figures = beside(pd.concat(curves), null), charts(settings.item_texts)
+    table, figures = with_nulls(pd.concat(curves), null), charts(settings.item_texts)
     meta = {"published_rows": published_rows()} if settings.items == "0..200" else {}
     return interp.Result("orderliness", table, meta, tables, figures, findings(tables["shapes"], null), READING)
 
@@ -72,10 +74,10 @@ def shape_of(rows: pd.DataFrame, min_change: float) -> dict[str, object]:
 
 
 def beyond_tokens(peak: float, null: pd.DataFrame) -> str:
-    if peak > token_bar(null, 5):
+    if peak > token_ceiling(null, 5):
         return HOLDS
-    in_reach = token_bar(null, 5) < 1  # it is not for a very short list
-    return FAILS if peak <= token_bar(null, 2) and in_reach else UNSURE
+    in_reach = token_ceiling(null, 5) < 1  # it is not for a very short list
+    return FAILS if peak <= token_ceiling(null, 2) and in_reach else UNSURE
 
 
 def findings(shapes: pd.DataFrame, null: pd.DataFrame) -> list[str]:
@@ -86,22 +88,22 @@ def findings(shapes: pd.DataFrame, null: pd.DataFrame) -> list[str]:
     }
     sentences = [
         f"In a random order these items score {null.chance.item():.2f}, and random vectors that know only their "
-        f"tokens score {null.token_null.item():.2f} (up to {min(1, token_bar(null, 2)):.2f})."
+        f"tokens score {null.token_null.item():.2f} (up to {min(1, token_ceiling(null, 2)):.2f})."
     ]
     for pooling, rows in shapes[shapes.metric == "euclidean"].groupby("pooling", sort=False):
         if pooling == "mean" and null.tokens_per_item.item() == 1:
             continue
         peaks = [
-            f"{row.orderliness:.2f} in layer {row.peak} {with_bos(row.bos)}, "
+            f"{row.orderliness:.2f} in layer {row.peak} {bos_in_words(row.bos)}, "
             f"{judgement[beyond_tokens(row.orderliness, null)]}"
             for row in rows.itertuples()
         ]
         how = "At an item's last token" if pooling == "last" else "As the mean of an item's tokens"
         sentences.append(f"{how}, orderliness peaks at {'; and at '.join(peaks)}.")
-    shape = to_judge(shapes).iloc[0]
+    shape = rows_to_judge(shapes).iloc[0]
     if two_phases(shape, null) == HOLDS:
         sentences.append(
-            f"At the last token, {with_bos(shape.bos)}, it declines in two phases, with a valley at layer "
+            f"At the last token, {bos_in_words(shape.bos)}, it declines in two phases, with a valley at layer "
             f"{shape.valley} and a rebound at layer {shape.rebound}."
         )
     return sentences
@@ -121,9 +123,9 @@ def charts(items: tuple[str, ...]) -> list[interp.charts.Chart]:
 
 
 def peaks(shapes: pd.DataFrame) -> str:
-    """The judged peak first, and then the paper's version if that is another."""
+    """In words: the peak that is judged, and then the peak without BOS, if that is how the paper feeds this model."""
     rows = shapes.query("pooling == 'last' and metric == 'euclidean'").sort_values("bos", ascending=False)
-    texts = [f"{row.orderliness:.2f} at layer {row.peak} {with_bos(row.bos)}" for row in rows.itertuples()]
+    texts = [f"{row.orderliness:.2f} at layer {row.peak} {bos_in_words(row.bos)}" for row in rows.itertuples()]
     return "; as the paper feeds it, ".join(texts)
 
 
@@ -134,7 +136,7 @@ def peaks(shapes: pd.DataFrame) -> str:
 def numbers_are_ordered(result: interp.Result) -> Verdict:
     shapes, null = result.tables["shapes"], result.tables["null"]
     numbers = f"{peaks(shapes)}; tokens {null.token_null.item():.2f}, chance {null.chance.item():.2f}"
-    return Verdict(beyond_tokens(to_judge(shapes).orderliness.iloc[0], null), numbers)
+    return Verdict(beyond_tokens(rows_to_judge(shapes).orderliness.iloc[0], null), numbers)
 
 
 @run.claim(
@@ -145,15 +147,15 @@ def numbers_are_ordered(result: interp.Result) -> Verdict:
 )
 def number_line_is_shallow(result: interp.Result) -> Verdict:
     shapes, depth = result.tables["shapes"], result.meta["n_layers"]
-    shape = to_judge(shapes).iloc[0]
+    shape = rows_to_judge(shapes).iloc[0]
     clear_and_shallow = whether(shape.orderliness >= 0.69 and shape.peak <= depth / 4)
     return Verdict(weakest([clear_and_shallow, beyond_tokens(shape.orderliness, result.tables["null"])]), peaks(shapes))
 
 
 def two_phases(shape: pd.Series, null: pd.DataFrame) -> str:
     if pd.isna(shape.valley):
-        return FAILS if token_bar(null, 5) < 1 else UNSURE
-    is_learned = beyond_tokens(shape.orderliness, null) == HOLDS and shape.at_rebound > token_bar(null, 2)
+        return FAILS if token_ceiling(null, 5) < 1 else UNSURE
+    is_learned = beyond_tokens(shape.orderliness, null) == HOLDS and shape.at_rebound > token_ceiling(null, 2)
     return HOLDS if is_learned else UNSURE
 
 
@@ -163,9 +165,9 @@ def two_phases(shape: pd.Series, null: pd.DataFrame) -> str:
     whole_curve=True,
 )
 def decline_has_two_phases(result: interp.Result) -> Verdict:
-    shape, null = to_judge(result.tables["shapes"]).iloc[0], result.tables["null"]
+    shape, null = rows_to_judge(result.tables["shapes"]).iloc[0], result.tables["null"]
     if pd.isna(shape.valley):
-        return Verdict(two_phases(shape, null), f"no rebound {with_bos(shape.bos)}")
+        return Verdict(two_phases(shape, null), f"no rebound {bos_in_words(shape.bos)}")
     numbers = f"valley at layer {shape.valley}, rebound to {shape.at_rebound:.2f} at layer {shape.rebound}"
     return Verdict(two_phases(shape, null), f"{numbers}; tokens {null.token_null.item():.2f}")
 
@@ -173,11 +175,11 @@ def decline_has_two_phases(result: interp.Result) -> Verdict:
 @numbers_are_ordered.answers(KNOWS, "Do numbers line up by size at their last token?")
 def about_the_order(result: interp.Result) -> str:
     shapes, null = result.tables["shapes"].query("metric == 'euclidean'"), result.tables["null"]
-    last = to_judge(shapes).query("pooling == 'last'").iloc[0].orderliness
+    last = rows_to_judge(shapes).query("pooling == 'last'").iloc[0].orderliness
     mean = shapes.query("pooling == 'mean'").orderliness.max()
     sentence = (
         f"The best order score there is {last:.2f} (a perfect line: 1; random states for the same tokens: up to "
-        f"{min(1, token_bar(null, 2)):.2f})."
+        f"{min(1, token_ceiling(null, 2)):.2f})."
     )
     if beyond_tokens(mean, null) == HOLDS != beyond_tokens(last, null):
         sentence += f" Averaged over a number's tokens, the model's states do beat that: {mean:.2f}."

@@ -9,7 +9,15 @@ import pandas as pd
 
 import interp
 from interp.studies.claims import NUMBER_LINE, UNSURE, Verdict, whether
-from interp.studies.number_line.number_lists import bos_choices, marked, nulls, states, to_judge, token_bar, with_bos
+from interp.studies.number_line.number_lists import (
+    bos_choices,
+    bos_in_words,
+    capture_items,
+    item_prompts,
+    null_levels,
+    rows_to_judge,
+    token_ceiling,
+)
 
 MOST_LABELS = 30
 READING = (
@@ -32,7 +40,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         for pooling in ("last", "mean"):
             # t-SNE blows rounding up into another picture, so neither the batch size nor the cache may bear on it.
             with interp.configure(memory=2**28):
-                acts = states(model, replace(settings, cache=None), marked(settings, "[%d]"), bos, pooling)
+                acts = capture_items(model, replace(settings, cache=None), item_prompts(settings, "[%d]"), bos, pooling)
             layer = acts.layers[interp.find_decline(interp.orderliness(acts)).peak]
             picture = interp.project(acts.layer(layer), method=settings.projection, seed=settings.seed)
             key = {"bos": bos, "pooling": pooling, "layer": layer, "method": picture.method}
@@ -45,13 +53,13 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
             }
             rows.append(row)
             points.append(trail(picture.points, settings.item_texts).assign(**key, panel="\n".join(caption(row))))
-    table, null = pd.DataFrame(rows), nulls(model, settings)
+    table, null = pd.DataFrame(rows), null_levels(model, settings)
     tables = {"points": pd.concat(points), "examples": examples(settings.seed), "chance": chance(settings.seed)}
     return interp.Result("number-line", table, {}, tables | {"null": null}, charts(), findings(table, null), READING)
 
 
 def trail(points: np.ndarray, items: tuple[str, ...]) -> pd.DataFrame:
-    """Numbers are grouped by their last digit, and multiples of ten are labelled. A short list is labelled whole."""
+    """The points to draw, grouped by last digit. Multiples of ten are labelled or, in a short list, every item."""
     numeric = all(item[-1].isdigit() for item in items)
     labelled = [item for item in items if numeric and item.endswith("0")]
     if len(items) <= MOST_LABELS or not 2 <= len(labelled) <= MOST_LABELS:
@@ -82,7 +90,7 @@ def chance(seed: int) -> pd.DataFrame:
 
 def caption(row: dict[str, Any]) -> tuple[str, str, str]:
     """What is drawn, by which method, and what that does to its orderliness."""
-    states_drawn = f"Layer {row['layer']}, {row['pooling']} pooling, {with_bos(row['bos'])}"
+    states_drawn = f"Layer {row['layer']}, {row['pooling']} pooling, {bos_in_words(row['bos'])}"
     method = f"t-SNE at perplexity {row['perplexity']:g}" if row["method"] == "tsne" else row["method"]
     scores = f"orderliness {row['orderliness']:.2f} becomes {row['projected']:.2f}"
     if not row["faithful"]:
@@ -125,7 +133,7 @@ def charts() -> list[interp.charts.Chart]:
     "beyond the tokens' to keep.",
 )
 def order_survives_projection(result: interp.Result) -> Verdict:
-    row, null = to_judge(result.table).iloc[0], result.tables["null"]
+    row, null = rows_to_judge(result.table).iloc[0], result.tables["null"]
     numbers = f"{row.orderliness:.2f} becomes {row.projected:.2f} under {row.method}"
     numbers += f"; tokens {null.token_null.item():.2f}"
-    return Verdict(whether(row.faithful) if row.orderliness > token_bar(null, 5) else UNSURE, numbers)
+    return Verdict(whether(row.faithful) if row.orderliness > token_ceiling(null, 5) else UNSURE, numbers)

@@ -1,4 +1,4 @@
-"""Does the model use the carry? Swap it between problems, at the slot of the digit that receives it and before."""
+"""Does the model use the carry? Swap it between problems, where the digit that receives it is predicted and before."""
 
 from dataclasses import replace
 from typing import Any
@@ -53,7 +53,9 @@ def worked_example(result: interp.Result) -> dict[str, Any]:
     works = bool(pairs.counterfactual.mean() > 0.5)
     alike = pairs[pairs.counterfactual == works]
     pair, carry = alike.iloc[0], interp.Feature.carry(best.place)
-    base, source = (interp.Problem(*map(int, text.split("+"))) for text in (pair.base_problem, pair.source_problem))
+    base, source = (
+        interp.Problem(int(a), int(b)) for a, b in (pair.base_problem.split("+"), pair.source_problem.split("+"))
+    )
     expected = carry.counterfactual(base, source)
     steps = [
         ["The base is the sum being worked on", *worked_column(base, best.place)],

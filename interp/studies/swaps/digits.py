@@ -1,4 +1,4 @@
-"""Does the model use digits? Swap an operand's digit at its token, and each digit of the result at its slot."""
+"""Does the model use digits? Swap an operand's digit at its token, and each result digit where it is predicted."""
 
 from dataclasses import replace
 
@@ -32,7 +32,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
 
 
 def operand_digit(place: str) -> Hypothesis:
-    """By `b`'s token the model has seen `a`, so the subspace there could hold the two digits' sum."""
+    """A digit of `b`. The model has seen `a` by then, so the decoy is the sum of the column's two digits."""
     return Hypothesis(
         feature=interp.Feature.operand_digit("b", place),
         decoys=[column_sum(place)],
@@ -42,7 +42,7 @@ def operand_digit(place: str) -> Hypothesis:
 
 
 def answer_digit(place: str) -> Hypothesis:
-    """The subspace could hold the digit before its carry comes in or, since the ones get none, just one operand's."""
+    """A digit of the answer. The decoy is that digit before its carry comes in or, for the ones, the digit of `b`."""
     return Hypothesis(
         feature=interp.Feature.answer_digit(place),
         decoys=[interp.Feature.operand_digit("b", place) if place == "ones" else column_sum(place)],

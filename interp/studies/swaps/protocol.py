@@ -1,6 +1,6 @@
 """The protocol of the swap studies: fit directions, select their layers, and only then test."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,11 +8,11 @@ import pandas as pd
 
 import interp
 from interp.studies.common.addition import CONTROLS, peak, solved
-from interp.studies.common.causal import SplitSums, TooFew, column_features
+from interp.studies.common.causal import SplitSums, TooFew, column_features, token_at
 from interp.studies.common.coordinate import Coordinate, fit_coordinate
 from interp.studies.common.decoys import large_digit
 from interp.studies.common.phrases import in_words
-from interp.studies.swaps.elsewhere import by_position, transfer
+from interp.studies.common.selection import at_best_layer, pair_groups
 from interp.studies.swaps.sizes import Sizes, evenly_spaced
 
 Direction = interp.patching.Direction
@@ -25,22 +25,23 @@ _SIGNALS = {
     "probe": "swap along the probe",
     "random": "swap along a random direction",
 }
+_TEMPLATES = ("What is {a}+{b}? The answer is ", "Calculate: {a}+{b} = ")
 
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """That the model uses a feature, with what is needed to put that in doubt."""
+    """The hypothesis that the model uses a feature, with the rivals and the positions that test it."""
 
     feature: interp.Feature
     decoys: Sequence[interp.Feature]
     """Variables that go with the feature, and might pass a swap in its place."""
     positions: Sequence[tuple[str, ...]]
-    """Other places where it may be held. The tokens in a tuple are swapped together."""
+    """Other positions at which the feature may be held. The tokens in a tuple are swapped together."""
     other_column: interp.Feature | None
 
 
 @dataclass(frozen=True)
-class Swap:
+class SwapFindings:
     """What the protocol found for one feature."""
 
     rates: pd.DataFrame
@@ -54,7 +55,7 @@ class Swap:
 
 
 def column_hypotheses(sums: SplitSums) -> dict[str, Hypothesis]:
-    """That the model uses the carry, or in subtractions the borrow, of the ones and of the tens."""
+    """A hypothesis for the carry of the ones and of the tens or, in subtractions, for their borrows."""
     features = column_features(sums)
     hypotheses = {}
     for place, feature in features.items():
@@ -70,10 +71,10 @@ def column_hypotheses(sums: SplitSums) -> dict[str, Hypothesis]:
 
 def swap_each(
     sums: SplitSums, hypotheses: Mapping[str, Hypothesis], sizes: Sizes, share: float = 1.0
-) -> tuple[dict[str, Swap], list[str]]:
-    """Each hypothesis's `Swap` under its key, and a sentence for whatever could not be tested.
+) -> tuple[dict[str, SwapFindings], list[str]]:
+    """Test each hypothesis. Return the findings by its key, and a sentence for whatever could not be tested.
 
-    This takes `share` of the study's time.
+    This moves the study's progress bar by `share`.
     """
     sums = replace(sums, positions=[at for one in hypotheses.values() for group in one.positions for at in group])
     swaps, gaps = {}, []
@@ -93,7 +94,7 @@ def swap_each(
     return swaps, gaps
 
 
-def swap(sums: SplitSums, hypothesis: Hypothesis, sizes: Sizes, share: float) -> Swap:
+def swap(sums: SplitSums, hypothesis: Hypothesis, sizes: Sizes, share: float) -> SwapFindings:
     settings, feature = sums.settings, hypothesis.feature
     test = sums.pairs(sums.test, feature, sizes.test_pairs)
 
@@ -150,13 +151,13 @@ def swap(sums: SplitSums, hypothesis: Hypothesis, sizes: Sizes, share: float) ->
     is_a_bit = {feature.value(problem) for problem in sums.training(feature).prompts} == {0, 1}
     coordinate = fit_coordinate(sums, feature, chosen["mean-diff"].layers[0]) if is_a_bit else None
     interp.advance_study(0.2 * share)
-    return Swap(rates, tables, tested.meta["left_out"], untested, coordinate)
+    return SwapFindings(rates, tables, tested.meta["left_out"], untested, coordinate)
 
 
 def _learn_and_validate(
     sums: SplitSums, feature: interp.Feature, mean_diff: Direction, pattern: Direction, sizes: Sizes
 ) -> tuple[Direction, Direction, pd.DataFrame]:
-    """DAS and its control, and a `score` for each candidate: the share moved, times the share of controls kept."""
+    """Train DAS and its control. Score each candidate as the share moved times the share of control pairs kept."""
     model, settings = sums.model, sums.settings
     validation = sums.pairs(solved(model, settings, sums.validation), feature, sizes.validation_pairs)
     teachable = solved(model, settings, sums.fit[: sizes.das_problems])
@@ -190,7 +191,7 @@ def _beside_matched(table: pd.DataFrame, sources: str) -> pd.DataFrame:
 
 
 def _decoys(sums: SplitSums, unfiltered: interp.Result, directions: list[str]) -> pd.DataFrame:
-    """Whom the swapped answers follow, and how many of the disputed pairs' sources the model itself gets right.
+    """Whether swapped answers follow the feature or a decoy, and how often the model solves those pairs' sources.
 
     A swap can read the feature where the model ignores it, and write it where the model keeps a decoy. The answers
     then follow the feature, and only the model's own mistakes give that away.
@@ -207,7 +208,7 @@ def _decoys(sums: SplitSums, unfiltered: interp.Result, directions: list[str]) -
 
 
 def _rates(tested: pd.DataFrame, chosen: Mapping[str, Direction], best: Direction, d_model: int) -> pd.DataFrame:
-    """DAS's twin, which was trained on shuffled targets, becomes its `control` column."""
+    """The study's main table. DAS trained on shuffled targets becomes the `control` column of DAS's rows."""
     shuffled = tested[tested.direction == "das-shuffled"].set_index("layer").counterfactual
     table = tested[tested.direction.isin(["full", *_SIGNALS])]
     is_chosen = table.layer == table.direction.map({name: one.layers[0] for name, one in chosen.items()})
@@ -222,7 +223,7 @@ def _rates(tested: pd.DataFrame, chosen: Mapping[str, Direction], best: Directio
 def _readable_versus_used(
     sums: SplitSums, feature: interp.Feature, rates: pd.DataFrame, positions: pd.DataFrame
 ) -> pd.DataFrame:
-    """The swaps beside a probe at the same position, and the mean difference at any operands' digits."""
+    """One table of curves: the probe and the swaps at the feature's position, and the swap at the operands' digits."""
     probes = interp.fit_probes(sums.acts(feature), feature.value, **sums.settings.probing).table
     lines = [probes.assign(signal="readable: probe accuracy", rate=probes.accuracy, position=feature.at)]
     for name, signal in _SIGNALS.items():
@@ -233,3 +234,97 @@ def _readable_versus_used(
     lines.append(at_operands.assign(signal=signal, rate=at_operands.counterfactual))
     columns = ["feature", "signal", "layer", "rate", "low", "high", *CONTROLS, "position", "panel"]
     return pd.concat(lines).assign(feature=feature.name, panel=f"{feature.name}, at {in_words(feature.at)}")[columns]
+
+
+def by_position(
+    sums: SplitSums, feature: interp.Feature, others: Sequence[tuple[str, ...]], best_layer: int, sizes: Sizes
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The mean difference, fitted afresh at each position: by layer, and at a layer chosen on other pairs."""
+    settings, layers = sums.settings, sums.layers_to_choose_from()
+    layers = sorted({*layers[:2], *evenly_spaced(layers, sizes.position_layers), best_layer})
+    pairs = sums.pairs(sums.test, feature, sizes.position_pairs)
+    positions = _distinct(sums, pairs[0][0], [(feature.at,), *others])
+    train = {at: sums.training(feature, at) for group in positions for at in group}
+    options: dict[str, Any] = {"train": train, "seed": settings.seed}
+    swaps = sums.interchange(pairs, feature, ["mean-diff"], layers, positions=positions, other_digits=True, **options)
+
+    best = []
+    for group, (position, rows) in zip(positions, swaps.tables["pairs"].groupby("position", sort=False), strict=True):
+        score = rows.differs * (rows.counterfactual.astype(int) + rows.whole)  # sparing the other digits counts double
+        rows, layer, among = at_best_layer(rows, score, ["base_group", "base_problem", "source_problem"])
+        moved = rows[rows.differs]
+        matched = sums.interchange(list(pairs[: len(moved)]), feature, ["matched"], layer, positions=[group], **options)
+        row = {"feature": feature.name, "position": position, "layer": layer, "n": len(moved)}
+        row |= interp.intervals.rate("counterfactual", moved.counterfactual, pairs=pair_groups(moved), among=among)
+        row |= interp.intervals.rate("whole", moved.whole, prefix="whole_", pairs=pair_groups(moved), among=among)
+        row |= {"kept": rows.base[~rows.differs].mean(), "matched": matched.table.counterfactual.item()}
+        best.append(row | {"patch_size": moved.patch_size.mean()})
+    return swaps.table, pd.DataFrame(best)
+
+
+def _distinct(sums: SplitSums, problem: interp.Problem, groups: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """Drop positions that name the same tokens as an earlier one, as `last` and `answer.hundreds` may."""
+    tokens = interp.tokens(sums.model, problem, **sums.settings.format)
+    found: dict[tuple[int, ...], tuple[str, ...]] = {}
+    for group in groups:
+        found.setdefault(tuple(token_at(tokens, at).position for at in group), group)
+    return list(found.values())
+
+
+def transfer(
+    sums: SplitSums,
+    feature: interp.Feature,
+    other: interp.Feature | None,
+    best: interp.patching.Direction,
+    tested: pd.DataFrame,
+    sizes: Sizes,
+) -> tuple[pd.DataFrame, list[str]]:
+    """Swap along the best direction on other kinds of sum. Also name the tests that have too few solved problems."""
+    seed, matched = sums.settings.seed, f"{best.name}-matched"
+    directions = ["full", best, best.random(seed), replace(best.matched(seed), name=matched)]
+    kinds = {
+        "full": "whole vector",
+        best.name: "best direction",
+        "random": "random direction",
+        matched: "random, of the same size",
+    }
+    tables = [tested[tested.layer.isin(best.layers) & tested.direction.isin(kinds)].assign(test="same")]
+    untested = []
+    for name, swapped, problems, format in _other_sums(sums, feature, other, sizes.transfer_problems):
+        try:
+            pairs = sums.pairs(problems, swapped, sizes.transfer_pairs)
+        except TooFew:
+            untested.append(name)
+            continue
+        tables.append(sums.interchange(pairs, swapped, directions, best.layers, **format).table.assign(test=name))
+    table = pd.concat(tables, ignore_index=True).assign(
+        fitted=feature.name, kind=lambda rows: rows.direction.map(kinds)
+    )
+    return table.replace({"direction": {matched: "matched"}}), untested
+
+
+def _other_sums(
+    sums: SplitSums, feature: interp.Feature, other: interp.Feature | None, n: int
+) -> Iterator[tuple[str, interp.Feature, list[interp.Problem], dict[str, Any]]]:
+    """Each transfer test: its name, its feature, solved problems for it, and their prompt format."""
+    settings = sums.settings
+    if other:
+        yield "other column", other, sums.test, {}
+    seen = {problem.operands for problem in sums.fit}
+    for digits in (2, 4):
+        sample = interp.sample_problems(n, digits=digits, op=sums.op, answer_digits=digits, seed=settings.seed)
+        problems = _solved_if_readable(sums, [problem for problem in sample if problem.operands not in seen])
+        if other and not feature.applies_to(sample[0]):  # a two-digit answer has no hundreds
+            yield f"{digits} digits, other column", other, problems, {}
+        else:
+            yield f"{digits} digits", feature, problems, {}
+    template = next(text for text in _TEMPLATES if text != settings.template)
+    yield "other template", feature, _solved_if_readable(sums, sums.test[:n], template=template), {"template": template}
+
+
+def _solved_if_readable(sums: SplitSums, problems: list[interp.Problem], **format: Any) -> list[interp.Problem]:
+    """The solved problems. There are none if a toy model's vocabulary, context or template has no room for them."""
+    try:
+        return solved(sums.model, sums.settings, problems, **format)
+    except interp.InputError:
+        return []

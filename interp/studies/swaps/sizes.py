@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 
 import interp
-from interp.studies.common.causal import FEWEST, is_trial, say_trial
+from interp.studies.common.causal import FEWEST, is_trial, warn_of_trial
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sizes:
-    """Each set of pairs comes with half as many controls."""
+    """Numbers of pairs, problems, layers and steps. Each set of pairs comes with half as many control pairs."""
 
     test_pairs: int
     validation_pairs: int
@@ -21,11 +21,11 @@ class Sizes:
     transfer_pairs: int
     position_pairs: int
     position_layers: int | None
-    """About how many evenly spaced layers other positions are tried at. They cost ten times what a slot does."""
+    """About how many layers to try at other positions, where a swap costs ten times as much. None is all."""
     test_layers: int | None = None
-    """Likewise for the test itself, which adds those around the chosen ones. They are then chosen from a shortlist."""
+    """About how many layers to test, besides those around the chosen ones. If set, layers come from a shortlist."""
     decodes_best_only: bool = False
-    """Otherwise the whole vector and a random patch of the same size are decoded too."""
+    """If False, answers are also decoded under the whole-vector swap and under a random patch of the same size."""
 
 
 QUICK = Sizes(
@@ -69,7 +69,7 @@ BRIEF = Sizes(
     test_layers=4,
     decodes_best_only=True,
 )
-"""For a study that has more to do in the quick preset's few minutes."""
+"""Smaller sizes, for a study that has other work to fit into the quick preset's few minutes."""
 
 
 def sizes_for(settings: interp.Settings, quick: Sizes = QUICK, paper: Sizes = PAPER) -> Sizes:
@@ -79,7 +79,7 @@ def sizes_for(settings: interp.Settings, quick: Sizes = QUICK, paper: Sizes = PA
         sizes = replace(sizes, position_layers=None, test_layers=None)
     n = settings.pairs or sizes.test_pairs
     if is_trial(settings):
-        say_trial(settings)
+        warn_of_trial(settings)
         few = max(FEWEST, n)
         sizes = replace(
             sizes,

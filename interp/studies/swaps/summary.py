@@ -9,7 +9,7 @@ import interp
 from interp.studies.common.addition import CONTROLS
 from interp.studies.common.causal import FEWEST, SplitSums, by_place
 from interp.studies.common.phrases import in_words
-from interp.studies.swaps.protocol import Swap
+from interp.studies.swaps.protocol import SwapFindings
 from interp.studies.swaps.verdicts import das_is_borne_out, rows_of
 
 COLUMNS = ("place", "layer", "direction", "n", "counterfactual", "base", "source", "kept")
@@ -39,8 +39,10 @@ TERMS = {
 }
 
 
-def swap_result(sums: SplitSums, places: Iterable[str], swaps: Mapping[str, Swap], gaps: list[str]) -> interp.Result:
-    """The keys of `swaps` become the column `place`. They are those of `places` that could be tested."""
+def swap_result(
+    sums: SplitSums, places: Iterable[str], swaps: Mapping[str, SwapFindings], gaps: list[str]
+) -> interp.Result:
+    """Stack the findings of each place. Any of `places` that is missing from `swaps` is recorded as untested."""
     table = by_place({place: swap.rates for place, swap in swaps.items()})
     names = next(iter(swaps.values())).tables
     tables = {name: by_place({place: swap.tables[name] for place, swap in swaps.items()}) for name in names}

@@ -1,4 +1,4 @@
-"""When the swap protocol's tables show that a feature is used."""
+"""The rules by which the swap protocol's tables show that a feature is used."""
 
 from typing import Any
 
@@ -53,7 +53,7 @@ def beats_the_decoy(row: Any) -> str:
 
 
 def das_is_borne_out(table: pd.DataFrame, by_pair: pd.DataFrame, best: Any) -> bool:
-    """DAS searches for whatever works, so it can find a path that the model never takes."""
+    """Whether DAS beats its controls. It searches for whatever works, so it can find an unused path."""
     there = table[(table.place == best.place) & (table.layer == best.layer)].set_index("direction")
     twin = by_pair.query("place == @best.place and layer == @best.layer and direction == 'das-shuffled' and differs")
     shuffled = interp.intervals.rate("moved", twin.counterfactual, pairs=pair_groups(twin))
@@ -61,7 +61,7 @@ def das_is_borne_out(table: pd.DataFrame, by_pair: pd.DataFrame, best: Any) -> b
 
 
 def is_used(result: interp.Result, best: Any, *, alone: bool = False) -> Verdict:
-    """`USED_RULE`, for one place's best row. Spoilt digits refute only the claim that it can be swapped `alone`."""
+    """`USED_RULE`, for one place's best row. Damage to other digits refutes the claim only if `alone` is set."""
     moves, whole = moves_the_answer(result, best), rows_of(result.tables["whole-answer"], best).iloc[0]
     others_survive = above(whole.others_kept_low, whole.others_kept_high, 0.5)
     outcome = weakest([moves.outcome, others_survive if alone or others_survive == HOLDS else UNSURE])
@@ -72,7 +72,7 @@ def is_used(result: interp.Result, best: Any, *, alone: bool = False) -> Verdict
 
 
 def for_every_place(result: interp.Result, verdicts: list[Verdict]) -> Verdict:
-    """A claim about them all cannot hold while a place is untested."""
+    """Join the places' verdicts. A claim about all places cannot hold while one of them is untested."""
     untested = [Verdict(UNSURE, f"{place}: too few pairs") for place in result.meta["untested_places"]]
     return all_of([*verdicts, *untested])
 

@@ -1,20 +1,80 @@
-"""The neurons that matter most in a circuit's MLPs at the slot, and what they respond to."""
+"""A closer look at a circuit: the paths into and out of its main head, and its strongest neurons."""
 
 from typing import Any
 
 import pandas as pd
 
 import interp
-from interp.studies.common.causal import SplitSums
+from interp.studies.common.causal import SplitSums, token_at
 
+N_SENDERS, N_READERS = 4, 2
+BOTH_DIGITS = "both digits"
 N_NEURONS = 5
 TOGETHER, MATCHED = "these together", "random, as large as their whole MLPs"
 
 
-def strongest(sums: SplitSums, choosing: list[Any], test: list[Any], place: str, ranking: pd.DataFrame) -> pd.DataFrame:
-    """Chosen by attribution on some pairs, and patched on others, alone and together. Effects are as in `sweep`.
+def trace(sums: SplitSums, pairs: list[Any], place: str, head: Any, nodes: pd.DataFrame) -> pd.DataFrame:
+    """Path-patch into the head, through MLPs too, and out of it, directly but for one path to the logits.
 
-    If the circuit has no MLP at the slot, they are from the highest-ranked one there.
+    `head` is a row of the ranking, and `nodes` are the circuit's rows, from the highest-ranked down.
+    """
+    tokens = interp.tokens(sums.model, pairs[0][1], **sums.settings.format)
+    own, digits = (head.layer, head.head), [f"a.{place}", f"b.{place}"]
+    earlier = nodes[nodes.layer < head.layer]
+    later_mlps = nodes[nodes.at_slot & (nodes.component == "mlp") & (nodes.layer >= head.layer)]
+
+    def paths(end: str, position: str, **options: Any) -> pd.DataFrame:
+        table = interp.patching.path_patch(
+            sums.model, pairs, seed=sums.settings.seed, **options, **sums.settings.format
+        ).table
+        where = "the slot" if position == head.position else position
+        return table.assign(position=position, end=end, path=table["name"] + f" at {where} \N{RIGHTWARDS ARROW} {end}")
+
+    into = []
+    for digit in digits:
+        label = token_at(tokens, digit).label
+        senders = ["embedding", *_senders(earlier[earlier.position == label].head(N_SENDERS))]
+        into.append(paths("its values", label, to=("v", *own), at=digit, senders=senders))
+    for end, site in (("its values", "v"), ("its keys", "k")):
+        into.append(paths(end, BOTH_DIGITS, to=(site, *own), at=digits, senders="embedding"))
+    if senders := _senders(earlier[earlier.at_slot].head(N_SENDERS)):
+        into.append(paths("its queries", head.position, to=("q", *own), senders=senders))
+
+    itself = ("head", *own)
+    out = [
+        paths(f"the MLP of layer {layer}", head.position, to=("mlp", layer), senders=itself, freeze_mlps=True).assign(
+            to_layer=layer
+        )
+        for layer in sorted(later_mlps.layer.head(N_READERS))
+    ]
+    out.append(paths("the logits through MLPs", head.position, senders=itself))
+    out.append(paths("the logits directly", head.position, senders=[itself, *_senders(later_mlps)], freeze_mlps=True))
+    table = pd.concat([pd.concat(into).assign(to_layer=head.layer, to_head=head.head), *out], ignore_index=True)
+    return table.assign(to_position=head.position).astype({"to_layer": "Int64", "to_head": "Int64"})
+
+
+def _senders(nodes: pd.DataFrame) -> list[Any]:
+    return [("mlp", n.layer) if n.component == "mlp" else ("head", n.layer, n.head) for n in nodes.itertuples()]
+
+
+def knock_out(sums: SplitSums, pairs: list[Any], place: str, head: Any) -> pd.DataFrame:
+    """Accuracy on solved sums when the head may not attend to the column's digits or, as a control, to two others."""
+    settings, problems = sums.settings, list(dict.fromkeys(base for base, _ in pairs))
+    digits, slot = [f"a.{place}", f"b.{place}"], interp.Feature.carry(place).at
+    knockout = interp.patching.Knockout(layers=head.layer, heads=head.head, at=slot, to=digits)
+    variants = {"the column's digits": knockout, "other positions": knockout.matched(settings.seed)}
+    table = interp.patching.measure(sums.model, problems, variants, metric="accuracy", **settings.format).table
+    return table.assign(name=head.name).rename(columns={"value": "accuracy"})[
+        ["name", "variant", "n", "accuracy", "low", "high", "patch_size"]
+    ]
+
+
+def strongest_neurons(
+    sums: SplitSums, choosing: list[Any], test: list[Any], place: str, ranking: pd.DataFrame
+) -> pd.DataFrame:
+    """Choose neurons by attribution on some pairs, and patch them on others, alone and together, as `sweep` would.
+
+    They come from the circuit's MLPs at the answer position or, if it has none, from the highest-ranked MLP there.
     """
     model, settings, slot = sums.model, sums.settings, interp.Feature.carry(place).at
     mlps = ranking[ranking.at_slot & (ranking.component == "mlp")]
@@ -50,7 +110,7 @@ def strongest(sums: SplitSums, choosing: list[Any], test: list[Any], place: str,
 
 
 def with_responses(sums: SplitSums, neurons: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Each neuron's activation at the slot, by the column's sum, and how much of its variance that sum explains.
+    """Each neuron's activation by the column's sum, and how much of its variance that sum explains.
 
     The carry is nearly a function of that sum, and the digit to be written depends on it. So they are scored too.
     """
@@ -78,7 +138,7 @@ def with_responses(sums: SplitSums, neurons: pd.DataFrame) -> tuple[pd.DataFrame
 
 
 def held_out_r2(values: pd.Series, classes: list[int]) -> float:
-    """Each value is predicted by the mean of the others in its class or, if it is alone there, by the overall mean."""
+    """Leave-one-out R² of the class means. A value that is alone in its class is predicted by the overall mean."""
     if values.nunique() == 1:
         return 0.0
     groups = values.groupby(classes)
