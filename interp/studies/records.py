@@ -16,7 +16,7 @@ from interp.results.figures.drawing import draw
 from interp.results.result import Result
 from interp.studies.catalogue import STUDIES, built_in
 from interp.studies.claims import UNSURE, Claim, Verdict
-from interp.studies.study import Study, Summary
+from interp.studies.study import Study
 
 KEY, VERSION = "about_study", 1
 
@@ -47,23 +47,23 @@ def _always(value: Any) -> Callable[[Result], Any]:
 def record(study: Study, result: Result) -> dict[str, Any]:
     """All that a user's study says about its result, as values for `meta`."""
 
-    def attempt(what: str, work: Callable[..., Any], *args: Any) -> Any:
-        """A mistake in a claim must not cost the user the result, which may have taken hours."""
-        try:
-            return work(*args)
-        except Exception as error:
-            warn(f"{what} of the study {result.name} failed: {type(error).__name__}: {first_line(error)}")
-
     claims = []
     for claim in study.claims:
-        verdict = attempt(f"the claim {claim.name}", claim.verdict, result) or (UNSURE, "its rule raised an error")
-        answer = attempt(f"the answer to {claim.name}", claim.answer, result)
         words = {name: getattr(claim, name) for name in ("name", "text", "rule", "topic", "heading", "question")}
-        claims.append({"words": words, "verdict": list(map(str, verdict)), "answer": answer or ""})
+        try:
+            verdict, answer = claim.verdict(result), claim.answer(result)
+        except Exception as error:  # a mistake in a rule must not cost the result, which may have taken hours
+            verdict, answer = Verdict(UNSURE, _failure(f"the claim {claim.name}", result, error)), ""
+        claims.append({"words": words, "verdict": list(map(str, verdict)), "answer": answer})
+
     summaries = {}
-    for kind, summary in study.summaries.items():
-        if len(result.table) and (saved := attempt(f"the {kind}", _summary_record, summary, result)):
-            summaries[kind] = saved
+    for kind, summary in study.summaries.items() if len(result.table) else ():
+        try:
+            rows, chart = summary(result)
+            draw(chart, rows)  # a chart that does not fit its table would otherwise stop the report
+            summaries[kind] = {"rows": rows.to_dict("list"), "chart": chart.to_dict()}
+        except Exception as error:
+            _failure(f"the {kind}", result, error)
 
     names = [chart.name or "main" for chart in result.charts]
     if unused := [name for name in study.captions if name not in (*names, "lead")]:
@@ -72,10 +72,9 @@ def record(study: Study, result: Result) -> dict[str, Any]:
     return {"version": VERSION, "words": words, "claims": claims, "summaries": summaries}
 
 
-def _summary_record(summary: Summary, result: Result) -> dict[str, Any]:
-    rows, chart = summary(result)
-    draw(chart, rows)  # a chart that does not fit its table would otherwise stop the report
-    return {"rows": rows.to_dict("list"), "chart": chart.to_dict()}
+def _failure(what: str, result: Result, error: Exception) -> str:
+    warn(message := f"{what} of the study {result.name} failed: {type(error).__name__}: {first_line(error)}")
+    return message
 
 
 def _restored(saved: Mapping[str, Any]) -> Study:

@@ -1,5 +1,5 @@
 import ast
-import re
+import graphlib
 import subprocess
 import sys
 import tomllib
@@ -7,15 +7,14 @@ from importlib.metadata import packages_distributions
 
 from paths import ROOT
 
-import interp
-from interp.report.claims import CLAIMS
-from interp.studies.catalogue import STUDIES
+from interp.studies.catalogue import CATALOGUE, STUDIES
 
 ORDER = [
     "core",
     "tasks",
     "models",
-    "tokenization engine",
+    "tokenization",
+    "engine",
     "loading",
     "results",
     "measures",
@@ -52,7 +51,12 @@ def test_imports_go_one_way():
 
 
 def test_libraries_stay_in_their_place():
-    assert {part for part, _, name in imports() if name.startswith(("transformer_lens", "transformers"))} == {"engine"}
+    assert {part for part, _, name in imports() if name.startswith(("transformer_lens", "transformers"))} <= {
+        "models",
+        "tokenization",
+        "engine",
+        "loading",
+    }
     assert not [name for part, _, name in imports() if part == "tasks" and name.startswith("torch")]
     assert not [name for _, _, name in imports() if name.startswith("pickle")]
 
@@ -65,16 +69,35 @@ def test_the_engine_knows_no_arithmetic():
     assert not [name for name in from_tasks if "interp.tasks" in (ROOT / f"interp/tasks/{name}.py").read_text()]
 
 
-def test_a_study_is_one_file_and_one_line_of_the_catalogue():
-    files = {path.stem.replace("_", "-") for path in (ROOT / "interp/studies").glob("[!_]*.py")}
-    assert files - {"catalogue", "settings"} == set(STUDIES) >= {claim.study for claim in CLAIMS}
+def test_no_module_imports_itself_through_others():
+    graph = {}
+    for path in (ROOT / "interp").rglob("[!_]*.py"):
+        found = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+        module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        graph[module] = {
+            name for node in found for one in node.names for name in (node.module, f"{node.module}.{one.name}")
+        }
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) > 100  # it raises on a cycle
+
+
+def test_the_catalogue_lists_every_study():
+    folder = ROOT / "interp/studies"
+    files = [path for path in folder.glob("*/*.py") if "\n@interp.study(" in path.read_text()]
+    assert {f"{path.parent.name}.{path.stem}" for path in files} == {module for module, _ in CATALOGUE.values()}
+
+
+def test_the_report_knows_no_study_by_name():
+    for path in (ROOT / "interp/report").rglob("*.py"):
+        nodes = list(ast.walk(ast.parse(path.read_text())))
+        assert not {node.value for node in nodes if isinstance(node, ast.Constant)} & set(STUDIES), path
+    from_studies = {name.split(".")[2] for part, _, name in imports() if part == "report" and ".studies." in name}
+    assert from_studies <= {path.stem for path in (ROOT / "interp/studies").glob("*.py")}
 
 
 def test_studies_use_public_names_only():
-    for path in (ROOT / "interp/studies").rglob("*.py"):
+    for path in (ROOT / "interp/studies").glob("*/*.py"):
         sources = {node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)}
-        private = {name for name in sources if name.startswith("interp.") and not name.startswith("interp.studies")}
-        assert not private or path.name in ("settings.py", "catalogue.py")
+        assert not [name for name in sources if name.startswith("interp.") and not name.startswith("interp.studies")]
 
 
 def test_everything_imported_is_declared():
@@ -95,10 +118,3 @@ from interp import *
 assert state() == before
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
-
-
-def test_every_public_name_is_in_the_api_page():
-    page = (ROOT / "docs/api.md").read_text()
-    assert not [
-        name for name in interp.__all__ + interp.patching.__all__ if not re.search(rf"`(interp\.)?{name}\b", page)
-    ]

@@ -13,8 +13,7 @@ from planted import PROBLEMS, TEMPLATE, Planted
 import interp
 from interp import InputError, Result, Settings, charts
 from interp.cli import main
-from interp.report.headlines import headline
-from interp.report.training import training_step
+from interp.report.training import headline, training_step
 from interp.runs import run as runs
 
 SMALL = Settings(n=20, items="0..11", probe_seeds=1)

@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import replace
 
+import judging
 import pandas as pd
 import pytest
 import tiny
@@ -13,7 +14,6 @@ from transformer_lens import HookedTransformer, HookedTransformerConfig
 
 import interp
 from interp import Result, Settings
-from interp.report.claims import CLAIMS
 from interp.studies.catalogue import STUDIES, Finished, reusing
 
 OWN = Settings(problems=EVEN_PROBLEMS, template=TEMPLATE, pairs=24, probe_seeds=1)
@@ -48,7 +48,8 @@ def test_random_weights_earn_no_holds(kind, width, seed, n):
     results = run_all(random_model(kind, width, seed), settings)
     for name, result in results.items():  # the rules must do without the model's not adding
         results[name] = replace(result, meta={key: value for key, value in result.meta.items() if key != "caveat"})
-    assert not [claim.text for claim in CLAIMS if claim.verdict(results).outcome in ("holds", "not run")]
+    outcomes = {claim: outcome for result in results.values() for claim, outcome in judging.outcomes(result).items()}
+    assert set(outcomes) == set(judging.CLAIMS_BY_NAME) and "holds" not in outcomes.values(), outcomes
     if kind == "digits":  # by chance alone as the yardstick, it would have passed
         table = results["orderliness"].table
         assert table.orderliness.max() > (table.chance + 5 * (table.chance_high - table.chance)).max()
@@ -61,7 +62,10 @@ def test_verdicts_csv_has_every_claim_for_every_model(tmp_path, load):
     interp.run(["heads"], [Planted("digits").model], OWN, out=tmp_path)
     table = pd.read_csv(tmp_path / "verdicts.csv")
     assert list(table.columns) == ["model", "study", "claim", "verdict", "numbers"]
-    assert table.groupby("model").claim.apply(list).tolist() == [[claim.text for claim in CLAIMS]] * 2
+    assert (
+        table.groupby("model").claim.apply(list).tolist()
+        == [[claim.text for claim in judging.CLAIMS_BY_NAME.values()]] * 2
+    )
     assert table.numbers[table.verdict == "not run"].isna().all()
     judged = table[table.verdict != "not run"].set_index(["model", "study"])
     assert judged.verdict["digits"].to_dict() == {"accuracy": "cannot tell", "heads": "holds"} and len(judged) == 3
@@ -76,35 +80,22 @@ def test_a_users_result_named_verdicts_is_not_overwritten(tmp_path):
     assert Result.load(tmp_path / "verdicts.json").table.mine.tolist() == [1]
 
 
-def test_results_of_the_first_release_are_shown_but_not_judged_without_their_controls(tmp_path):
+def test_results_of_the_first_release_are_shown_but_not_judged(tmp_path):
     """These files stand for what users have stored. Never write them again."""
     shutil.copytree(DATA / "studies-0.1.0", tmp_path / "digits")
     page = interp.write_report(tmp_path).read_text()
     assert "Swapping the ones carry" in page and 'download="carry-swap.pairs.csv"' in page
     table = pd.read_csv(tmp_path / "verdicts.csv").query("verdict != 'not run'").set_index("study")
-    assert table.verdict["lens"] == "holds" and set(table.verdict.drop("lens")) == {"cannot tell"}
-    assert set(table.numbers["carry-swap"]) == {
-        "this result was saved without the rule's controls: run carry-swap again"
-    }
-
-
-def test_a_result_with_the_earlier_intervals_is_not_judged(swapped):
-    earlier = replace(swapped, meta={key: value for key, value in swapped.meta.items() if key != "intervals"})
-    for claim in (claim for claim in CLAIMS if claim.study == "carry-swap"):
-        assert "too narrow" not in claim.verdict({"carry-swap": swapped}).numbers
-        assert claim.verdict({"carry-swap": earlier}) == (
-            "cannot tell",
-            "this result was saved with intervals that were too narrow: run carry-swap again",
-        )
+    assert set(table.index) == {"carry", "lens", "carry-swap"} and set(table.verdict) == {"cannot tell"}
+    assert all("an earlier release" in numbers for numbers in table.numbers) and ">Yes<" not in page
 
 
 def test_a_trial_refutes_no_claim(swapped):
-    claim = next(claim for claim in CLAIMS if claim.judge.__name__ == "carry_is_used")
     sources = swapped.tables["sources"].assign(counterfactual=0.0, low=0.0, high=0.2)
     for pairs, expected in ((24, "does not hold"), (23, "cannot tell")):
         meta = {**swapped.meta, "settings": {**swapped.meta["settings"], "pairs": pairs}}
         idle = replace(swapped, tables={**swapped.tables, "sources": sources}, meta=meta)
-        assert claim.verdict({"carry-swap": idle}).outcome == expected
+        assert judging.verdict("carry_is_used", idle).outcome == expected
 
 
 def test_an_earlier_releases_result_is_compared_with_todays(swapped):
@@ -146,7 +137,6 @@ def test_each_part_of_the_rule_for_use_can_fail_alone(swapped, table, rows, valu
     changed = swapped.tables[table].copy()
     for column, value in values.items():
         changed.loc[changed.eval(rows), column] = value
-    (claim,) = [claim for claim in CLAIMS if claim.judge.__name__ == "carry_is_used"]
-    assert claim.verdict({"carry-swap": replace(swapped, tables={**swapped.tables, table: changed})})[0] == verdict
+    assert judging.verdict("carry_is_used", replace(swapped, tables={**swapped.tables, table: changed}))[0] == verdict
     untested = replace(swapped, meta={**swapped.meta, "untested_places": ["tens"]})
-    assert claim.verdict({"carry-swap": untested})[0] == "cannot tell"
+    assert judging.verdict("carry_is_used", untested)[0] == "cannot tell"

@@ -1,34 +1,32 @@
-"""The one way in which tests reach the studies' claims and captions. A claim is named by its function."""
+"""The built-in studies' claims and captions, as the report reaches them. A claim is named by its function."""
 
-from interp.report.answers import answers
-from interp.report.claims import CLAIMS
-from interp.report.figures import CAPTIONS
-from interp.studies import catalogue
+from interp.studies import catalogue, records
 
 HOLDS, FAILS, UNSURE = "holds", "does not hold", "cannot tell"
 STUDIES = list(catalogue.STUDIES)
-CLAIMS_BY_NAME = {claim.judge.__name__: claim for claim in CLAIMS}
+CLAIMS_BY_NAME = {claim.name: claim for study in STUDIES for claim in catalogue.built_in(study).claims}
 
 
 def study_of(claim):
-    return CLAIMS_BY_NAME[claim].study
+    return next(study for study in STUDIES if CLAIMS_BY_NAME[claim] in catalogue.built_in(study).claims)
 
 
 def verdict(claim, result):
     """The outcome of one claim on a result of its study, and the numbers behind it."""
-    return CLAIMS_BY_NAME[claim].verdict({result.name: result})
+    (found,) = [one for one in records.study_of(result).claims if one.name == claim]
+    return found.verdict(result)
 
 
 def outcomes(result):
     """The outcome of every claim of the result's study, by the claim's name."""
-    return {claim: verdict(claim, result).outcome for claim in CLAIMS_BY_NAME if study_of(claim) == result.name}
+    return {claim.name: claim.verdict(result).outcome for claim in records.study_of(result).claims}
 
 
 def captioned_charts(study):
     """The names of the study's charts that have a caption. The unnamed chart is `main`."""
-    return set(CAPTIONS[study])
+    return set(catalogue.built_in(study).captions)
 
 
 def opening_answers(result):
     """The sentences with which the report answers its opening questions from this result alone."""
-    return [answer.sentence for under_heading in answers({result.name: result}).values() for answer in under_heading]
+    return [claim.answer(result) for claim in records.study_of(result).claims if claim.question]

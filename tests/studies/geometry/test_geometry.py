@@ -9,6 +9,7 @@ import planted_helix
 import pytest
 import scripted
 import torch
+from interp.studies.geometry.item_values import ItemValues
 from judging import outcomes
 from planted_helix import SETTINGS, helix
 from sklearn.decomposition import PCA
@@ -19,7 +20,6 @@ import interp
 from interp import InputError, Settings
 from interp.measures.geometry.folds import Folds
 from interp.studies.geometry import swap_summary as recovery_summary
-from interp.studies.geometry.item_values import ItemValues
 
 BY_LINE = "helix read by its line"
 BY_SLOW_CIRCLE = "helix read by a slow circle"
