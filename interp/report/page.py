@@ -23,7 +23,7 @@ from interp.report.training import across_training, step_of
 from interp.results.result import Result
 from interp.results.tables import to_csv
 from interp.studies.catalogue import HEADLINE, STUDIES, built_in
-from interp.studies.claims import ALGORITHM, ERRS, FAILS, HOLDS, KNOWS, NOT_RUN, UNSURE, USES, Claim, Verdict
+from interp.studies.claims import ALGORITHM, ERRS, FAILS, HOLDS, KNOWS, UNSURE, USES, Claim, Verdict
 from interp.studies.records import study_of
 from interp.studies.settings import recorded_settings
 
@@ -106,7 +106,7 @@ def _verdicts(models: list[ModelSection]) -> pd.DataFrame:
     rows = []
     for model, (study, claim) in itertools.product(models, _claims(models)):
         judged = model.judged.get((study, claim.text))
-        rows.append((model.name, study, claim.text, *(judged.verdict if judged else Verdict(NOT_RUN))))
+        rows.append((model.name, study, claim.text, *(judged.verdict if judged else Verdict("not run"))))
     table = pd.DataFrame(rows, columns=["model", "study", "claim", "verdict", "numbers"])
     return table.replace({"numbers": {"": None}})  # an empty text would be written as an apostrophe
 

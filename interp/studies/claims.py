@@ -10,14 +10,20 @@ from typing import NamedTuple
 
 import interp
 
-HOLDS, FAILS, UNSURE, NOT_RUN = "holds", "does not hold", "cannot tell", "not run"
+HOLDS = "holds"
+FAILS = "does not hold"
+UNSURE = "cannot tell"
 FROM_WORST_TO_BEST = (FAILS, UNSURE, HOLDS)
 
-# The topics of the built-in claims, and the four headings of the report's opening.
+# The four headings of the report's opening.
+KNOWS = "What does it know about numbers?"
+USES = "What does it use?"
+ALGORITHM = "By which algorithm?"
+ERRS = "Why does it err?"
+
+# The topics of the built-in claims.
 NUMBER_LINE, GEOMETRY = "Number line (Liu et al.)", "The shape of numbers"
 FOUR_MOVEMENTS, CAUSAL = "Four movements (Yan)", "Causal questions"
-KNOWS, USES = "What does it know about numbers?", "What does it use?"
-ALGORITHM, ERRS = "By which algorithm?", "Why does it err?"
 
 TRIAL_PAIRS = 24
 """With fewer pairs than this, a causal study is a trial, which also fits and chooses on fewer problems."""
