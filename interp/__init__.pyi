@@ -44,7 +44,7 @@ from .results.result import Result as Result
 from .results.tensors import across_models as across_models
 from .runs.run import run as run
 from .studies import claims as claims
-from .studies.catalogue import compare_accounts as compare_accounts, run_study as run_study
+from .studies.running import compare_accounts as compare_accounts, run_study as run_study
 from .studies.settings import Settings as Settings
 from .studies.study import Study as Study, study as study
 from .tasks.arithmetic.accounts import ACCOUNTS as ACCOUNTS, Account as Account

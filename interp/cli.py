@@ -16,8 +16,8 @@ import typer
 import interp
 from interp.core.errors import InputError, InterpError, InterpWarning
 from interp.core.names import DEFAULT_MODEL, MODEL_SETS, DType
-from interp.flags import SETTINGS, with_flags
 from interp.runs import cluster as clusters
+from interp.runs.flags import SETTINGS, with_flags
 from interp.studies.catalogue import HEADLINE, STUDIES, expand
 from interp.studies.settings import Settings
 from interp.tasks.arithmetic.problem import problem_in

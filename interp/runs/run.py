@@ -33,7 +33,9 @@ from interp.report.saved import LOADING, Failure, folder_aside, keep_if_differen
 from interp.results.result import Result
 from interp.runs import cluster
 from interp.runs.labels import Models, RunModel, run_models
-from interp.studies.catalogue import Finished, Study, StudyLike, expand, find, reusing, run_study
+from interp.studies.catalogue import StudyLike, expand
+from interp.studies.finding import NamedStudy, find
+from interp.studies.running import Finished, reusing, run_study
 from interp.studies.settings import Settings, recorded_settings
 
 
@@ -132,7 +134,7 @@ class _Job:
     def folder(self) -> Path:
         return self.root / self.given.folder
 
-    def check_folder(self, studies: Iterable[Study]) -> None:
+    def check_folder(self, studies: Iterable[NamedStudy]) -> None:
         """Refuse a folder in which these studies cannot be saved, and note which of its results to overwrite."""
         with storage.locked(self.root):
             for study in studies:
@@ -222,7 +224,7 @@ class _Job:
                 raise InputError(f"{self.given.name} has layers 0 to {last}, not {deepest}. The nearest is {last}.")
         return load_model(self.given.source, **loading)
 
-    def _result(self, study: Study, model: Model, signature: str) -> Result:
+    def _result(self, study: NamedStudy, model: Model, signature: str) -> Result:
         """Reuse the study's saved result if possible. Otherwise run the study, resuming its parts, and save it."""
         made_by = {"identity": signature, "fingerprint": fingerprints.fingerprint(model), "code_hash": code_hash()}
         # There is no knowing what a user's study reads, so only a built-in one's result is ever reused.
@@ -249,7 +251,7 @@ class _Job:
         shutil.rmtree(unfinished, ignore_errors=True)
         return result
 
-    def _save(self, study: Study, result: Result, signature: str) -> None:
+    def _save(self, study: NamedStudy, result: Result, signature: str) -> None:
         """Save a result, checking the folder again. If another run has saved this study meanwhile, both are kept."""
         with storage.locked(self.root):
             try:
@@ -262,7 +264,7 @@ class _Job:
         if earlier:
             warn(f"the earlier result of {study.name} is kept in {earlier}, since this run's tables differ from it.")
 
-    def _saved(self, study: Study, signature: str | None = None) -> Result | None:
+    def _saved(self, study: NamedStudy, signature: str | None = None) -> Result | None:
         """The study's saved result, if one loads. A result that this run must not replace is refused."""
         storage.check_replaceable(path := self._record(study), "result")
         if not path.exists() or self._is_to_overwrite(study):
@@ -281,7 +283,7 @@ class _Job:
             raise _OtherRun(f"{self.folder} holds a {study.name} result made with {difference}. {cure}")
         return saved
 
-    def _difference(self, study: Study, meta: Mapping[str, Any], signature: str | None) -> str | None:
+    def _difference(self, study: NamedStudy, meta: Mapping[str, Any], signature: str | None) -> str | None:
         """How the run that saved `meta` differs from this one. The signature is known only once the model is loaded."""
         model, dtype = self.given.model, self.loading.get("dtype", "float32")
         if isinstance(model, Model):
@@ -297,18 +299,18 @@ class _Job:
             return f"other weights, edits or hooks, or another tokenizer{upgraded}"
         return None
 
-    def _record(self, study: Study) -> Path:
+    def _record(self, study: NamedStudy) -> Path:
         return self.folder / f"{study.name}.json"
 
-    def _is_to_overwrite(self, study: Study) -> bool:
+    def _is_to_overwrite(self, study: NamedStudy) -> bool:
         path = self._record(study)
         return path.exists() and path.read_bytes() == self.to_overwrite.get(path)
 
-    def _study_file(self, study: Study) -> str | None:
+    def _study_file(self, study: NamedStudy) -> str | None:
         """The path of a user's study, relative to the results, so that a project can be moved as a whole."""
         return os.path.relpath(study.file, self.root.resolve()) if study.file else None
 
-    def _command(self, study: Study) -> str:
+    def _command(self, study: NamedStudy) -> str:
         """The command line that would give this study's result again."""
         words = ["interp", "run", study.argument, *self.given.flags]
         for key, value in self.loading.items():

@@ -8,7 +8,7 @@ import typer
 
 import interp
 from interp import cli
-from interp.core.docstrings import explained_arguments
+from interp.core.arguments import explained_arguments
 
 
 @pytest.mark.parametrize(("name", "function"), list(public.callables()))

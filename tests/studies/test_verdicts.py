@@ -14,7 +14,8 @@ from transformer_lens import HookedTransformer, HookedTransformerConfig
 
 import interp
 from interp import Result, Settings
-from interp.studies.catalogue import STUDIES, Finished, reusing
+from interp.studies.catalogue import STUDIES
+from interp.studies.running import Finished, reusing
 
 OWN = Settings(problems=EVEN_PROBLEMS, template=TEMPLATE, pairs=24, probe_seeds=1)
 

@@ -14,8 +14,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.core.arguments import checked
-from interp.core.docstrings import inherit_arguments
+from interp.core.arguments import checked, inherit_arguments
 from interp.core.errors import InputError, as_list, as_number, as_ordered, check_choice
 from interp.core.progress import each
 from interp.engine.activations import ActivationsLike, as_tensor

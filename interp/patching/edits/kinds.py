@@ -12,8 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from interp.core.arguments import checked
-from interp.core.docstrings import inherit_arguments
+from interp.core.arguments import checked, inherit_arguments
 from interp.core.errors import InputError, as_list, as_ordered, check_choice
 from interp.engine.activations import Activations, TensorLike, as_tensor
 from interp.engine.fast.kernels import sent

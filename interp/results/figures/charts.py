@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from interp.core.arguments import checked
-from interp.core.docstrings import inherit_arguments
+from interp.core.arguments import checked, inherit_arguments
 
 MAIN_TABLE = ""
 """The key of `Result.table` among a result's tables."""

@@ -1,0 +1,119 @@
+"""`run_study`: run one study, and record in its result how it was made."""
+
+import copy
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import interp
+from interp.core.arguments import checked
+from interp.core.errors import InputError, InterpWarning, as_list
+from interp.core.names import DEFAULT_TEMPLATE
+from interp.core.notes import collected_warnings
+from interp.core.progress import study_task
+from interp.results.result import Result
+from interp.results.tables import keys_in_columns
+from interp.studies import records
+from interp.studies.catalogue import STUDIES, StudyLike, built_in
+from interp.studies.finding import NamedStudy, find
+from interp.studies.mechanism.scores import BEST_BIT
+from interp.studies.settings import Settings
+from interp.studies.study import Study
+from interp.tasks.arithmetic.accounts import ACCOUNTS, Account
+from interp.tasks.arithmetic.templates import templates_used
+
+INTERVALS_VERSION = 2
+"""The version of the methods behind `low` and `high`. Release 0.1.0 recorded none."""
+
+_finished: ContextVar["Finished | None"] = ContextVar("finished", default=None)
+
+
+@checked
+def run_study(study: StudyLike | NamedStudy, model: Any, settings: Settings | None = None) -> Result:
+    """Run one study, and record in its result the settings and any warnings. Nothing is saved.
+
+    Args:
+        study: A name from `interp list`, a `FILE.py` or `FILE.py:function`, or a function of (model, settings).
+        model: The model.
+        settings: The default is `Settings()`.
+    """
+    settings = settings or Settings()
+    found = study if isinstance(study, NamedStudy) else find(study)
+    if (done := _done_already(found, model, settings)) is not None:
+        return done
+    tables = keys_in_columns() if found.is_built_in else nullcontext()
+    with collected_warnings() as caught, study_task(found.name), templates_used() as used, tables, found.imports():
+        result = found.function(model, settings)
+    raised = {str(warning): warning for warning in caught}
+    for warning in raised.values():
+        warnings.warn(warning, stacklevel=2)
+    if not isinstance(result, Result):
+        raise InputError(f"the study {found.name!r} must return an interp.Result, not {type(result).__name__}.")
+    notes = [text for text, warning in raised.items() if isinstance(warning, InterpWarning)]
+    # A template that the user chose is recorded in any case, since a study may read it in a way of its own.
+    no_sums = {"template": None} if settings.template == DEFAULT_TEMPLATE and DEFAULT_TEMPLATE not in used else {}
+    meta: dict[str, Any] = interp.provenance(model, **settings.format) | {"seeds": [settings.seed], **result.meta}
+    if meta["template"] in (None, settings.template):
+        meta["template"] = settings.template if settings.template in used else None
+    meta |= {"settings": settings.record() | no_sums, "warnings": notes, "intervals": INTERVALS_VERSION}
+    findings, layers = list(result.findings), list(settings.layers or ())
+    if layers and len(layers) <= meta["n_layers"] and "layer" in result.table and len(result.table):
+        findings.append(f"Only layers {', '.join(map(str, layers))} were run, and the findings are about those alone.")
+    meta.pop(records.KEY, None)  # it would be that of another study, which this one builds on
+    result = replace(result, name=found.name, meta=meta, findings=findings)
+    if found.is_built_in or not isinstance(found.function, Study):
+        return result
+    with found.imports():
+        return replace(result, meta=meta | {records.KEY: records.record(found.function, result)})
+
+
+@checked
+def compare_accounts(model: Any, accounts: Iterable[Account], settings: Settings | None = None) -> Result:
+    """Run the study `mechanism` with accounts of your own beside those in `ACCOUNTS`. Nothing is saved.
+
+    Args:
+        model: The model.
+        accounts: Your own.
+        settings: The default is `Settings()`.
+    """
+    own = as_list("accounts", accounts, Account)
+    names = [account.name for account in (*ACCOUNTS, *own)] + [BEST_BIT]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"the name {repeated[0]!r} is taken. Give your account another.")
+    with_own = partial(built_in("mechanism"), own_accounts=own)
+    return replace(run_study(NamedStudy("accounts", with_own, "mechanism"), model, settings), name="mechanism")
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A run's results so far, which hold only for this model in this state, with these settings."""
+
+    model: Any
+    is_unchanged: Callable[[], bool]
+    """Whether the model has the weights, hooks and edits that it had."""
+    settings: Settings
+    results: dict[str, Any] = field(default_factory=dict)
+
+
+@contextmanager
+def reusing(finished: Finished) -> Iterator[None]:
+    """Within one run, a study that builds on others is handed those that are done."""
+    token = _finished.set(finished)
+    try:
+        yield
+    finally:
+        _finished.reset(token)
+
+
+def _done_already(study: NamedStudy, model: Any, settings: Settings) -> Result | None:
+    """A copy of the study's result from earlier in this run, if the model and the settings are unchanged."""
+    done = _finished.get()
+    if not (done and done.model is model and done.settings is settings):
+        return None
+    if study.name not in STUDIES or study.name not in done.results:  # two of the user's functions may share a name
+        return None
+    return copy.deepcopy(done.results[study.name]) if done.is_unchanged() else None
