@@ -118,7 +118,7 @@ def tokens(
 ) -> None:
     """Show what the model is really fed, with the names of the positions."""
     format: Any = Settings(**flags).format
-    from interp.engine.inspection import checkpoint_tokens
+    from interp.loading.checkpoints import checkpoint_tokens
 
     table = checkpoint_tokens(model, _as_prompt(text, format["template"]), format, trust_remote_code)
     width = max(5, *map(len, table.token))

@@ -1,4 +1,4 @@
-"""`@checked`: convert the arguments of a public function to their annotated types, or refuse them by name."""
+"""The arguments of public functions: checking them against their annotations, and reading their explanations."""
 
 import functools
 import inspect

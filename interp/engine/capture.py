@@ -8,9 +8,9 @@ from torch import Tensor
 from interp.core.arguments import checked
 from interp.core.errors import as_list, check_choice
 from interp.engine.activations import Activations
-from interp.engine.checks.site_checks import check_layers, check_site
-from interp.engine.recording import CacheLike, record
-from interp.engine.runner import Runner, run_record
+from interp.engine.checks.sites import check_layers, check_site
+from interp.engine.collecting import CacheLike, collect
+from interp.engine.runner import Runner, run_provenance
 from interp.models.hooks import Read
 from interp.models.model import Model
 from interp.models.sites import BY_KEY, Layers, Site
@@ -112,7 +112,7 @@ def _capture(
         for name, where in pooled.items()
     }
     # Attention sites are not cached: their key axis is as long as the longest prompt, which the recipe omits.
-    found = record(model, len(encoded), recipes, compute, None if site in BY_KEY else cache)
-    meta = run_record(model, encoded) | {"site": site, "pooling": pooling}
+    found = collect(model, len(encoded), recipes, compute, None if site in BY_KEY else cache)
+    meta = run_provenance(model, encoded) | {"site": site, "pooling": pooling}
     given = tuple(prompt.source for prompt in encoded)
     return [Activations(found[repr(at)], chosen, given, meta | {"at": at}) for at in ats]

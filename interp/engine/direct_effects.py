@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.core.errors import ModelError, first_line
-from interp.engine.checks.site_checks import check_layers, sublayers
+from interp.engine.checks.sites import check_layers, sublayers
 from interp.engine.logits import last_modules, scaled_and_capped
 from interp.engine.runner import Runner
 from interp.models.hooks import Read, differentiating, evaluating, without_foreign_hooks

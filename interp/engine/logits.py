@@ -12,8 +12,8 @@ from transformer_lens.model_bridge import TransformerBridge
 
 from interp.core.arguments import checked
 from interp.core.errors import ModelError
-from interp.engine.checks.site_checks import SiteTrial, check_layers
-from interp.engine.fast.kernels import FastKernels, fetched, linear
+from interp.engine.checks.sites import SiteTrial, check_layers
+from interp.engine.fast.kernels import FastKernels, linear, to_cpu
 from interp.engine.fast.tree import KeyValueCache
 from interp.engine.runner import Runner
 from interp.models.fingerprints import is_stock, once_per_wiring, replaced_methods
@@ -96,7 +96,7 @@ class Readout:
             with evaluating(self.model, grad):
                 pairs = zip(waiting, self._logits(waiting), strict=True)
                 values = [score(own, p).clone() for (_, p, _), own in pairs]  # a view would keep all the logits
-            values = fetched(values) if on_cpu else values
+            values = to_cpu(values) if on_cpu else values
             return [(v, p, value) for (v, p, _), value in zip(waiting, values, strict=True)]
 
         for v, p, stream in self.runner.run(variants, grad=grad):

@@ -99,7 +99,7 @@ def active_edits(model: Model) -> list[ActiveEdit]:
     return [edit for edit in current().edits if edit.model is model]
 
 
-def altered(model: Model) -> bool:
+def is_altered(model: Model) -> bool:
     """True if edits, hooks or replaced code may be changing what the model computes."""
     return bool(active_edits(model)) or is_hooked(model) or not is_stock(model)
 

@@ -248,7 +248,7 @@ def _mixes_rows(model: Model) -> bool:
     return not (among_others - alone).norm() <= 1e-4 * alone.norm()
 
 
-def run_record(model: Model, prompts: Sequence[Encoded]) -> dict[str, Any]:
+def run_provenance(model: Model, prompts: Sequence[Encoded]) -> dict[str, Any]:
     """The provenance of a result: the model, how these prompts were given to it, and any edits or hooks."""
     first = prompts[0]
     has_template = any(isinstance(prompt.source, Templated) for prompt in prompts)
@@ -271,4 +271,4 @@ def provenance(model: Model, **format: Unpack[Format]) -> dict[str, Any]:
     """
     tokenizer = tokenizer_of(model)
     example = Prompt.from_tokens([0]) if tokenizer is None else any_text(tokenizer)
-    return run_record(model, encode(model, [example], **format)) | {"template": format.get("template")}
+    return run_provenance(model, encode(model, [example], **format)) | {"template": format.get("template")}

@@ -11,10 +11,10 @@ import torch
 
 from interp.core.arguments import checked
 from interp.core.errors import ModelError
+from interp.engine.collecting import CacheLike, collect
 from interp.engine.decoding import greedy, text_after
 from interp.engine.fast.tree import KeyValueCache
 from interp.engine.logits import Readout, top_token
-from interp.engine.recording import CacheLike, record
 from interp.models.hooks import Variant
 from interp.models.model import Model, context_of, origin_of
 from interp.tasks.prompts import AnyPrompt
@@ -60,13 +60,13 @@ def solves(
             not exact_tokens or tuple(own[: len(p.answer)]) == p.answer for p, own in zip(encoded, begun, strict=True)
         ]
         undecided = [ok and judge(model, p, own) is None for p, own, ok in zip(encoded, begun, eligible, strict=True)]
-        replies = finish(model, encoded, begun, undecided, cache=keys_and_values)
+        replies = finish_replies(model, encoded, begun, undecided, cache=keys_and_values)
         for i, prompt in enumerate(encoded):
             yield "solved", i, torch.tensor([eligible[i] and bool(judge(model, prompt, replies[i]))])
 
     asked = [(prompt.tokens, prompt.n_prompt, prompt.answer, prompt.expected) for prompt in encoded]
     recipe = "solves", exact_tokens, sorted(origin_of(model).stop_tokens), asked
-    return record(model, len(encoded), {"solved": recipe}, compute, cache)["solved"][0].bool().tolist()
+    return collect(model, len(encoded), {"solved": recipe}, compute, cache)["solved"][0].bool().tolist()
 
 
 def start_of_reply(model: Model, prompt: Encoded, chosen: Sequence[int]) -> list[int]:
@@ -111,7 +111,7 @@ def longest_reply(model: Model, prompt: Encoded) -> int:
     return min(len(prompt.answer) + _THINKING_TOKENS, context_of(model).length - prompt.n_prompt + 1)
 
 
-def finish(
+def finish_replies(
     model: Model,
     prompts: Sequence[Encoded],
     begun: Sequence[Sequence[int]],

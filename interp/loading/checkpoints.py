@@ -2,12 +2,14 @@
 
 import json
 import re
+import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+import pandas as pd
 import torch
 from huggingface_hub import (
     errors as hub,
@@ -23,7 +25,11 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 from transformers.utils import find_adapter_config_file, logging as hf_logging
 
 from interp.core.errors import InterpError, ModelError, first_line, warn
-from interp.models.tokenizer import read_tokenizer
+from interp.models.model import Context
+from interp.models.tokenizer import leading_tokens, read_tokenizer
+from interp.tasks.prompts import AnyPrompt
+from interp.tokenization.encoding import Encoder
+from interp.tokenization.positions import Format
 
 _TOKENIZER_FILES = "tokenizer.json", "tokenizer.model", "vocab.json"
 
@@ -266,3 +272,10 @@ def _weight_files(folder: Path, named: str | None) -> list[Path]:
         return [first] if first else []
     shards = (folder / shard for shard in sorted(set(json.loads(first.read_text())["weight_map"].values())))
     return [shard for shard in shards if shard.is_file()]
+
+
+def checkpoint_tokens(name: str, prompt: AnyPrompt, format: Format, trust_remote_code: bool = False) -> pd.DataFrame:
+    """The table of `interp.tokens` for a checkpoint, without fetching its weights."""
+    tokenizer = Checkpoint(name, None, trust_remote_code).tokenizer()
+    size = len(tokenizer)
+    return Encoder(tokenizer, leading_tokens(tokenizer), Context(sys.maxsize), size, size, format).table(prompt)

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from interp.core.arguments import checked
 from interp.core.errors import check_count
-from interp.engine.checks.site_checks import check_layers
+from interp.engine.checks.sites import check_layers
 from interp.engine.logits import Readout
-from interp.engine.runner import run_record
+from interp.engine.runner import run_provenance
 from interp.models.model import Model
 from interp.models.sites import Layers
 from interp.results import intervals
@@ -63,7 +63,7 @@ def logit_lens(
             first.append({"first_layer": "never", **never})
     tokens = pd.DataFrame(rows)
     table = tokens[tokens.token == 1].drop(columns="token")
-    meta = run_record(model, encoded) | {"norm": norm, "n": len(encoded)}
+    meta = run_provenance(model, encoded) | {"norm": norm, "n": len(encoded)}
     return Result("lens", table, meta, {"tokens": tokens, "first": pd.DataFrame(first)}, _charts())
 
 
@@ -159,4 +159,4 @@ def top_tokens(
         for j in range(k)
     )
     chart = Heatmap(x="rank", y="layer", value="probability", text="token", title=f"The lens on {encoded[0]}")
-    return Result("top-tokens", table, run_record(model, encoded) | {"norm": norm, "at": at}, charts=[chart])
+    return Result("top-tokens", table, run_provenance(model, encoded) | {"norm": norm, "at": at}, charts=[chart])

@@ -96,13 +96,13 @@ def weights_hash(model: Model, *, sampled: bool = False, on_device: bool = False
         flat = flat[:: max(1, len(flat) // 64)] if sampled else flat
         digest.update(f"{name} {tuple(tensor.shape)} {order} {tensor.dtype}".encode())
         if on_device and flat.is_cuda:
-            flat = fold(flat)
+            flat = block_checksums(flat)
         if len(flat):
             digest.update(flat.cpu().contiguous().view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 
-def fold(values: Tensor) -> Tensor:
+def block_checksums(values: Tensor) -> Tensor:
     """A 64-bit checksum of each block of values, computed on their device. It misses about one change in 2**32."""
     data = values.contiguous().view(torch.uint8)
     data, whole = data.clone() if data.storage_offset() % 4 else data, len(data) // 4 * 4

@@ -10,14 +10,14 @@ import torch
 from interp.core.arguments import checked
 from interp.engine.activations import TensorLike
 from interp.engine.decoding import text_after
-from interp.engine.runner import run_record
+from interp.engine.runner import run_provenance
 from interp.measures.answers import number_rule
 from interp.models.model import Model
 from interp.models.sites import Layers, Site
 from interp.patching.edits.applying import CheckedEdit
 from interp.patching.edits.directions import Direction, orthonormal, without_provenance
 from interp.patching.edits.kinds import Ablate, AblationKind, Edit
-from interp.patching.grid import greedy_tokens, judge_replies, measure_each
+from interp.patching.variants import greedy_tokens, judge_replies, measure_each
 from interp.results import intervals
 from interp.results.figures.charts import Curves
 from interp.results.result import Result
@@ -105,7 +105,7 @@ def ablate(
         title=f"Ablating {valid.site} at {at} ({kind})",
         labels={"baseline": "no ablation", "matched": "random change of the same size"},
     )
-    meta = run_record(model, encoded) | {"edit": str(edit), "at": at, "seeds": [seed], "n": len(encoded)}
+    meta = run_provenance(model, encoded) | {"edit": str(edit), "at": at, "seeds": [seed], "n": len(encoded)}
     return Result("ablation", table, meta, {"problems": by_problem}, [chart])
 
 

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from interp.core.arguments import checked
 from interp.core.errors import check_choice, check_count
-from interp.engine.checks.site_checks import check_layers, check_site
+from interp.engine.checks.sites import check_layers, check_site
 from interp.engine.logits import Readout
-from interp.engine.runner import run_record
+from interp.engine.runner import run_provenance
 from interp.models.hooks import TokenIndex, differentiating
 from interp.models.model import Model
 from interp.models.sites import HEAD_SITES, NEURON_SITES, Layers, Site, site_shape
@@ -98,7 +98,7 @@ def attribute(
         rows.append(row | {"patch_size": float(size.mean())})
         by_pair += [key | {"pair": index, "effect": effect} for index, effect in zip(used, each, strict=True)]
     table = pd.DataFrame(rows).sort_values("effect", ascending=False, key=abs, ignore_index=True)
-    meta = run_record(model, [aligned[0].source]) | {"n": len(used), "left_out": len(listed) - len(used), "at": at}
+    meta = run_provenance(model, [aligned[0].source]) | {"n": len(used), "left_out": len(listed) - len(used), "at": at}
     meta |= {"min_gap": min_gap, "seeds": [seed], "agreement": _agreement(table)}
     return Result("attribution", table, meta, {"screen": screen, "pairs": pd.DataFrame(by_pair)}, _charts(unit))
 

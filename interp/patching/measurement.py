@@ -11,13 +11,21 @@ from torch import Tensor
 from interp.core.arguments import checked
 from interp.core.errors import InputError, as_list, as_ordered, check_choice
 from interp.engine.logits import Readout
-from interp.engine.runner import run_record
+from interp.engine.runner import run_provenance
 from interp.models.model import Model
 from interp.patching import metrics
 from interp.patching.edits.directions import Direction
 from interp.patching.edits.kinds import Edit
-from interp.patching.grid import Measured, PatchSizes, Score, greedy_tokens, judge_replies, measure_each, variant_writes
 from interp.patching.metrics import MetricName
+from interp.patching.variants import (
+    Measured,
+    PatchSizes,
+    Score,
+    greedy_tokens,
+    judge_replies,
+    measure_each,
+    variant_writes,
+)
 from interp.results import intervals
 from interp.results.figures.charts import Dots
 from interp.results.result import Result
@@ -111,7 +119,7 @@ def measure(
             by_prompt.append(key | {"prompt": i, "text": name_of(prompt), "value": value, "patch_size": size[i]})
     label = getattr(metric, "__name__", name).strip("<>")
     described = {str(variant): [str(edit) for edit in edits[variant]] for variant in edits}
-    meta = run_record(model, encoded) | {"metric": label, "at": at, "variants": described}
+    meta = run_provenance(model, encoded) | {"metric": label, "at": at, "variants": described}
     meta |= {"n": len(encoded), "seeds": [seed]}
     chart = Dots(x="value", y="variant", title=f"Mean of {len(encoded)} prompts", labels={"value": label})
     return Result("measure", pd.DataFrame(rows), meta, {"prompts": pd.DataFrame(by_prompt)}, [chart])

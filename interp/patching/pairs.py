@@ -13,14 +13,14 @@ from interp.core.arguments import checked
 from interp.core.errors import InputError
 from interp.core.progress import each
 from interp.engine import options
+from interp.engine.collecting import CacheLike
 from interp.engine.logits import Readout
-from interp.engine.recording import CacheLike
 from interp.engine.scoring import solves
 from interp.models.hooks import Variant
 from interp.models.model import Model
 from interp.patching import metrics
 from interp.patching.edits.kinds import Edit
-from interp.patching.grid import greedy_tokens, judge_replies, measure_each
+from interp.patching.variants import greedy_tokens, judge_replies, measure_each
 from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.pairs import Pair, as_pairs
 from interp.tokenization.encoding import encode
@@ -161,7 +161,7 @@ def align_pairs(model: Model, pairs: list[Pair], metric: str | Callable[..., Any
     has_answers = any(prompt.answer for prompt in (*bases, *sources))
     if has_answers or not (callable(metric) or metric == "kl"):
         require_answers([*bases, *sources], "the logit difference of a pair")
-    aligned, is_altered = [], options.altered(model)  # an edit or a hook may treat equal tokens differently
+    aligned, is_altered = [], options.is_altered(model)  # an edit or a hook may treat equal tokens differently
     for i, (base, source) in enumerate(zip(bases, sources, strict=True)):
         if not are_aligned(base, source):
             raise InputError(

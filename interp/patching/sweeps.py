@@ -11,8 +11,8 @@ from torch import Tensor
 
 from interp.core.arguments import checked
 from interp.core.errors import check_choice, check_count
-from interp.engine.checks.site_checks import check_layers, check_site
-from interp.engine.runner import run_record
+from interp.engine.checks.sites import check_layers, check_site
+from interp.engine.runner import run_provenance
 from interp.models.model import Model
 from interp.models.sites import HEAD_SITES, Layers, Site, site_shape
 from interp.patching.edits.kinds import patch_from
@@ -125,7 +125,7 @@ def sweep(
     keys = ["site", "layer", "position", "head"] if site in HEAD_SITES else ["site", "layer", "position"]
     table = _means(by_pair, keys, column)
     used = by_pair.pair.nunique()
-    meta = run_record(model, [aligned[0].source]) | {"metric": column, "noising": noising, "window": window}
+    meta = run_provenance(model, [aligned[0].source]) | {"metric": column, "noising": noising, "window": window}
     meta |= {"min_gap": min_gap, "seeds": [seed], "n": used, "left_out": len(listed) - used}
     meta |= {"effect_of": "logit-diff" if aligned[0].tokens else column}
     chart = Heatmap(

@@ -21,13 +21,11 @@ FORMAT_VERSIONS = {"partial": 1, "probe": 1, "direction": 2}
 _across_models: ContextVar[bool] = ContextVar("across_models", default=False)
 
 
-def save_tensors(
-    path: PathLike, kind: str, tensors: Mapping[str, Tensor], record: Mapping[str, Any], version: int | None = None
-) -> Path:
+def save_tensors(path: PathLike, kind: str, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> Path:
     path = Path(path)
     check_replaceable(path, kind)
     own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    write_files(path.parent, {path.name: save(own, {"interp": stamp(kind, version or FORMAT_VERSIONS[kind], record)})})
+    write_files(path.parent, {path.name: save(own, {"interp": stamp(kind, FORMAT_VERSIONS[kind], record)})})
     return path
 
 

@@ -1,1 +1,1 @@
-"""A run of studies on models: saving, resuming and Slurm."""
+"""A run of studies on models: its flags, saving, resuming and Slurm."""

@@ -22,12 +22,12 @@ from interp.core.errors import InputError, InterpError, ModelError, StorageError
 from interp.core.names import DEFAULT_MODEL
 from interp.core.progress import task
 from interp.engine import options
-from interp.engine.checks.site_checks import check_layers
+from interp.engine.checks.sites import check_layers
 from interp.loading.checkpoints import Checkpoint
 from interp.loading.load import check_loading, load_model
 from interp.models import fingerprints
 from interp.models.model import Model
-from interp.patching.resuming import resuming_in
+from interp.patching.partial_results import resuming_in
 from interp.report.page import check_room_for_report, write_report
 from interp.report.saved import LOADING, Failure, folder_aside, keep_if_different
 from interp.results.result import Result
@@ -164,7 +164,7 @@ class _Job:
             check_layers(model, "resid_post", self.settings.layers)
             state = _state(model)
             # What edits and hooks do cannot be compared between runs.
-            signature = f"altered {time.time_ns()}" if options.altered(model) else str(state[0])
+            signature = f"altered {time.time_ns()}" if options.is_altered(model) else str(state[0])
             studies = [find(study) for study in self.studies]
             with storage.locked(self.root):
                 for study in studies:

@@ -22,7 +22,7 @@ ORDER = [
     "studies",
     "report",
     "runs",
-    "cli flags __main__",
+    "cli __main__",
 ]
 LEVEL = {part: level for level, parts in enumerate(ORDER) for part in parts.split()}
 HOMES = {

@@ -15,8 +15,8 @@ import interp
 from interp import Feature, InterpWarning, Settings, patching
 from interp.core import code_hash, progress
 from interp.engine.fast import packed
-from interp.models.fingerprints import fold
-from interp.patching import grid, resuming
+from interp.models.fingerprints import block_checksums
+from interp.patching import partial_results, variants
 from interp.studies.common import causal
 
 SUMS = interp.sample_problems(60, digits=2, answer_digits=2)
@@ -54,7 +54,7 @@ def forks(monkeypatch):
         return run(self, variants)
 
     monkeypatch.setattr(packed.PackedBatch, "run", counting)
-    monkeypatch.setattr(resuming, "SAVE_EVERY", 0)
+    monkeypatch.setattr(partial_results, "SAVE_EVERY", 0)
     monkeypatch.setattr("interp.runs.run.gc", Mock())  # a full collection takes longer than these studies
     monkeypatch.setitem(interp.engine.logits._LOGITS_AT_ONCE, "cpu", 1)
     with unchecked(), interp.configure(memory=1):
@@ -116,10 +116,10 @@ def test_what_was_saved_is_used_only_for_the_very_same_call(checkpoint, forks, t
 
 
 def test_learned_directions_are_not_learned_again(model, forks, tmp_path):
-    with resuming.resuming_in(tmp_path):
+    with partial_results.resuming_in(tmp_path):
         first, _ = patching.fit_das(model, PAIRS, CARRY, layers=1, steps=2)
     forks.count = 0
-    with resuming.resuming_in(tmp_path):
+    with partial_results.resuming_in(tmp_path):
         again, _ = patching.fit_das(model, PAIRS, CARRY, layers=1, steps=2)
         assert forks.count == 0 and torch.equal(first.basis, again.basis)
         assert not torch.equal(first.basis, patching.fit_das(model, PAIRS, CARRY, layers=1, steps=3)[0].basis)
@@ -128,23 +128,25 @@ def test_learned_directions_are_not_learned_again(model, forks, tmp_path):
 def test_parts_of_format_version_1_open_whole():
     """These files stand for what users have stored. Never write them again: add a folder for a new version."""
     samples = DATA / "partial-1"
-    cells = grid._Cells(3, 4, resuming.load_part(samples / "cells.safetensors"))  # killed in its sixth cell of twelve
+    cells = variants._Cells(
+        3, 4, partial_results.load_part(samples / "cells.safetensors")
+    )  # killed in its sixth cell of twelve
     assert cells.done.sum() == 5 and ((cells.sizes > 0) == cells.done).all()
     assert [[bool(score.numel()) for score in row] for row in cells.scores] == cells.done.tolist()
     assert sum(len(variants) * len(prompts) for variants, prompts in cells.missing().items()) == 7
-    vectors = resuming.load_part(samples / "das.safetensors")["vectors"]
+    vectors = partial_results.load_part(samples / "das.safetensors")["vectors"]
     assert vectors.shape == (2, 1, 1, 32) and vectors.any()
 
 
 def test_a_part_that_cannot_be_saved_fails_no_study(model, forks, tmp_path):
     (tmp_path / "taken").touch()
-    with resuming.resuming_in(tmp_path / "taken"):
+    with partial_results.resuming_in(tmp_path / "taken"):
         found = CALLS["measure"](model)
     pd.testing.assert_frame_equal(found.table, CALLS["measure"](model).table)
 
 
 def test_a_call_that_a_study_repeats_is_run_again(model, forks, tmp_path):
-    with resuming.resuming_in(tmp_path):
+    with partial_results.resuming_in(tmp_path):
         CALLS["measure"](model)
         once = forks.count
         CALLS["measure"](model)
@@ -154,10 +156,10 @@ def test_a_call_that_a_study_repeats_is_run_again(model, forks, tmp_path):
 def test_restored_work_does_not_count_towards_the_pace(model, monkeypatch, capsys, tmp_path):
     clock = [0.0]
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock[0]))
-    with resuming.resuming_in(tmp_path):
-        resuming.PartialResult(model, "call").save({"cells": torch.ones(2)})
-    with interp.progress_bars(), progress.study_task("slow"), resuming.resuming_in(tmp_path):
-        resuming.PartialResult(model, "call").load()
+    with partial_results.resuming_in(tmp_path):
+        partial_results.PartialResult(model, "call").save({"cells": torch.ones(2)})
+    with interp.progress_bars(), progress.study_task("slow"), partial_results.resuming_in(tmp_path):
+        partial_results.PartialResult(model, "call").load()
         for seconds, share in ((1, 0.5), (60, 0.1)):
             clock[0] += seconds
             interp.advance_study(share)
@@ -187,5 +189,5 @@ def test_folding_weights_sees_every_kind_of_change(dtype):
     changed[0][[1, 3]] *= -1  # two highest bits, which cancel in a sum of 64-bit words
     changed[1][-1] += 1
     changed[2][[0, 2]] = values[[2, 0]]
-    assert torch.equal(fold(values), fold(values.clone())) and len(fold(values[1:]))
-    assert len({tuple(fold(one).tolist()) for one in (values, *changed)}) == 4
+    assert torch.equal(block_checksums(values), block_checksums(values.clone())) and len(block_checksums(values[1:]))
+    assert len({tuple(block_checksums(one).tolist()) for one in (values, *changed)}) == 4

@@ -50,12 +50,12 @@ def multiplier(weight: Float[Tensor, "d_out d_in"]) -> Callable[[Tensor], Tensor
     return lambda x: torch.ops.mkldnn._linear_pointwise(x, arranged, None, "none", [], "")
 
 
-def sent(tensor: Tensor, device: torch.device) -> Tensor:
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """Move a tensor to a device. Unlike a plain `to`, this does not wait for a GPU to finish its queued work."""
     return tensor.to(device, non_blocking=device.type == "cuda")
 
 
-def fetched(tensors: Sequence[Tensor]) -> list[Tensor]:
+def to_cpu(tensors: Sequence[Tensor]) -> list[Tensor]:
     """Move tensors of one dtype to the CPU, in a single copy from each GPU, since every copy waits for the GPU."""
     parts = {}
     for device in {tensor.device for tensor in tensors if not tensor.is_cpu}:

@@ -15,7 +15,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.engine.fast.blocks import Block, embed, is_standard
-from interp.engine.fast.kernels import sent
+from interp.engine.fast.kernels import to_device
 from interp.engine.fast.reuse import KeptRuns, Visit, kept_for
 from interp.engine.fast.tiles import Tiles, take
 from interp.engine.fast.tree import Branch, KeysAndValues, KeyValueCache, PrefixTree
@@ -145,7 +145,7 @@ class PackedBatch:
         return block(earlier, edits_scores="attn_scores" in sites, mlp_nodes=mlp_nodes)(stream)
 
     def _index(self, values: Sequence[object]) -> Tensor:
-        return sent(torch.tensor(values, dtype=torch.long), self.device)
+        return to_device(torch.tensor(values, dtype=torch.long), self.device)
 
 
 class _Forks:

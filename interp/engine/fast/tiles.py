@@ -15,7 +15,7 @@ from einops import rearrange
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from interp.engine.fast.kernels import sent
+from interp.engine.fast.kernels import to_device
 from interp.engine.fast.tree import Branch
 
 
@@ -118,9 +118,9 @@ class Tiles:
         """The indices and the mask on a device. They are built once, and shared by all the layers."""
         if (device, window) not in self._layouts:
             arrays = self._queries, self._keys, self._places, self._positions, self._key_positions
-            queries, keys, places, positions, key_positions = (sent(torch.from_numpy(a), device) for a in arrays)
+            queries, keys, places, positions, key_positions = (to_device(torch.from_numpy(a), device) for a in arrays)
             paths, branches, n_keys = (
-                sent(torch.from_numpy(a), device) for a in (self._paths, self._branches, self._n_keys)
+                to_device(torch.from_numpy(a), device) for a in (self._paths, self._branches, self._n_keys)
             )
             distance = positions[queries][:, :, None] - key_positions[:, None]
             visible = (distance >= 0) & (distance < (window or self.longest))

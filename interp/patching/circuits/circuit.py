@@ -14,8 +14,8 @@ from torch import Tensor
 from interp.core.arguments import checked
 from interp.core.errors import InputError, StorageError, as_list, check_choice, check_count, warn
 from interp.core.storage import PathLike, check_replaceable, stamp, unstamp, write_files
-from interp.engine.checks.site_checks import sublayers
-from interp.engine.fast.kernels import sent
+from interp.engine.checks.sites import sublayers
+from interp.engine.fast.kernels import to_device
 from interp.models.fingerprints import describe
 from interp.models.hooks import TokenIndex
 from interp.models.model import Model, architecture_of
@@ -248,7 +248,7 @@ class ReplaceNodes(Replace):
                     in_circuit[row, own] = True
             if not (replaced := in_circuit == self.inside).any():
                 return acts
-            replaced = sent(replaced, acts.device)
+            replaced = to_device(replaced, acts.device)
             return torch.where(
                 replaced[..., None] if call.site == "z" else replaced, from_source(acts, layer, indices), acts
             )

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from interp.engine.checks.site_checks import sublayers
+from interp.engine.checks.sites import sublayers
 from interp.models.model import Model
 from interp.results.figures.charts import Chart, Dots, Heatmap
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from interp.core.arguments import checked
 from interp.core.errors import ModelError
 from interp.engine.direct_effects import direct_effects
-from interp.engine.runner import run_record
+from interp.engine.runner import run_provenance
 from interp.models.model import Model, architecture_of
 from interp.models.precision import is_half
 from interp.patching.circuits.components import Component, component_table, effect_charts
@@ -64,7 +64,7 @@ def logit_attribution(
         rows.append((component, {"n": len(used)} | intervals.mean("effect", effects, pairs=given) | means))
         by_pair += [(component, {"pair": p.index, "effect": e}) for p, e in zip(used, effects, strict=True)]
     table = component_table(rows)
-    meta = run_record(model, [aligned[0].source])
+    meta = run_provenance(model, [aligned[0].source])
     meta |= {"n": len(used), "left_out": len(listed) - len(used), "min_gap": min_gap, "seeds": [seed]}
     charts = effect_charts(table, f"Direct effects on the logit difference, mean of {len(used)} pairs")
     return Result("logit-attribution", table, meta, {"pairs": component_table(by_pair)}, charts)

@@ -12,10 +12,10 @@ from torch import Tensor
 from interp.core.arguments import checked
 from interp.core.errors import InputError, as_list, check_choice, check_count
 from interp.core.progress import each
-from interp.engine.checks.site_checks import check_layers
+from interp.engine.checks.sites import check_layers
 from interp.engine.fast.blocks import is_standard
 from interp.engine.logits import Readout
-from interp.engine.runner import Runner, run_record
+from interp.engine.runner import Runner, run_provenance
 from interp.models.hooks import Read, Variant, Write
 from interp.models.model import Model, architecture_of
 from interp.models.sites import Layers, site_shape
@@ -100,7 +100,7 @@ def path_patch(
         rows.append((sender, row | intervals.mean("change", effects * gaps, prefix="change_", pairs=given)))
         by_pair += [(sender, {"pair": p.index, "effect": float(e)}) for p, e in zip(used, effects, strict=True)]
     table, target = component_table(rows), "; ".join(map(str, receivers)) or "the logits"
-    meta = run_record(model, [aligned[0].source]) | {"to": target, "at": at, "freeze_mlps": freeze_mlps}
+    meta = run_provenance(model, [aligned[0].source]) | {"to": target, "at": at, "freeze_mlps": freeze_mlps}
     meta |= {"n": len(used), "left_out": len(listed) - len(used), "min_gap": min_gap, "seeds": [seed]}
     meta |= {"base": sum(p.start for p in used) / len(used), "source": sum(p.end for p in used) / len(used)}
     charts = effect_charts(table, f"Paths to {target}, mean of {len(used)} pairs")

@@ -20,9 +20,9 @@ from torch import Tensor
 from interp.core.arguments import checked
 from interp.core.errors import InputError, as_list, check_count, warn
 from interp.core.progress import each
-from interp.engine.checks.site_checks import sublayers
+from interp.engine.checks.sites import sublayers
 from interp.engine.logits import Readout
-from interp.engine.runner import run_record
+from interp.engine.runner import run_provenance
 from interp.models.hooks import TokenIndex, Write, differentiating
 from interp.models.model import Model
 from interp.patching.circuits.circuit import EVERYWHERE, Node, ReplaceNodes, check_positions, node_positions
@@ -30,8 +30,8 @@ from interp.patching.circuits.components import component_table, heads_and_mlps
 from interp.patching.edits.applying import partial_write
 from interp.patching.edits.kinds import PerPrompt
 from interp.patching.edits.sources import source_values
-from interp.patching.grid import variant_writes
 from interp.patching.pairs import AlignedPair, align_for_effect, effect_gradient, scaled_batches
+from interp.patching.variants import variant_writes
 from interp.results import intervals
 from interp.results.figures.charts import Chart, Curves, Diagram
 from interp.results.result import Result
@@ -122,7 +122,7 @@ def find_circuit(
     table, by_pair = _faithfulness_curve(model, tested, circuits, candidates, draws, seed)
     table = table.assign(train=in_sample, chosen=table.nodes == len(chosen))
 
-    meta = run_record(model, [ranking_pairs[0].source]) | {"n_nodes": len(ranked), "n_candidates": len(candidates)}
+    meta = run_provenance(model, [ranking_pairs[0].source]) | {"n_nodes": len(ranked), "n_candidates": len(candidates)}
     meta |= {"n_train": len(train), "n": len(tested), "left_out": len(listed_test) - len(tested), "nodes": len(chosen)}
     meta |= {"target": target, "steps": steps, "draws": draws, "min_gap": min_gap, "seeds": [seed]}
     meta |= {"slots": sorted({own[-1] for own in labels})}

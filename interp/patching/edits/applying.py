@@ -16,9 +16,9 @@ from interp.core.errors import InputError, as_list, check_count
 from interp.core.names import DEFAULT_TEMPLATE
 from interp.engine import options
 from interp.engine.activations import Activations
-from interp.engine.checks.site_checks import check_layers, check_site
-from interp.engine.direct import editing_direct_calls
-from interp.engine.fast.kernels import sent
+from interp.engine.checks.sites import check_layers, check_site
+from interp.engine.fast.kernels import to_device
+from interp.engine.model_calls import editing_direct_calls
 from interp.models.fingerprints import describe
 from interp.models.hooks import TokenIndex, Write
 from interp.models.model import Model
@@ -123,12 +123,12 @@ def partial_write(
             raise InputError(f"an edit at {site} must give a tensor shaped {tuple(acts.shape)}, not {got}.")
         if basis is not None:
             # Copies, since autograd cannot keep a tensor that was made under inference_mode.
-            writes = sent(basis, acts.device).to(acts, copy=True)
-            reads = writes if reader is None else sent(reader, acts.device).to(acts, copy=True)
+            writes = to_device(basis, acts.device).to(acts, copy=True)
+            reads = writes if reader is None else to_device(reader, acts.device).to(acts, copy=True)
             values = acts + ((values - acts) @ reads.T) @ writes
         if units is None:
             return values
-        index = sent(torch.tensor(units), acts.device)
+        index = to_device(torch.tensor(units), acts.device)
         return acts.index_copy(1, index, values.to(acts).index_select(1, index))
 
     return Write(site, layer, positions, change)
@@ -148,7 +148,7 @@ def _in_random_direction(write: Write, prompts: Sequence[Encoded], units: Sequen
     def change(acts: Tensor, indices: list[TokenIndex]) -> Tensor:
         difference = write.change(acts, indices).to(acts) - acts
         lengths = reduce(difference.square(), "token ... -> token", "sum").sqrt()
-        directions = sent(torch.stack([draw(acts.shape[1:], *index) for index in indices]), acts.device).to(acts)
+        directions = to_device(torch.stack([draw(acts.shape[1:], *index) for index in indices]), acts.device).to(acts)
         return acts + torch.einsum("t, t ... -> t ...", lengths, directions)
 
     return replace(write, change=change)

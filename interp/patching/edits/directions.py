@@ -17,7 +17,7 @@ from interp.measures.geometry.regression import Regression
 from interp.measures.inputs import Labels, as_activations, groups_in, label_values, layer_features
 from interp.measures.probes.cross_validation import classify
 from interp.measures.probes.probe import Probe, train_probe
-from interp.results.tensors import FORMAT_VERSIONS, load_tensors, record_groups, save_tensors
+from interp.results.tensors import load_tensors, record_groups, save_tensors
 from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.prompts import AnyPrompt, as_prompts, name_of, split_key
 
@@ -200,7 +200,7 @@ class Direction:
         """
         record = {"name": self.name, "layers": self.layers, "meta": dict(self.meta)}
         tensors = {"basis": self.basis} | ({} if self.reader is None else {"reader": self.reader})
-        return save_tensors(path, "direction", tensors, record, version=FORMAT_VERSIONS["direction"])
+        return save_tensors(path, "direction", tensors, record)
 
     @classmethod
     @checked

@@ -15,7 +15,7 @@ from torch import Tensor
 from interp.core.arguments import checked, inherit_arguments
 from interp.core.errors import InputError, as_list, as_ordered, check_choice
 from interp.engine.activations import Activations, TensorLike, as_tensor
-from interp.engine.fast.kernels import sent
+from interp.engine.fast.kernels import to_device
 from interp.models.hooks import TokenIndex
 from interp.models.model import Model
 from interp.models.sites import HEAD_SITES, Layers, Site, site_shape
@@ -277,7 +277,7 @@ class Steer(Edit):
             raise InputError(f"a vector at {call.site} must be shaped {call.shape}, not {tuple(vector.shape)}.")
 
         def steered(acts: Tensor, layer: int, indices: list[TokenIndex]) -> Tensor:
-            return acts + self.scale * sent(vector, acts.device).to(acts)
+            return acts + self.scale * to_device(vector, acts.device).to(acts)
 
         return self._positions(call.prompts), steered
 

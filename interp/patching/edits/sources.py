@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from interp.engine import options
-from interp.engine.fast.kernels import sent
+from interp.engine.fast.kernels import to_device
 from interp.engine.runner import Runner
 from interp.models.hooks import Read, TokenIndex
 from interp.models.model import Model
@@ -88,7 +88,7 @@ class SourceCache:
 
 def row_by_row(value: Lookup) -> NewValues:
     def new(acts: Tensor, layer: int, indices: list[TokenIndex]) -> Tensor:
-        return sent(torch.stack([value(layer, p, nth) for p, nth in indices]), acts.device).to(acts)
+        return to_device(torch.stack([value(layer, p, nth) for p, nth in indices]), acts.device).to(acts)
 
     return new
 

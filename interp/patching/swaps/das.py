@@ -11,16 +11,16 @@ from torch import Tensor
 from interp.core.arguments import checked
 from interp.core.errors import InputError, check_count
 from interp.core.progress import each
-from interp.engine.checks.site_checks import check_layers, check_site
+from interp.engine.checks.sites import check_layers, check_site
 from interp.engine.logits import Readout
-from interp.engine.runner import run_record
+from interp.engine.runner import run_provenance
 from interp.models.hooks import differentiating
 from interp.models.model import Model
 from interp.models.sites import Layers, Site, site_shape
 from interp.patching.edits.applying import partial_write
 from interp.patching.edits.directions import Direction, gaussian, orthonormal
 from interp.patching.edits.sources import source_values
-from interp.patching.resuming import PartialResult
+from interp.patching.partial_results import PartialResult
 from interp.patching.swaps.outcomes import SwapPair, swap_pairs
 from interp.tasks.features import Feature
 from interp.tasks.pairs import Pair, as_pairs
@@ -90,7 +90,7 @@ def fit_das(
             saved.save(tensors)
 
     seen = frozenset(split_key(prompt.source) for pair in found for prompt in (pair.base, pair.source))
-    meta = run_record(model, [found[0].base]) | {"site": site, "at": feature.at, "steps": steps}
+    meta = run_provenance(model, [found[0].base]) | {"site": site, "at": feature.at, "steps": steps}
     meta |= {"batch_size": batch_size, "seed": seed, "learning_rate": learning_rate}
     learned, control = orthonormal(tensors["vectors"])
     return (

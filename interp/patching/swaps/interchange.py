@@ -14,17 +14,17 @@ from interp.core.arguments import checked
 from interp.core.errors import InputError, as_list, check_choice
 from interp.engine.activations import Activations
 from interp.engine.capture import capture_each
-from interp.engine.checks.site_checks import check_layers, check_site
-from interp.engine.recording import CacheLike
-from interp.engine.runner import run_record
+from interp.engine.checks.sites import check_layers, check_site
+from interp.engine.collecting import CacheLike
+from interp.engine.runner import run_provenance
 from interp.models.model import Model, tokenizer_of
 from interp.models.sites import Layers, Site, site_shape
 from interp.patching.edits.applying import apply
 from interp.patching.edits.directions import Direction, fit_direction, without_provenance
 from interp.patching.edits.kinds import Edit, PerPrompt, Replace
-from interp.patching.grid import greedy_tokens, judge_replies, measure_each
 from interp.patching.swaps.das import fit_das
 from interp.patching.swaps.outcomes import SwapPair, decode_outcomes, rival_key, swap_pairs
+from interp.patching.variants import greedy_tokens, judge_replies, measure_each
 from interp.results import intervals
 from interp.results.dependence import numbered_groups
 from interp.results.figures.charts import Curves
@@ -106,7 +106,7 @@ def interchange(
     groups = _position_groups([feature.at] if positions is None else positions, usable)
     kinds = _checked_directions(directions, groups, usable)
     tested = [prompt for pair in listed for prompt in pair]
-    meta = run_record(model, [usable[0].base])
+    meta = run_provenance(model, [usable[0].base])
     setup = _Setup(model, usable, tested, feature, site, chosen, groups, rank, seed, format)
 
     needs_fitting = any(isinstance(kind, str) and kind != "full" for kind in kinds)

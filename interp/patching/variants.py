@@ -10,16 +10,16 @@ from einops import reduce
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.engine.fast.kernels import fetched
+from interp.engine.fast.kernels import to_cpu
 from interp.engine.fast.tree import KeyValueCache
 from interp.engine.logits import Readout
-from interp.engine.scoring import finish, judge, longest_reply, start_of_reply
+from interp.engine.scoring import finish_replies, judge, longest_reply, start_of_reply
 from interp.models.hooks import TokenIndex, Variant, Write
 from interp.models.model import Model
 from interp.patching.edits.applying import checked_edits
 from interp.patching.edits.kinds import Edit
 from interp.patching.edits.sources import SourceCache
-from interp.patching.resuming import PartialResult
+from interp.patching.partial_results import PartialResult
 from interp.tokenization.positions import Encoded, Positions
 
 Score = Callable[[Tensor, int], Tensor]
@@ -95,7 +95,7 @@ def judge_replies(
         writes = variant_writes(model, padded, [variants[v] for v in pending], edited_sources)
         for v, variant in zip(pending, writes, strict=True):
             undecided = [verdict is None for verdict in verdicts[v]]
-            whole = finish(model, prompts, replies[v], undecided, variant=variant, cache=cache)
+            whole = finish_replies(model, prompts, replies[v], undecided, variant=variant, cache=cache)
             verdicts[v] = [judge(model, p, own) for p, own in zip(prompts, whole, strict=True)]
     return [list(map(bool, row)) for row in verdicts]
 
@@ -135,7 +135,7 @@ class PatchSizes:
     def lengths(self, reads: Positions) -> Float[np.ndarray, "variant prompt"]:
         """The Euclidean length of all of a variant's changes together, up to the last position that is read."""
         squares = {}  # keyed by token, so that a batch that ran out of memory and ran again is counted once
-        on_cpu = fetched([values for *_, values in self._calls])
+        on_cpu = to_cpu([values for *_, values in self._calls])
         for (v, w, indices, _), values in zip(self._calls, on_cpu, strict=True):
             for (prompt, nth), square in zip(indices, values.tolist(), strict=True):
                 if self.variants[v][w].positions[prompt][nth] <= max(reads[prompt]):

@@ -19,7 +19,7 @@ CacheLike = Cache | PathLike | bool | None
 """A cache or its folder. True stands for the user's default cache, and False or None for no cache."""
 
 
-def record(
+def collect(
     model: Model,
     n_prompts: int,
     recipes: Mapping[str, object],
@@ -32,7 +32,7 @@ def record(
     not cached, and yields a name, a prompt's index and its values on the CPU. The cache is bypassed if it cannot be
     written, and under edits, hooks or replaced modules, which cannot be hashed.
     """
-    if cache is None or cache is False or options.altered(model) or type(model) is not HookedTransformer:
+    if cache is None or cache is False or options.is_altered(model) or type(model) is not HookedTransformer:
         return _in_memory(n_prompts, compute(list(recipes)))
     store = cache if isinstance(cache, Cache) else Cache(None if cache is True else cache)
     shared = fingerprint(model)

@@ -51,7 +51,7 @@ class PartialResult:
     def __init__(self, model: Model, *arguments: object) -> None:
         self._model, self._saved_at, self._has_file = model, time.monotonic(), False
         self._folder: Path | None = None
-        if (study := _study.get()) is not None and not options.altered(model):
+        if (study := _study.get()) is not None and not options.is_altered(model):
             with suppress(_CannotHash):
                 call = _digest(arguments, {})
                 self._folder, calls = study
