@@ -7,6 +7,7 @@ from typing import Any
 
 import interp
 from interp.core.arguments import checked
+from interp.core.errors import InputError
 from interp.studies.claims import Claim, Judge
 
 Summary = Callable[["interp.Result"], tuple[Any, Any]]
@@ -15,7 +16,17 @@ Summary = Callable[["interp.Result"], tuple[Any, Any]]
 
 @dataclass(eq=False)
 class Study:
-    """A function of (model, settings) that `interp.study` has decorated. Its methods declare more about it."""
+    """A function of (model, settings) that `interp.study` has decorated. Its methods declare more about it.
+
+    Args:
+        function: The study's method.
+        title: As for `study`.
+        topic: As for `study`.
+        captions: As for `study`.
+        terms: As for `study`.
+        claims: What the method `claim` has declared.
+        summaries: What the methods `headline` and `lead` have declared, under those names.
+    """
 
     function: Callable[..., Any] | None = None
     title: str = ""
@@ -90,4 +101,8 @@ def study(
         captions: What to look for in each figure, by the chart's name. The chart that has no name is `main`.
         terms: Words to explain where the report first uses them, with their meanings.
     """
-    return lambda function: Study(function, title, topic or title, dict(captions or {}), dict(terms or {}))
+    captions, terms = dict(captions or {}), dict(terms or {})
+    for name, text in (*captions.items(), *terms.items()):
+        if not (isinstance(name, str) and isinstance(text, str)):
+            raise InputError(f"captions and terms map a name to some text, not {name!r} to {text!r}.")
+    return lambda function: Study(function, title, topic or title, captions, terms)

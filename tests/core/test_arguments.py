@@ -27,6 +27,8 @@ MISTAKES = [None, "nonsense", -1, 2.5, [], ["a", None], {"a": 1}, len, PROBLEM, 
 NOT_CALLED = {"Activations", "Probe", "patching.Usable", "patching.Edit", "charts.Chart", "cli.main", "progress_bars"}
 NOT_CALLED |= {"Cache.get", "Cache.writing", "Cache.entries", "Cache.clear", "Result.file_name", "patching.Direction"}
 NOT_CALLED |= {"across_models", "Regression", "charts.Chart.to_dict", "charts.Chart.from_dict"}
+# Decorators, which test_own_study.py calls.
+NOT_CALLED |= {"study", "Study", "Study.claim", "Study.headline", "Study.lead"}
 
 
 def study(model, settings):

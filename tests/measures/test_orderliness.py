@@ -9,7 +9,7 @@ from unchecked import unchecked
 
 import interp
 from interp import InputError, orderliness
-from interp.report.comparison import PUBLISHED_LLAMA_3_1
+from interp.studies.number_line.orderliness import PUBLISHED_LLAMA_3_1
 
 clouds = st.builds(
     lambda seed, n, d: np.random.default_rng(seed).standard_normal((n, d)).cumsum(0),

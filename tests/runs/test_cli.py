@@ -92,7 +92,7 @@ def interruptible():
 
 def test_an_interrupted_run_resumes(interp_, small, tmp_path, monkeypatch, interruptible):
     with monkeypatch.context() as patch:
-        patch.setattr(lens, "run", lambda *_: signal.raise_signal(signal.SIGINT))
+        patch.setattr(lens, "run", interp.Study(lambda *_: signal.raise_signal(signal.SIGINT)))
         assert interp_("run", "accuracy", "lens", *small)[0] == 130
     before = stamps(tmp_path)
     assert interp_("run", "accuracy", "lens", *small)[0] == 0

@@ -48,7 +48,7 @@ def quick_runs(monkeypatch):
 def computed(monkeypatch):
     """A stand-in for a built-in study, which counts its runs."""
     calls = []
-    monkeypatch.setattr(lens, "run", lambda *_: calls.append(1) or Result("lens", TABLE[:0]))
+    monkeypatch.setattr(lens, "run", interp.Study(lambda *_: calls.append(1) or Result("lens", TABLE[:0])))
     return calls
 
 

@@ -49,6 +49,9 @@ def first_layer(result):
 """
 
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
+
 @pytest.fixture
 def file(tmp_path):
     (tmp_path / "thresholds.py").write_text("HIGH = 0.5")
@@ -138,8 +141,10 @@ def test_a_decorated_study_can_be_called_and_sent_to_a_cluster():
     assert to_device(None, None).table.equals(scores(None, None).table) and sent.claims[0].text == "It rises."
 
 
-def test_the_decorator_without_brackets_or_on_a_wrong_function_is_refused(model):
+def test_a_mistaken_declaration_is_refused(model):
     with pytest.raises(InputError, match="title must be text"):
         interp.study(scores)
+    with pytest.raises(InputError, match="map a name to some text"):
+        interp.study(terms={"carry": 1})
     with pytest.raises(InputError, match="2 arguments"):
         interp.run_study(interp.study()(lambda model: None), model)

@@ -4,7 +4,6 @@ import pandas as pd
 import pytest
 import torch
 from by_hand import OPTIONS, PAIR, TEMPLATE, ByHand
-from interp.studies.components.circuit_neurons import held_out_r2
 from paths import DATA
 from planted import PROBLEMS, SCRATCH_TEMPLATE, Planted, scratch_adder
 
@@ -13,6 +12,7 @@ from interp import InputError, InterpWarning, Problem, Prompt, Result, StorageEr
 from interp.patching import Circuit, apply, find_circuit, measure
 from interp.studies.common.causal import split_sums
 from interp.studies.components.circuit import carry_flips
+from interp.studies.components.circuit_parts import held_out_r2
 
 OTHER = Problem(311, 208), Problem(140, 602)
 PLANTED = {"template": "{a}+{b}="}

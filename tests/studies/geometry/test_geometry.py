@@ -9,7 +9,6 @@ import planted_helix
 import pytest
 import scripted
 import torch
-from interp.studies.geometry.item_values import ItemValues
 from judging import outcomes
 from planted_helix import SETTINGS, helix
 from sklearn.decomposition import PCA
@@ -19,7 +18,8 @@ from sklearn.model_selection import cross_val_predict
 import interp
 from interp import InputError, Settings
 from interp.measures.geometry.folds import Folds
-from interp.studies.geometry import swap_summary as recovery_summary
+from interp.studies.geometry import swap
+from interp.studies.geometry.residues import ItemValues
 
 BY_LINE = "helix read by its line"
 BY_SLOW_CIRCLE = "helix read by a slow circle"
@@ -219,7 +219,7 @@ def test_the_swap_scores_each_number_once_and_draws_orderliness_beside_the_share
 def test_a_comparison_names_each_models_own_task(result_of):
     adder = result_of("geometry-swap", BY_LINE)
     meta = {**adder.meta, "model": "other", "task": "greater-than"}
-    other = replace(adder, meta=meta, charts=recovery_summary.charts(adder.tables, meta))
+    other = replace(adder, meta=meta, charts=swap.charts(adder.tables, meta))
     first, second = interp.compare([adder, other]).charts[0].title.splitlines()
     assert first.startswith(f"{adder.meta['model']}: ") and "of addition" in first
     assert second.startswith("other: ") and "of greater-than" in second

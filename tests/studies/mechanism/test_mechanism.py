@@ -12,10 +12,11 @@ from sklearn.metrics import r2_score
 
 import interp
 from interp import Account, InputError, Problem
+from interp.studies.common.addition import carry_in
 from interp.studies.common.causal import split_sums
 from interp.studies.common.coordinate import find_coordinates
 from interp.studies.mechanism import scores
-from interp.studies.mechanism.disputed_sources import build_sources, carry_in
+from interp.studies.mechanism.disputed_sources import build_sources
 
 BUILT_IN = {account.name: account for account in interp.ACCOUNTS}
 
