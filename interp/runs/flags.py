@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from interp.core.docstrings import explained_arguments
+from interp.core.arguments import explained_arguments
 from interp.studies.settings import Settings
 
 SETTINGS = {setting.name: setting for setting in fields(Settings) if setting.compare}
