@@ -106,13 +106,14 @@ def both_results(folder):
     """Each study's results on one trained adder, under this TransformerLens and under version 4."""
     train_adder(folder / "adder")
     (folder / "sums.txt").write_text("\n".join(map(str, random.Random(0).sample(SUMS, 650))))
-    options = {"problems": str(folder / "sums.txt"), "template": "{a}+{b}=", "items": "10..49"}
+    options = {"problems": "sums.txt", "template": "{a}+{b}=", "items": "10..49"}
     options |= {"pairs": 24, "probe_seeds": 1}
 
     with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor() as pool:
         patch.setenv("INTERP_CACHE", str(folder / "cache"))
         other_run = pool.submit(run_under_lens_4, RUN_STUDIES, json.dumps(options), *STUDIES, cwd=folder)
-        model, settings = interp.load_model(folder / "adder", device="cpu"), interp.Settings(**options)
+        patch.chdir(folder)
+        model, settings = interp.load_model("adder", device="cpu"), interp.Settings(**options)
         ours = {study: interp.run_study(study, model, settings) for study in STUDIES}
         other_run.result()
     return {study: (ours[study], Result.load(folder / "lens-4" / f"{study}.json")) for study in STUDIES}
