@@ -1,4 +1,5 @@
 import ast
+import functools
 import graphlib
 import subprocess
 import sys
@@ -32,7 +33,12 @@ HOMES = {
 }
 
 
+@functools.cache
 def imports():
+    return list(find_imports())
+
+
+def find_imports():
     """The part of the package, the file and the module, for each import outside the top `__init__.py`."""
     for path in set((ROOT / "interp").rglob("*.py")) - {ROOT / "interp/__init__.py"}:
         part = path.relative_to(ROOT / "interp").parts[0].removesuffix(".py")
@@ -104,8 +110,9 @@ def test_everything_imported_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     declared = " ".join(project["dependencies"] + project["optional-dependencies"]["cluster"])
     present = {"interp", "IPython", *sys.stdlib_module_names}  # IPython is imported only inside a notebook
+    distributions = packages_distributions()
     for module in {name.split(".")[0] for _, _, name in imports()} - present:
-        assert packages_distributions()[module][0].lower().replace("_", "-") + ">" in declared
+        assert distributions[module][0].lower().replace("_", "-") + ">" in declared
 
 
 def test_importing_changes_no_global_state():

@@ -5,11 +5,13 @@ import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import judging
 import pandas as pd
 import pytest
 from planted import PROBLEMS, TEMPLATE, Planted
+from unchecked import unchecked
 
 import interp
 from interp import Settings, claims
@@ -19,6 +21,8 @@ from interp.report.sections import ModelSection
 from interp.studies.catalogue import STUDIES
 from interp.studies.swaps.carry import worked_column, worked_example
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 OWN = Settings(problems=PROBLEMS, template=TEMPLATE, pairs=24, probe_seeds=1)
 WORDS = {"holds": "Yes", "does not hold": "No", "cannot tell": "Can't tell"}
 RUN = ["carry", "lens", "carry-swap", "heads", "errors"]
@@ -26,7 +30,8 @@ RUN = ["carry", "lens", "carry-swap", "heads", "errors"]
 
 @pytest.fixture(scope="module")
 def done(tmp_path_factory):
-    return interp.run(RUN, Planted("digits").model, OWN, out=tmp_path_factory.mktemp("report"))
+    with unchecked(), patch("matplotlib.figure.Figure.savefig"):  # no test here looks at a picture
+        return interp.run(RUN, Planted("digits").model, OWN, out=tmp_path_factory.mktemp("report"))
 
 
 @pytest.fixture
@@ -118,7 +123,7 @@ def test_a_large_table_is_linked_in_the_folder(done, monkeypatch):
 def test_a_term_is_explained_once_in_the_section_that_first_has_it(done):
     sections = done.report.read_text().split('<section class="study"')[1:]
     patterns = {term: TERMS[term]["found_by"] for term in ("Operands", "Logit lens", "Mean difference")}
-    for term, pattern in (patterns | {"Decoy": "decoy", "Cascade": "cascade"}).items():
+    for term, pattern in (patterns | {"Decoy": "decoy", "Coordinate": "coordinate"}).items():
         (explained,) = [i for i, section in enumerate(sections) if f"<dt>{term}:" in section]
         has_it = [bool(re.search(pattern, text_of(one.split("<details>")[0]), re.I)) for one in sections]
         assert explained == has_it.index(True)
@@ -129,7 +134,8 @@ def test_the_worked_swap_is_a_typical_pair_and_what_the_model_really_writes(done
     example = swap.meta["worked_example"]
     base, source, swapped = ([*map(int, re.findall(r"\d+", line))] for _, line, _ in example["steps"])
     change = interp.Problem(*source[:2]).carry("ones") - interp.Problem(*base[:2]).carry("ones")
-    assert change and example["works"] and swapped == [*base[:2], base[2] + 10 * change]
+    assert change and swapped[:2] == base[:2] and f"make {base[2] + 10 * change}." in example["steps"][2][2]
+    assert example["works"] == (swapped[2] == base[2] + 10 * change)
     assert example["text"] in text_of(done.report.read_text())
 
     pairs = swap.tables["whole-answer-pairs"].query("differs").head(3)

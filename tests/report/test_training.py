@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import tiny
 from planted import PROBLEMS, TEMPLATE, Planted
+from unchecked import unchecked
 
 import interp
 from interp import InputError, Result, Settings, charts
@@ -21,8 +22,10 @@ OWN = Settings(problems=PROBLEMS, template=TEMPLATE, pairs=24, probe_seeds=1)
 
 
 @pytest.fixture(autouse=True)
-def in_own_folder(tmp_path, monkeypatch):
+def in_own_folder(tmp_path, monkeypatch, blank_figures):
     monkeypatch.chdir(tmp_path)
+    with unchecked():
+        yield
 
 
 @pytest.fixture
@@ -185,8 +188,8 @@ def test_a_best_table_is_filtered_as_its_chart_is():
     assert headline(Result("mine", rows, {}, {"best": rows.query("layer == 0")}, [chart])).rows.r2.tolist() == [0.7]
 
 
-def test_ablation_is_drawn_where_it_does_most_harm():
-    result = interp.run_study("ablation", Planted("digits").model, OWN)
+def test_ablation_is_drawn_where_it_does_most_harm(result_of):
+    result = result_of("ablation", "narrow adder")
     assert headline(result).rows.set_index("removed").accuracy["ones carry"] < result.table.accuracy.max() == 1
 
 

@@ -138,7 +138,7 @@ def test_a_decorated_study_can_be_called_and_sent_to_a_cluster():
     study = interp.study("Scores")(scores)
     study.claim("It rises.", rule="None.")(lambda result: claims.Verdict(claims.HOLDS))
     sent = cloudpickle.loads(cloudpickle.dumps(study))
-    assert to_device(None, None).table.equals(scores(None, None).table) and sent.claims[0].text == "It rises."
+    assert sent(None, None).table.equals(scores(None, None).table) and sent.claims[0].text == "It rises."
 
 
 def test_a_mistaken_declaration_is_refused(model):

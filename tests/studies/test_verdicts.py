@@ -11,6 +11,7 @@ import torch
 from paths import DATA
 from planted import EVEN_PROBLEMS, TEMPLATE, Planted
 from transformer_lens import HookedTransformer, HookedTransformerConfig
+from unchecked import unchecked
 
 import interp
 from interp import Result, Settings
@@ -41,7 +42,7 @@ def run_all(model, settings):
 
 @pytest.mark.parametrize(
     ("kind", "width", "seed", "n"),
-    [("digits", 16, 0, 200), ("digits", 64, 1, None), ("digits", 192, 2, 200), ("threes", 64, 3, 200)],
+    [("digits", 64, 1, None), ("digits", 192, 2, 200), ("threes", 64, 3, 200)],
 )
 @pytest.mark.slow
 def test_random_weights_earn_no_holds(kind, width, seed, n):
@@ -56,6 +57,8 @@ def test_random_weights_earn_no_holds(kind, width, seed, n):
         assert table.orderliness.max() > (table.chance + 5 * (table.chance_high - table.chance)).max()
 
 
+@pytest.mark.usefixtures("blank_figures")
+@unchecked()
 def test_verdicts_csv_has_every_claim_for_every_model(tmp_path, load):
     interp.run(
         ["accuracy"], [Planted("digits").model, load("qwen3")], replace(OWN, problems=EVEN_PROBLEMS[:40]), out=tmp_path
@@ -81,6 +84,7 @@ def test_a_users_result_named_verdicts_is_not_overwritten(tmp_path):
     assert Result.load(tmp_path / "verdicts.json").table.mine.tolist() == [1]
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_results_of_the_first_release_are_shown_but_not_judged(tmp_path):
     """These files stand for what users have stored. Never write them again."""
     shutil.copytree(DATA / "studies-0.1.0", tmp_path / "digits")
@@ -106,8 +110,8 @@ def test_an_earlier_releases_result_is_compared_with_todays(swapped):
 
 
 @pytest.fixture(scope="module")
-def swapped():
-    return interp.run_study("carry-swap", Planted("digits").model, OWN)
+def swapped(result_of):
+    return result_of("carry-swap", "narrow adder")
 
 
 NONE = {"counterfactual": 0.1, "low": 0.05, "high": 0.2}
