@@ -107,7 +107,7 @@ def test_the_auc_is_scikit_learns():
     rng = np.random.default_rng(0)
     wrong = rng.random(200) < 0.2
     scores = {name: (wrong + rng.normal(size=200)).round() for name in ("state", "operands", "operands, forest")}
-    table = forecast._areas(scores, wrong, interp.sample_problems(200))
+    table = forecast._auc_table(scores, wrong, interp.sample_problems(200))
     assert list(table.auc) == pytest.approx([roc_auc_score(wrong, one) for one in scores.values()])
     assert table.lead[0] == pytest.approx(table.auc[0] - table.auc[1:].max()) and (table.low < table.auc).all()
 

@@ -75,7 +75,7 @@ def test_removing_a_part_leaves_the_others_even_where_they_go_together():
 
 def test_a_small_column_counts_beside_a_huge_one():
     n = np.arange(360)
-    states, basis = helix(n)[:, 5:7], np.hstack([np.vander(n * 1.0, 7), interp.number_bases(n * 1.0)["circle-10"]])
+    states, basis = helix(n)[:, 5:7], np.hstack([np.vander(n * 1.0, 7), interp.number_bases(n)["circle-10"]])
     assert torch.allclose(interp.fit_basis(states, n, basis).layer(0), states, atol=1e-3)
 
 
