@@ -114,7 +114,7 @@ def swap(model, acts, carry, settings):
         model,
         pairs,
         carry,
-        at=tuple(acts),
+        positions=[tuple(acts)],
         train={at: states.select(train) for at, states in acts.items()},
         directions=["mean-diff", "matched", "full"],
         layers=range(1, model.cfg.n_layers + 1),

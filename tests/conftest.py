@@ -11,9 +11,21 @@ from hypothesis import HealthCheck, settings
 
 ROOT = Path(__file__).parent.parent
 
+
+def jaxtyped(*, typechecker, original=jaxtyping.jaxtyped):
+    """Skip nested functions that have no shapes. Each would be wrapped anew whenever its parent runs, which is slow."""
+
+    def decorate(function):
+        is_skipped = "<locals>" in function.__qualname__ and "jaxtyping" not in str(function.__annotations__)
+        return function if is_skipped else original(function, typechecker=typechecker)
+
+    return decorate
+
+
 # Annotations are checked at run time in every module that has tensor shapes. The checks slow a whole study by half,
 # so `make test-slow` turns them off with JAXTYPING_DISABLE.
 if not jaxtyping.config.jaxtyping_disable:
+    jaxtyping.jaxtyped = jaxtyped
     shaped = [path.relative_to(ROOT) for path in ROOT.glob("interp/**/*.py") if "jaxtyping" in path.read_text()]
     jaxtyping.install_import_hook([".".join(path.with_suffix("").parts) for path in shaped], "typechecker.check")
 

@@ -83,7 +83,7 @@ def attribute(
     with differentiating(model):
         estimates = torch.stack([_estimates(model, batch, site, chosen, at) for batch in batches]).sum(0) / len(used)
     screen = pd.DataFrame(product(chosen, range(n_units)), columns=["layer", unit])
-    screen["estimate"] = estimates.flatten().double()
+    screen["estimate"] = estimates.flatten().double().numpy()
     best = screen.loc[screen.estimate.abs().nlargest(top).index]
     units = list(zip(best.layer.tolist(), best[unit].tolist(), strict=True))
     exact = torch.cat([_exact_effects(model, batch, site, units, at) for batch in batches], dim=1)

@@ -30,7 +30,7 @@ _SLOW = 50
 
 
 @checked
-def number_bases(values: Iterable[int], *, periods: Iterable[float] = (2, 5, 10, 100)) -> dict[str, np.ndarray]:
+def number_bases(values: Iterable[float], *, periods: Iterable[float] = (2, 5, 10, 100)) -> dict[str, np.ndarray]:
     """Bases for `fit_basis`, by name. Each is shaped (value, rank), with no constant or redundant column.
 
     - `line` is the number, and `log` is `log(1 + n)`, if none is negative.

@@ -1,5 +1,6 @@
 """A picture of the most orderly layer (Liu et al., Figures 3 and 6), and of the metric itself (Figure 1)."""
 
+import functools
 import math
 from dataclasses import replace
 from typing import Any
@@ -54,7 +55,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
             rows.append(row)
             points.append(trail(picture.points, settings.item_texts).assign(**key, panel="\n".join(caption(row))))
     table, null = pd.DataFrame(rows), null_levels(model, settings)
-    tables = {"points": pd.concat(points), "examples": examples(settings.seed), "chance": chance(settings.seed)}
+    tables = {"points": pd.concat(points), "examples": examples(settings.seed), "chance": chance(settings.seed).copy()}
     return interp.Result("number-line", table, {}, tables | {"null": null}, charts(), findings(table, null), READING)
 
 
@@ -80,6 +81,7 @@ def examples(seed: int) -> pd.DataFrame:
     return pd.concat(trails)
 
 
+@functools.lru_cache(maxsize=4)
 def chance(seed: int) -> pd.DataFrame:
     rows = []
     for n in [*range(2, 10), *range(10, 51, 4)]:
