@@ -158,6 +158,8 @@ if __name__ == "__main__":
     checkpoints = train(held_out, args.steps, args.out / "checkpoints", args.seed)
     settings = interp.Settings(problems=held_out, template=TEMPLATE, seed=args.seed)
     done = interp.run(follow_the_carry, checkpoints, settings, out=args.out, overwrite=True)
+    for failure in done.failures:
+        print(f"{failure.model} failed: {failure.message}")
 
     by_step = interp.compare(done.results).table
     by_step["signal"] = by_step.signal.str.partition(":")[0]

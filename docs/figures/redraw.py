@@ -19,7 +19,7 @@ SMOL_LM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 GPT_2 = "openai-community/gpt2"
 
 
-def readable_versus_used(results):
+def readme_figure(results):
     """Study `carry-swap` (interp/studies/swaps/carry.py), chart `readable-versus-used`, cut down to three curves."""
     result = study_result("carry-swap", SMOL_LM, results)
     legend = {
@@ -68,7 +68,7 @@ def study_result(study, model, results):
 
 
 FIGURES = {
-    "readable-versus-used.png": readable_versus_used,
+    "readable-versus-used.png": readme_figure,
     "circuit.png": circuit,
     "line-and-helix.png": line_and_helix,
     "adder.png": adder,

@@ -51,7 +51,8 @@ def checked(function: F) -> F:
         for candidate in (value, *_conversions(value, kinds[name], default)):
             if any(_fits(candidate, kind) for kind in kinds[name]) or candidate is default:
                 return candidate
-        raise InputError(f"{name} must be {_described(kinds[name])}, not {_shown(value)}.")
+        hint = " As a decorator, this needs brackets." if inspect.isfunction(value) and kinds[name] == [str] else ""
+        raise InputError(f"{name} must be {_described(kinds[name])}, not {_shown(value)}.{hint}")
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:

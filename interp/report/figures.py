@@ -93,7 +93,7 @@ def _words_in(result: Result, chart: Chart) -> str:
     return " ".join([chart.title, *named, *values, *(chart.labels.get(column, column) for column in drawn)])
 
 
-def lead_figure(results: Mapping[str, Result]) -> Shown | None:
+def lead_figure(results: Mapping[str, Result], name_models: bool) -> Shown | None:
     """The figure that one study declares for the top of the page, from its result for each model."""
     leads = {}
     for model, result in results.items():
@@ -103,8 +103,8 @@ def lead_figure(results: Mapping[str, Result]) -> Shown | None:
     if not leads:
         return None
     table, chart, caption = next(iter(leads.values()))
-    if len(results) > 1:
-        table = pd.concat(_first_panel(rows, chart, model) for model, (rows, _, _) in leads.items())
+    if name_models:  # a model whose run declared another chart is left out
+        table = pd.concat(_first_panel(rows, chart, model) for model, (rows, own, _) in leads.items() if own == chart)
         chart = replace(chart, panels=["panel"])
     height = 1.5 if chart.panels and len(table.drop_duplicates(chart.panels)) > 1 else 2.6
     png = image(draw(replace(chart, title=""), table, panel_size=(4.4, height)), "png")

@@ -97,7 +97,8 @@ def _by_model(root: Path, saved: list[tuple[Path, Result]]) -> list[ModelSection
 
 def _claims(models: list[ModelSection]) -> list[tuple[str, Claim]]:
     """Every built-in claim and then the user's own, each with the name of its study."""
-    claims = {(name, claim.text): claim for name in STUDIES for claim in built_in(name).claims}
+    claims: dict[tuple[str, object], Claim]
+    claims = {(name, claim.wording): claim for name in STUDIES for claim in built_in(name).claims}
     claims |= {key: one.claim for model in models for key, one in model.judged.items() if key not in claims}
     return [(study, claim) for (study, _), claim in claims.items()]
 
@@ -105,7 +106,7 @@ def _claims(models: list[ModelSection]) -> list[tuple[str, Claim]]:
 def _verdicts(models: list[ModelSection]) -> pd.DataFrame:
     rows = []
     for model, (study, claim) in itertools.product(models, _claims(models)):
-        judged = model.judged.get((study, claim.text))
+        judged = model.judged.get((study, claim.wording))
         rows.append((model.name, study, claim.text, *(judged.verdict if judged else Verdict("not run"))))
     table = pd.DataFrame(rows, columns=["model", "study", "claim", "verdict", "numbers"])
     return table.replace({"numbers": {"": None}})  # an empty text would be written as an apostrophe
@@ -125,7 +126,8 @@ def _lead(models: list[ModelSection], comparisons: list[StudySection]) -> Shown 
     if by_step := [one for one in comparisons if one.is_by_step]:
         return min(by_step, key=lambda one: (one.is_built_in, "lead" not in one.study.summaries)).figures[0]
     for name in dict.fromkeys(name for model in models for name in model.results):
-        if lead := lead_figure({model.name: model.results[name] for model in models if name in model.results}):
+        results = {model.name: model.results[name] for model in models if name in model.results}
+        if lead := lead_figure(results, name_models=len(models) > 1):
             return lead
     return next((one.figures[0] for model in models for one in (*comparisons, *model.studies) if one.figures), None)
 
@@ -137,10 +139,10 @@ def _page(root: Path, models: list[ModelSection], failures: list[Failure]) -> st
     results = [result for model in models for result in model.results.values()]
     comparisons = _comparisons(root, results)
     examples = [
-        (model.name, result.meta["worked_example"])
+        (model.name, study.result.meta["worked_example"])
         for model in shown
-        for result in model.results.values()
-        if "worked_example" in result.meta
+        for study in model.studies
+        if study.is_built_in and "worked_example" in study.result.meta
     ]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("interp.report", "templates"),
@@ -157,8 +159,8 @@ def _page(root: Path, models: list[ModelSection], failures: list[Failure]) -> st
         models=shown,
         folded=[model for model in models if model not in shown],
         lead=_lead(shown, comparisons),
-        examples=sorted(examples, key=lambda named: not named[1].get("works"))[:1],  # one that works teaches more
-        claims=[(study, one) for study, one in _claims(shown) if any((study, one.text) in m.judged for m in shown)],
+        examples=sorted(examples, key=lambda named: not named[1]["works"])[:1],  # one that works teaches more
+        claims=[(study, one) for study, one in _claims(shown) if any((study, one.wording) in m.judged for m in shown)],
         comparisons=comparisons,
         is_training=any(one.is_by_step for one in comparisons),
         failures=failures,

@@ -82,9 +82,9 @@ class ModelSection:
         return [StudySection(self.root, self.folder, one, name, study_of(one)) for name, one in self.results.items()]
 
     @cached_property
-    def judged(self) -> dict[tuple[str, str], Judged]:
-        """Keyed by the study's name and the claim's text."""
-        return {(one.study, one.claim.text): one for study in self.studies for one in study.judged}
+    def judged(self) -> dict[tuple[str, object], Judged]:
+        """Keyed by the study's name and the claim's wording."""
+        return {(one.study, one.claim.wording): one for study in self.studies for one in study.judged}
 
     @property
     def answers(self) -> list[Judged]:

@@ -95,8 +95,10 @@ def headline(result: Result) -> Headline | None:
     """None if nothing was measured, or if the study declares no headline and its first chart has no such numbers."""
     if result.table.empty:
         return None
-    declared = study_of(result).summaries.get("headline")
-    return Headline(*declared(result)) if declared else _from_first_chart(result)
+    if declared := study_of(result).summaries.get("headline"):
+        rows, chart = declared(result)
+        return Headline(_drawn(chart, rows), chart)
+    return _from_first_chart(result)
 
 
 def _from_first_chart(result: Result) -> Headline | None:

@@ -61,6 +61,11 @@ class Claim:
     question: str = ""
     sentence: Sentence | None = None
 
+    @property
+    def wording(self) -> tuple[str, str, str]:
+        """What tells two claims of one study apart. A user may have changed a rule between two models' runs."""
+        return self.text, self.rule, self.question
+
     def answers(self, heading: str, question: str) -> Callable[[Sentence], Sentence]:
         """Put this claim in the report's opening, as a question that its verdict answers with yes or no.
 
@@ -88,7 +93,10 @@ class Claim:
             return Verdict(UNSURE, obstacle)
         verdict = self.judge(result)
         if not isinstance(verdict, Verdict) or verdict.outcome not in FROM_WORST_TO_BEST:
-            raise interp.InputError(f"{self.name} must return Verdict(HOLDS, FAILS or UNSURE, ...), not {verdict!r}.")
+            raise interp.InputError(
+                f"a rule must return claims.Verdict(outcome, numbers), not {verdict!r}. The outcome comes from a "
+                "helper such as claims.above, or from claims.whether for a condition."
+            )
 
         outcome, numbers = verdict
         if outcome == HOLDS and self.needs_addition and "caveat" in result.meta:
@@ -110,12 +118,14 @@ class Claim:
             return ""
         if obstacle := self._obstacle(result):
             return f"{obstacle[0].upper()}{obstacle[1:].rstrip('.')}."
-        return self.sentence(result) + (" Only some layers were run." if self._lacks_layers(result) else "")
+        if not isinstance(sentence := self.sentence(result), str):
+            raise interp.InputError(f"it must return a sentence, not {sentence!r}.")
+        return sentence + (" Only some layers were run." if self._lacks_layers(result) else "")
 
     def _obstacle(self, result: "interp.Result") -> str:
         """The reason why the rule cannot be applied at all, if there is one."""
         if result.table.empty:
-            return result.meta.get("skipped", "nothing was measured")
+            return str(result.meta.get("skipped", "nothing was measured"))
         return "only some layers were run" if self.whole_curve and self._lacks_layers(result) else ""
 
     def _lacks_layers(self, result: "interp.Result") -> bool:

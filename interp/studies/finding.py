@@ -5,6 +5,7 @@ import inspect
 import re
 import runpy
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from interp.core.arguments import check_takes
+from interp.core.code_hash import PACKAGE
 from interp.core.errors import InputError, first_line
 from interp.studies.catalogue import STUDIES, StudyLike, built_in
 from interp.studies.study import Study
@@ -50,12 +52,20 @@ def find(study: StudyLike) -> NamedStudy:
             with neighbours.importable():
                 function = runpy.run_path(str(path)).get(match[2] or "run")
         except Exception as error:
-            raise InputError(f"cannot load the study in {path}: {type(error).__name__}: {first_line(error)}") from error
+            raise InputError(f"cannot load the study in {path}: {users_error(error)}") from error
         if not callable(function):
             raise InputError(f"{path} must define {match[2] or 'run'}(model, settings), which returns a Result.")
         name = match[2] or re.sub(r"[^\w-]", "-", path.stem)
         return _checked_own(NamedStudy(name, function, study, path.resolve(), neighbours.importable))
     return NamedStudy(study, built_in(study), study)
+
+
+def users_error(error: Exception) -> str:
+    """An error in one line, with the place in the user's own code where it arose, if it did."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [one for one in frames if PACKAGE not in Path(one.filename).parents and not one.filename.startswith("<")]
+    place = f" ({Path(own[0].filename).name}, line {own[0].lineno})" if own else ""
+    return f"{type(error).__name__}: {first_line(error)}{place}"
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,15 @@ from typing import Any
 
 import pandas as pd
 
-from interp.core.errors import first_line, warn
-from interp.results.figures.charts import Chart
+from interp.core.errors import InputError, warn
+from interp.core.storage import checksum
+from interp.results.figures.charts import Chart, Curves
 from interp.results.figures.drawing import draw
 from interp.results.result import Result
+from interp.results.tables import to_csv
 from interp.studies.catalogue import STUDIES, built_in
 from interp.studies.claims import UNSURE, Claim, Verdict
+from interp.studies.finding import users_error
 from interp.studies.study import Study
 
 KEY, VERSION = "about_study", 1
@@ -23,8 +26,9 @@ KEY, VERSION = "about_study", 1
 
 def study_of(result: Result) -> Study:
     """The study that made a result. One that no study made gets a study that says nothing."""
-    if KEY in result.meta:
-        return _restored(result.meta[KEY])
+    saved = result.meta.get(KEY)
+    if saved and saved["checksum"] == _checksum(result):  # other tables may have been given this result's meta
+        return _restored(saved)
     if result.name not in STUDIES or "settings" not in result.meta:  # a library result may bear a study's name
         return Study()
     study = built_in(result.name)
@@ -44,41 +48,59 @@ def _always(value: Any) -> Callable[[Result], Any]:
     return lambda _: value
 
 
-def record(study: Study, result: Result) -> dict[str, Any]:
-    """All that a user's study says about its result, as values for `meta`."""
+def with_record(study: Study, result: Result) -> Result:
+    """Add to a result's `meta` all that a user's study says about it.
+
+    A mistake in a rule must not cost the result, which may have taken hours. It becomes a warning in the report.
+    """
+    notes: list[str] = []
+
+    def attempt(what: str, work: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return work(*arguments)
+        except Exception as error:
+            notes.append(f"in the study {result.name}, {what} failed: {users_error(error)}")
+            return None
 
     claims = []
     for claim in study.claims:
         words = {name: getattr(claim, name) for name in ("name", "text", "rule", "topic", "heading", "question")}
-        try:
-            verdict, answer = claim.verdict(result), claim.answer(result)
-        except Exception as error:  # a mistake in a rule must not cost the result, which may have taken hours
-            verdict, answer = Verdict(UNSURE, _failure(f"the claim {claim.name}", result, error)), ""
+        verdict = attempt(f"the claim {claim.name}", claim.verdict, result) or Verdict(UNSURE, notes[-1])
+        answer = attempt(f"the answer to {claim.name}", claim.answer, result) or ""
         claims.append({"words": words, "verdict": list(map(str, verdict)), "answer": answer})
-
     summaries = {}
-    for kind, summary in study.summaries.items() if len(result.table) else ():
-        try:
-            rows, chart = summary(result)
-            draw(chart, rows)  # a chart that does not fit its table would otherwise stop the report
-            summaries[kind] = {"rows": rows.to_dict("list"), "chart": chart.to_dict()}
-        except Exception as error:
-            _failure(f"the {kind}", result, error)
+    for kind in study.summaries if len(result.table) else ():
+        if saved := attempt(f"the {kind}", _summary_record, study, kind, result):
+            summaries[kind] = saved
 
     names = [chart.name or "main" for chart in result.charts]
     if unused := [name for name in study.captions if name not in (*names, "lead")]:
-        warn(f"the caption {unused[0]!r} is for no chart of the study {result.name}, which has: {', '.join(names)}.")
+        notes.append(f"the caption {unused[0]!r} is for no chart of {result.name}, which has: {', '.join(names)}.")
+    for note in notes:
+        warn(note)
     words = {"title": study.title, "captions": study.captions, "terms": study.terms}
-    return {"version": VERSION, "words": words, "claims": claims, "summaries": summaries}
+    record = {"version": VERSION, "checksum": _checksum(result), "words": words}
+    record |= {"claims": claims, "summaries": summaries}
+    return replace(result, meta={**result.meta, "warnings": [*result.meta["warnings"], *notes], KEY: record})
 
 
-def _failure(what: str, result: Result, error: Exception) -> str:
-    warn(message := f"{what} of the study {result.name} failed: {type(error).__name__}: {first_line(error)}")
-    return message
+def _summary_record(study: Study, kind: str, result: Result) -> dict[str, Any]:
+    rows, chart = study.summaries[kind](result)
+    if not isinstance(chart, Curves):
+        raise InputError(f"it must return a table and a charts.Curves, not a {type(chart).__name__}.")
+    # Draw it now, since a chart that does not fit its table would stop the report. A headline's x is the step.
+    draw(chart, rows.assign(**{chart.x: 0}) if kind == "headline" else rows)
+    return {"rows": rows.to_dict("list"), "chart": chart.to_dict()}
+
+
+def _checksum(result: Result) -> str:
+    """A checksum of the result's tables, without the model's name, which a run may replace with a label."""
+    tables = (table.drop(columns="model", errors="ignore") for _, table in sorted(result.all_tables.items()))
+    return checksum(b"".join(to_csv(table)[0] for table in tables))
 
 
 def _restored(saved: Mapping[str, Any]) -> Study:
-    """The study that `record` describes."""
+    """The study that `with_record` saved."""
     study = Study(**saved["words"])
     for one in saved["claims"]:
         judge, sentence = _always(Verdict(*one["verdict"])), _always(one["answer"])

@@ -68,7 +68,7 @@ def run_study(study: StudyLike | NamedStudy, model: Any, settings: Settings | No
     if found.is_built_in or not isinstance(found.function, Study):
         return result
     with found.imports():
-        return replace(result, meta=meta | {records.KEY: records.record(found.function, result)})
+        return records.with_record(found.function, result)
 
 
 @checked

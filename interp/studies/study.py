@@ -57,6 +57,9 @@ class Study:
             needs_addition: The claim cannot hold for a result whose `meta` has a `caveat` that the model does not add.
         """
 
+        if any(claim.text == text for claim in self.claims):
+            raise InputError(f"this study has two claims that say {text!r}. Give each its own words.")
+
         def decorate(judge: Judge) -> Claim:
             self.claims.append(
                 Claim(judge.__name__, text, rule, judge, self.topic, by_layer, whole_curve, needs_addition)

@@ -41,6 +41,7 @@ CAUSAL = {
     "errors": "lookahead",
 }
 """The studies that measure nothing on a random model, each with a model on which it does."""
+WITHOUT_SUMS = ("orderliness", "number-line", "context", "next-token", "geometry")
 SMALL = Settings(n=64, probe_seeds=1, items="0..30", projection="pca")
 OWN = Settings(problems=PROBLEMS, template=TEMPLATE, pairs=24, probe_seeds=2)
 
@@ -62,7 +63,7 @@ def test_every_study_runs_on_a_model_that_cannot_add_and_says_so(load, study, re
     result = reopened(interp.run_study(study, load("llama3"), SMALL))
     assert set(COLUMNS.get(study, "model").split()) <= set(result.table.columns)
     assert {"revision", "dtype", "device", "bos", "template", "seeds", "settings", "versions"} <= set(result.meta)
-    assert ("cannot add" in result.findings[0]) == (STUDIES.index(study) >= 5)
+    assert ("cannot add" in result.findings[0]) == (study not in WITHOUT_SUMS)
     assert result.table.empty == (study in CAUSAL)
     assert {chart.name or "main" for chart in result.charts} <= captioned_charts(study)
     assert set(outcomes(result).values()) <= ({"cannot tell"} if study in CAUSAL else {"does not hold", "cannot tell"})

@@ -80,7 +80,7 @@ def _read_column(
     found = found or [name for name in others if any(map(fits, table.columns[name]))]
     found = found or [name for name in others if not (table.has_header and name in ("column1", "key"))]
     # With no header, a comma may be part of an entry, and a first row with an empty cell may be a title.
-    is_unsure = _is_csv(path) or not all(cells[0] for cells in table.columns.values())
+    is_unsure = _is_sheet(path) or not all(cells[0] for cells in table.columns.values())
     shown = [name if table.has_header else cells[0] for name, cells in table.columns.items()]
     if len(found) != 1 or (is_unsure and not table.has_header and len(table.columns) > 1):
         raise InputError(
@@ -101,6 +101,10 @@ def _is_csv(path: PathLike) -> bool:
     return Path(path).suffix.lower() == ".csv"
 
 
+def _is_sheet(path: PathLike) -> bool:
+    return Path(path).suffix.lower() in (".csv", ".tsv")
+
+
 def _is_word(cell: str) -> bool:
     return cell not in ("", "\0") and not is_number(cell)
 
@@ -109,7 +113,7 @@ def _check_bare_items(table: Table, items: list[str], path: PathLike) -> None:
     """Refuse lines with no header if the first could be a title or a header, or if a line could hold several cells."""
     first, *rest = items
     heads_numbers = not any(map(str.isdigit, first)) and len(rest) > 1 and all(re.search(r"\d", item) for item in rest)
-    heads_sheet = Path(path).suffix.lower() in (".csv", ".tsv") and (_is_word(first) or first == "0")
+    heads_sheet = _is_sheet(path) and (_is_word(first) or first == "0")
     is_set_off = len(rest) > 1 and f"{first}\n\n" in table.text and f"{rest[0]}\n\n" not in table.text
     if heads_numbers or (heads_sheet and any(map(_is_word, items))) or is_set_off or first[-1] in ":[":
         raise InputError(

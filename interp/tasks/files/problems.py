@@ -29,8 +29,9 @@ _LONGEST_QUESTION = 300
 _NUMERAL = re.compile(r"([0-9]++(?:[.,][0-9]++)*+)")
 _BEFORE_ANSWER = re.compile(r"(=>?|->|\?|:|\bis|\bequals)[ $]*+(-?)\Z")
 _NOT_A_SUM = re.compile(
-    r'subtra(ct|hend)|multipl(y|ic)|\bdivi(de|sion)\b|\bminus\b(?! sign)|\b(left|remain)\?|"op[a-z_]*+": ?"[-*x/]"'
+    r"subtra(ct|hend)|multipl(y|ic)|\b(divide|division|products?|differences?|times|minus(?! sign))\b|\b(left|remain)\?"
 )
+_JSON_WORD = re.compile(r'"\w{1,20}": *+"([^"]{1,20})"')
 
 
 @checked
@@ -203,7 +204,9 @@ def _with_operator_of_answers(others: Table, sums: list[Problem], answers: list[
     for name, column in others.columns.items():
         if name not in answers and 2 * sum(map(_holds_other_result, column[:TOP], sums)) >= len(column[:TOP]):
             raise InputError(f"the column {name!r} holds results of another operation than a sum. Add a column op.")
-    if hint := _NOT_A_SUM.search(text := others.text.lower()):
+    text = others.text.lower().replace("\\u00d7", "x").replace("\\u2212", "-")
+    operators = (word for word in _JSON_WORD.finditer(text) if operator_named(word[1]) not in (None, "+"))
+    if hint := _NOT_A_SUM.search(text) or next(operators, None):
         line = text.count("\n", 0, hint.start()) + 1
         raise InputError(f"line {line}: this says {hint[0]!r}, but no row has an operator. Add a column op.")
     return sums

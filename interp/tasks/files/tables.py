@@ -27,9 +27,9 @@ _NOT_TEXT = re.compile(r"[\x00-\x08\x0e-\x1f\ud800-\udfff\ufffd]")
 _NUMBER = re.compile(r"'?[-+]?(\d{1,30}([.,]\d{0,30})?|\.\d{1,30})([eE][-+]?\d\d?)?")
 _THOUSANDS = re.compile(r"'?-?[1-9]\d{0,2}([.,\s]\d{3})+")
 # A blank row, a comment, a Markdown fence or rule, or Excel's note of the delimiter.
-_SKIPPED = re.compile(r'[\s,;|"]*+|\s*+(#|# .*|// .*)|```\w*|sep=.|[ |:]*+-[-: ]*+\|[-|: ]*+')
+_SKIPPED = re.compile(r'([\s,;|]|""(?!"))*+|\s*+(#|# .*|// .*)|```\w*|sep=.|[ |:]*+-[-: ]*+\|[-|: ]*+')
 # A row as R and NumPy write one: numbers or quoted text, with spaces between.
-_SPACED = re.compile(r' *+(("[^"]*+"|-?\d[-+.\deE]*+)( ++|\Z)){2,}')
+_SPACED = re.compile(r' *+(("[^"]*+"|-?\d[-+.\deE]*+|NaN|NA|TRUE|FALSE)( ++|\Z)){2,}')
 # A context, a problem or a missing value, none of which is the name of a column.
 _DATA = re.compile(r"%[ds]|\d\D++\d|\A(?i:na|n/a|nan|none|null)\Z")
 _JSON_GAP = re.compile(r"(?:[\s,]++|(?:```|//|# ).*+)*+")
@@ -60,7 +60,8 @@ class Table:
         for place, cell in zip(self.places, self.columns[column], strict=True):
             with at(place):
                 if cell == "\0" or not (cell or optional):
-                    raise InputError(f"the column {column!r} has no single value. Give it one, or remove the row.")
+                    fault = "holds a list or an object" if cell else "is empty"
+                    raise InputError(f"the column {column!r} {fault}. Give it one value, or remove the row.")
                 if _NOT_TEXT.search(cell):
                     raise InputError(f"{cell[:60]!r} is in an old encoding, or holds a control character. {_AS_UTF8}")
                 _check_size(len(cell), LINE_LENGTH, "characters in a cell")
@@ -93,12 +94,15 @@ def number(cell: str) -> Decimal:
             raise InputError(f"{cell!r} could be thousands or a decimal. Write it without the separator.")
         cell = "".join(cell.split())
     if not is_number(cell):
-        raise InputError(f"{cell[:60]!r} is not a number. Write one in at most 30 digits, with an exponent under 100.")
+        raise InputError(
+            f"{cell[:60]!r} is not a number (of at most 30 digits, with an exponent under 100). Correct it, or remove "
+            "the row."
+        )
     return Decimal(cell.lstrip("'").replace(",", "."))
 
 
 def read_table(path: PathLike, is_header: IsHeader, most: int, *, commas_split: bool) -> Table:
-    """Read at most `most` rows. With no known header, `,`, `;` and spaces part cells only if `commas_split`."""
+    """Read at most `most` rows. With no known header, only tabs and Markdown part cells unless `commas_split`."""
     text = _read_text(path)
     if Path(path).suffix.lower() in (".json", ".jsonl", ".ndjson") or _JSON_START.match(text):
         header, rows = _json_rows(text, is_header, most)
@@ -139,7 +143,7 @@ def _read_text(path: PathLike) -> str:
     _check_size(len(data), limits.FILE_BYTES, "bytes")
     text = data.decode(json.detect_encoding(data), errors="replace")
     if "\0" in text:
-        raise InputError(f"this is not text, since it holds a zero byte. {_AS_UTF8}")
+        raise InputError(f"this is not text. It may be a workbook, such as .xlsx. {_AS_UTF8}")
     for invisible in "\ufeff\u200b\x1a":
         text = text.replace(invisible, "")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
@@ -173,7 +177,8 @@ def _layout(lines: list[str], top: dict[int, str], is_header: IsHeader, commas_s
         return found
     is_markdown = top[first].startswith("|") and first + 1 not in top
     for delimiter, (cells, *rows) in splits.items():
-        if min(map(len, [cells, *rows])) > 1 and (commas_split or delimiter in "\t|"):
+        splits_cells = commas_split or delimiter == "\t" or delimiter == top[first][0] == "|"
+        if min(map(len, [cells, *rows])) > 1 and splits_cells:
             if cells == [str(i) for i in range(len(cells))]:
                 raise InputError(f"line {first + 1}: this could be a row, or pandas' header. Add a header of names.")
             return (cells, delimiter, first + 1) if is_markdown or _must_head(cells, rows) else ([], delimiter, first)
@@ -303,7 +308,8 @@ def _records(document: Any, is_header: IsHeader, most: int) -> Iterable[Any]:
     tables = [key for key, value in lists.items() if isinstance(value[0], list | dict)]
     if len(tables) > 1:
         raise InputError(f"there are several lists, under {', '.join(tables[:5])}. Keep one in a file.")
-    if is_header({column_name(key) for key in document if key not in lists and key not in objects}):
+    are_contexts = all(isinstance(value, str) and "[" in value for value in document.values())
+    if not are_contexts and is_header(set(map(column_name, document.keys() - lists.keys() - objects.keys()))):
         return [document]
     if tables and "columns" in lists and all(isinstance(row, list) for row in lists[tables[0]]):
         return (dict(zip(map(str, lists["columns"]), row, strict=False)) for row in lists[tables[0]])

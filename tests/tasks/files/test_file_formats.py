@@ -94,7 +94,7 @@ def test_pandas_exports_with_no_names(read):
         ('[{"a": 1, "b": 2},\n{"a": 3', "line 2: .*not valid JSON"),
         ('{"a": 1, "b": 2}\n[3, 4]', "line 2: .*not a JSON object"),
         ('{"train": [{"a": 1, "b": 2}], "test": [{"a": 3, "b": 4}]}', "several lists, under train, test"),
-        ('{"a": [1, 2], "b": [3]}', "entry 2: the column 'b' has no"),
+        ('{"a": [1, 2], "b": [3]}', "entry 2: the column 'b' is empty"),
         ('{"0": {"0": 1, "1": 2}, "1": {"0": 3, "1": 4}}', "rows or columns"),
     ],
 )

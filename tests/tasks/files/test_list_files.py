@@ -19,7 +19,7 @@ SIZES = ["tiny", "small", "large"]
         ("a.csv", "Sizes\nsize;order\nsmall;0,5\ntiny;-1\nlarge;10\n"),
         ("a.csv", "rank,level\ntiny,1\nsmall,2\nlarge,3\n"),
         ("a.csv", "# items\nsize,count\ntiny,4\nsmall,9\nlarge,2\n"),
-        ("a.tsv", "tiny\t4\nsmall\t9\nlarge\t2\n"),
+        ("a.txt", "tiny\t4\nsmall\t9\nlarge\t2\n"),
         ("a.txt", '"x"\n"1" "tiny"\n"2" "small"\n"3" "large"\n'),
         ("a.md", "# Sizes\n\n| size |\n|---|\n| tiny |\n| small |\n| large |\n"),
         ("a.json", '[\n  "tiny",\n  "small",\n  "large"\n]\n'),
@@ -84,14 +84,14 @@ def test_a_column_of_numbers_needs_no_header(read):
         ("a.csv", "1,000 km\n2,000 km\n", "put that header above"),
         ("a.tsv", "Sizes\t\ntiny\t1\nsmall\t2\n", "cannot tell which column"),
         ("a.csv", "en,fr\none,un\ntwo,deux", "of en, fr.*--item-column"),
-        ("a.csv", "item,rank\ntiny,1\n,2\n", "line 3: the column 'item' has no"),
+        ("a.csv", "item,rank\ntiny,1\n,2\n", "line 3: the column 'item' is empty"),
         ("a.csv", "item,rank\ntiny,1\nsmall,n/a\n", "line 3: 'n/a' is not a number"),
         ("a.csv", "item,rank\ntiny,1\nsmall,1\n", "line 3: .*before or after line 2"),
         ("a.csv", "item,rank,order\ntiny,1,2\nsmall,2,1\n", "could each give the order"),
         ("a.csv", "item,rank\ntiny,1\nsmall,2\nTotal,3\n", "line 4: .*totals"),
         ("a.json", '{"1": "a", "10": "c", "2": "b"}', "before or after"),
         ("a.json", '{"large": 3, "tiny": 1}', "before or after"),
-        ("a.json", '[{"item": "a"}, {"item": ["b", "c"]}]', "entry 2: .*no single value"),
+        ("a.json", '[{"item": "a"}, {"item": ["b", "c"]}]', "entry 2: .*a list or an object"),
     ],
 )
 def test_no_item_is_dropped_added_or_moved_on_a_guess(read, name, content, message):
@@ -102,6 +102,21 @@ def test_no_item_is_dropped_added_or_moved_on_a_guess(read, name, content, messa
 def test_a_named_column_must_be_in_the_header(read):
     with pytest.raises(InputError, match="no header has a column 'column2'"):
         read("items", "en,fr\none,un\ntwo,deux", "a.csv", column="column2")
+
+
+def test_marks_within_entries_are_kept(read):
+    assert read("contexts", "Price | [%d]\nAge | [%d]\n") == ["Price | [%d]", "Age | [%d]"]
+    assert read("items", 'item\n","\n";"\n"|"\n.\n', "a.csv") == [",", ";", "|", "."]
+
+
+@pytest.mark.parametrize("name", ["context", "sentence"])
+def test_a_context_may_bear_the_name_of_a_column(read, name):
+    assert read("contexts", f'{{"price": "Costs [%d]", "{name}": "I saw [%d]"}}') == ["Costs [%d]", "I saw [%d]"]
+
+
+def test_a_sheets_header_of_numbers_does_not_become_an_item(read):
+    with pytest.raises(InputError, match="cannot tell which column"):
+        read("items", "word\t2020\ntiny\t5\nsmall\t7\n", "a.tsv")
 
 
 def test_the_cures_work(read):

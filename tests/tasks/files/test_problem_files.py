@@ -100,8 +100,8 @@ def test_operands_and_their_operator(read, content, expected):
         ("a,b\n-1,2\n", "line 2: .*not a whole number"),
         ("a,b\n1.2E+15,2\n", "line 2: .*not a whole number"),
         ("1,5;2,5\n3,5;4,5\n", "line 1: .*not a whole number"),
-        ("a,b\n1,\n", "line 2: the column 'b' has no"),
-        ("52,\n90,11\n", "line 1: the column 'b' has no"),
+        ("a,b\n1,\n", "line 2: the column 'b' is empty"),
+        ("52,\n90,11\n", "line 1: the column 'b' is empty"),
         ("NaN,456\n12,34\n", "line 1: 'NaN'"),
         ('{"a": 1, "b": true}', "not a number"),
         ("1,2\na,b\n3,4\n", "line 1: .*above the header"),
@@ -125,6 +125,25 @@ def test_operands_and_their_operator(read, content, expected):
 def test_a_doubtful_file_is_refused_with_its_cause(read, content, message):
     with pytest.raises(InputError, match=message):
         read("problems", content)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"op": "sub", "a": [5, 9], "b": [3, 1]}',
+        '{"task": "mul", "data": [{"a": 5, "b": 3}]}',
+        '{"operator": "\\u00d7", "data": [{"a": 5, "b": 3}]}',
+        "a,b,product\n5,3,\n9,2,\n",
+        "Times tables\n\na,b\n5,3\n9,2\n",
+    ],
+)
+def test_another_operation_for_the_whole_file_is_never_read_as_sums(read, content):
+    with pytest.raises(InputError, match="Add a column op"):
+        read("problems", content)
+
+
+def test_a_table_of_r_may_hold_its_constants(read):
+    assert read("problems", '"a" "b" "carry"\n"1" 52 25 NA\n"2" 18 27 TRUE\n') == ["52+25", "18+27"]
 
 
 def test_the_user_names_the_columns(read):
