@@ -40,6 +40,7 @@ benchmark: $(VENV)/installed-dev
 	$(BIN)/python benchmarks/headline.py
 	$(BIN)/python benchmarks/head_sweep.py
 	$(BIN)/python benchmarks/regression.py
+	$(BIN)/python benchmarks/readers.py
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

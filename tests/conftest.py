@@ -2,12 +2,14 @@ import functools
 import gc
 import os
 import pickle
+from contextlib import nullcontext
 from pathlib import Path
 
 import jaxtyping
 import pytest
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
+from unchecked import unchecked
 
 ROOT = Path(__file__).parent.parent
 
@@ -34,7 +36,8 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
-LONGEST_FILES = ["test_claims.py", "test_real_models.py", "test_docs.py", "test_experiments.py", "test_verdicts.py"]
+LONGEST_FILES = ["test_claims.py", "test_real_models.py", "test_docs.py", "test_experiments.py", "test_sites.py"]
+LONGEST_FILES += ["test_verdicts.py", "test_studies.py"]
 """These start first, so that no worker begins a long file while the others finish."""
 
 
@@ -61,6 +64,14 @@ def offline(request, monkeypatch):
     if not request.node.get_closest_marker("real"):
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
         monkeypatch.setitem(os.environ, "HF_HUB_OFFLINE", "1")
+
+
+@pytest.fixture(autouse=True)
+def whole_studies_unchecked(request):
+    """These folders run whole studies, whose parts have their shapes checked in the other folders' tests."""
+    is_whole = request.path.relative_to(ROOT / "tests").parts[0] in ("studies", "report", "runs")
+    with unchecked() if is_whole else nullcontext():
+        yield
 
 
 @pytest.fixture

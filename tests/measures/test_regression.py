@@ -77,14 +77,14 @@ def test_a_prompts_group_is_never_on_both_sides():
         trained, tested = ([p for p, inside in zip(problems, side, strict=True) if inside] for side in (train, test))
         assert len(trained) == 144 and not {p.group for p in trained} & {p.group for p in tested}
     prompts = [Prompt(str(n), group="one template") for n in NUMBERS]
-    acts = interp.Activations(HELIX[None], (0,), prompts, {})
+    acts = interp.Activations(HELIX[None], (0,), tuple(prompts), {})
     with pytest.raises(InputError, match="groups="):
         interp.fit_regression(acts, NUMBERS)
     assert interp.fit_regression(acts, NUMBERS, groups=NUMBERS).table.r2[0] > 0.95
 
 
 def test_neither_order_nor_units_nor_other_targets_change_a_score():
-    acts = interp.Activations(HELIX[None], (3,), [Prompt(str(n)) for n in NUMBERS], {})
+    acts = interp.Activations(HELIX[None], (3,), tuple(Prompt(str(n)) for n in NUMBERS), {})
     alone = interp.fit_regression(acts, NUMBERS).table.r2[0]
     backwards = interp.fit_regression(acts.select(acts.prompts[::-1]), lambda prompt: int(prompt.text))
     table = pd.DataFrame({"tens": NUMBERS // 10, "scaled": 1e6 - 1e3 * NUMBERS})

@@ -113,6 +113,7 @@ def row_of(name, folder):
 
 
 @pytest.mark.parametrize("name", zoo.CONFIGS)
+@pytest.mark.slow
 def test_each_site_matches_hugging_face_or_is_refused(name, tmp_path):
     assert row_of(name, tmp_path) == documented()[name]
 

@@ -6,6 +6,7 @@ import sys
 import tomllib
 from importlib.metadata import packages_distributions
 
+import pytest
 from paths import ROOT
 
 from interp.studies.catalogue import CATALOGUE, STUDIES
@@ -115,6 +116,7 @@ def test_everything_imported_is_declared():
         assert distributions[module][0].lower().replace("_", "-") + ">" in declared
 
 
+@pytest.mark.slow
 def test_importing_changes_no_global_state():
     script = """
 import logging, warnings, matplotlib, pandas, scipy.stats, sklearn.manifold, torch, transformer_lens.model_bridge

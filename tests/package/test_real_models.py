@@ -17,7 +17,7 @@ from interp import Feature, patching
 from interp.core.names import DEFAULT_MODEL
 from interp.studies.common.decoys import large_digit
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.slow]
 
 GPT2 = "openai-community/gpt2"
 CARRY_LAYER = 25
@@ -33,7 +33,6 @@ def test_states_equal_hugging_faces(pretrained, name):
         assert tiny.relative_error(acts.values[:, i], tiny.hidden_states(hf, tokenizer.encode(text))[:, -1]) < 1e-4
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("name", "number_line"), [(GPT2, HOLDS), (DEFAULT_MODEL, FAILS)])
 def test_orderliness_matches_the_authors_metric_and_only_gpt2_has_a_number_line(pretrained, name, number_line):
     result = interp.run_study("orderliness", pretrained(name))
@@ -51,7 +50,6 @@ def test_gpt2_cannot_add_and_writes_the_space_before_a_number_itself(pretrained)
     assert interp.tokens(pretrained(GPT2), interp.Problem(12, 31)).token.tolist()[-2:] == ["␣=", "␣43"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("at", ["last", "all"])
 @torch.no_grad()
 def test_gpt2s_head_sweep_on_indirect_objects_equals_plain_hooks(pretrained, at):
@@ -87,7 +85,6 @@ def test_gpt2s_head_sweep_on_indirect_objects_equals_plain_hooks(pretrained, at)
         assert rows.sort_values("head").effect.tolist() == pytest.approx(effects(layer - 1), abs=1e-3)
 
 
-@pytest.mark.slow
 def test_the_default_model_writes_a_space_before_the_next_number(pretrained):
     settings = interp.Settings(items="8..11", layers=[32], bos=False)
     rises = interp.run_study("next-token", pretrained(DEFAULT_MODEL), settings).tables["rises"]
@@ -96,7 +93,6 @@ def test_the_default_model_writes_a_space_before_the_next_number(pretrained):
     assert spaced.number_next.tolist() == [1, 1]
 
 
-@pytest.mark.slow
 def test_the_worked_example_runs(pretrained):
     path, settings = ROOT / "experiments/custom_ablation.py", interp.Settings(n=40, layers=[4])
     result = interp.run_study(runpy.run_path(path)["run"], pretrained(DEFAULT_MODEL), settings)
@@ -104,7 +100,6 @@ def test_the_worked_example_runs(pretrained):
     assert len(path.read_text().splitlines()) < 60
 
 
-@pytest.mark.slow
 def test_the_borrow_is_swapped_like_the_carry(pretrained):
     model, borrow = pretrained(DEFAULT_MODEL), Feature.borrow("ones")
     train, test = interp.split_problems(interp.sample_problems(120, op="-", answer_digits=3))
@@ -114,7 +109,6 @@ def test_the_borrow_is_swapped_like_the_carry(pretrained):
     assert along_the_borrow > 0.5 and at_random < 0.1
 
 
-@pytest.mark.slow
 class TestTheDefaultModelsSums:
     """The main findings on addition. All use one pool of sums, whose prompts the model reads only once."""
 

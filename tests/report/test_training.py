@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 import tiny
 from planted import PROBLEMS, TEMPLATE, Planted
-from unchecked import unchecked
 
 import interp
 from interp import InputError, Result, Settings, charts
@@ -24,8 +23,6 @@ OWN = Settings(problems=PROBLEMS, template=TEMPLATE, pairs=24, probe_seeds=1)
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch, blank_figures):
     monkeypatch.chdir(tmp_path)
-    with unchecked():
-        yield
 
 
 @pytest.fixture

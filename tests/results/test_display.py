@@ -76,7 +76,7 @@ def test_activations_at_a_glance(model):
     assert (
         repr(acts) == f"Activations(shape=(2, 40, {model.cfg.d_model}), layers=[1, 3], site='resid_post', at='a.ones')"
     )
-    deep = interp.Activations(torch.zeros(33, 5, 8), range(33), (), {})
+    deep = interp.Activations(torch.zeros(33, 5, 8), tuple(range(33)), (), {})
     assert (len(deep), repr(deep)) == (5, "Activations(shape=(33, 5, 8), layers=[0, 1, ..., 32])")
 
 

@@ -101,6 +101,7 @@ def shared_sums(rng, n_sums, n_pairs, of_base, of_source):
 
 @pytest.mark.parametrize("size", [(8, 24), (12, 100), (160, 80)])
 @pytest.mark.parametrize("weights", [(1, 0), (0, 1), (1, 1)])
+@pytest.mark.slow
 def test_pairs_that_share_sums(size, weights):
     def mean(rng):
         values, pairs = shared_sums(rng, *size, *weights)
@@ -167,6 +168,7 @@ def test_r_squared(n, noise):
 
 
 @pytest.mark.parametrize(("n_positive", "separation"), [(8, 0), (8, 2.5), (90, 1)])
+@pytest.mark.slow
 def test_an_area_and_its_lead(n_positive, separation):
     labels = np.arange(300) < n_positive
     area, rivals = stats.norm.cdf(np.array([separation, 1]) / np.sqrt(2))
@@ -229,6 +231,7 @@ def test_a_probes_best_layer_among_equals():
 
 @pytest.mark.parametrize("signal", [0, 0.3, 3])
 @unchecked()
+@pytest.mark.slow
 def test_a_regression(signal):
     """The truth is what such a fit scores on average, on as many values."""
     rng, tables = np.random.default_rng(0), []

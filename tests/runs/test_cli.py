@@ -234,6 +234,7 @@ def test_a_local_job_sees_the_gpus_that_its_command_sees(tmp_path, monkeypatch, 
     assert job.result() == seen
 
 
+@pytest.mark.slow
 def test_at_its_time_limit_a_job_stops_and_keeps_the_studies_that_have_ended(interp_, small, tmp_path):
     (tmp_path / "mine.py").write_text(TWO_STUDIES)
     flags = "--cluster", "local", "--cluster-option", "timeout_min=9"
@@ -258,6 +259,7 @@ def test_a_refusal_gives_every_line_of_the_reason_and_withdraws_the_earlier_jobs
     first.cancel.assert_called_once()
 
 
+@pytest.mark.slow
 def test_one_job_per_model_gathered_in_one_report_that_a_browser_shows(checkpoint, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("interp.measures.orderliness._affordable", lambda trials, n: 3)  # a rough null is enough

@@ -59,6 +59,7 @@ def reopened(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("study", STUDIES)
+@pytest.mark.slow
 def test_every_study_runs_on_a_model_that_cannot_add_and_says_so(load, study, reopened):
     result = reopened(interp.run_study(study, load("llama3"), SMALL))
     assert set(COLUMNS.get(study, "model").split()) <= set(result.table.columns)

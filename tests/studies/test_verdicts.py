@@ -11,7 +11,6 @@ import torch
 from paths import DATA
 from planted import EVEN_PROBLEMS, TEMPLATE, Planted
 from transformer_lens import HookedTransformer, HookedTransformerConfig
-from unchecked import unchecked
 
 import interp
 from interp import Result, Settings
@@ -58,7 +57,6 @@ def test_random_weights_earn_no_holds(kind, width, seed, n):
 
 
 @pytest.mark.usefixtures("blank_figures")
-@unchecked()
 def test_verdicts_csv_has_every_claim_for_every_model(tmp_path, load):
     interp.run(
         ["accuracy"], [Planted("digits").model, load("qwen3")], replace(OWN, problems=EVEN_PROBLEMS[:40]), out=tmp_path

@@ -205,6 +205,7 @@ def test_a_damaged_circuit_is_refused(change, message, tmp_path):
 
 
 @pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.slow
 def test_the_study_recovers_the_planted_adder(adder, reverse, tmp_path):
     model, template = (scratch_adder(), SCRATCH_TEMPLATE) if reverse else (adder, PLANTED["template"])
     settings = interp.Settings(problems=PROBLEMS, template=template, pairs=12)
