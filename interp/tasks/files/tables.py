@@ -252,6 +252,7 @@ def _split_rows(lines: list[str], start: int, delimiter: str) -> Iterator[Row]:
 def _json_rows(text: str, is_header: IsHeader, most: int) -> tuple[list[str], list[Row]]:
     _check_size(max(text.count("{"), text.count("[")), limits.PROMPTS, "JSON objects or lists")
     _check_size(text.count(","), 5 * most, "JSON values")
+    _check_size(max(part.count('":') for part in text.replace("{", "}").split("}")), most, "rows")  # one object's keys
     entries = list(islice(_json_values(text), most + 1))
     if len(entries) == 1:
         records = _records(entries[0][1], is_header, most)
