@@ -58,7 +58,10 @@ def findings(table: pd.DataFrame, first: pd.DataFrame) -> list[str]:
     if first_token_is_constant(table):
         return ["Every answer starts with the same token, so the lens on it shows nothing. See the later tokens."]
     if above_chance.empty:
-        return [f"In the lens the answer's first token is never clearly above chance: {last.top1:.0%} at the end."]
+        return [
+            "In the lens the answer's first token is not clearly above chance at any layer that was run. "
+            f"It is top-1 for {last.top1:.0%} of problems at layer {table.layer.iloc[-1]}."
+        ]
     never = first.set_index("first_layer").first_top1["never"]
     return [
         f"In the lens the answer's first token rises above chance at layer {above_chance.layer.min()}, and is top-1 "
