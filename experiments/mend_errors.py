@@ -75,7 +75,7 @@ def mend_the_carry(model, settings):
     )
     mended = {condition: (now & ~was_right).sum() for condition, now in right.items()}
     finding = (
-        f"Of {(~was_right).sum()} wrong answers, the true carry mends {mended['true-carry']} and a random patch "
+        f"Of {(~was_right).sum()} wrong answers, the true carry fixes {mended['true-carry']} and a random patch "
         f"{mended['random']}. That needs the true carry, and does not show where the errors arose."
     )
     chart = interp.charts.Dots(x="mended", beside=["kept"], y="condition", title="Setting the carry")

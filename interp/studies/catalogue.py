@@ -33,7 +33,7 @@ CATALOGUE = {
     "heads": ("components.heads", "The heads and MLPs that bring the carry, or its digits, to its slot"),
     "circuit": ("components.circuit", "The route of a carrying column's digits: its main head and its neurons"),
     "mechanism": ("mechanism.study", "What fits the carry's direction best: a bit, a lookahead or a graded sum"),
-    "errors": ("errors.study", "Why answers go wrong, and whether the true carry mends them"),
+    "errors": ("errors.study", "Why answers go wrong, and whether the true carry fixes them"),
 }
 """Each built-in study's name, its module under `interp.studies`, and its title."""
 

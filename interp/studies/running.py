@@ -73,17 +73,17 @@ def run_study(study: StudyLike | NamedStudy, model: Any, settings: Settings | No
 
 @checked
 def compare_accounts(model: Any, accounts: Iterable[Account], settings: Settings | None = None) -> Result:
-    """Run the study `mechanism` with accounts of your own beside those in `ACCOUNTS`. Nothing is saved.
+    """Run the study `mechanism` with hypotheses of your own beside those in `ACCOUNTS`. Nothing is saved.
 
     Args:
         model: The model.
-        accounts: Your own.
+        accounts: Your own hypotheses.
         settings: The default is `Settings()`.
     """
     own = as_list("accounts", accounts, Account)
     names = [account.name for account in (*ACCOUNTS, *own)] + [BEST_BIT]
     if repeated := [name for name in names if names.count(name) > 1]:
-        raise InputError(f"the name {repeated[0]!r} is taken. Give your account another.")
+        raise InputError(f"the name {repeated[0]!r} is taken. Give your hypothesis another.")
     with_own = partial(built_in("mechanism"), own_accounts=own)
     return replace(run_study(NamedStudy("accounts", with_own, "mechanism"), model, settings), name="mechanism")
 

@@ -1,9 +1,9 @@
-"""A transformer with hand-set weights that adds and subtracts three-digit numbers, by an account of one's choice.
+"""A transformer with hand-set weights that adds and subtracts three-digit numbers, by a hypothesis of one's choice.
 
 It subtracts by adding the nines' complement, so a borrow is a carry.
 
 Layer 1: heads fetch the operands' digits, and the MLP sums each column.
-Layer 2: the MLP writes the account's variable, large, at the slot of the digit above the column.
+Layer 2: the MLP writes the hypothesis's variable, large, at the slot of the digit above the column.
 Layer 3: heads fetch the digits afresh. The MLP makes a carry of the variable, and adds it to the slot's column.
 Layer 4: the MLP drops the tens of that total, and writes the digit to say. Layer 5 does nothing.
 """
@@ -29,7 +29,7 @@ AXES = [
 ]
 LARGE, SHUT = 100.0, 1000.0
 
-# What each account writes for the tens and for the ones, as a line's weights or as (weights, threshold, height) steps.
+# What each model writes for the tens and for the ones, as a line's weights or as (weights, threshold, height) steps.
 # Then the level above which layer 3 takes it for a carry.
 ONES_BIT = [({"s0": 1}, 10, 1)]
 ACCOUNTS = {

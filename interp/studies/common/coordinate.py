@@ -14,7 +14,8 @@ from interp.studies.common.addition import solved
 from interp.studies.common.causal import SplitSums, TooFew, column_features
 
 COORDINATE_TERM = {
-    "Coordinate": "a state's projection on the mean difference: 0 for the mean without a carry, 1 with one."
+    "Projection": "where a state lies along the mean difference: 0 for the mean without a carry, and 1 with one. "
+    "The tables call it the coordinate."
 }
 
 
@@ -44,7 +45,7 @@ class Coordinate:
         return interp.patching.Replace(layers=self.layer, at=self.feature.at, subspace=self.direction, values=states)
 
     def ramp_and_step(self, acts: interp.Activations, column_sums: Sequence[int]) -> list[interp.patching.Direction]:
-        """Two swaps that add up to the coordinate's. Each reads the coordinate, and writes one part of the difference.
+        """Two swaps that add up to the direction's. Each reads the projection, and writes one part of the difference.
 
         The states are regressed on the column's sum and on the carry together. The `step` is what the carry adds, and
         the `ramp` is the rest. A model may use the one, and only have the other left over.
@@ -72,7 +73,7 @@ def fit_coordinate(sums: SplitSums, feature: interp.Feature, layer: int) -> Coor
 
 
 def find_coordinates(sums: SplitSums) -> tuple[dict[str, Coordinate], dict[str, str]]:
-    """Each place's coordinate, and the reason for each place that has none."""
+    """Each place's projection, and the reason for each place that has none."""
     validation = solved(sums.model, sums.settings, sums.validation)
     found, gaps = {}, {}
     for place, feature in column_features(sums).items():

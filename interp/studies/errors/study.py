@@ -16,7 +16,7 @@ from interp.studies.errors.forecast import AGAINST_THE_TRUTH, forecast
 
 NO_ERRORS = Verdict(UNSURE, f"fewer than {FEWEST} wrong answers")
 CAPTIONS = {
-    "main": "Look for the true carry mending many wrong answers and keeping the right ones, where the wrong carry and "
+    "main": "Look for the true carry fixing many wrong answers and keeping the right ones, where the wrong carry and "
     "a random change do not.",
     "column-sums": "Look for a peak around 9 and 10, where the carry is a close call.",
     "kinds": "Look for the share of missed and spurious carries beside the other kinds.",
@@ -28,7 +28,7 @@ TERMS = COORDINATE_TERM | {
     "AUC": "the chance that a wrong answer scores as more suspect than a right one. 0.5 is guessing.",
 }
 READING = (
-    "The mend sets each carry's coordinate to that of the average sum with the true carry, at the slot of the digit "
+    "The edit sets each carry's projection to that of the average sum with the true carry, at the slot of the digit "
     "that receives it. It uses the true carry, so it is no way to improve the model. It shows that the rest of the "
     "model finishes the sum once it is given a clear carry there. It does not show where the error arose: a clearer "
     "signal would also outweigh noise that comes after a perfect one."
@@ -117,8 +117,8 @@ def set_the_carry(
     return pd.DataFrame(rows), outcomes[["condition", "problem", "was_right", "right", "patch_size"]]
 
 
-def findings(mended: pd.DataFrame, tables: Tables, layers: Mapping[str, int]) -> list[str]:
-    sentences = [about_the_kinds(tables), about_the_mend(mended, layers)]
+def findings(rates: pd.DataFrame, tables: Tables, layers: Mapping[str, int]) -> list[str]:
+    sentences = [about_the_kinds(tables), about_the_fix(rates, layers)]
     if len(tables["mistakes"]) >= FEWEST:
         sentences.insert(1, about_the_columns(tables))
     return [*sentences, about_the_forecast(tables["forecast"])] if "forecast" in tables else sentences
@@ -155,18 +155,18 @@ def about_the_columns(tables: Tables) -> str:
     return " ".join(parts) or "The sums are too alike to compare their columns."
 
 
-def about_the_mend(mended: pd.DataFrame, layers: Mapping[str, int]) -> str:
-    true, wrong, random = (mended.set_index("condition").loc[name] for name in ("true-carry", "wrong-carry", "random"))
+def about_the_fix(rates: pd.DataFrame, layers: Mapping[str, int]) -> str:
+    true, wrong, random = (rates.set_index("condition").loc[name] for name in ("true-carry", "wrong-carry", "random"))
     where = " and ".join(f"layer {layer} for the {place}" for place, layer in layers.items())
-    start, n_right = f"Setting the coordinate to the true carry's value ({where})", int(true.n - true.n_wrong)
+    start, n_right = f"Setting the projection to the true carry's value ({where})", int(true.n - true.n_wrong)
     if true.n_wrong < FEWEST:
         return (
             f"{start} keeps {true.kept:.0%} of {n_right} right held-out answers. With {true.n_wrong:.0f} wrong ones, "
-            "there are too few to say what it mends."
+            "there are too few to say what it fixes."
         )
     return (
-        f"{start} mends {true.mended:.0%} of {true.n_wrong:.0f} wrong held-out answers, and keeps {true.kept:.0%} of "
-        f"{n_right} right ones. The wrong carry mends {wrong.mended:.0%} and keeps {wrong.kept:.0%}, and a random "
+        f"{start} fixes {true.mended:.0%} of {true.n_wrong:.0f} wrong held-out answers, and keeps {true.kept:.0%} of "
+        f"{n_right} right ones. The wrong carry fixes {wrong.mended:.0%} and keeps {wrong.kept:.0%}, and a random "
         f"patch of the same size {random.mended:.0%} and {random.kept:.0%}. This uses the true carry, so it is "
         "no way to improve the model. Nor does it show whether the error arose before this layer or after it."
     )
@@ -181,14 +181,14 @@ def about_the_forecast(forecast: pd.DataFrame) -> str:
     return (
         "The better of two baselines that see only the operands tells wrong held-out answers from right ones with an "
         f"AUC of {rows.auc['state'] - rows.lead['state']:.2f}. A linear probe on the states at the carries' slots gets "
-        f"{state}, and the coordinate's nearness to its midpoint {coordinate}. The coordinate's distance from the "
+        f"{state}, and the projection's nearness to its midpoint {coordinate}. The projection's distance from the "
         f"true carry, which needs the truth, gets {with_truth}."
     )
 
 
 def charts(tables: Tables) -> list[interp.charts.Chart]:
     labels = {
-        "mended": "wrong answers mended",
+        "mended": "wrong answers fixed",
         "kept": "right answers kept",
         "share": "share of the wrong answers",
         "column_sum": "the column's sum",
@@ -239,7 +239,7 @@ def errors_are_one_carry_off(result: interp.Result) -> Verdict:
 
 @run.claim(
     "The model's states tell which answers are wrong better than the operands do.",
-    rule="On held-out sums, a linear probe on the states at the carries' slots, or the coordinate's nearness to its "
+    rule="On held-out sums, a linear probe on the states at the carries' slots, or the projection's nearness to its "
     "midpoint, has a higher AUC than both a linear probe and a random forest on the operands' digits, column sums and "
     "carries.",
 )
@@ -249,14 +249,14 @@ def states_predict_errors(result: interp.Result) -> Verdict:
     rows = result.tables["forecast"].set_index("predictor")
     ours, operands = rows.loc[["state", "coordinate"]], rows.auc["state"] - rows.lead["state"]
     numbers = (
-        f"AUC {rows.auc['state']:.2f} (probe), {rows.auc['coordinate']:.2f} (coordinate), {operands:.2f} (operands)"
+        f"AUC {rows.auc['state']:.2f} (probe), {rows.auc['coordinate']:.2f} (projection), {operands:.2f} (operands)"
     )
     return Verdict(beats(ours.lead_low.max(), ours.lead_high.max(), 0, 0), numbers)
 
 
 @run.claim(
-    "Writing the true carry along the carry's direction mends most wrong answers.",
-    rule="On held-out sums it mends most wrong answers, more than the wrong carry or a random patch of the same size "
+    "Writing the true carry along the carry's direction fixes most wrong answers.",
+    rule="On held-out sums it fixes most wrong answers, more than the wrong carry or a random patch of the same size "
     "does, and keeps 0.9 of the right ones.",
 )
 def true_carry_mends_errors(result: interp.Result) -> Verdict:
@@ -264,10 +264,10 @@ def true_carry_mends_errors(result: interp.Result) -> Verdict:
     true, controls = rows.loc["true-carry"], rows.loc[["wrong-carry", "random"]]
     if true.n_wrong < FEWEST:
         return NO_ERRORS
-    mends = weakest([above(true.low, true.high, 0.5), clears(true.low, controls.high.max())])
-    outcome = weakest([mends, above(true.kept_low, true.kept_high, 0.9)])
+    fixes = weakest([above(true.low, true.high, 0.5), clears(true.low, controls.high.max())])
+    outcome = weakest([fixes, above(true.kept_low, true.kept_high, 0.9)])
     numbers = (
-        f"mended {true.mended:.2f} of {true.n_wrong:.0f} (random {rows.mended['random']:.2f}), kept {true.kept:.2f}"
+        f"fixed {true.mended:.2f} of {true.n_wrong:.0f} (random {rows.mended['random']:.2f}), kept {true.kept:.2f}"
     )
     if result.meta["untested_places"] and outcome != HOLDS:
         return Verdict(UNSURE, f"{numbers}, but not every carry could be set")

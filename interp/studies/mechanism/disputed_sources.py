@@ -76,7 +76,7 @@ def swap_from(sums: SplitSums, place: str, coordinate: Coordinate, sources: Sequ
         if fitting := [b for b in bases if b.carry(place) == carries and source.digit(above) not in digits(b)]:
             pairs.append((rng.choice(fitting), source))
     if min(sum(base.carry(place) == carries for base, _ in pairs) for carries in (0, 1)) < FEWEST:
-        raise TooFew(f"Too few sources and solved bases can be made to test the accounts of the {carry.name}.")
+        raise TooFew(f"Too few sources and solved bases can be made to test hypotheses about the {carry.name}.")
 
     # Every pair counts as differing, so that each is scored both for the base's own carry and for the other.
     either_way = replace(carry, value=str, counterfactual=with_other_carry)

@@ -29,7 +29,7 @@ def predictors(account: interp.Account, place: str, problems: Sequence[interp.Pr
         if not (math.isfinite(value) if is_number else isinstance(value, Hashable) and not account.graded):
             kind = "a finite number" if account.graded else "a class, such as a whole number or a word"
             raise interp.InputError(
-                f"the account {account.name!r} must give {kind}, and gives {value!r} for {problem}."
+                f"the hypothesis {account.name!r} must give {kind}, and gives {value!r} for {problem}."
             )
     classes = list(dict.fromkeys(values))
     if len(classes) == 1:
@@ -55,7 +55,7 @@ def coordinate_errors(
 
 
 def best_bit_errors(coordinates: Float[ndarray, "n"], n_fit: int) -> Float[ndarray, "held_out"]:
-    """The squared errors of the best two levels, when each problem is given the one nearer to its own coordinate.
+    """The squared errors of the best two levels, when each problem is given the one nearer to its own projection.
 
     No bit explains more, whatever it depends on.
     """
@@ -112,7 +112,7 @@ def standing(leads: pd.DataFrame, parameters: Mapping[str, int]) -> list[str]:
         return (other, one) not in ahead and ((one, other) in ahead or parameters[one] < parameters[other])
 
     left = [name for name in parameters if not any(rules_out(other, name) for other in parameters)]
-    return left or list(parameters)  # accounts that rule each other out in a circle settle nothing
+    return left or list(parameters)  # hypotheses that rule each other out in a circle settle nothing
 
 
 def shape(scores: pd.DataFrame, leads: pd.DataFrame, graded: Sequence[str]) -> str:

@@ -38,8 +38,8 @@ from interp.studies.swaps.verdicts import for_every_place
 
 Tables = dict[str, pd.DataFrame]
 CAPTIONS = {
-    "main": "Look for an account above the broken line, which is the most that any 0-or-1 variable could explain.",
-    "accounts": "Look for an account that leads in both tests.",
+    "main": "Look for a hypothesis above the broken line, which is the most that any 0-or-1 variable could explain.",
+    "accounts": "Look for a hypothesis that leads in both tests.",
     "dose": "Look for a jump at 10, or a carry in that lifts a column of 9. A steady rise is what any sum of digit "
     "vectors gives.",
     "effect": "Look for the column's sum at which the swapped answers start to carry. The schoolbook puts it at 10, "
@@ -48,10 +48,10 @@ CAPTIONS = {
     "ramps": "Look for whether later layers sharpen the ramp into a step.",
 }
 TERMS = COORDINATE_TERM | {
-    "Account": "a guess at what the coordinate holds: the true carry; a lookahead, which ignores any carry in; "
+    "Rival hypotheses": "what the projection might hold: the true carry; a lookahead, which ignores any carry in; "
     "three-way (never, maybe, always carries); the column's sum; or the potential, which adds the columns below as a "
     "fraction.",
-    "Ramp": "a coordinate that rises steadily with the column's sum, and one that jumps at 10.",
+    "Ramp": "a projection that rises steadily with the column's sum, and one that jumps at 10.",
 }
 
 
@@ -179,14 +179,14 @@ def first_names(accounts: Sequence[interp.Account], place: str, problems: list[i
 
 WINS_RULE = (
     "At the layer chosen on other sums, a swap along the mean difference moves most answers, and more than a random "
-    "one of the same size. An account is ruled out by another that is ahead of it in explaining the coordinate or in "
-    "predicting swaps, and behind in neither. A tie goes to fewer parameters. At each place, "
+    "one of the same size. A hypothesis is ruled out by another that is ahead of it in explaining the projection or "
+    "in predicting swaps, and behind in neither. A tie goes to fewer parameters. At each place, "
 )
 
 
 @run.claim(
     "The carry's direction holds the schoolbook carry: one bit, with the incoming carry counted in.",
-    rule=f"{WINS_RULE}only that account is left, and it explains most of the coordinate.",
+    rule=f"{WINS_RULE}only that hypothesis is left, and it explains most of the projection.",
     whole_curve=True,
 )
 def direction_holds_the_schoolbook_carry(result: interp.Result) -> Verdict:
@@ -195,7 +195,7 @@ def direction_holds_the_schoolbook_carry(result: interp.Result) -> Verdict:
 
 @run.claim(
     "A graded variable, such as the column's sum, fits the carry's direction better than any bit does.",
-    rule=f"{WINS_RULE}only graded accounts are left. They explain most of the coordinate, and more than any bit "
+    rule=f"{WINS_RULE}only graded hypotheses are left. They explain most of the projection, and more than any bit "
     "could. A swap of the ramp's part of the mean difference moves more answers than one of the step's part. "
     "Random digit vectors that are only added up fit likewise, and the two parts' patches differ in size. So this "
     "describes the states, and does not show that the model responds to the amount.",
@@ -207,10 +207,10 @@ def direction_holds_a_graded_amount(result: interp.Result) -> Verdict:
 
 @run.claim(
     "Along the carry's direction, a ramp in the column's sum becomes a step at a later layer.",
-    rule="At some layer a graded account explains most of the coordinate, and is ahead of the best bit and of every "
-    "account with classes. At a later one an account with classes explains most, and is ahead of the graded ones. It "
-    "fails if no layer after the last ramp could be a step, and no layer after the chosen one swaps about as well: a "
-    "step could be used there, beside a ramp that is left over.",
+    rule="At some layer a graded hypothesis explains most of the projection, and is ahead of the best bit and of "
+    "every hypothesis with classes. At a later layer, one with classes explains most, and is ahead of the graded ones. "
+    "It fails if no layer after the last ramp could be a step, and no layer after the chosen one swaps about as well: "
+    "a step could be used there, beside a ramp that is left over.",
     whole_curve=True,
 )
 def ramp_becomes_a_step(result: interp.Result) -> Verdict:

@@ -13,10 +13,10 @@ from interp.studies.mechanism.disputed_sources import DISPUTED
 from interp.studies.mechanism.scores import BEST_BIT
 
 READING = (
-    "The coordinate is where a state lies along the carry's mean difference: 0 for the average sum without a carry, "
-    "and 1 for the average sum with one. Each account is scored twice on held-out sums: for how much of the "
-    "coordinate it explains, and for how well it predicts what a swap of the coordinate does. The winner is the best "
-    "of those tried, along this one direction. The model may hold other variables in other directions. Any states "
+    "The projection is where a state lies along the carry's mean difference: 0 for the average sum without a carry, "
+    "and 1 for the average sum with one. Each of the rival hypotheses is scored twice on held-out sums: for how much "
+    "of the projection it explains, and for how well it predicts what a swap of the projection does. The winner is the "
+    "best of those tried, along this one direction. The model may hold other variables in other directions. Any states "
     "that add up vectors for the two digits give a ramp, so a graded winner does not show that the model uses the "
     "amount."
 )
@@ -36,11 +36,11 @@ def reason_for_doubt(tables: Tables) -> str:
         return "the swap is not shown to move most answers"
     left, leads = tables["accounts"].query("standing"), tables["leads"]
     if not (left.low >= 0.5).any():
-        return "none is shown to explain most of the coordinate"
+        return "none is shown to explain most of the projection"
     if left.graded.all() and not leads.ahead[leads.hypothesis.isin(left.hypothesis) & (leads.rival == BEST_BIT)].any():
         return "a bit that none of them describes could explain as much"
     if left.graded.all() and not ramp.low > step.high:
-        return "the ramp that the coordinate shows is not shown to be what moves the answer"
+        return "the ramp that the projection shows is not shown to be what moves the answer"
     return ""
 
 
@@ -77,30 +77,30 @@ def about_the_winner(place: str, tables: Tables) -> str:
     distinct = accounts[accounts.hypothesis == accounts.same_as]
     left = list(names[distinct.hypothesis[distinct.standing]])
     if reason := reason_for_doubt(tables):
-        outcome = f"no account is named, since {reason}"
+        outcome = f"no hypothesis is named, since {reason}"
     elif len(left) == 1:
-        outcome = f"the account that fits best is {left[0]}"
+        outcome = f"the hypothesis that fits best is {left[0]}"
         winner = distinct[distinct.standing].iloc[0]
         next_best = distinct[~distinct.standing].iloc[0]
         if winner.r2 - next_best.r2 < 0.05:
-            outcome += f", though {next_best.hypothesis} explains nearly as much of the coordinate"
+            outcome += f", though {next_best.hypothesis} explains nearly as much of the projection"
     else:
         outcome = f"the data cannot separate {', '.join(left[:-1])} and {left[-1]}"
     scores = ", ".join(f"{row.hypothesis} {row.r2:.2f} and {row.swap_r2:.2f}" for row in distinct.itertuples())
     return (
         f"For the {place} carry, {outcome}. At {in_words(real.position)} and layer {real.layer}, a swap of the "
-        f"coordinate moves {real.counterfactual:.0%} of {real.n} pairs, and a random one of the same size "
+        f"projection moves {real.counterfactual:.0%} of {real.n} pairs, and a random one of the same size "
         f"{matched.counterfactual:.0%}. The ramp's part of it alone moves {ramp.counterfactual:.0%} (patch size "
         f"{ramp.patch_size:.3g}), and the step's {step.counterfactual:.0%} (patch size {step.patch_size:.3g}). "
-        f"The held-out R², for the coordinate and for what swaps do, is: {scores}. "
-        f"The best possible bit explains {accounts.best_bit.iloc[0]:.2f} of the coordinate."
+        f"The held-out R², for the projection and for what swaps do, is: {scores}. "
+        f"The best possible bit explains {accounts.best_bit.iloc[0]:.2f} of the projection."
     )
 
 
 def about_close_layers(close_layers: Mapping[str, list[int]]) -> list[str]:
     return [
         f"On the pairs that chose its layer, a swap of the {place} carry worked about as well at "
-        f"layer{'s' if len(layers) > 1 else ''} {', '.join(map(str, layers))}. Another account may win there: "
+        f"layer{'s' if len(layers) > 1 else ''} {', '.join(map(str, layers))}. Another hypothesis may win there: "
         f"try `--layers {layers[-1]}`."
         for place, layers in close_layers.items()
         if layers
@@ -121,13 +121,13 @@ def about_the_dose(place: str, tables: Tables) -> str:
     far = {"5 or less": trials[trials.column_sum <= 5], "13 or more": trials[trials.column_sum >= 13]}
     cells += [f"{some.carries.mean():.0%} for {name}" for name, some in far.items() if len(some)]
     return (
-        f"Given the coordinate of a source, whether the model solves that source or not, the share of bases that "
+        f"Given the projection of a source, whether the model solves that source or not, the share of bases that "
         f"write a carry is, by the sum of its {place} column: {', '.join(cells)}."
     )
 
 
 def about_the_shape(place: str, tables: Tables) -> str:
-    shapes, start = tables["shapes"], f"The {place} carry's coordinate"
+    shapes, start = tables["shapes"], f"The {place} carry's projection"
     ramps, steps = (shapes.layer[shapes["shape"] == shape] for shape in ("ramp", "step"))
     if ramps.empty:
         return f"{start} is shown to be a ramp at no layer, and a step at {_some_layers(steps)}."
@@ -136,7 +136,7 @@ def about_the_shape(place: str, tables: Tables) -> str:
         later = shapes[(shapes.layer > ramps.max()) & (shapes["shape"] == "undecided")]
         if len(later) and (later.graded_lead > 0).all():
             sentence += (
-                f" At {_some_layers(later.layer)}, a graded account still leads those with classes, by "
+                f" At {_some_layers(later.layer)}, a graded hypothesis still leads those with classes, by "
                 f"{later.graded_lead.min():.2f} or more, but a bit is not ruled out."
             )
         return sentence
@@ -151,10 +151,10 @@ def _some_layers(layers: pd.Series) -> str:
 
 def charts(tables: Tables) -> list[interp.charts.Chart]:
     labels = {
-        "r2": "held-out R² of the coordinate",
+        "r2": "held-out R² of the projection",
         "swap_r2": "held-out R² of what swaps do",
         "column_sum": "the column's sum",
-        "coordinate": "coordinate",
+        "coordinate": "projection",
         "carries": "share that write a carry",
         "matched": "random swap of the same size",
         "best_bit": "the most that any bit could explain",
@@ -178,7 +178,7 @@ def charts(tables: Tables) -> list[interp.charts.Chart]:
             title="Both tests, at the layer where the swap works best",
             **common,
         ),
-        interp.charts.Curves(name="dose", y="coordinate", limits=None, title="The sources' coordinate", **dose),
+        interp.charts.Curves(name="dose", y="coordinate", limits=None, title="The sources' projection", **dose),
         interp.charts.Curves(name="effect", y="carries", references=["matched"], title="What their swap does", **dose),
         interp.charts.Curves(
             name="response",
@@ -187,7 +187,7 @@ def charts(tables: Tables) -> list[interp.charts.Chart]:
             y="carries",
             hue=["base"],
             references=["matched"],
-            title="The swap's effect against the coordinate that it writes",
+            title="The swap's effect against the projection that it writes",
             **common,
         ),
         interp.charts.Curves(

@@ -37,7 +37,7 @@ def test_a_planted_account_is_identified(result_of, account):
     result = result_of("mechanism", account)
     at_the_ones = next((one for one in ({"carry", "lookahead"}, {"column-sum", "potential"}) if account in one), None)
     assert left_standing(result) == {"ones": at_the_ones or {account}, "tens": {account}}
-    assert result.findings[3].startswith(f"For the tens carry, the account that fits best is {account}")
+    assert result.findings[3].startswith(f"For the tens carry, the hypothesis that fits best is {account}")
     assert ("here the same as" in result.findings[0]) == bool(at_the_ones)
     assert result.table.query("hypothesis == @account and layer == 2").r2.min() > 0.99
     assert len(result.table) == 2 * 6 * 6 and result.table.query("layer == 0 and place == 'tens'").r2.isna().all()
@@ -64,7 +64,7 @@ def test_a_bit_that_no_account_describes_does_not_pass_for_a_ramp_and_ones_own_a
     model = column_adder("larger threshold")
     without = result_of("mechanism", "larger threshold")
     assert without.tables["accounts"].query("standing and place == 'tens'").graded.all()
-    assert "no account is named, since a bit" in without.findings[3]
+    assert "no hypothesis is named, since a bit" in without.findings[3]
 
     mine = Account("twelve", lambda problem, place: problem.column(place) >= 12)
     result = interp.compare_accounts(model, [mine], replace(SETTINGS, layers=[2]))
@@ -78,7 +78,7 @@ def test_a_ramp_that_is_only_left_over_is_not_named(result_of):
     for result, ramp, step in [(left_over, 0, 1), (result_of("mechanism", "column-sum"), 1, 0)]:
         moved = result.tables["use"].query("place == 'tens'").set_index("direction").counterfactual
         assert (moved["ramp"], moved["step"]) == pytest.approx((ramp, step), abs=0.1)
-    assert "no account is named, since the ramp" in left_over.findings[3]
+    assert "no hypothesis is named, since the ramp" in left_over.findings[3]
 
 
 def test_a_layer_that_does_as_well_is_named_since_another_account_may_win_there(result_of):
@@ -90,7 +90,7 @@ def test_a_layer_that_does_as_well_is_named_since_another_account_may_win_there(
     assert "the same at other layers" in opening_answers(result)[0]
 
     at_one_layer = interp.run_study("mechanism", column_adder("carry", size=6.0), replace(SETTINGS, layers=[1]))
-    assert at_one_layer.findings[3].startswith("For the tens carry, the account that fits best is potential")
+    assert at_one_layer.findings[3].startswith("For the tens carry, the hypothesis that fits best is potential")
     assert at_one_layer.meta["close_layers"] == {"ones": [], "tens": []}
     assert not any("about as well" in finding for finding in at_one_layer.findings)
 
@@ -120,7 +120,7 @@ def test_an_account_that_gives_no_usable_value_is_refused_by_name():
     with pytest.raises(InputError, match="2 arguments"):
         Account("mine", lambda problem: problem.a)
     for value, graded in [("high", True), (float("nan"), True), (float("nan"), False), ([1], False)]:
-        with pytest.raises(InputError, match="the account 'mine' must give"):
+        with pytest.raises(InputError, match="the hypothesis 'mine' must give"):
             scores.predictors(Account("mine", lambda *_, value=value: value, graded=graded), "ones", SUMS)
 
 
@@ -133,7 +133,7 @@ def test_two_digit_sums_have_one_place_whatever_the_tokenizer(kind):
     if kind == "digits":
         assert use.low > 0.5
     else:  # the mean difference also changes the ones digit, which is in the same token
-        assert use.high < 0.5 and "no account is named" in result.findings[0]
+        assert use.high < 0.5 and "no hypothesis is named" in result.findings[0]
 
 
 def test_sources_are_new_to_the_direction_and_cover_every_column_sum():
