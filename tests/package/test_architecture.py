@@ -46,6 +46,8 @@ def find_imports():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):
                 yield from ((part, path.name, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module == "interp":
+                yield from ((part, path.name, f"interp.{HOMES.get(one.name, one.name)}") for one in node.names)
             elif isinstance(node, ast.ImportFrom):
                 yield from ((part, path.name, f"{node.module}.{alias.name}") for alias in node.names)
             elif isinstance(node, ast.Attribute) and ast.unparse(node.value) == "interp" and node.attr in HOMES:
@@ -53,8 +55,9 @@ def find_imports():
 
 
 def test_imports_go_one_way():
-    inner = [(part, name.split(".")[1]) for part, _, name in imports() if name.startswith("interp.")]
-    assert len(inner) > 200 and not [pair for pair in inner if LEVEL[pair[1]] > LEVEL[pair[0]]]
+    inner = [(part, file, name) for part, file, name in imports() if name.startswith("interp.")]
+    upwards = [(part, file, name) for part, file, name in inner if LEVEL[name.split(".")[1]] > LEVEL[part]]
+    assert len(inner) > 200 and not upwards
 
 
 def test_libraries_stay_in_their_place():

@@ -78,7 +78,8 @@ CASES = {
 
 def test_every_claim_is_tested_where_it_holds_and_where_it_does_not():
     assert set(CASES) == set(CLAIMS_BY_NAME)
-    assert all({HOLDS, FAILS} <= set(cases.values()) for cases in CASES.values())
+    for claim, cases in CASES.items():
+        assert {HOLDS, FAILS} <= set(cases.values()), f"{claim} needs a model where it holds, and one where it fails"
 
 
 @pytest.mark.parametrize(("claim", "name"), [(claim, name) for claim, cases in CASES.items() for name in cases])

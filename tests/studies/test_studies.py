@@ -64,6 +64,7 @@ def test_every_study_runs_on_a_model_that_cannot_add_and_says_so(load, study, re
     result = reopened(interp.run_study(study, load("llama3"), SMALL))
     assert set(COLUMNS.get(study, "model").split()) <= set(result.table.columns)
     assert {"revision", "dtype", "device", "bos", "template", "seeds", "settings", "versions"} <= set(result.meta)
+    assert result.findings, "a built-in study states at least one finding"
     assert ("cannot add" in result.findings[0]) == (study not in WITHOUT_SUMS)
     assert result.table.empty == (study in CAUSAL)
     assert {chart.name or "main" for chart in result.charts} <= captioned_charts(study)

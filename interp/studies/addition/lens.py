@@ -1,4 +1,7 @@
-"""Where the true answer first becomes the top token (Yan, Figure 7)."""
+"""Where the true answer first becomes the top token (Yan, Figure 7).
+
+The tables and the charts are those of `logit_lens` and `top_tokens`, in `measures/lens.py`.
+"""
 
 from dataclasses import replace
 from typing import Any

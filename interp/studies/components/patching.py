@@ -1,4 +1,7 @@
-"""Which layers and positions decide the answer's first digit."""
+"""Which layers and positions decide the answer's first digit.
+
+The tables and the chart are those of `sweep`, in `patching/sweeps.py`.
+"""
 
 import pandas as pd
 
