@@ -123,7 +123,7 @@ def test_a_large_table_is_linked_in_the_folder(done, monkeypatch):
 def test_a_term_is_explained_once_in_the_section_that_first_has_it(done):
     sections = done.report.read_text().split('<section class="study"')[1:]
     patterns = {term: TERMS[term]["found_by"] for term in ("Operands", "Logit lens", "Mean difference")}
-    for term, pattern in (patterns | {"Decoy": "decoy", "Coordinate": "coordinate"}).items():
+    for term, pattern in (patterns | {"Decoy": "decoy", "Projection": "projection"}).items():
         (explained,) = [i for i, section in enumerate(sections) if f"<dt>{term}:" in section]
         has_it = [bool(re.search(pattern, text_of(one.split("<details>")[0]), re.I)) for one in sections]
         assert explained == has_it.index(True)
