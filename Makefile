@@ -34,8 +34,10 @@ test-slurm: $(VENV)/installed-dev
 docs: $(VENV)/installed-dev
 	$(BIN)/mkdocs build --strict
 
-benchmark: $(VENV)/installed-dev
+benchmark: $(VENV)/installed-dev $(LENS_4)/installed
 	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/architectures.py
+	$(BIN)/python benchmarks/lens_4.py $(LENS_4)/bin/python
 	$(BIN)/python benchmarks/few_shot.py
 	$(BIN)/python benchmarks/headline.py
 	$(BIN)/python benchmarks/head_sweep.py

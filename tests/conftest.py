@@ -102,6 +102,14 @@ def load(checkpoint):
 
 
 @pytest.fixture(scope="session")
+def bridge(checkpoint):
+    """Load a family's tiny model as a Bridge. Tests share it, so they must leave it as they find it."""
+    import tiny
+
+    return functools.cache(lambda family: tiny.as_bridge(checkpoint(family)))
+
+
+@pytest.fixture(scope="session")
 def pretrained():
     """Load a pretrained model, for a test marked `real`. Tests share it, so they must leave it as they find it."""
     import interp

@@ -13,7 +13,7 @@ from interp.core.storage import PathLike
 from interp.engine import options
 from interp.engine.cache import Cache
 from interp.models.fingerprints import fingerprint
-from interp.models.model import HookedTransformer, Model
+from interp.models.model import Model
 
 CacheLike = Cache | PathLike | bool | None
 """A cache or its folder. True stands for the user's default cache, and False or None for no cache."""
@@ -32,7 +32,7 @@ def collect(
     not cached, and yields a name, a prompt's index and its values on the CPU. The cache is bypassed if it cannot be
     written, and under edits, hooks or replaced modules, which cannot be hashed.
     """
-    if cache is None or cache is False or options.is_altered(model) or type(model) is not HookedTransformer:
+    if cache is None or cache is False or options.is_altered(model):
         return _in_memory(n_prompts, compute(list(recipes)))
     store = cache if isinstance(cache, Cache) else Cache(None if cache is True else cache)
     shared = fingerprint(model)

@@ -78,7 +78,7 @@ def _by_head(
     except (AttributeError, RuntimeError) as error:
         cause = first_line(error)
         raise ModelError(f"the heads' outputs in {architecture_of(model)} cannot be computed: {cause}") from error
-    direction = direction.to(W_O)
+    direction = direction.to(W_O) * getattr(block, "residual_contribution_scale", 1.0)  # Granite's, on a Bridge
     if (norm := _norm_after_attention(model, block)) is not None:
         direction = _through_norm(model, norm, results.sum(0) + bias, direction)
     return (results * direction).sum(-1).cpu(), (bias * direction).sum(-1).cpu()

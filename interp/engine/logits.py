@@ -16,10 +16,10 @@ from interp.engine.checks.sites import SiteTrial, check_layers
 from interp.engine.fast.kernels import FastKernels, linear, to_cpu
 from interp.engine.fast.tree import KeyValueCache
 from interp.engine.runner import Runner
-from interp.models.fingerprints import is_stock, once_per_wiring, replaced_methods
 from interp.models.hooks import Read, Variant, evaluating, is_hooked
 from interp.models.model import HookedTransformer, Model, architecture_of, device_of
 from interp.models.precision import in_float32
+from interp.models.wiring import is_stock, once_per_wiring, replaced_methods
 from interp.tasks.prompts import AnyPrompt
 from interp.tokenization.encoding import encode
 from interp.tokenization.positions import At, Encoded, Format, Positions

@@ -8,9 +8,9 @@ from typing import Any
 
 from interp.core.arguments import checked
 from interp.core.errors import InputError, check_count
-from interp.models.fingerprints import is_stock
 from interp.models.hooks import Write, evaluating, is_hooked, lock_of, without_foreign_hooks
 from interp.models.model import Model
+from interp.models.wiring import is_stock
 from interp.tokenization.positions import Encoded
 
 

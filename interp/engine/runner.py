@@ -6,7 +6,7 @@ It cuts the prompts into batches, and hands each to a `PackedBatch` on the fast 
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
-from typing import Any, Unpack, cast
+from typing import Any, Unpack
 
 import torch
 from torch import Tensor
@@ -16,14 +16,15 @@ from interp.core.errors import InputError, ModelError
 from interp.core.names import DEFAULT_TEMPLATE
 from interp.core.progress import task
 from interp.engine import options
-from interp.engine.checks.reference import Reference, check_new_precision
-from interp.engine.fast.blocks import is_standard
-from interp.engine.fast.packed import PackedBatch, can_pack, fork_layer
+from interp.engine.checks.paths import mixes_rows, why_plain
+from interp.engine.checks.reference import check_new_precision
+from interp.engine.fast.hooked_blocks import is_standard
+from interp.engine.fast.packed import PackedBatch, fork_layer
 from interp.engine.fast.reuse import KeptPrefixes, KeptRuns, kept_for
 from interp.engine.fast.tiles import tile_shape
 from interp.engine.fast.tree import KeyValueCache, key_value_bytes, key_width
 from interp.engine.plain import PlainBatch
-from interp.models.fingerprints import describe, once_per_wiring
+from interp.models.fingerprints import describe
 from interp.models.hooks import Read, Variant, evaluating, is_hooked, lock_of
 from interp.models.model import HookedTransformer, Model, device_of, longrope_switch, tokenizer_of
 from interp.models.sites import BY_KEY
@@ -81,7 +82,8 @@ class Runner:
         read, deepest = self.read, max(self.read.layers)
         variants = [[*self._active, *variant] for variant in variants]
         written = {write.site for variant in variants for write in variant}
-        fast = options.current().fast and can_pack(self.model, read.site, written) and not is_hooked(self.model)
+        longest = 1 + max((max(positions) for positions in read.positions if positions), default=0)
+        fast = not why_plain(self.model, longest, read.site, written)
         fork_layers = [fork_layer(variant) if variant else deepest + 1 for variant in variants]
         order, keep_from = sorted(range(len(variants)), key=fork_layers.__getitem__), min(fork_layers)
 
@@ -143,9 +145,9 @@ class Runner:
         needed_from = {i: min(at for positions in used for at in positions[i]) for i in tokens}
         trees, key = {} if self._trees is None else self._trees, (keep_from, *needed_from.items())
         if key not in trees:
+            runs = kept if isinstance(kept := kept_for(self.model), KeptRuns) else None
             with evaluating(self.model):
-                model = cast(HookedTransformer, self.model)
-                trees[key] = PackedBatch(model, tokens, self.read, keep_from, cache, needed_from)
+                trees[key] = PackedBatch(self.model, tokens, self.read, keep_from, cache, needed_from, runs)
         return trees[key]
 
     def _check_finite(self, found: Sequence[Tensor]) -> None:
@@ -169,7 +171,8 @@ class _MemoryCost:
         d_keys, deepest = key_width(model), max(read.layers)
         mlp = 4 * d_mlp + 6 * cfg.d_model
         if fast:  # attention's tensors are freed before the MLP runs, unless a backward pass needs them
-            attention = 8 * d_attn + 2 * cfg.n_heads * tile_shape(longest)[1]
+            copies = 2 if isinstance(model, HookedTransformer) else 4  # of the scores
+            attention = 8 * d_attn + copies * cfg.n_heads * tile_shape(longest)[1]
             numbers = mlp + attention if grad else max(mlp, attention)
         else:
             numbers = mlp + 5 * d_attn + 3 * cfg.n_heads * longest + cfg.d_vocab
@@ -233,24 +236,15 @@ def _independent_prompts(model: Model, batch: list[int], tokens: _Tokens, prompt
             "of the prompt too. Make the prompt shorter or longer."
         )
     together = list(takewhile(lambda i: len(tokens[i]) <= switch, batch))
-    return together if len(together) > 1 and (is_standard(model) or not _mixes_rows(model)) else [first]
-
-
-@once_per_wiring
-def _mixes_rows(model: Model) -> bool:
-    """True if other rows or padding change a sequence's states, as they do where experts have a capacity."""
-    length = min(model.cfg.n_ctx, longrope_switch(model), 16)
-    tokens = torch.randint(model.cfg.d_vocab, (12, length), generator=torch.Generator().manual_seed(0))
-    tokens[6:] = tokens[-1].clone()  # copies of a sequence compete for the same experts
-    kept = (length + 1) // 2
-    alone = Reference.of_model(model, tokens[-1:, :kept]).logits[0]
-    among_others = Reference.of_model(model, tokens).logits[-1, :kept]
-    return not (among_others - alone).norm() <= 1e-4 * alone.norm()
+    return together if len(together) > 1 and (is_standard(model) or not mixes_rows(model)) else [first]
 
 
 def run_provenance(model: Model, prompts: Sequence[Encoded]) -> dict[str, Any]:
-    """The provenance of a result: the model, how these prompts were given to it, and any edits or hooks."""
-    first = prompts[0]
+    """The provenance of a result: the model, how these prompts were given to it and run, and any edits or hooks.
+
+    The `path` is that of the residual stream. Other sites, such as attention patterns, may take the plain path anyway.
+    """
+    first, cause = prompts[0], why_plain(model, max(len(prompt.tokens) for prompt in prompts))
     has_template = any(isinstance(prompt.source, Templated) for prompt in prompts)
     return describe(model) | {
         "bos": first.has_bos,
@@ -258,6 +252,8 @@ def run_provenance(model: Model, prompts: Sequence[Encoded]) -> dict[str, Any]:
         "chat": first.format.get("chat", False),
         "edits": [edit.description for edit in options.active_edits(model)],
         "foreign_hooks": is_hooked(model),
+        "path": "plain" if cause else "fast",
+        "why_plain": cause,
     }
 
 

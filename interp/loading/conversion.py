@@ -2,6 +2,7 @@
 
 import tempfile
 import warnings
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -15,12 +16,15 @@ from transformer_lens.utilities.architectures import POST_NORM_ARCHITECTURES
 from interp.core.errors import ModelError
 from interp.engine.checks.reference import Reference
 from interp.loading.read_only import ReadOnlyCopy
+from interp.loading.weights import GRANITE, granite_weights, is_plain_granite, olmo2_weights
 from interp.models.precision import keep_scores_in_float32
 
 MAX_ROTARY_CONTEXT = 4096
 """The cap on a converted model's context. Every block holds a table of rotary angles, which is large at 128k."""
 
-CONVERTERS = {
+_Converter = Callable[[Any, HookedTransformerConfig], dict[str, Tensor]]
+
+_CONVERTERS: dict[str, _Converter] = {
     "gpt2": converters.convert_gpt2_weights,
     "gpt_neox": converters.convert_neox_weights,
     "llama": converters.convert_llama_weights,
@@ -29,9 +33,22 @@ CONVERTERS = {
     "qwen3": converters.convert_qwen3_weights,
     "gemma2": converters.convert_gemma_weights,
     "phi3": converters.convert_phi3_weights,
+    "olmo2": olmo2_weights,
 }
 
 _STACKED_WEIGHTS = "W_Q", "W_K", "W_V", "W_O", "W_in", "W_out", "b_Q", "b_K", "b_V", "b_O", "b_in", "b_out"
+
+
+def converter_for(config: Any) -> _Converter | None:
+    """The function that renames the weights, if this file maps the config. Other configs go to TransformerLens."""
+    if config.model_type in GRANITE:
+        return granite_weights if is_plain_granite(config) else None
+    return _CONVERTERS.get(config.model_type)
+
+
+def overwrites_weights(config: Any) -> bool:
+    """True if `convert` changes the weights that it is given, so that Hugging Face's model is no longer usable."""
+    return converter_for(config) is granite_weights
 
 
 def convert(hf: Any) -> HookedTransformer:
@@ -42,7 +59,7 @@ def convert(hf: Any) -> HookedTransformer:
     """
     with torch.no_grad(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "HookedTransformer is deprecated")
-        if converter := CONVERTERS.get(hf.config.model_type):
+        if converter := converter_for(hf.config):
             cfg = HookedTransformerConfig(**_lens_settings(hf), dtype=hf.dtype, device="cpu")
             weights = converter(hf, cfg)
         else:
@@ -121,7 +138,10 @@ def _lens_settings(hf: Any) -> dict[str, Any]:
         "n_key_value_heads": c.num_key_value_heads,
         "use_qk_norm": c.model_type == "qwen3",
     }
-    if c.model_type != "llama" and c.sliding_window:
+    if c.model_type in GRANITE:
+        d_mlp = getattr(c, "shared_intermediate_size", c.intermediate_size)
+        return settings | {"d_mlp": d_mlp, "attn_scale": 1 / c.attention_multiplier}
+    if c.model_type not in ("llama", "olmo2") and c.sliding_window:
         kinds = getattr(c, "layer_types", None) or ["sliding_attention"] * c.num_hidden_layers
         local = ["local" if kind == "sliding_attention" else "global" for kind in kinds]
         settings |= {"use_local_attn": True, "window_size": c.sliding_window, "attn_types": local}

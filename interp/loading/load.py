@@ -24,15 +24,18 @@ from interp.core.arguments import checked
 from interp.core.errors import InputError, ModelError, check_choice, check_count, first_line, warn
 from interp.core.names import DEFAULT_MODEL, DType
 from interp.core.storage import PathLike
+from interp.engine import options
+from interp.engine.checks.paths import why_plain
 from interp.engine.checks.reference import Reference
 from interp.loading.checkpoints import Checkpoint
 from interp.loading.read_only import ReadOnlyCopy
+from interp.models.bridges import cache_naming_hooks
 from interp.models.model import HAS_HOOKED_TRANSFORMER, HookedTransformer, Model, Origin, origins
 from interp.models.precision import HALF
 from interp.models.tokenizer import allow_padding, leading_tokens, stop_tokens
 
 if HAS_HOOKED_TRANSFORMER:
-    from interp.loading.conversion import CONVERTERS, convert, rotary_bytes
+    from interp.loading.conversion import convert, converter_for, overwrites_weights, rotary_bytes
 
 _FUSED = re.compile(r"\.(c_attn|query_key_value|qkv_proj|Wqkv|W_pack|gate_up_proj)\.")
 """The names of fused projections, which a Bridge keeps beside their split parts."""
@@ -69,8 +72,8 @@ def load_model(
     """Load a model from the hub or a folder, with unprocessed weights and the checkpoint's own tokenizer.
 
     A model whose conversion does not reproduce Hugging Face's log-probabilities comes back as a
-    `TransformerBridge`, with a warning. Under TransformerLens 4 every model is a Bridge. Half precision is refused
-    if it moves the states of some layer by more than 5%.
+    `TransformerBridge`, with a warning. Under TransformerLens 4 every model is a Bridge. A Bridge is also tried
+    on the fast path, with a warning if it fails. Half precision is refused if it moves some layer's states by over 5%.
 
     Args:
         name: A hub name, or a folder that `save_pretrained` wrote.
@@ -99,13 +102,19 @@ def load_model(
     stops = stop_tokens(tokenizer, getattr(hf, "generation_config", None))
     origin = Origin(name, checkpoint.commit, tokenizer, leading_tokens(tokenizer), stops)
 
-    make = _as_hooked_transformer if HAS_HOOKED_TRANSFORMER else _as_bridge
-    model = make(name, hf, devices, reference)
+    model, unconverted = _as_hooked_transformer(hf, devices, reference) if HAS_HOOKED_TRANSFORMER else (None, None)
+    if model is None:
+        if unconverted and overwrites_weights(hf.config):
+            hf = checkpoint.model(precision)
+            detach_from_files(hf)
+        model = _as_bridge(name, hf, devices, reference)
     _give_tokenizer(model, origin)
     model.cfg.model_name = name
     origins[model] = origin
     if precision in HALF:
         stored.check_drift(model)
+    if isinstance(model, TransformerBridge):
+        _warn_of_bridge(model, name, unconverted)
     return model
 
 
@@ -132,20 +141,27 @@ def _devices(device: str | torch.device | None, count: int) -> list[torch.device
     return [torch.device("cuda", (first.index or 0) + i) for i in range(count)]
 
 
-def _as_hooked_transformer(name: str, hf: Any, devices: list[torch.device], reference: Reference) -> Model:
-    """Convert the model, or fall back to a Bridge if the conversion does not match the reference."""
+def _as_hooked_transformer(
+    hf: Any, devices: list[torch.device], reference: Reference
+) -> tuple[Model | None, str | None]:
+    """The converted model or, if the conversion fails or does not match the reference, the cause."""
     try:
         model = convert(hf)
         reference.check_logits(model)
     except Exception as error:  # an architecture that TransformerLens lacks fails in many ways
-        bridge = _as_bridge(name, hf, devices, reference)
-        warn(
-            f"{name} cannot be converted faithfully ({first_line(error)}). "
-            "It runs as a TransformerBridge, which matches Hugging Face, on the slower plain path."
-        )
-        return bridge
+        return None, first_line(error)
     _place(model, devices)
-    return model
+    return model, None
+
+
+def _warn_of_bridge(bridge: TransformerBridge, name: str, unconverted: str | None) -> None:
+    """Try a Bridge on the fast path. Warn if it fails, or if it is a Bridge because it could not be converted."""
+    with options.overridden(fast=True):
+        slow = why_plain(bridge)
+    if unconverted or slow:
+        cause = f"{name} cannot be converted faithfully ({unconverted})." if unconverted else f"{name} has loaded."
+        path = f", on the slower plain path: {slow.rstrip('.')}" if slow else ""
+        warn(f"{cause} It runs as a TransformerBridge, which matches Hugging Face{path}.")
 
 
 def _as_bridge(name: str, hf: Any, devices: list[torch.device], reference: Reference) -> TransformerBridge:
@@ -170,6 +186,8 @@ def _wrapped(hf: Any, name: str) -> TransformerBridge:
     bridge = build_bridge_from_module(hf, type(hf).__name__, hf_config=config, model_name=name)
     bridge.cfg.d_mlp = getattr(config, "ffn_dim", bridge.cfg.d_mlp)  # a Bridge does not read OPT's name for the width
     bridge._stack_block_params = partial(_stacked_weights, bridge)  # type: ignore[method-assign]
+    for block in bridge.blocks:
+        cache_naming_hooks(block)
     return bridge.eval()
 
 
@@ -217,7 +235,7 @@ def _bytes_needed(skeleton: Any, dtype: torch.dtype, device: torch.device) -> in
 
     A tied weight counts each time, since loading unties it. TransformerLens adds a zero bias wherever there is none.
     """
-    has_converter = HAS_HOOKED_TRANSFORMER and skeleton.config.model_type in CONVERTERS
+    has_converter = HAS_HOOKED_TRANSFORMER and converter_for(skeleton.config) is not None
     weights = skeleton.named_parameters(remove_duplicate=False)
     numbers = sum(weight.numel() * (2 if _FUSED.search(key) and not has_converter else 1) for key, weight in weights)
     linear = (part for part in skeleton.modules() if isinstance(part, torch.nn.Linear))

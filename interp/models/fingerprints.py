@@ -1,10 +1,8 @@
-"""Hashes that tell whether a model is the same as before: its weights, settings, code, tokenizer and hooks."""
+"""Hashes that tell whether a model is the same as before: its weights, settings, code and tokenizer."""
 
 import functools
-from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, FunctionType
-from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,17 +10,10 @@ import xxhash
 from torch import Tensor
 
 from interp.core.code_hash import THIS_PROCESS, code_hash
-from interp.models.hooks import foreign_hooks, parts_of, without_foreign_hooks
+from interp.models.hooks import parts_of
 from interp.models.model import HookedTransformer, Model, device_of, origin_of, tokenizer_of, versions
+from interp.models.wiring import bridge_code
 
-T = TypeVar("T")
-
-_LIBRARIES = ("torch.", "transformer_lens.", "transformers.", "interp.")
-_HOOKED_TRANSFORMER_MODULES = (
-    "transformer_lens.components.",
-    "transformer_lens.HookedTransformer",
-    "transformer_lens.hook_points",
-)
 _FOLD_BLOCK = 2**22
 _TOKENIZER_SETTINGS = (
     "chat_template",
@@ -70,7 +61,7 @@ def computation(model: Model) -> tuple[object, ...]:
     precision = precision or torch.get_float32_matmul_precision()
     device = device_of(model).type
     autocast = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
-    parts = weights_hash(model, on_device=True), code_names(model), part_settings(model)
+    parts = weights_hash(model, on_device=True), code_names(model), bridge_code(parts_of(model)), part_settings(model)
     return versions(), parts, device, precision, autocast
 
 
@@ -141,14 +132,14 @@ def code_names(model: Model) -> list[str]:
 
 
 def part_settings(model: Model) -> list[object]:
-    """The numbers that each module holds, such as a norm's `eps`, and the config of the model that a Bridge wraps."""
+    """The settings that each module holds, such as a norm's `eps`, and the config of the model that a Bridge wraps."""
     kinds = (np.number, functools.partial, *([Tensor] if isinstance(model, HookedTransformer) else []))
     found: list[object] = [
         (name, _comparable(value))
         for part in parts_of(model)
         for name, value in vars(part).items()
-        if not name.startswith("_") and "cache" not in name
-        if type(value) in (int, float) or isinstance(value, kinds)
+        if not name.startswith("_") and "cache" not in name and name not in ("training", "name")
+        if type(value) in (int, float, bool, str) or isinstance(value, kinds)
     ]
     if (wrapped := vars(model).get("original_model")) is not None:
         found.append(wrapped.config.to_json_string(use_diff=False))
@@ -160,71 +151,3 @@ def _comparable(value: Any) -> object:
         arguments = [(name, _comparable(one)) for name, one in (*enumerate(value.args), *value.keywords.items())]
         return getattr(value.func, "__qualname__", None), arguments
     return value.tolist() if isinstance(value, Tensor | np.number) else value
-
-
-def wiring(model: Model) -> tuple[object, ...]:
-    """The ids of the model's current modules, replaced methods and hooks. They are valid only within one process."""
-    return tuple((id(part), *map(id, replaced_methods(part)), *foreign_hooks(part)) for part in parts_of(model))
-
-
-def once_per_wiring(trial: Callable[..., T]) -> Callable[..., T]:
-    """Decorate a trial of a model, so that it is run again only after a module or method has been replaced."""
-    outcomes: WeakKeyDictionary[Model, tuple[object, dict[object, T]]] = WeakKeyDictionary()
-
-    @functools.wraps(trial)
-    def remembered(model: Model, *args: object) -> T:
-        with without_foreign_hooks(model):
-            now = wiring(model)
-            if model not in outcomes or outcomes[model][0] != now:
-                outcomes[model] = now, {}
-            _, known = outcomes[model]
-            if args not in known:
-                known[args] = trial(model, *args)
-            return known[args]
-
-    return remembered
-
-
-def is_stock(module: torch.nn.Module) -> bool:
-    """True if the module and all its submodules run the code that their library shipped."""
-    parts = list(module.modules())
-    if not all(type(part).__module__.startswith(_LIBRARIES) and not any(replaced_methods(part)) for part in parts):
-        return False
-    classes = {base for kind in set(map(type, parts)) for base in kind.__mro__}
-    return all(
-        _is_shipped(method, f"{kind.__qualname__}.{name}")
-        for kind in classes
-        if kind.__module__.startswith(_HOOKED_TRANSFORMER_MODULES)
-        for name, method in vars(kind).items()
-        if callable(method) or isinstance(method, functools.partialmethod)
-    )
-
-
-def _is_shipped(method: Any, qualified_name: str) -> bool:
-    """True unless the method was replaced for its whole class. A decorator's wrapper is followed to what it wraps."""
-    function = getattr(method, "__func__", method)
-    if not isinstance(function, FunctionType):
-        return False
-    if not function.__globals__.get("__name__", "").startswith((*_LIBRARIES, "contextlib")):
-        return False
-    if hasattr(function, "__wrapped__"):
-        return _is_shipped(function.__wrapped__, qualified_name)
-    return function.__code__.co_qualname == qualified_name
-
-
-def replaced_methods(part: torch.nn.Module) -> Iterator[Any]:
-    """The functions that a user has set on a module in place of its own, as in `mlp.forward = ...`."""
-    kind: type = type(part)
-    for name in _method_names(kind) & vars(part).keys():
-        method = vars(part)[name]
-        while shadowed := getattr(getattr(method, "__self__", None), "shadowed", None):  # see through patching.apply
-            method = shadowed[name]
-        home = f"{getattr(getattr(method, 'func', method), '__module__', '')}."
-        is_usual = home.startswith(_LIBRARIES) and (name == "act_fn" or not home.startswith("torch."))
-        if callable(method) and not is_usual:
-            yield method
-
-
-@functools.cache
-def _method_names(kind: type) -> frozenset[str]:
-    return frozenset({"act_fn", *(name for name in dir(kind) if isinstance(getattr(kind, name, None), FunctionType))})

@@ -51,6 +51,14 @@ Variant = Sequence[Write]
 
 Hook = Callable[[Tensor], Tensor | None]
 
+_OWN_HOOKS = (
+    "transformer_lens.model_bridge.generalized_components",
+    "transformer_lens.model_bridge.component_setup",
+    "transformers.",
+    "interp.models.bridges",
+)
+"""The modules that define the hooks by which a Bridge or Hugging Face works."""
+
 _locks: WeakKeyDictionary[Module, Any] = WeakKeyDictionary()
 
 
@@ -88,16 +96,27 @@ def _detach(point: HookPoint, handle: Any) -> None:
 
 
 def parts_of(model: Module) -> list[Module]:
-    """All of a model's modules. For a Bridge, `modules()` misses some of the wrapped model's."""
-    wrapped = vars(model).get("original_model")
-    return list(dict.fromkeys([*model.modules(), *(wrapped.modules() if wrapped is not None else ())]))
+    """All of a model's modules. On a Bridge, `modules()` misses some of the wrapped model's, and is far slower."""
+    parts = [part for part in (model, vars(model).get("original_model")) if part is not None]
+    seen = {None, *parts}
+    for part in parts:  # the list grows as it is walked
+        for child in part._modules.values():
+            if child not in seen:
+                seen.add(child)
+                parts.append(child)
+    return parts
 
 
 def foreign_hooks(part: Module) -> list[int]:
     """The ids of a module's forward hooks, apart from the hooks by which a Bridge or Hugging Face works."""
-    own = ("transformer_lens.model_bridge.generalized_components", "transformers.")
-    hooks = (*part._forward_pre_hooks.items(), *part._forward_hooks.items())
-    return [key for key, hook in hooks if not str(getattr(hook, "__module__", "")).startswith(own)]
+    if not (part._forward_pre_hooks or part._forward_hooks):
+        return []
+    hooks: dict[int, Any] = {**part._forward_pre_hooks, **part._forward_hooks}
+    for handle in vars(part).get("fwd_hooks", ()):  # a HookPoint wraps each function that it is given
+        if handle.hook.id in hooks:
+            hooks[handle.hook.id] = getattr(handle, "user_hook", None)
+    homes = {key: str(getattr(getattr(hook, "func", hook), "__module__", "")) for key, hook in hooks.items()}
+    return [key for key, home in homes.items() if not home.startswith(_OWN_HOOKS)]
 
 
 def is_hooked(module: Module) -> bool:
@@ -106,7 +125,11 @@ def is_hooked(module: Module) -> bool:
     if everywhere._global_forward_hooks or everywhere._global_forward_pre_hooks:
         return True
     with lock_of(module):
-        return any(foreign_hooks(part) for part in parts_of(module) if part._forward_hooks or part._forward_pre_hooks)
+        return any(foreign_hooks(part) for part in parts_of(module))
+
+
+def has_backward_hooks(model: Module) -> bool:
+    return any(part._backward_hooks or part._backward_pre_hooks for part in parts_of(model))
 
 
 @contextmanager

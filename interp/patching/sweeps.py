@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple, Unpack
 
@@ -12,6 +13,7 @@ from torch import Tensor
 from interp.core.arguments import checked
 from interp.core.errors import check_choice, check_count
 from interp.engine.checks.sites import check_layers, check_site
+from interp.engine.fast.reuse import sharing_runs
 from interp.engine.runner import run_provenance
 from interp.models.model import Model
 from interp.models.sites import HEAD_SITES, Layers, Site, site_shape
@@ -100,24 +102,18 @@ def sweep(
     groups = numbered_groups(listed)
 
     rows = []
-    for batch in scaled_batches(model, aligned, min_gap, _PAIRS_AT_ONCE):
-        running, giving = [pair.base for pair in batch], [pair.source for pair in batch]
-        if noising:
-            running, giving = giving, running
-        if not (cells := _cells(batch, at, windows, labels, n_units if site in HEAD_SITES else None)):
-            continue
-        variants = []
-        for key, where in cells:
-            patched = [[i for i in own if i >= pair.diverges_at] for pair, own in zip(batch, where, strict=True)]
-            heads = [key["head"]] if "head" in key else None
-            variants.append([patch_from(giving, patched, site, windows[key["layer"]], heads)])
-        for cell, scores in zip(cells, measure_effects(model, batch, running, variants).tolist(), strict=True):
-            for pair, positions, (effect, value, size) in zip(batch, cell.positions, scores, strict=True):
-                if positions:
-                    is_late = positions[0] > pair.slot  # so it cannot affect the logit difference
-                    who = {"pair": pair.index, "base": name_of(pair.base.source), "source": name_of(pair.source.source)}
-                    found = {"effect": math.nan if is_late else effect, column: value, "patch_size": size}
-                    rows.append({"site": site, **cell.key, **who, **found, **groups[pair.index]})
+    first_batch = [prompt.tokens for pair in aligned[:_PAIRS_AT_ONCE] for prompt in (pair.base, pair.source)]
+    # The runs that scale the effect also serve as sources and bases. Accuracy decodes, and has a cache of its own.
+    with nullcontext() if metric == "accuracy" else sharing_runs(model, first_batch, site):
+        for batch in scaled_batches(model, aligned, min_gap, _PAIRS_AT_ONCE):
+            cells = _cells(batch, at, windows, labels, n_units if site in HEAD_SITES else None)
+            for cell, scores in zip(cells, _scores(model, batch, cells, site, windows, noising), strict=True):
+                for pair, positions, (effect, value, size) in zip(batch, cell.positions, scores, strict=True):
+                    if positions:
+                        is_late = positions[0] > pair.slot  # so it cannot affect the logit difference
+                        who = {"base": name_of(pair.base.source), "source": name_of(pair.source.source)}
+                        found = {"effect": math.nan if is_late else effect, column: value, "patch_size": size}
+                        rows.append({"site": site, **cell.key, "pair": pair.index} | who | found | groups[pair.index])
     if not rows:
         raise too_late(at)
 
@@ -135,6 +131,21 @@ def sweep(
         labels={"effect": "effect (0 as the base, 1 as the source)"},
     )
     return Result("patching", table, meta, {"pairs": by_pair}, [chart])
+
+
+def _scores(
+    model: Model, batch: list[AlignedPair], cells: list[_Cell], site: str, windows: dict[int, list[int]], noising: bool
+) -> list[list[list[float]]]:
+    """The effect, the metric and the patch's size, for each cell and pair."""
+    running, giving = [pair.base for pair in batch], [pair.source for pair in batch]
+    if noising:
+        running, giving = giving, running
+    variants = []
+    for key, where in cells:
+        patched = [[i for i in own if i >= pair.diverges_at] for pair, own in zip(batch, where, strict=True)]
+        heads = [key["head"]] if "head" in key else None
+        variants.append([patch_from(giving, patched, site, windows[key["layer"]], heads)])
+    return measure_effects(model, batch, running, variants).tolist() if cells else []
 
 
 def _windows(model: Model, site: str, layers: Layers, window: int) -> dict[int, list[int]]:

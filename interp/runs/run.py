@@ -25,7 +25,7 @@ from interp.engine import options
 from interp.engine.checks.sites import check_layers
 from interp.loading.checkpoints import Checkpoint
 from interp.loading.load import check_loading, load_model
-from interp.models import fingerprints
+from interp.models import fingerprints, wiring
 from interp.models.model import Model
 from interp.patching.partial_results import resuming_in
 from interp.report.page import check_room_for_report, write_report
@@ -324,7 +324,7 @@ class _Job:
 
 def _state(model: Model) -> tuple[object, ...]:
     """Everything about a model that a study could leave changed. The first entry is the model's `identity`."""
-    parts = fingerprints.identity, fingerprints.wiring, fingerprints.code_names, fingerprints.part_settings
+    parts = fingerprints.identity, wiring.wiring, fingerprints.code_names, fingerprints.part_settings
     edits = [id(edit) for edit in options.active_edits(model)]
     return *(part(model) for part in parts), edits, fingerprints.tokenizer_hash(model)
 

@@ -49,6 +49,14 @@ def test_everything_agrees_with_the_cpu(model, on_gpus, fast, tmp_path):
             pd.testing.assert_frame_equal(table, expected, atol=0.02)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_bridge_takes_the_fast_path(model, checkpoint, dtype):
+    bridge = tiny.as_bridge(checkpoint("qwen3"), device="cuda", dtype=dtype)
+    ours, expected = (patching.sweep(one, PAIRS, min_gap=0, metric="kl") for one in (bridge, model))
+    assert ours.meta["path"] == "fast"
+    assert ours.table.kl.tolist() == pytest.approx(expected.table.kl.tolist(), abs=1e-3 if dtype == "float32" else 0.1)
+
+
 def test_a_real_out_of_memory_error_is_survived(on_gpus):
     problems = interp.sample_problems(20_000)
     expected = interp.capture(on_gpus, problems, layers=3).values

@@ -12,7 +12,7 @@ from transformer_lens import HookedTransformer, HookedTransformerConfig, compone
 
 import interp
 from interp import Prompt, patching
-from interp.engine.fast import blocks, packed
+from interp.engine.fast import hooked_blocks, packed
 
 SHOTS = "".join(f"{problem} = {problem.answer}\n" for problem in interp.sample_problems(12, seed=1))
 SUMS = interp.sample_problems(20, digits=2)
@@ -28,6 +28,8 @@ KINDS = {
     "ungrouped": ROTARY | {"n_key_value_heads": 2, "ungroup_grouped_query_attention": True, "clip_qkv": 0.3},
     "split inputs": {"use_split_qkv_input": True, "use_attn_result": True, "use_hook_mlp_in": True},
     "post-norm": ROTARY | {"original_architecture": "Olmo2ForCausalLM", "normalization_type": "RMS", "gated_mlp": True},
+    "experts": {"num_experts": 3, "experts_per_token": 2, "gated_mlp": True},
+    "sinks": ROTARY | {"use_attention_sinks": True},
     "float64": ROTARY | {"dtype": torch.float64},
 }
 TOKENS = [Prompt.from_tokens([1, 2, 3, *tail]) for tail in ([4], [4, 5, 6], [7, 8], [0, 1, 2, 3])]
@@ -93,7 +95,7 @@ def test_a_part_or_method_that_is_replaced_is_not_passed_over(change, monkeypatc
     before = own_last_states(model)
     change(model, monkeypatch)
     after = own_last_states(model)
-    assert not blocks.is_standard(model) and tiny.relative_error(after, before) > 0.01
+    assert not hooked_blocks.is_standard(model) and tiny.relative_error(after, before) > 0.01
     alone = torch.cat([interp.capture(model, [prompt]).layer(2) for prompt in TOKENS])
     assert tiny.relative_error(alone, after) < 1e-5
 
@@ -101,8 +103,8 @@ def test_a_part_or_method_that_is_replaced_is_not_passed_over(change, monkeypatc
 def test_a_backward_hook_takes_the_plain_path():
     model = toy()
     with model.hooks(bwd_hooks=[("blocks.1.hook_mlp_out", lambda grad, hook: None)]):
-        assert not blocks.is_standard(model)
-    assert blocks.is_standard(model)
+        assert not hooked_blocks.is_standard(model)
+    assert hooked_blocks.is_standard(model)
 
 
 @pytest.mark.parametrize("memory", [None, 1_000_000])
@@ -146,7 +148,7 @@ def test_edits_after_a_long_prefix_equal_the_plain_paths(load, family):
 
 def test_a_sweep_computes_a_long_prefix_once_for_all_its_cells(model, computed):
     patching.sweep(model, list(zip(SUMS[:4], SUMS[4:8], strict=True)), at="last", min_gap=0, template=TEMPLATE)
-    assert sum(size > len(SHOTS) for size in computed) == 3  # for the scale, the sources and all 12 patched runs
+    assert sum(size > len(SHOTS) for size in computed) == 1  # for the scale, the sources and all 12 patched runs
     assert max(computed) <= len(SHOTS) + 8 * len("12 + 34 = 46")
 
 
@@ -203,7 +205,7 @@ def halved(self, x, share=0.5, forward=components.GatedMLP.forward):
 )
 def test_a_method_replaced_for_a_whole_class_is_run_and_never_cached(model, monkeypatch, tmp_path, kind, forward):
     before = interp.capture(model, SUMS, cache=tmp_path).values
-    assert blocks.is_standard(model)
+    assert hooked_blocks.is_standard(model)
     monkeypatch.setattr(kind, "forward", forward)
     ours = interp.capture(model, SUMS, cache=tmp_path).values
     with interp.configure(fast=False):

@@ -100,8 +100,8 @@ def test_a_weight_that_is_changed_and_put_back_is_seen(model, call, reusing):
 
 
 def test_no_mlp_outside_a_circuit_is_computed(model, monkeypatch):
-    counts, block = [], packed.Block
-    monkeypatch.setattr(packed, "Block", lambda *a, **k: counts.append(k.get("mlp_nodes")) or block(*a, **k))
+    counts, run = [], packed.HookedBlocks.run
+    monkeypatch.setattr(packed.HookedBlocks, "run", lambda *args: counts.append(args[-1]) or run(*args))
     patching.find_circuit(model, PAIRS[:1], test=PAIRS[1:2], sizes=[1], **OPTIONS)
     computed = [len(nodes) for nodes in counts if nodes is not None]
     assert len(computed) >= 3 and max(computed[:3]) <= 1  # of the eight tokens that differ

@@ -7,6 +7,7 @@ from hypothesis import given, settings, strategies as st
 
 import interp
 from interp import ModelError, Problem, patching
+from interp.engine.checks.paths import why_plain
 from interp.engine.fast import kernels, packed, tiles
 from interp.engine.runner import Runner
 from interp.models.hooks import Read, Write, is_hooked
@@ -17,8 +18,9 @@ SITES = ["resid_pre", "resid_mid", "resid_post", "attn_out", "mlp_out", "q", "k"
 _write = st.tuples(st.sampled_from(SITES), st.integers(0, 3), st.sets(st.integers(0, 8), max_size=3))
 
 
-@pytest.mark.parametrize("family", ["gpt2", "qwen3", "mistral-window", "gemma2"])
-@settings(max_examples=25)
+@pytest.mark.parametrize("family", ["gpt2", "qwen3", "mistral-window", "gemma2", "olmo2"])
+@pytest.mark.parametrize("as_bridge", [False, True])
+@settings(max_examples=20)
 @given(
     texts=st.lists(st.text("12+", min_size=1, max_size=9), min_size=1, max_size=5),
     variants=st.lists(st.lists(_write, max_size=3), min_size=1, max_size=4),
@@ -27,10 +29,12 @@ _write = st.tuples(st.sampled_from(SITES), st.integers(0, 3), st.sets(st.integer
     layers=st.sets(st.integers(0, 3), min_size=1),
     memory=st.sampled_from([1, 10**5, 10**9]),
 )
-def test_fast_equals_plain_for_any_reads_and_writes(load, family, texts, variants, site, tile, layers, memory):
-    model = load(family)
+def test_fast_equals_plain_for_any_reads_and_writes(
+    load, bridge, family, as_bridge, texts, variants, site, tile, layers, memory
+):
+    model = bridge(family) if as_bridge else load(family)
     prompts = encode(model, texts)
-    assert packed.can_pack(model, site, set(SITES))
+    assert why_plain(model, 9, site, SITES) is None
 
     def valid(site, layer):
         return max(layer, int(site != "resid_post"))

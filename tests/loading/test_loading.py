@@ -149,7 +149,15 @@ def test_an_adapter_among_the_weights_is_refused(folder):
         interp.load_model(folder)
 
 
-@pytest.mark.parametrize("family", [*tiny.FAMILIES, "gptj"])
+def test_a_granite_whose_conversion_fails_is_read_again(checkpoint, monkeypatch):
+    monkeypatch.setattr("interp.loading.conversion._make_editable", lambda model: 1 / 0)  # after the multipliers
+    with pytest.warns(InterpWarning, match="division by zero.*TransformerBridge"):
+        bridge = interp.load_model(checkpoint("granite4"), device="cpu")
+    expected = tiny.hugging_face(checkpoint("granite4")).model.layers[0].self_attn.o_proj.weight
+    assert torch.equal(bridge.blocks[0].attn.o.original_component.weight, expected)
+
+
+@pytest.mark.parametrize("family", [*(name for name in tiny.FAMILIES if name != "olmo2"), "gptj"])
 @torch.no_grad()
 def test_weights_can_be_edited_and_processed(checkpoint, family):
     model = interp.load_model(checkpoint(family), device="cpu")
@@ -169,7 +177,7 @@ def test_weights_can_be_edited_and_processed(checkpoint, family):
     torch.testing.assert_close(after, before[:, -1], atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["olmo3", "gpt_oss"])
+@pytest.mark.parametrize("name", ["olmo2", "olmo3", "gpt_oss"])
 @torch.no_grad()
 def test_processing_leaves_out_what_would_change_predictions(name, tmp_path):
     model = interp.load_model(zoo.save(name, tmp_path), device="cpu")

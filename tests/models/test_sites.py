@@ -2,8 +2,10 @@
 
 import re
 import warnings
+from contextlib import suppress
 
 import pytest
+import tiny
 import torch
 import zoo
 from paths import ROOT
@@ -11,6 +13,9 @@ from transformer_lens import HookedTransformer
 
 import interp
 from interp import InputError, InterpWarning, ModelError, Prompt, patching
+from interp.engine.checks.paths import why_plain
+from interp.engine.checks.sites import check_layers
+from interp.engine.fast.packed import SITES as FAST_SITES
 
 STREAM = ["resid_pre", "resid_mid", "resid_post", "attn_out", "mlp_out"]
 SITES = [*STREAM, "q", "k", "v", "z", "pattern", "pre", "pre_linear", "post", "lens"]
@@ -19,12 +24,12 @@ PROMPTS = [Prompt.from_tokens(BASE), Prompt.from_tokens(SOURCE[:4])]  # the seco
 
 
 def documented():
-    """For each architecture, what it loads as, and the sites that it lacks, can only read, and refuses."""
+    """For each architecture, what it loads as, its path, and the sites that it lacks, can only read, and refuses."""
     page = (ROOT / "docs/models.md").read_text()
     rows = [line.strip("|").split("|") for line in page.partition("## Sites")[2].splitlines() if line.startswith("| `")]
     return {
-        name: [kind.strip(), *(re.findall(r"`(\w+)`", cell) for cell in cells)]
-        for names, kind, *cells in rows
+        name: [kind.strip(), path.strip(), *(re.findall(r"`(\w+)`", cell) for cell in cells)]
+        for names, kind, path, *cells in rows
         for name in re.findall("`(.*?)`", names)
     }
 
@@ -85,6 +90,24 @@ def check_lens(model, oracle):
     assert table.probability.tolist() == pytest.approx(expected.values.tolist(), rel=1e-3)
 
 
+def check_path(model, oracle):
+    """Compare prompts that branch, and that outrun any window, with Hugging Face's. Return the path that they take."""
+    long = [(7 * i) % 200 + 2 for i in range(70)]
+    rows = [long, *(long[:shared] + BASE[: 1 + shared % 7] for shared in range(0, 60, 5))]
+    prompts = [Prompt.from_tokens(row) for row in rows]
+    if outcome(model, oracle, "resid_post") == "matches":
+        assert_close(interp.logits(model, prompts), torch.stack([oracle.run(row)[-1] for row in rows]))
+        for row, written in zip(rows[:3], interp.generate(model, prompts[:3], max_tokens=3), strict=True):
+            assert oracle.run(row + written)[len(row) - 1 : -1].argmax(-1).tolist() == written
+    if why_plain(model, len(long)):
+        return "plain"
+    for site in FAST_SITES:  # a site that failed its own trial would pass the other checks on the plain path
+        with suppress(InputError, ModelError):
+            check_layers(model, site, None)
+            assert why_plain(model, read=site) is None
+    return "fast"
+
+
 def outcome(model, oracle, site):
     try:
         zeroed = check_lens(model, oracle) if site == "lens" else check_reading(model, oracle, site)
@@ -104,12 +127,13 @@ def row_of(name, folder):
             model = interp.load_model(folder, device="cpu")
     except ModelError as error:
         assert type(oracle.hf).__name__ in str(error)
-        return ["Refused", [], [], []]
+        return ["Refused", "", [], [], []]
     assert model.W_E.data_ptr() != model.W_U.data_ptr()
     model.train()  # dropout must not reach any site
     found = {site: outcome(model, oracle, site) for site in SITES}
     kind = "Hooked" if isinstance(model, HookedTransformer) else "Bridge"
-    return [kind, *([site for site in SITES if found[site] == one] for one in ("lacks", "reads", "refuses"))]
+    path = check_path(model, oracle).title()
+    return [kind, path, *([site for site in SITES if found[site] == one] for one in ("lacks", "reads", "refuses"))]
 
 
 @pytest.mark.parametrize("name", zoo.CONFIGS)
@@ -118,6 +142,15 @@ def test_each_site_matches_hugging_face_or_is_refused(name, tmp_path):
     assert row_of(name, tmp_path) == documented()[name]
 
 
+@pytest.mark.parametrize("name", [name for name, row in documented().items() if row[0] == "Hooked"])
+@pytest.mark.slow
+def test_a_model_that_converts_has_the_fast_path_as_a_bridge_too(name, tmp_path):
+    folder = zoo.save(name, tmp_path)
+    assert check_path(tiny.as_bridge(folder), zoo.Oracle(folder)) == "fast"
+
+
 def test_the_table_holds_the_tested_architectures_alone():
     assert set(documented()) == set(zoo.CONFIGS)
     assert len({name.split()[0] for name, row in documented().items() if row[0] != "Refused"}) >= 30
+    paths = [row[1] for row in documented().values()]
+    assert paths.count("Fast") >= 2 * paths.count("Plain")

@@ -19,18 +19,28 @@ from interp.studies.common.decoys import large_digit
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 
-GPT2 = "openai-community/gpt2"
+GPT2, GRANITE = "openai-community/gpt2", "ibm-granite/granite-4.0-350m"
 CARRY_LAYER = 25
 """Where the default model uses its carries."""
 
 
-@pytest.mark.parametrize("name", [GPT2, DEFAULT_MODEL])
+@pytest.mark.parametrize("name", [GPT2, DEFAULT_MODEL, GRANITE])
 def test_states_equal_hugging_faces(pretrained, name):
     texts, hf = ["42", "1+2=", "Calculate: 278+145 = ", "Calculate: 278+146 = "], tiny.hugging_face(name)
     acts, tokenizer = interp.capture(pretrained(name), texts), AutoTokenizer.from_pretrained(name)
     assert type(pretrained(name)) is HookedTransformer and re.fullmatch("[0-9a-f]{40}", acts.meta["revision"])
     for i, text in enumerate(texts):
         assert tiny.relative_error(acts.values[:, i], tiny.hidden_states(hf, tokenizer.encode(text))[:, -1]) < 1e-4
+
+
+def test_the_default_model_as_a_bridge_passes_its_trials_and_sweeps_alike(pretrained):
+    pairs = [(interp.Problem(123, 456), interp.Problem(761, 132))]
+    ours, expected = (
+        patching.sweep(model, pairs, site="z", layers=CARRY_LAYER, at="last")
+        for model in (tiny.as_bridge(DEFAULT_MODEL), pretrained(DEFAULT_MODEL))
+    )
+    assert (ours.meta["class"], ours.meta["path"]) == ("TransformerBridge", "fast")
+    assert ours.table.effect.tolist() == pytest.approx(expected.table.effect.tolist(), abs=1e-4)
 
 
 @pytest.mark.parametrize(("name", "number_line"), [(GPT2, HOLDS), (DEFAULT_MODEL, FAILS)])

@@ -53,7 +53,9 @@ found = {}
 for folder in sys.argv[1:]:
     model = interp.load_model(folder, device="cpu")
     assert isinstance(model, TransformerBridge)
-    found[folder] = interp.capture(model, interp.sample_problems(4), at="answer.tens", template="{a}+{b}=").values
+    acts = interp.capture(model, interp.sample_problems(4), at="answer.tens", template="{a}+{b}=")
+    assert acts.meta["path"] == "fast" and not acts.meta["foreign_hooks"], (folder, acts.meta["why_plain"])
+    found[folder] = acts.values
 torch.save(found, "states.pt")
 """
 

@@ -5,6 +5,8 @@ import functools
 import itertools
 
 import torch
+from transformer_lens import HookedRootModule
+from transformer_lens.hook_points import HookPoint
 
 import interp
 
@@ -24,15 +26,50 @@ def with_split_inputs(model):
     return model
 
 
-class ByHand:
-    """The runs of one pair, and the effects of patches on it, on the scale from base (0) to source (1)."""
+class HookedHuggingFace(HookedRootModule):
+    """Hugging Face's own Granite or OLMo 2, with the few hook points that `ByHand` needs, on torch's hooks."""
 
-    def __init__(self, model, pair=PAIR):
+    def __init__(self, hf):
+        super().__init__()
+        self.hf, self.blocks = hf, torch.nn.ModuleList(map(self.points_of, hf.model.layers))
+        self.setup()
+
+    @staticmethod
+    def points_of(layer):
+        block = torch.nn.ModuleDict({f"hook_{name}": HookPoint() for name in ("resid_pre", "mlp_in", "mlp_out")})
+        block["attn"] = torch.nn.ModuleDict({"hook_z": HookPoint()})
+        mlp, scale = getattr(layer, "shared_mlp", None) or layer.mlp, getattr(layer, "residual_multiplier", 1)
+        is_olmo = hasattr(layer, "post_feedforward_layernorm")
+        first, last = (mlp, layer.post_feedforward_layernorm) if is_olmo else (layer.post_attention_layernorm, mlp)
+        by_head = -1, layer.self_attn.head_dim
+
+        layer.register_forward_pre_hook(lambda _, args: block.hook_resid_pre(args[0]))
+        first.register_forward_pre_hook(lambda _, args: block.hook_mlp_in(args[0]))
+        last.register_forward_hook(lambda _, __, out: block.hook_mlp_out(out * scale) / scale)
+        layer.self_attn.o_proj.register_forward_pre_hook(
+            lambda _, args: block.attn.hook_z(args[0].unflatten(-1, by_head)).flatten(-2)
+        )
+        return block
+
+    def forward(self, tokens_or_stream, start_at_layer=None):
+        if start_at_layer is None:
+            return self.hf(tokens_or_stream, use_cache=False).logits
+        embeddings = tokens_or_stream / getattr(self.hf.config, "embedding_multiplier", 1)
+        return self.hf(inputs_embeds=embeddings, use_cache=False).logits
+
+
+class ByHand:
+    """The runs of one pair, and the effects of patches on it, on the scale from base (0) to source (1).
+
+    Given `hf`, a `HookedHuggingFace`, the runs are that model's.
+    """
+
+    def __init__(self, model, pair=PAIR, hf=None):
         tables = [interp.tokens(model, problem, template=TEMPLATE) for problem in pair]
         self.base, self.source = (torch.tensor([table.query("part != 'answer'").id.tolist()]) for table in tables)
         self.answers = [int(table.query("part == 'answer'").id.iloc[0]) for table in tables]
         self.tokens = tables[0].query("part != 'answer'")
-        self.model = with_split_inputs(model)
+        self.model = hf or with_split_inputs(model)
         (self.start, self.in_base), (self.end, self.in_source) = self.cached(self.base), self.cached(self.source)
         self.blocks, self.heads = range(model.cfg.n_layers), range(model.cfg.n_heads)
 

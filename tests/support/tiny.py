@@ -1,10 +1,13 @@
 """Tiny random checkpoints that have each family's real features, and four kinds of tokenizer."""
 
 import string
+from unittest.mock import patch
 
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+import interp
 
 CHAT = (
     "{{ bos_token }}Solve 1+1 = 2.\n{% for m in messages %}user: {{ m.content | trim }}\n{% endfor %}"
@@ -51,6 +54,8 @@ LONG_ROPE = {
     "original_max_position_embeddings": 200,
 }
 GROUPED = {"num_key_value_heads": 2}
+GRANITE = {"embedding_multiplier": 3.0, "residual_multiplier": 0.3, "attention_multiplier": 0.2, "logits_scaling": 2.0}
+GRANITE_4 = GRANITE | {"num_local_experts": 0, "shared_intermediate_size": 40, "position_embedding_type": "rope"}
 
 # The model type, its tokenizer, whether that adds BOS, and what is special about its config.
 FAMILIES = {
@@ -77,6 +82,14 @@ FAMILIES = {
         {"num_key_value_heads": 4, "max_position_embeddings": 4096, "original_max_position_embeddings": 200}
         | {"rope_parameters": LONG_ROPE, "sliding_window": 4096},
     ),
+    "granite3": ("granite", "digits", False, GROUPED | GRANITE | {"attention_bias": True}),
+    "granite4": (
+        "granitemoehybrid",
+        "threes",
+        False,
+        GROUPED | GRANITE_4 | {"layer_types": ["attention"] * 3, "tie_word_embeddings": True, "mamba_n_heads": 8},
+    ),
+    "olmo2": ("olmo2", "threes", False, GROUPED),
 }
 OTHERS = {
     "gptj": ("gptj", "digits", False, {"rotary_dim": 4}),  # converted by TransformerLens's own table
@@ -104,6 +117,12 @@ def randomise(model):
     for name, weight in model.named_parameters():
         scales = weight.ndim == 1 and name.endswith("weight") and "gemma" not in model.config.model_type
         weight.copy_(0.2 * torch.randn(weight.shape, generator=generator) + scales)
+
+
+def as_bridge(folder, device="cpu", **options):
+    """Load a checkpoint as under TransformerLens 4, where nothing is converted."""
+    with patch("interp.loading.load.HAS_HOOKED_TRANSFORMER", False):
+        return interp.load_model(folder, device=device, **options)
 
 
 def hugging_face(name):

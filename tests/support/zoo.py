@@ -39,7 +39,8 @@ CONFIGS = {
     "gpt_oss": HEADS | {"num_local_experts": 4, "num_experts_per_tok": 2, "sliding_window": 5},
     "gptj": {"rotary_dim": 4},
     "granite": {"logits_scaling": 8.0, "residual_multiplier": 0.22, "embedding_multiplier": 3.0},
-    "granitemoehybrid": MAMBA
+    "granitemoehybrid": MAMBA | tiny.GRANITE_4 | {"layer_types": ["attention", "attention"]},
+    "granitemoehybrid (Mamba)": MAMBA
     | {"layer_types": ["mamba", "attention"], "shared_intermediate_size": 48}
     | {"position_embedding_type": "rope", "num_local_experts": 0},
     "jamba": GROUPED | {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 4, "mamba_d_state": 4},
@@ -63,7 +64,10 @@ CONFIGS = {
     "phi": {},
     "phi3": {},
     "qwen2": GROUPED,
-    "qwen2_moe": GROUPED | EXPERTS | {"num_experts": 4, "shared_expert_intermediate_size": 48},
+    "qwen2_moe": GROUPED
+    | EXPERTS
+    | {"num_experts": 4, "shared_expert_intermediate_size": 48}
+    | {"use_sliding_window": True, "sliding_window": 40, "layer_types": ["sliding_attention", "full_attention"]},
     "qwen3": HEADS,
     "qwen3_moe": HEADS | EXPERTS | {"num_experts": 4},
     "rwkv": {},

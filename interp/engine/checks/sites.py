@@ -17,7 +17,6 @@ from torch.nn import Module
 
 from interp.core.errors import InputError, ModelError, as_list, check_choice, first_line
 from interp.engine import options
-from interp.models.fingerprints import once_per_wiring
 from interp.models.hooks import attached
 from interp.models.model import HookedTransformer, Model, architecture_of, check_model, components, device_of
 from interp.models.precision import in_float32
@@ -33,6 +32,7 @@ from interp.models.sites import (
     short_name,
     site_shape,
 )
+from interp.models.wiring import once_per_wiring
 
 _ABSENT = "the block has no such part"
 

@@ -8,27 +8,25 @@ the tree's keys and values for the rest.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from interp.engine.fast.blocks import Block, embed, is_standard
+from interp.engine.fast.bridge_blocks import BridgeBlocks
+from interp.engine.fast.hooked_blocks import HookedBlocks
 from interp.engine.fast.kernels import to_device
-from interp.engine.fast.reuse import KeptRuns, Visit, kept_for
-from interp.engine.fast.tiles import Tiles, take
+from interp.engine.fast.reuse import KeptRuns, Visit
+from interp.engine.fast.tiles import take
 from interp.engine.fast.tree import Branch, KeysAndValues, KeyValueCache, PrefixTree
 from interp.models.hooks import Read, TokenIndex, Variant, Write
 from interp.models.model import HookedTransformer, Model, device_of
 from interp.models.sites import NEURON_SITES, STREAM_SITES, Point
 
-_SITES = {*STREAM_SITES, *NEURON_SITES, "q", "k", "v", "z"}
+SITES = {*STREAM_SITES, *NEURON_SITES, "q", "k", "v", "z"}
+"""The sites that the fast path can read and write. It can also write `attn_scores`."""
 
-
-def can_pack(model: Model, read_site: str, written_sites: set[str]) -> bool:
-    """True if the fast path serves these sites and this model. Replaced code may mix positions in its own way."""
-    return read_site in _SITES and written_sites <= {*_SITES, "attn_scores"} and is_standard(model)
+_Blocks = HookedBlocks | BridgeBlocks
 
 
 def fork_layer(writes: Variant) -> int:
@@ -40,16 +38,18 @@ class PackedBatch:
     """A batch on the fast path. It runs the prefix tree, and keeps what forks from layer `keep_from` on will need.
 
     Nothing is read or written in a prompt before its `needed_from`. Up to there, nodes may come from the `cache`.
+    The whole tree may come from the kept `runs`.
     """
 
     def __init__(
         self,
-        model: HookedTransformer,
+        model: Model,
         tokens: Mapping[int, Sequence[int]],
         read: Read,
         keep_from: int,
         cache: KeyValueCache,
         needed_from: Mapping[int, int],
+        runs: KeptRuns | None = None,
     ) -> None:
         self.model, self.read, self.device = model, read, device_of(model)
         self.tree = tree = PrefixTree(tokens, cache.nodes, needed_from)
@@ -74,7 +74,7 @@ class PackedBatch:
                 for_cache[layer].append(take(acts, to_cache))
             return acts
 
-        if isinstance(runs := kept_for(model), KeptRuns):
+        if runs is not None:
             runs.replay(tree.prefixes(), for_forks | to_read, self._run_tree, visit)
         else:
             self._run_tree(visit)
@@ -83,13 +83,13 @@ class PackedBatch:
             cache.add(new_edges, {layer: (keys, values) for layer, (keys, values) in for_cache.items()})
 
     def _run_tree(self, visit: Visit) -> None:
-        """Run the tree to the deepest layer read, calling `visit` at every site and on the `keys` and `values`."""
+        """Run the tree to the deepest layer read, calling `visit` at the sites and on the `keys` and `values`."""
         tree = self.tree
-        stream = embed(self.model, self._index([token for _, token in tree.edges]), self._index(tree.positions))
-        tiles = Tiles(tree.branches, tree.first)
+        blocks = self._blocks(tree.branches, tree.first)
+        stream = blocks.embed(self._index([token for _, token in tree.edges]), self._index(tree.positions))
         visit("resid_post", 0, stream)
         for layer in range(1, max(self.read.layers) + 1):
-            stream = visit("resid_post", layer, self._block(layer, stream, tiles, visit))
+            stream = visit("resid_post", layer, self._block(layer, stream, blocks, visit))
 
     def run(self, variants: Sequence[Variant]) -> list[Float[Tensor, "layer token *shape"]]:
         """The activations read under each variant. The variants must be sorted by `fork_layer`."""
@@ -97,7 +97,7 @@ class PackedBatch:
         forks = _Forks(self.tree, read, variants)
         if not forks.copied:
             return [self.unedited] * len(variants)
-        tiles, copied = Tiles(forks.branches(), forks.first), self._index(forks.copied)
+        blocks, copied = self._blocks(forks.branches(), forks.first), self._index(forks.copied)
         found = self.unedited.repeat(1, len(variants), *[1] * (self.unedited.ndim - 2))
 
         def at_site(site: str, layer: int, acts: Tensor) -> Tensor:
@@ -115,17 +115,22 @@ class PackedBatch:
         stream = self.kept["resid_post", first][:0]
         for layer in range(first, deepest + 1):
             if len(stream):
-                stream = self._block(layer, stream, tiles, at_site, forks)
+                stream = self._block(layer, stream, blocks, at_site, forks)
             if count := forks.count_from_layer.get(layer):
                 stream = torch.cat([stream, take(self.kept["resid_post", layer], copied[len(stream) : count])])
             stream = at_site("resid_post", layer, stream)
         return list(found.chunk(len(variants), dim=1))
 
+    def _blocks(self, branches: Sequence[Branch], first: int) -> _Blocks:
+        if isinstance(self.model, HookedTransformer):
+            return HookedBlocks(self.model, branches, first)
+        return BridgeBlocks(self.model, branches, first)
+
     def _block(
         self,
         layer: int,
         stream: Float[Tensor, "node d_model"],
-        tiles: Tiles,
+        blocks: _Blocks,
         visit: Visit,
         forks: "_Forks | None" = None,
     ) -> Float[Tensor, "node d_model"]:
@@ -133,16 +138,14 @@ class PackedBatch:
         if len(self.borrowed):
             keys, values = self.cache.by_layer[layer]
             earlier.append((take(keys, self.borrowed), take(values, self.borrowed)))
-        block = partial(Block, self.model.blocks[layer - 1], tiles, visit=lambda site, acts: visit(site, layer, acts))
-        if forks is None:
-            return block(earlier)(stream)
-        earlier.append((self.kept["keys", layer], self.kept["values", layer]))
-        sites = {self.read.site, *(site for site, at in forks.writes if at == layer)}
-        mlp_nodes = None
-        # Most of a block's work is its MLP, whose output is overwritten at the nodes outside a circuit.
-        if (skipped := forks.overwritten.get(layer)) and not sites & set(NEURON_SITES):
-            mlp_nodes = [node for node in range(len(stream)) if node not in skipped]
-        return block(earlier, edits_scores="attn_scores" in sites, mlp_nodes=mlp_nodes)(stream)
+        sites, mlp_nodes = {self.read.site} if layer in self.read.layers else set(), None
+        if forks is not None:
+            earlier.append((self.kept["keys", layer], self.kept["values", layer]))
+            sites |= {site for site, at in forks.writes if at == layer}
+            # Most of a block's work is its MLP, whose output is overwritten at the nodes outside a circuit.
+            if (skipped := forks.overwritten.get(layer)) and not sites & set(NEURON_SITES):
+                mlp_nodes = [node for node in range(len(stream)) if node not in skipped]
+        return blocks.run(layer, stream, earlier, lambda site, acts: visit(site, layer, acts), sites, mlp_nodes)
 
     def _index(self, values: Sequence[object]) -> Tensor:
         return to_device(torch.tensor(values, dtype=torch.long), self.device)

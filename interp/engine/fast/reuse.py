@@ -1,7 +1,8 @@
 """`reusing_runs` and `reusing_prefixes`, which keep the fast path's unedited states for later calls."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -10,10 +11,10 @@ from torch import Tensor
 
 from interp.core.arguments import checked
 from interp.core.errors import check_count
-from interp.engine.fast.tree import KeyValueCache, key_value_bytes, key_width
+from interp.engine.fast.tree import KeyValueCache, PrefixTree, key_value_bytes, key_width
 from interp.models.fingerprints import computation
 from interp.models.model import Model, check_model, device_of, latest_call
-from interp.models.sites import Point
+from interp.models.sites import Point, site_shape
 
 Prefix = tuple[int, ...]
 """A token with all the tokens before it."""
@@ -22,14 +23,14 @@ Prefix = tuple[int, ...]
 Visit = Callable[[str, int, Tensor], Tensor]
 """Takes a site, a layer and the activations there, a row for each node, and returns the activations to go on with."""
 
-_KEPT_SITES = ("resid_post", "z", "mlp_out", "keys", "values")
+RUNS_MEMORY = 256 * 2**20
 
 _in_use: ContextVar[tuple["KeptWork", ...]] = ContextVar("kept work", default=())
 
 
 @checked
 @contextmanager
-def reusing_runs(model: Model, *, memory: int = 256 * 2**20) -> Iterator[None]:
+def reusing_runs(model: Model, *, memory: int = RUNS_MEMORY) -> Iterator[None]:
     """Keep the model's latest unedited runs, so that many calls on the same few prompts compute only what they change.
 
     Results change only by float rounding. Each call first hashes the weights, and the runs are dropped if a weight has
@@ -57,6 +58,17 @@ def reusing_prefixes(model: Model, *, memory: int = 512 * 2**20) -> Iterator[Non
     """
     with KeptPrefixes(model, memory).in_use():
         yield
+
+
+def sharing_runs(model: Model, tokens: Sequence[Sequence[int]], site: str) -> AbstractContextManager[None]:
+    """Let the steps of one call share their unedited runs, with the activations at `site`.
+
+    The model cannot change within a call, so its weights are not hashed. The block does nothing if runs of `tokens`
+    would not all fit, or if the user is keeping work already.
+    """
+    runs = _RunsOfOneCall(model, RUNS_MEMORY, [site])
+    n_nodes = len(PrefixTree(dict(enumerate(tokens)), {}, dict.fromkeys(range(len(tokens)), 0)))
+    return runs.in_use() if kept_for(model) is None and runs.size_of(n_nodes) <= runs.memory else nullcontext()
 
 
 def kept_for(model: Model) -> "KeptWork | None":
@@ -110,22 +122,33 @@ class _Pass(NamedTuple):
 
 
 class KeptRuns(KeptWork):
-    """Whole passes through the model. When memory runs short, the least recently used pass is dropped."""
+    """Whole passes through the model. When memory runs short, the least recently used pass is dropped.
+
+    A pass holds the residual stream, the keys and values, and any of `sites` that its blocks visited.
+    """
+
+    def __init__(self, model: Model, memory: int, sites: Iterable[str] = ("z", "mlp_out")) -> None:
+        super().__init__(model, memory)
+        self._sites = {"resid_post", *sites}
+        self._passes: list[_Pass] = []
+
+    def size_of(self, n_nodes: int) -> int:
+        """The bytes that a pass takes."""
+        width = sum(math.prod(site_shape(self.model, site)) for site in self._sites) + 2 * key_width(self.model)
+        return n_nodes * (self.model.cfg.n_layers + 1) * width * self.model.cfg.dtype.itemsize
 
     def replay(
         self, prefixes: Sequence[Prefix], points: set[Point], run: Callable[[Visit], None], visit: Visit
     ) -> None:
         """Call `visit` at each point, from kept passes or else by `run`. A run through all the layers is kept."""
         if self._is_stale():
-            self._passes: list[_Pass] = []
+            self._passes = []
         if (known := self._recall(prefixes, points)) is not None:
             for point, acts in known.items():
                 visit(*point, acts)
             return
-        cfg = self.model.cfg
-        width = 2 * cfg.d_model + cfg.n_heads * cfg.d_head + 2 * key_width(self.model)
-        size = len(prefixes) * (cfg.n_layers + 1) * width * cfg.dtype.itemsize
-        if max(layer for _, layer in points) < cfg.n_layers or size > self.memory:
+        size = self.size_of(len(prefixes))
+        if max(layer for _, layer in points) < self.model.cfg.n_layers or size > self.memory:
             run(visit)
             return
         while size + sum(one.size for one in self._passes) > self.memory:
@@ -133,7 +156,7 @@ class KeptRuns(KeptWork):
         kept = {}
 
         def keep(site: str, layer: int, acts: Tensor) -> Tensor:
-            if site in _KEPT_SITES:
+            if site in (*self._sites, "keys", "values"):
                 kept[site, layer] = acts
             return visit(site, layer, acts)
 
@@ -155,3 +178,8 @@ class KeptRuns(KeptWork):
         order = [place[prefix] for prefix in prefixes]
         rows = [(one.acts, [one.row_of[prefix] for prefix in held]) for one, held in used]
         return {point: torch.cat([acts[point][own] for acts, own in rows])[order] for point in wanted}
+
+
+class _RunsOfOneCall(KeptRuns):
+    def _is_stale(self) -> bool:
+        return False

@@ -5,6 +5,7 @@ the union of its nodes' ancestors, under a mask. A shared prefix is then read on
 of prompts in it.
 """
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,12 @@ from torch import Tensor
 from interp.engine.fast.kernels import to_device
 from interp.engine.fast.tree import Branch
 
+KEY_COST, PADDING_COST = 32, 512
+"""The costs of copying a key into a tile and of each place in a tile, in units of one attention score."""
+
+_Cut = tuple[list[list[int]], list[dict[int, int]]]
+"""For each tile, its nodes, and a map from each node that they attend to, to that node's position."""
+
 
 def tile_shape(longest: int) -> tuple[int, int]:
     """The most queries and the most keys in a tile, for prompts of up to `longest` tokens."""
@@ -26,7 +33,7 @@ def tile_shape(longest: int) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class _Layout:
+class Layout:
     queries: Int[Tensor, "tile query"]
     keys: Int[Tensor, "tile key"]
     places: Int[Tensor, "node"]
@@ -39,11 +46,15 @@ class _Layout:
 
 
 class Tiles:
-    """The nodes of some branches, cut into tiles. Those nodes are numbered from `first`, and their ancestors from 0."""
+    """The nodes of some branches, cut into tiles. Those nodes are numbered from `first`, and their ancestors from 0.
 
-    def __init__(self, branches: Sequence[Branch], first: int) -> None:
+    With `even`, every tile but the last is full. That suits a block whose MLP runs on the tiles too, padding included.
+    """
+
+    def __init__(self, branches: Sequence[Branch], first: int, *, even: bool = False) -> None:
         self.longest = max(len(branch.path) for branch in branches)
-        queries, keys = _cut_into_tiles(branches, *tile_shape(self.longest))
+        max_queries, max_keys = tile_shape(self.longest)
+        queries, keys = _cut_evenly(branches, max_queries) if even else _cut_into_tiles(branches, max_queries, max_keys)
         self._first_nodes = [min(tile) - first for tile in queries]
         self._queries, self._keys = _padded(queries) - first, _padded([list(tile) for tile in keys])
         self._key_positions = _padded([list(tile.values()) for tile in keys])
@@ -57,11 +68,11 @@ class Tiles:
             self._positions[own], branch_of[own] = range(start, len(path)), i
         self._paths = _padded([branch.path for branch in branches])
         self._branches, self._n_keys = branch_of[self._queries], np.array([len(tile) for tile in keys])
-        self._layouts: dict[tuple[torch.device, int | None], _Layout] = {}
+        self._layouts: dict[tuple[torch.device, int | None], Layout] = {}
 
-    def positions(self, count: int, device: torch.device, window: int | None) -> Int[Tensor, "node"]:
-        """The position of each of the first `count` nodes in its prompt."""
-        return self._layout(device, window).positions[:count]
+    def count(self, n_nodes: int) -> int:
+        """The number of tiles that hold the first `n_nodes` nodes."""
+        return bisect_left(self._first_nodes, n_nodes)
 
     def attend(
         self,
@@ -72,10 +83,11 @@ class Tiles:
         scale: float,
         soft_cap: float | None,
         window: int | None,
+        sinks: Float[Tensor, "head"] | None,
         edit_scores: Callable[[Tensor], Tensor] | None,
     ) -> Float[Tensor, "node head d_head"]:
-        """Compute `z` for the first `len(q)` nodes. `edit_scores` is given scores shaped (node, head, position)."""
-        layout, n_tiles = self._layout(q.device, window), bisect_left(self._first_nodes, len(q))
+        """Compute `z` for the first `len(q)` nodes. A head's sink is a score that takes attention and gives nothing."""
+        layout, n_tiles = self.layout(q.device, window), self.count(len(q))
         places = layout.places[: len(q)]
         # A tile may also hold nodes that come after these. Nothing is read from them, so any values will do.
         queries, keys = layout.queries[:n_tiles].clamp(max=len(q) - 1), layout.keys[:n_tiles].clamp(max=len(k) - 1)
@@ -89,20 +101,24 @@ class Tiles:
             scores, scale = torch.tanh(scores / (scale * soft_cap)), 1 / soft_cap
         scores = torch.add(layout.bias[:n_tiles, None], scores, alpha=1 / scale)
         if edit_scores:
-            scores = self._edited(scores, layout, places, edit_scores)
-        pattern = rearrange(scores.softmax(-1), "tile (kv group) query key -> tile kv (group query) key", kv=k.shape[1])
+            scores = self.edited(scores, layout, places, edit_scores)
+        if sinks is not None:
+            scores = torch.cat([scores, sinks.to(scores)[:, None, None].expand(*scores.shape[:-1], 1)], dim=-1)
+        pattern = scores.softmax(-1)[..., : keys.shape[1]]
+        pattern = rearrange(pattern, "tile (kv group) query key -> tile kv (group query) key", kv=k.shape[1])
         z = rearrange(
             pattern.to(v.dtype) @ v, "tile kv (group query) d -> (tile query) (kv group) d", query=queries.shape[1]
         )
         return z.index_select(0, places)
 
-    def _edited(
+    def edited(
         self,
         scores: Float[Tensor, "tile head query key"],
-        layout: _Layout,
+        layout: Layout,
         places: Int[Tensor, "node"],
         edit: Callable[[Tensor], Tensor],
     ) -> Float[Tensor, "tile head query key"]:
+        """The scores after `edit`, which is given those of the nodes at `places`, shaped (node, head, position)."""
         tile, query = places // scores.shape[2], places % scores.shape[2]
         own = scores[tile, :, query]
         # Hidden keys all go to one extra column, which the edit is not shown.
@@ -114,7 +130,7 @@ class Tiles:
         scores[tile, :, query] = changed.gather(2, column)
         return scores
 
-    def _layout(self, device: torch.device, window: int | None) -> _Layout:
+    def layout(self, device: torch.device, window: int | None = None) -> Layout:
         """The indices and the mask on a device. They are built once, and shared by all the layers."""
         if (device, window) not in self._layouts:
             arrays = self._queries, self._keys, self._places, self._positions, self._key_positions
@@ -127,7 +143,7 @@ class Tiles:
             visible &= paths[branches[:, :, None], key_positions[:, None]] == keys[:, None]
             visible &= torch.arange(keys.shape[1], device=device) < n_keys[:, None, None]
             bias = torch.where(visible, 0.0, -torch.inf).float()
-            self._layouts[device, window] = _Layout(queries, keys, places, positions, key_positions, visible, bias)
+            self._layouts[device, window] = Layout(queries, keys, places, positions, key_positions, visible, bias)
         return self._layouts[device, window]
 
 
@@ -135,10 +151,24 @@ def take(acts: Float[Tensor, "node *shape"], index: Int[Tensor, "..."]) -> Float
     return acts.index_select(0, index.flatten().to(acts.device)).unflatten(0, index.shape)
 
 
-def _cut_into_tiles(
-    branches: Sequence[Branch], max_queries: int, max_keys: int
-) -> tuple[list[list[int]], list[dict[int, int]]]:
-    """For each tile, its nodes, and a map from each node that they attend to, to that node's position."""
+def _cut_evenly(branches: Sequence[Branch], size: int) -> _Cut:
+    """Cut the nodes into tiles of one size, which is halved for as long as that makes the work cheaper.
+
+    Each tile's keys are listed last first. A layer that masks keys by their index, as a window built into its
+    attention does, then goes wrong on any prompt and fails its trial. Otherwise only a large tile would show it.
+    """
+
+    def cost(cut: _Cut) -> int:
+        queries, keys = cut
+        return len(queries) * max(map(len, keys)) * (len(queries[0]) + KEY_COST) + len(queries[0]) * PADDING_COST
+
+    best = _cut_into_tiles(branches, size, math.inf)
+    while (size := len(best[0][0]) // 2) and cost(smaller := _cut_into_tiles(branches, size, math.inf)) < cost(best):
+        best = smaller
+    return best[0], [dict(reversed(tile.items())) for tile in best[1]]
+
+
+def _cut_into_tiles(branches: Sequence[Branch], max_queries: int, max_keys: float) -> _Cut:
     queries: list[list[int]] = [[]]
     keys: list[dict[int, int]] = [{}]
     for path, start in branches:

@@ -13,7 +13,7 @@ from interp.core.arguments import checked
 from interp.core.errors import InputError, as_list, check_choice, check_count
 from interp.core.progress import each
 from interp.engine.checks.sites import check_layers
-from interp.engine.fast.blocks import is_standard
+from interp.engine.fast.hooked_blocks import is_standard
 from interp.engine.logits import Readout
 from interp.engine.runner import Runner, run_provenance
 from interp.models.hooks import Read, Variant, Write

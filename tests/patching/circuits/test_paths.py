@@ -18,7 +18,7 @@ from interp.patching.circuits import paths
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*It runs as a TransformerBridge")
 
-FAMILIES = ["gpt2", "neox", "gptj", "llama3", "qwen3", "gemma2"]  # neox and gptj have parallel blocks
+FAMILIES = ["gpt2", "neox", "gptj", "llama3", "qwen3", "gemma2", "granite4"]  # neox and gptj have parallel blocks
 EVERY = ["embedding", "head", "mlp"]
 FLIPS = interp.digit_pairs(PROBLEMS, "ones", 12, flip_carry=True)
 PLANTED = {"template": "{a}+{b}="}

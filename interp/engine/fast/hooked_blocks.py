@@ -1,10 +1,10 @@
 """TransformerLens's transformer block, computed on the nodes of a prefix tree from the block's own weights.
 
-It follows `TransformerBlock.forward` of TransformerLens 3.9 step by step, in fewer and larger operations. No module's
+It follows `TransformerBlock.forward` of TransformerLens 3.9 step by step, in fewer and larger operations. Few modules'
 `forward` is called, so `is_standard` must turn away every model on which that would do anything else.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,21 +16,22 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import Identity, Module, ModuleList
 from transformer_lens.hook_points import HookPoint
-from transformer_lens.utilities.activation_functions import gelu_new
+from transformer_lens.utilities.activation_functions import XIELU, gelu_new
 from transformer_lens.utilities.architectures import POST_NORM_ARCHITECTURES
 
-from interp.engine.fast.kernels import linear
+from interp.engine.fast.kernels import FastKernels, linear
 from interp.engine.fast.tiles import Tiles
-from interp.engine.fast.tree import KeysAndValues, join
-from interp.models.fingerprints import is_stock
+from interp.engine.fast.tree import Branch, KeysAndValues, join
+from interp.models.hooks import has_backward_hooks
 from interp.models.model import HookedTransformer, components
+from interp.models.wiring import is_stock
 
 _PACKED_MODULES = "embed", "hook_embed", "pos_embed", "hook_pos_embed", "blocks"
-_UNSUPPORTED = "use_dynamic_ntk_rope", "use_logn_attn", "use_attention_sinks", "num_experts", "load_in_4bit"
+_UNSUPPORTED = "use_dynamic_ntk_rope", "use_logn_attn", "load_in_4bit"
 
 
 def is_standard(model: Module) -> bool:
-    """True if the model's blocks compute what `Block` does: none of their modules or methods has been replaced."""
+    """True if the model's blocks compute what `_Block` does: none of their modules or methods has been replaced."""
     if type(model) is not HookedTransformer or model.cfg.positional_embedding_type not in ("standard", "rotary"):
         return False
     if any(getattr(model.cfg, name) for name in _UNSUPPORTED):
@@ -38,14 +39,18 @@ def is_standard(model: Module) -> bool:
     waiting: list[tuple[str, Any]] = [item for item in model._modules.items() if item[0] in _PACKED_MODULES]
     while waiting:
         name, part = waiting.pop()
+        if name == "mlp" and _is_mixture(part):  # its own `forward` is called
+            continue
         if not isinstance(part, _allowed_classes(name)) or "forward" in vars(part):
-            return False
-        if part._backward_hooks or part._backward_pre_hooks:
             return False
         if name == "attn" and isinstance(part.attn_scale, Tensor):
             return False
         waiting += part._modules.items()
-    return is_stock(model)
+    return is_stock(model) and not has_backward_hooks(model)
+
+
+def _is_mixture(mlp: Module) -> bool:
+    return "experts" in mlp._modules and type(mlp).__module__.startswith("transformer_lens.")
 
 
 def _allowed_classes(name: str) -> tuple[type[Module], ...]:
@@ -55,6 +60,7 @@ def _allowed_classes(name: str) -> tuple[type[Module], ...]:
     classes: dict[str, tuple[type[Module], ...]] = {
         "attn": (components.Attention, components.GroupedQueryAttention),
         "mlp": (components.MLP, components.GatedMLP),
+        "act_fn": (XIELU,),
         "embed": (components.Embed,),
         "pos_embed": (components.PosEmbed,),
         "blocks": (ModuleList,),
@@ -62,26 +68,52 @@ def _allowed_classes(name: str) -> tuple[type[Module], ...]:
     return classes.get(name) or (components.TransformerBlock if name.isdigit() else HookPoint,)
 
 
-def embed(model: Any, tokens: Int[Tensor, "node"], positions: Int[Tensor, "node"]) -> Float[Tensor, "node d_model"]:
-    stream = model.embed(tokens[None].to(model.W_E.device))[0]
-    if model.cfg.positional_embedding_type == "standard":
-        return stream + model.W_pos[positions].to(stream.device)
-    return stream
+class HookedBlocks:
+    """The blocks of a `HookedTransformer`, on the nodes of some branches."""
+
+    def __init__(self, model: Any, branches: Sequence[Branch], first: int) -> None:
+        self.model, self.tiles = model, Tiles(branches, first)
+
+    def embed(self, tokens: Int[Tensor, "node"], positions: Int[Tensor, "node"]) -> Float[Tensor, "node d_model"]:
+        stream = self.model.embed(tokens[None].to(self.model.W_E.device))[0]
+        if self.model.cfg.positional_embedding_type == "standard":
+            return stream + self.model.W_pos[positions].to(stream.device)
+        return stream
+
+    def run(
+        self,
+        layer: int,
+        stream: Float[Tensor, "node d_model"],
+        earlier: list[KeysAndValues],
+        visit: Callable[[str, Tensor], Tensor],
+        sites: Collection[str],
+        mlp_nodes: list[int] | None,
+    ) -> Float[Tensor, "node d_model"]:
+        """Run a layer's block on the first `len(stream)` nodes.
+
+        Args:
+            layer: The layer.
+            stream: The block's input.
+            earlier: The keys and values of the nodes that are numbered before these.
+            visit: Takes a site's activations, or the new `keys` or `values`, and returns those to go on with.
+            sites: The sites that must be visited. Others may be too.
+            mlp_nodes: If given, only these nodes need the MLP's output. It is zero for the others.
+        """
+        return _Block(self.model.blocks[layer - 1], self.tiles, earlier, visit, "attn_scores" in sites, mlp_nodes)(
+            stream
+        )
 
 
 @dataclass(frozen=True)
-class Block:
-    """One call of a layer's block, on the nodes that `tiles` lays out."""
+class _Block:
+    """One call of a block, with the arguments of `HookedBlocks.run`."""
 
     block: Any
     tiles: Tiles
     earlier: list[KeysAndValues]
-    """The keys and values of the nodes that are numbered before these."""
     visit: Callable[[str, Tensor], Tensor]
-    """Takes each site's activations, and the new `keys` and `values`, and returns the activations to go on with."""
-    edits_scores: bool = False
-    mlp_nodes: list[int] | None = None
-    """If given, the MLP's output is computed for these nodes only, and is zero for the others."""
+    edits_scores: bool
+    mlp_nodes: list[int] | None
 
     def __call__(self, stream: Float[Tensor, "node d_model"]) -> Float[Tensor, "node d_model"]:
         block, cfg = self.block, self.block.cfg
@@ -113,6 +145,9 @@ class Block:
 
     def _mlp(self, x: Tensor) -> Tensor:
         mlp = self.block.mlp
+        if _is_mixture(mlp):
+            with FastKernels():
+                return mlp(x[None])[0]
         act_fn = partial(F.gelu, approximate="tanh") if mlp.act_fn is gelu_new else mlp.act_fn
         is_gated = isinstance(mlp, components.GatedMLP)
         pre = self.visit("pre", linear(x, mlp.W_gate.T) if is_gated else linear(x, mlp.W_in.T, mlp.b_in))
@@ -140,13 +175,14 @@ class Block:
         q, k = (one.to(torch.promote_types(one.dtype, torch.float32)) for one in (q, k))
         window = cfg.window_size if attn.attn_type == "local" else None
         if cfg.positional_embedding_type == "rotary":
-            q, k = self._rotated(q, k, self.tiles.positions(len(x), x.device, window))
+            q, k = self._rotated(q, k, self.tiles.layout(x.device, window).positions[: len(x)])
         z = self.tiles.attend(
             q,
             *join(*self.earlier, (self.visit("keys", k), self.visit("values", v))),
             scale=float(attn.attn_scale),
             soft_cap=cap if (cap := cfg.attn_scores_soft_cap) and cap > 0 else None,
             window=window,
+            sinks=attn.sinks.detach() if cfg.use_attention_sinks else None,
             edit_scores=partial(self.visit, "attn_scores") if self.edits_scores else None,
         )
         w_out = rearrange(attn.W_O, "head d_head d_model -> d_model (head d_head)")
