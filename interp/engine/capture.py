@@ -113,6 +113,6 @@ def _capture(
     }
     # Attention sites are not cached: their key axis is as long as the longest prompt, which the recipe omits.
     found = collect(model, len(encoded), recipes, compute, None if site in BY_KEY else cache)
-    meta = run_provenance(model, encoded) | {"site": site, "pooling": pooling}
+    meta = run_provenance(model, encoded, site) | {"site": site, "pooling": pooling}
     given = tuple(prompt.source for prompt in encoded)
     return [Activations(found[repr(at)], chosen, given, meta | {"at": at}) for at in ats]

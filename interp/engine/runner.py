@@ -239,12 +239,12 @@ def _independent_prompts(model: Model, batch: list[int], tokens: _Tokens, prompt
     return together if len(together) > 1 and (is_standard(model) or not mixes_rows(model)) else [first]
 
 
-def run_provenance(model: Model, prompts: Sequence[Encoded]) -> dict[str, Any]:
+def run_provenance(model: Model, prompts: Sequence[Encoded], site: str = "resid_post") -> dict[str, Any]:
     """The provenance of a result: the model, how these prompts were given to it and run, and any edits or hooks.
 
-    The `path` is that of the residual stream. Other sites, such as attention patterns, may take the plain path anyway.
+    The `path` is the one on which `site` is read in the longest prompt.
     """
-    first, cause = prompts[0], why_plain(model, max(len(prompt.tokens) for prompt in prompts))
+    first, cause = prompts[0], why_plain(model, max(len(prompt.tokens) for prompt in prompts), site)
     has_template = any(isinstance(prompt.source, Templated) for prompt in prompts)
     return describe(model) | {
         "bos": first.has_bos,

@@ -174,7 +174,8 @@ def test_a_users_hook_sees_whole_prompts(bridge):
     with model.hooks([("blocks.1.hook_resid_post", lambda acts, hook: shapes.append(tuple(acts.shape)))]):
         meta = interp.capture(model, ["12+34=", "12+35="]).meta
     assert shapes == [(2, 6, 32)] and meta["path"] == "plain" and "hooks" in meta["why_plain"]
-    assert interp.provenance(model)["path"] == "fast"
+    paths_taken = [interp.capture(model, ["12+34="], site=site).meta["path"] for site in ("z", "pattern")]
+    assert paths_taken == ["fast", "plain"]
 
 
 @pytest.mark.parametrize("family", ["gpt2", "qwen3"])

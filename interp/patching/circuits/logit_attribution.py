@@ -64,7 +64,7 @@ def logit_attribution(
         rows.append((component, {"n": len(used)} | intervals.mean("effect", effects, pairs=given) | means))
         by_pair += [(component, {"pair": p.index, "effect": e}) for p, e in zip(used, effects, strict=True)]
     table = component_table(rows)
-    meta = run_provenance(model, [aligned[0].source])
+    meta = run_provenance(model, [pair.source for pair in aligned])
     meta |= {"n": len(used), "left_out": len(listed) - len(used), "min_gap": min_gap, "seeds": [seed]}
     charts = effect_charts(table, f"Direct effects on the logit difference, mean of {len(used)} pairs")
     return Result("logit-attribution", table, meta, {"pairs": component_table(by_pair)}, charts)

@@ -100,7 +100,8 @@ def path_patch(
         rows.append((sender, row | intervals.mean("change", effects * gaps, prefix="change_", pairs=given)))
         by_pair += [(sender, {"pair": p.index, "effect": float(e)}) for p, e in zip(used, effects, strict=True)]
     table, target = component_table(rows), "; ".join(map(str, receivers)) or "the logits"
-    meta = run_provenance(model, [aligned[0].source]) | {"to": target, "at": at, "freeze_mlps": freeze_mlps}
+    meta = run_provenance(model, [pair.source for pair in aligned])
+    meta |= {"to": target, "at": at, "freeze_mlps": freeze_mlps}
     meta |= {"n": len(used), "left_out": len(listed) - len(used), "min_gap": min_gap, "seeds": [seed]}
     meta |= {"base": sum(p.start for p in used) / len(used), "source": sum(p.end for p in used) / len(used)}
     charts = effect_charts(table, f"Paths to {target}, mean of {len(used)} pairs")

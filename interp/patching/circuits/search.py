@@ -122,7 +122,8 @@ def find_circuit(
     table, by_pair = _faithfulness_curve(model, tested, circuits, candidates, draws, seed)
     table = table.assign(train=in_sample, chosen=table.nodes == len(chosen))
 
-    meta = run_provenance(model, [ranking_pairs[0].source]) | {"n_nodes": len(ranked), "n_candidates": len(candidates)}
+    meta = run_provenance(model, [pair.source for pair in ranking_pairs])
+    meta |= {"n_nodes": len(ranked), "n_candidates": len(candidates)}
     meta |= {"n_train": len(train), "n": len(tested), "left_out": len(listed_test) - len(tested), "nodes": len(chosen)}
     meta |= {"target": target, "steps": steps, "draws": draws, "min_gap": min_gap, "seeds": [seed]}
     meta |= {"slots": sorted({own[-1] for own in labels})}
