@@ -82,8 +82,9 @@ class Runner:
         read, deepest = self.read, max(self.read.layers)
         variants = [[*self._active, *variant] for variant in variants]
         written = {write.site for variant in variants for write in variant}
-        longest = 1 + max((max(positions) for positions in read.positions if positions), default=0)
-        fast = not why_plain(self.model, longest, read.site, written)
+        # Whole prompts count, even past the last position read, since their length may change the rotary angles.
+        lengths = [max(p.n_prompt, max(at) + 1) for p, at in zip(self.prompts, read.positions, strict=True) if at]
+        fast = not why_plain(self.model, max(lengths, default=1), read.site, written)
         fork_layers = [fork_layer(variant) if variant else deepest + 1 for variant in variants]
         order, keep_from = sorted(range(len(variants)), key=fork_layers.__getitem__), min(fork_layers)
 
@@ -244,7 +245,7 @@ def run_provenance(model: Model, prompts: Sequence[Encoded], site: str = "resid_
 
     The `path` is the one on which `site` is read in the longest prompt.
     """
-    first, cause = prompts[0], why_plain(model, max(len(prompt.tokens) for prompt in prompts), site)
+    first, cause = prompts[0], why_plain(model, max(prompt.n_prompt for prompt in prompts), site)
     has_template = any(isinstance(prompt.source, Templated) for prompt in prompts)
     return describe(model) | {
         "bos": first.has_bos,

@@ -15,6 +15,8 @@ from interp.models.model import HookedTransformer, Model, device_of, origin_of, 
 from interp.models.wiring import bridge_code
 
 _FOLD_BLOCK = 2**22
+_INCIDENTAL = "model_name", "tokenizer_name", "device", "n_devices", "name", "training"
+"""The attributes that do not affect what a model computes."""
 _TOKENIZER_SETTINGS = (
     "chat_template",
     "clean_up_tokenization_spaces",
@@ -73,8 +75,7 @@ def weights_hash(model: Model, *, sampled: bool = False, on_device: bool = False
     hash, which needs no copy of the weights from a GPU.
     """
     digest = xxhash.xxh3_128()
-    incidental = ("model_name", "tokenizer_name", "device", "n_devices")
-    settings = {k: v for k, v in vars(model.cfg).items() if k not in incidental}
+    settings = {k: v for k, v in vars(model.cfg).items() if k not in _INCIDENTAL}
     digest.update(repr(sorted(settings.items())).encode())
     if isinstance(model, HookedTransformer):  # some settings are copied into the modules, such as attn_scale
         for part in model.blocks.modules():
@@ -132,22 +133,32 @@ def code_names(model: Model) -> list[str]:
 
 
 def part_settings(model: Model) -> list[object]:
-    """The settings that each module holds, such as a norm's `eps`, and the config of the model that a Bridge wraps."""
-    kinds = (np.number, functools.partial, *([Tensor] if isinstance(model, HookedTransformer) else []))
+    """The settings that each module holds, such as a norm's `eps`, and those in the configs of a Bridge's parts."""
+    parts = parts_of(model)
+    configs = {id(config): config for part in parts if (config := vars(part).get("config")) is not None}
     found: list[object] = [
         (name, _comparable(value))
-        for part in parts_of(model)
-        for name, value in vars(part).items()
-        if not name.startswith("_") and "cache" not in name and name not in ("training", "name")
-        if type(value) in (int, float, bool, str) or isinstance(value, kinds)
+        for holder in (*parts, *configs.values())
+        for name, value in getattr(holder, "__dict__", {}).items()
+        if not name.startswith("_") and "cache" not in name and name not in _INCIDENTAL and _is_setting(value)
     ]
     if (wrapped := vars(model).get("original_model")) is not None:
         found.append(wrapped.config.to_json_string(use_diff=False))
     return found
 
 
+def _is_setting(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return bool(value) and all(isinstance(one, int | float | str) for one in value)
+    if isinstance(value, Tensor):  # a Bridge's aliases of its weights are hashed as weights
+        return not isinstance(value, torch.nn.Parameter) and not isinstance(value._base, torch.nn.Parameter)
+    return isinstance(value, int | float | str | np.number | functools.partial)
+
+
 def _comparable(value: Any) -> object:
     if isinstance(value, functools.partial):
         arguments = [(name, _comparable(one)) for name, one in (*enumerate(value.args), *value.keywords.items())]
         return getattr(value.func, "__qualname__", None), arguments
-    return value.tolist() if isinstance(value, Tensor | np.number) else value
+    if isinstance(value, Tensor):
+        return xxhash.xxh3_128_hexdigest(value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return value.item() if isinstance(value, np.number) else value

@@ -1,6 +1,7 @@
 """The fast path on a Bridge: what it serves, the trial that admits a model to it, and the disk cache."""
 
 import sys
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
@@ -112,7 +113,7 @@ def test_a_shared_prefix_and_each_decoded_token_are_computed_once(bridge, comput
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("lfm2", "keeps more than keys and values"),
+        ("lfm2", "keeps only keys and values"),
         ("bloom", "a mask or bias of their own kind"),
         ("gpt_neo", "is off by"),
     ],
@@ -160,7 +161,26 @@ def test_long_prompts_get_a_trial_of_their_own_which_longrope_fails(tmp_path):
     for lengths, expected in (((5, 64), "fast"), ((5, 65), "plain"), ((5, 20), "fast")):
         path, error = path_and_error(model, tmp_path, *lengths)
         assert path == expected and error < 1e-4
-    assert "prefix tree of 128 tokens" in paths.why_plain(model, 65)
+    assert "prefix tree of 96 tokens" in paths.why_plain(model, 65)
+
+
+def test_longrope_follows_the_whole_prompt_where_only_its_start_is_read(bridge, checkpoint):
+    acts = interp.capture(bridge("phi3.5"), [Prompt.from_tokens([i % 90 for i in range(230)])], at=20)
+    expected = tiny.hidden_states(tiny.hugging_face(checkpoint("phi3.5")), acts.prompts[0].tokens)[:, 20:21]
+    assert tiny.relative_error(acts.values, expected) < 1e-4
+
+
+@pytest.mark.parametrize("longest", [1, 32, 33, 256, 257, 2100, 4096, 4097])
+def test_a_trial_covers_its_prompts_and_little_more(longest):
+    assert longest <= paths._trial_length(longest) <= max(longest + 31, 1.25 * longest)
+
+
+def test_a_trial_that_runs_out_of_memory_is_tried_again(checkpoint, monkeypatch):
+    model = tiny.as_bridge(checkpoint("qwen3"))
+    with monkeypatch.context() as patch:
+        patch.setattr(BridgeBlocks, "run", Mock(side_effect=torch.OutOfMemoryError))
+        assert "out of GPU memory" in paths.why_plain(model, 40)
+    assert paths.why_plain(model, 40) is None
 
 
 def test_the_trial_catches_dynamic_scaling(tmp_path):
@@ -249,6 +269,19 @@ def test_the_caches_key_covers_a_bridge(checkpoint, tmp_path, monkeypatch, chang
     with interp.configure(fast=False):
         assert tiny.relative_error(after, interp.capture(model, SUMS[:3]).values) < 1e-4
     assert not torch.equal(after, before)
+
+
+def test_the_caches_key_covers_a_parts_own_config_and_tensors(checkpoint, tmp_path):
+    model = tiny.as_bridge(checkpoint("gpt2"))
+    before = interp.capture(model, SUMS[:2], cache=tmp_path).values
+    model.blocks[0].ln1.config.eps = 1.0
+    after = interp.capture(model, SUMS[:2], cache=tmp_path).values
+    assert torch.equal(after, interp.capture(model, SUMS[:2]).values) and not torch.equal(after, before)
+
+    attention(model).scaling = torch.ones(4, 1, 1)
+    key = fingerprint(model)
+    attention(model).scaling[2] = 0
+    assert fingerprint(model) != key
 
 
 @pytest.mark.parametrize("name", ["gpt2", "gpt_oss", "jamba"])

@@ -146,9 +146,12 @@ def test_edits_after_a_long_prefix_equal_the_plain_paths(load, family):
                 pd.testing.assert_frame_equal(ours, theirs, atol=1e-3, rtol=1e-3)
 
 
-def test_a_sweep_computes_a_long_prefix_once_for_all_its_cells(model, computed):
-    patching.sweep(model, list(zip(SUMS[:4], SUMS[4:8], strict=True)), at="last", min_gap=0, template=TEMPLATE)
-    assert sum(size > len(SHOTS) for size in computed) == 1  # for the scale, the sources and all 12 patched runs
+@pytest.mark.parametrize(("memory", "times"), [(None, 1), (1_000_000, 3)])
+def test_a_sweep_computes_a_long_prefix_once_for_all_its_cells(model, computed, memory, times):
+    """With a small budget, it is computed once each for the scale, the sources and all 12 patched runs."""
+    with interp.configure(memory=memory):
+        patching.sweep(model, list(zip(SUMS[:4], SUMS[4:8], strict=True)), at="last", min_gap=0, template=TEMPLATE)
+    assert sum(size > len(SHOTS) for size in computed) == times
     assert max(computed) <= len(SHOTS) + 8 * len("12 + 34 = 46")
 
 

@@ -16,6 +16,7 @@ from interp import InputError, InterpWarning, ModelError, Prompt, patching
 from interp.engine.checks.paths import why_plain
 from interp.engine.checks.sites import check_layers
 from interp.engine.fast.packed import SITES as FAST_SITES
+from interp.models.fingerprints import fingerprint
 
 STREAM = ["resid_pre", "resid_mid", "resid_post", "attn_out", "mlp_out"]
 SITES = [*STREAM, "q", "k", "v", "z", "pattern", "pre", "pre_linear", "post", "lens"]
@@ -129,10 +130,12 @@ def row_of(name, folder):
         assert type(oracle.hf).__name__ in str(error)
         return ["Refused", "", [], [], []]
     assert model.W_E.data_ptr() != model.W_U.data_ptr()
+    key = fingerprint(model)
     model.train()  # dropout must not reach any site
     found = {site: outcome(model, oracle, site) for site in SITES}
     kind = "Hooked" if isinstance(model, HookedTransformer) else "Bridge"
     path = check_path(model, oracle).title()
+    assert fingerprint(model) == key  # or the disk cache would never be hit
     return [kind, path, *([site for site in SITES if found[site] == one] for one in ("lacks", "reads", "refuses"))]
 
 

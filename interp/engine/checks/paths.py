@@ -4,6 +4,7 @@ A Bridge runs somebody else's layers, which may mix positions in ways that the f
 the fast path only after a trial against the plain path, on a prompt at least as long as those that it is to run.
 """
 
+import math
 from collections.abc import Collection
 
 import torch
@@ -22,7 +23,7 @@ from interp.models.precision import in_float32
 from interp.models.wiring import foreign_code, once_per_wiring
 
 SHORTEST_TRIAL = 32
-"""The length of the first trial. Longer prompts need a trial at the next power of two."""
+"""The length of the first trial, in tokens."""
 
 MOST_ERROR = 1e-4
 """The distance between the two paths' activations, as a share of their length, beyond which a trial fails."""
@@ -42,11 +43,19 @@ def why_plain(model: Model, longest: int = 1, read: str = "resid_post", written:
         return "the model has backward hooks, which expect whole prompts"
     if code := next(foreign_code(model), None):
         return f"it runs code that its libraries did not ship: {code}"
-    length = max(SHORTEST_TRIAL, 2 ** (longest - 1).bit_length())
-    trials = [("resid_post", SHORTEST_TRIAL), ("resid_post", length)]
+    trials = [("resid_post", SHORTEST_TRIAL), ("resid_post", _trial_length(longest))]
     trials += [(site, SHORTEST_TRIAL) for site in sorted({read, *written})]
     faults = (_trial(model, site, min(n, context_of(model).length)) for site, n in dict.fromkeys(trials))
-    return next(filter(None, faults), None)
+    try:
+        return next(filter(None, faults), None)
+    except torch.OutOfMemoryError:  # this is not remembered, since it may pass
+        return "its trial ran out of GPU memory"
+
+
+def _trial_length(longest: int) -> int:
+    """Round a length up, so that few trials serve all lengths, and none is over a quarter longer than a long prompt."""
+    step = max(SHORTEST_TRIAL, 2 ** (longest - 1).bit_length() // 8)
+    return math.ceil(longest / step) * step
 
 
 @once_per_wiring
@@ -68,6 +77,8 @@ def _trial(model: Model, site: str, length: int) -> str | None:
             batch = PackedBatch(model, tokens, read, 0, KeyValueCache(0), dict.fromkeys(tokens, 0))
             (fast,) = batch.run([variant])
             plain = torch.cat([PlainBatch(model, {i: tokens[i]}, read, length).run([variant])[0] for i in tokens], 1)
+    except torch.OutOfMemoryError:
+        raise
     except Exception as error:  # somebody else's layers can fail in any way
         return f"it cannot run on a prefix tree: {first_line(error)}"
     distance, size = (x.flatten(2).norm(dim=-1) for x in (fast - plain, plain))

@@ -126,7 +126,7 @@ class _AncestorCache:
         return take(keys, ancestors).transpose(1, 2), take(values, ancestors).transpose(1, 2)
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"a layer keeps more than keys and values, as Mamba and convolutions do ({name})")
+        raise AttributeError(f"a layer asks its cache for {name}, and the fast path keeps only keys and values")
 
 
 class _Call(NamedTuple):

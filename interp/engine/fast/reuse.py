@@ -11,6 +11,7 @@ from torch import Tensor
 
 from interp.core.arguments import checked
 from interp.core.errors import check_count
+from interp.engine import options
 from interp.engine.fast.tree import KeyValueCache, PrefixTree, key_value_bytes, key_width
 from interp.models.fingerprints import computation
 from interp.models.model import Model, check_model, device_of, latest_call
@@ -64,11 +65,13 @@ def sharing_runs(model: Model, tokens: Sequence[Sequence[int]], site: str) -> Ab
     """Let the steps of one call share their unedited runs, with the activations at `site`.
 
     The model cannot change within a call, so its weights are not hashed. The block does nothing if runs of `tokens`
-    would not all fit, or if the user is keeping work already.
+    would not all fit, if the user is keeping work already, or if the user has set a smaller budget for memory.
     """
+    if kept_for(model) is not None or (options.current().memory or RUNS_MEMORY) < RUNS_MEMORY:
+        return nullcontext()
     runs = _RunsOfOneCall(model, RUNS_MEMORY, [site])
     n_nodes = len(PrefixTree(dict(enumerate(tokens)), {}, dict.fromkeys(range(len(tokens)), 0)))
-    return runs.in_use() if kept_for(model) is None and runs.size_of(n_nodes) <= runs.memory else nullcontext()
+    return runs.in_use() if runs.size_of(n_nodes) <= runs.memory else nullcontext()
 
 
 def kept_for(model: Model) -> "KeptWork | None":
