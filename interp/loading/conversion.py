@@ -87,7 +87,8 @@ def rotary_bytes(config: Any, *, shared: bool) -> int:
     """The size of a converted model's tables of rotary angles: one pair, or a pair for each block."""
     if not (getattr(config, "rope_parameters", None) or getattr(config, "rotary_dim", None)):
         return 0
-    d_head = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    # Reading the attribute raises where it varies by layer, as in Gemma 4.
+    d_head = vars(config).get("head_dim") or config.hidden_size // config.num_attention_heads
     positions = min(getattr(config, "max_position_embeddings", MAX_ROTARY_CONTEXT), MAX_ROTARY_CONTEXT)
     return 2 * positions * d_head * torch.float32.itemsize * (1 if shared else config.num_hidden_layers)
 
