@@ -12,7 +12,7 @@ from interp.engine.checks.sites import check_layers, check_site
 from interp.engine.collecting import CacheLike, collect
 from interp.engine.runner import Runner, run_provenance
 from interp.models.hooks import Read
-from interp.models.model import Model
+from interp.models.model import Model, longrope_switch
 from interp.models.sites import BY_KEY, Layers, Site
 from interp.tasks.prompts import AnyPrompt
 from interp.tokenization.encoding import blind_to_sign, encode
@@ -107,8 +107,11 @@ def _capture(
                 # In float64 the mean does not depend on the order, so "12" and "21" tie exactly at layer 0.
                 yield name, p, part[:, 0] if part.shape[1] == 1 else part.double().mean(1)
 
+    # Later tokens do not affect a state, unless there are enough of them to switch LongRoPE's angles.
+    switch = longrope_switch(model)
+    switched = [prompt.n_prompt > switch for prompt in encoded]
     recipes = {
-        name: (site, chosen, [(prompt.tokens[: at[-1] + 1], at) for prompt, at in zip(encoded, where, strict=True)])
+        name: (site, chosen, switched, [(p.tokens[: at[-1] + 1], at) for p, at in zip(encoded, where, strict=True)])
         for name, where in pooled.items()
     }
     # Attention sites are not cached: their key axis is as long as the longest prompt, which the recipe omits.

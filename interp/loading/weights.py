@@ -5,6 +5,7 @@ from typing import Any
 
 from einops import rearrange
 from torch import Tensor
+from torch.nn import Parameter
 from transformer_lens import HookedTransformerConfig
 
 GRANITE = "granite", "granitemoehybrid"
@@ -22,20 +23,19 @@ def is_plain_granite(config: Any) -> bool:
 
 
 def granite_weights(hf: Any, cfg: HookedTransformerConfig) -> dict[str, Tensor]:
-    """Granite's weights, with each multiplier folded into the weights just before it. This overwrites `hf`'s.
+    """Granite's weights, with each multiplier folded into the weights just before it. They replace `hf`'s own.
 
     So every site keeps the checkpoint's scale, and TransformerLens's identities hold: the heads' `z @ W_O` add up to
     `attn_out`. The logits' divisor goes into the final norm, which leaves `W_U` as the checkpoint has it.
     """
-    config, weights = hf.config, dict(_llama_like(hf, cfg, "input_layernorm", "post_attention_layernorm"))
-    if hf.lm_head.weight is hf.model.embed_tokens.weight:
-        weights["embed.W_E"] = weights["embed.W_E"].clone()
-    weights["embed.W_E"] *= config.embedding_multiplier
-    weights["ln_final.w"] /= config.logits_scaling
-    for name, weight in weights.items():
-        if name.endswith(("W_O", "b_O", "W_out")):
-            weight *= config.residual_multiplier
-    return weights
+    config, model = hf.config, hf.model
+    model.embed_tokens.weight = Parameter(model.embed_tokens.weight * config.embedding_multiplier)  # this unties it
+    model.norm.weight = Parameter(model.norm.weight / config.logits_scaling)
+    for layer in model.layers:
+        mlp_output = layer.shared_mlp.output_linear if hasattr(layer, "shared_mlp") else layer.mlp.down_proj
+        for weight in (*layer.self_attn.o_proj.parameters(), mlp_output.weight):
+            weight.data = weight.data * config.residual_multiplier  # not in place, since it may be mapped from a file
+    return dict(_llama_like(hf, cfg, "input_layernorm", "post_attention_layernorm"))
 
 
 def olmo2_weights(hf: Any, cfg: HookedTransformerConfig) -> dict[str, Tensor]:
@@ -49,8 +49,8 @@ def olmo2_weights(hf: Any, cfg: HookedTransformerConfig) -> dict[str, Tensor]:
 
 def _llama_like(hf: Any, cfg: HookedTransformerConfig, ln1: str, ln2: str) -> Iterator[tuple[str, Tensor]]:
     """Views of the weights of a model that is laid out like Llama. `ln1` and `ln2` name a layer's norms."""
-    yield "embed.W_E", hf.model.embed_tokens.weight.detach()
-    yield "ln_final.w", hf.model.norm.weight.detach()
+    yield "embed.W_E", hf.model.embed_tokens.weight
+    yield "ln_final.w", hf.model.norm.weight
     yield "unembed.W_U", hf.lm_head.weight.T
     for i, layer in enumerate(hf.model.layers):
         own = {"ln1.w": getattr(layer, ln1).weight, "ln2.w": getattr(layer, ln2).weight}

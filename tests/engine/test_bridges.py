@@ -164,10 +164,12 @@ def test_long_prompts_get_a_trial_of_their_own_which_longrope_fails(tmp_path):
     assert "prefix tree of 96 tokens" in paths.why_plain(model, 65)
 
 
-def test_longrope_follows_the_whole_prompt_where_only_its_start_is_read(bridge, checkpoint):
-    acts = interp.capture(bridge("phi3.5"), [Prompt.from_tokens([i % 90 for i in range(230)])], at=20)
-    expected = tiny.hidden_states(tiny.hugging_face(checkpoint("phi3.5")), acts.prompts[0].tokens)[:, 20:21]
-    assert tiny.relative_error(acts.values, expected) < 1e-4
+def test_longrope_follows_the_whole_prompt_where_only_its_start_is_read(bridge, checkpoint, tmp_path):
+    for length in (30, 230):
+        prompt = Prompt.from_tokens([i % 90 for i in range(length)])
+        expected = tiny.hidden_states(tiny.hugging_face(checkpoint("phi3.5")), prompt.tokens)[:, 20:21]
+        acts = interp.capture(bridge("phi3.5"), [prompt], at=20, cache=tmp_path)
+        assert tiny.relative_error(acts.values, expected) < 1e-4
 
 
 @pytest.mark.parametrize("longest", [1, 32, 33, 256, 257, 2100, 4096, 4097])
