@@ -126,6 +126,17 @@ def test_a_model_that_fails_its_trial_takes_the_plain_path_and_says_so(tmp_path,
     assert path == "plain" and error < 1e-4 and cause in interp.provenance(model)["why_plain"]
 
 
+def test_the_trial_catches_layers_that_are_given_the_tokens_again(tmp_path, monkeypatch):
+    """Gemma 4 gives each layer an embedding of its own. The width of its heads varies by layer, too."""
+    special = {"global_head_dim": 16, "sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
+    special |= {"vocab_size_per_layer_input": 258, "hidden_size_per_layer_input": 8}
+    monkeypatch.setitem(zoo.CONFIGS, "gemma4_text", zoo.HEADS | special)
+    with pytest.warns(InterpWarning, match="slower plain path.*is off by"):
+        model = interp.load_model(zoo.save("gemma4_text", tmp_path), device="cpu")
+    path, error = path_and_error(model, tmp_path, 20, 7)
+    assert path == "plain" and error < 1e-4
+
+
 @pytest.mark.parametrize(
     "change",
     [
