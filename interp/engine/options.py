@@ -20,6 +20,7 @@ class ActiveEdit:
 
     model: Model
     description: str
+    sites: tuple[str, ...]
     bind: Callable[[Sequence[Encoded]], list[Write]]
 
 

@@ -4,7 +4,7 @@ It cuts the prompts into batches, and hands each to a `PackedBatch` on the fast 
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import Any, Unpack
 
@@ -240,18 +240,22 @@ def _independent_prompts(model: Model, batch: list[int], tokens: _Tokens, prompt
     return together if len(together) > 1 and (is_standard(model) or not mixes_rows(model)) else [first]
 
 
-def run_provenance(model: Model, prompts: Sequence[Encoded], site: str = "resid_post") -> dict[str, Any]:
+def run_provenance(
+    model: Model, prompts: Sequence[Encoded], read: str = "resid_post", written: Iterable[str] = ()
+) -> dict[str, Any]:
     """The provenance of a result: the model, how these prompts were given to it and run, and any edits or hooks.
 
-    The `path` is the one on which `site` is read in the longest prompt.
+    The `path` is the one that the longest prompt takes, given the sites that are read and written.
     """
-    first, cause = prompts[0], why_plain(model, max(prompt.n_prompt for prompt in prompts), site)
+    first, edits = prompts[0], options.active_edits(model)
+    sites = {*written, *(site for edit in edits for site in edit.sites)}
+    cause = why_plain(model, max(prompt.n_prompt for prompt in prompts), read, sites)
     has_template = any(isinstance(prompt.source, Templated) for prompt in prompts)
     return describe(model) | {
         "bos": first.has_bos,
         "template": first.format.get("template", DEFAULT_TEMPLATE) if has_template else None,
         "chat": first.format.get("chat", False),
-        "edits": [edit.description for edit in options.active_edits(model)],
+        "edits": [edit.description for edit in edits],
         "foreign_hooks": is_hooked(model),
         "path": "plain" if cause else "fast",
         "why_plain": cause,

@@ -105,7 +105,8 @@ def ablate(
         title=f"Ablating {valid.site} at {at} ({kind})",
         labels={"baseline": "no ablation", "matched": "random change of the same size"},
     )
-    meta = run_provenance(model, encoded) | {"edit": str(edit), "at": at, "seeds": [seed], "n": len(encoded)}
+    meta = run_provenance(model, encoded, written=[valid.site])
+    meta |= {"edit": str(edit), "at": at, "seeds": [seed], "n": len(encoded)}
     return Result("ablation", table, meta, {"problems": by_problem}, [chart])
 
 

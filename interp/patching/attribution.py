@@ -98,7 +98,7 @@ def attribute(
         rows.append(row | {"patch_size": float(size.mean())})
         by_pair += [key | {"pair": index, "effect": effect} for index, effect in zip(used, each, strict=True)]
     table = pd.DataFrame(rows).sort_values("effect", ascending=False, key=abs, ignore_index=True)
-    meta = run_provenance(model, [pair.source for pair in aligned])
+    meta = run_provenance(model, [pair.source for pair in aligned], written=[site])
     meta |= {"n": len(used), "left_out": len(listed) - len(used), "at": at}
     meta |= {"min_gap": min_gap, "seeds": [seed], "agreement": _agreement(table)}
     return Result("attribution", table, meta, {"screen": screen, "pairs": pd.DataFrame(by_pair)}, _charts(unit))

@@ -13,6 +13,7 @@ from interp.core.errors import InputError, as_list, as_ordered, check_choice
 from interp.engine.logits import Readout
 from interp.engine.runner import run_provenance
 from interp.models.model import Model
+from interp.models.sites import short_name
 from interp.patching import metrics
 from interp.patching.edits.directions import Direction
 from interp.patching.edits.kinds import Edit
@@ -119,7 +120,8 @@ def measure(
             by_prompt.append(key | {"prompt": i, "text": name_of(prompt), "value": value, "patch_size": size[i]})
     label = getattr(metric, "__name__", name).strip("<>")
     described = {str(variant): [str(edit) for edit in edits[variant]] for variant in edits}
-    meta = run_provenance(model, encoded) | {"metric": label, "at": at, "variants": described}
+    sites = {short_name(edit.site) for variant in edits.values() for edit in variant}
+    meta = run_provenance(model, encoded, written=sites) | {"metric": label, "at": at, "variants": described}
     meta |= {"n": len(encoded), "seeds": [seed]}
     chart = Dots(x="value", y="variant", title=f"Mean of {len(encoded)} prompts", labels={"value": label})
     return Result("measure", pd.DataFrame(rows), meta, {"prompts": pd.DataFrame(by_prompt)}, [chart])

@@ -121,7 +121,7 @@ def sweep(
     keys = ["site", "layer", "position", "head"] if site in HEAD_SITES else ["site", "layer", "position"]
     table = _means(by_pair, keys, column)
     used = by_pair.pair.nunique()
-    meta = run_provenance(model, [pair.source for pair in aligned], site)
+    meta = run_provenance(model, [pair.source for pair in aligned], written=[site])
     meta |= {"metric": column, "noising": noising, "window": window}
     meta |= {"min_gap": min_gap, "seeds": [seed], "n": used, "left_out": len(listed) - used}
     meta |= {"effect_of": "logit-diff" if aligned[0].tokens else column}

@@ -160,3 +160,19 @@ def test_a_product_of_many_rows_is_the_same_on_either_kind_of_cpu(monkeypatch, h
     generator = torch.Generator().manual_seed(0)
     x, weight = torch.randn(256, 32, generator=generator), torch.randn(32, 1024, generator=generator).T
     torch.testing.assert_close(kernels.linear(x, weight), x @ weight.T)
+
+
+@pytest.mark.parametrize(("site", "path"), [("z", "fast"), ("result", "plain")])
+def test_a_result_records_the_path_that_its_edits_take(checkpoint, site, path):
+    model, edit = (
+        interp.load_model(checkpoint("qwen3"), device="cpu"),
+        patching.Ablate(site=site, layers=1, kind="zero"),
+    )
+    model.set_use_attn_result(True)
+    pairs = [(Problem(123, 456), Problem(723, 156))]
+    with patching.apply(model, edit):
+        results = [interp.capture(model, PROBLEMS)]
+    results.append(patching.measure(model, PROBLEMS, {"ablated": [edit]}))
+    results.append(patching.sweep(model, pairs, site=site, layers=1, at="last", min_gap=0))
+    results.append(patching.attribute(model, pairs, site=site, layers=1, min_gap=0))
+    assert [result.meta["path"] for result in results] == [path] * 4

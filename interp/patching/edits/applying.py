@@ -47,8 +47,9 @@ def apply(model: Model, edits: Edit | Iterable[Edit], *, template: str = DEFAULT
     as_template(template)
     active = []
     for edit in as_list("edits", [edits] if isinstance(edits, Edit) else edits, Edit):
-        bind = partial(_writes_of, checked_edits(model, [edit]), SourceCache(model))
-        active.append(options.ActiveEdit(model, str(edit), bind))
+        parts = checked_edits(model, [edit])
+        bind = partial(_writes_of, parts, SourceCache(model))
+        active.append(options.ActiveEdit(model, str(edit), tuple(part.site for part in parts), bind))
     recognise = partial(last_prompt_in, template=template)
     with options.in_force(model, active), editing_direct_calls(model, template, recognise):
         yield

@@ -90,7 +90,8 @@ def fit_das(
             saved.save(tensors)
 
     seen = frozenset(split_key(prompt.source) for pair in found for prompt in (pair.base, pair.source))
-    meta = run_provenance(model, [pair.base for pair in found]) | {"site": site, "at": feature.at, "steps": steps}
+    meta = run_provenance(model, [pair.base for pair in found], written=[site])
+    meta |= {"site": site, "at": feature.at, "steps": steps}
     meta |= {"batch_size": batch_size, "seed": seed, "learning_rate": learning_rate}
     learned, control = orthonormal(tensors["vectors"])
     return (

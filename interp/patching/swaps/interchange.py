@@ -106,7 +106,7 @@ def interchange(
     groups = _position_groups([feature.at] if positions is None else positions, usable)
     kinds = _checked_directions(directions, groups, usable)
     tested = [prompt for pair in listed for prompt in pair]
-    meta = run_provenance(model, [pair.base for pair in usable])
+    meta = run_provenance(model, [pair.base for pair in usable], written=[site])
     setup = _Setup(model, usable, tested, feature, site, chosen, groups, rank, seed, format)
 
     needs_fitting = any(isinstance(kind, str) and kind != "full" for kind in kinds)
