@@ -25,6 +25,7 @@ from .measures.geometry.bases import (
     fourier_spectrum as fourier_spectrum,
     number_bases as number_bases,
 )
+from .measures.geometry.code import NumberCode as NumberCode, fit_code as fit_code
 from .measures.geometry.regression import Regression as Regression, fit_regression as fit_regression
 from .measures.lens import logit_lens as logit_lens, top_tokens as top_tokens
 from .measures.orderliness import (
@@ -36,6 +37,7 @@ from .measures.probes.cross_validation import fit_probes as fit_probes
 from .measures.probes.probe import Probe as Probe, train_probe as train_probe
 from .measures.projection import project as project
 from .measures.shapes import find_decline as find_decline, find_late_rise as find_late_rise, find_onset as find_onset
+from .measures.templates import best_template as best_template
 from .models.model import Model as Model
 from .report.comparison import compare as compare
 from .report.page import write_report as write_report

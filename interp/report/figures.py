@@ -17,6 +17,9 @@ from interp.studies.records import study_of
 _LARGEST_DOWNLOAD = 500_000
 """A further table above this many bytes is linked in the results folder, and not embedded."""
 
+Lead = tuple[pd.DataFrame, Chart, str]
+"""A small table, its chart and its caption."""
+
 
 @dataclass(frozen=True)
 class Link:
@@ -93,22 +96,25 @@ def _words_in(result: Result, chart: Chart) -> str:
     return " ".join([chart.title, *named, *values, *(chart.labels.get(column, column) for column in drawn)])
 
 
-def lead_figure(results: Mapping[str, Result], name_models: bool) -> Shown | None:
-    """The figure that one study declares for the top of the page, from its result for each model."""
+def declared_leads(results: Mapping[str, Result]) -> dict[str, Lead]:
+    """What one study offers for the top of the page, from its result for each model."""
     leads = {}
     for model, result in results.items():
         study = study_of(result)
-        if "lead" in study.summaries and len(result.table):
-            leads[model] = (*study.summaries["lead"](result), study.captions.get("lead", ""))
-    if not leads:
-        return None
+        if "lead" in study.summaries and len(result.table) and (summary := study.summaries["lead"](result)):
+            table, chart = summary
+            leads[model] = (table, chart, study.captions.get("lead", ""))
+    return leads
+
+
+def lead_figure(name: str, leads: Mapping[str, Lead], name_models: bool) -> Shown:
     table, chart, caption = next(iter(leads.values()))
     if name_models:  # a model whose run declared another chart is left out
         table = pd.concat(_first_panel(rows, chart, model) for model, (rows, own, _) in leads.items() if own == chart)
         chart = replace(chart, panels=["panel"])
     height = 1.5 if chart.panels and len(table.drop_duplicates(chart.panels)) > 1 else 2.6
     png = image(draw(replace(chart, title=""), table, panel_size=(4.4, height)), "png")
-    link = Link(f"{result.name}.lead.csv", data_url(to_csv(table)[0], "text/csv;charset=utf-8"))
+    link = Link(f"{name}.lead.csv", data_url(to_csv(table)[0], "text/csv;charset=utf-8"))
     return Shown(chart.title, png, caption, link)
 
 

@@ -15,7 +15,7 @@ from interp.core.arguments import checked
 from interp.core.errors import InputError, StorageError, warn
 from interp.core.storage import ForeignFile, PathLike, checksum, keep_if_edited, locked, write_files
 from interp.report.comparison import can_compare, compare
-from interp.report.figures import Shown, lead_figure
+from interp.report.figures import Shown, declared_leads, lead_figure
 from interp.report.glossary import Glossary
 from interp.report.saved import Failure, keep_if_different, read_folder
 from interp.report.sections import ModelSection, StudySection
@@ -25,7 +25,7 @@ from interp.results.tables import to_csv
 from interp.studies.catalogue import HEADLINE, STUDIES, built_in
 from interp.studies.claims import ALGORITHM, ERRS, FAILS, HOLDS, KNOWS, UNSURE, USES, Claim, Verdict
 from interp.studies.records import study_of
-from interp.studies.settings import recorded_settings
+from interp.studies.settings import requested_settings
 
 _MARKS = {"report.html": b"<title>Numbers and addition", "verdicts.csv": b"model,study,claim,verdict"}
 """What is near the start of each of the report's files, whichever release wrote it."""
@@ -106,8 +106,9 @@ def _claims(models: list[ModelSection]) -> list[tuple[str, Claim]]:
 def _verdicts(models: list[ModelSection]) -> pd.DataFrame:
     rows = []
     for model, (study, claim) in itertools.product(models, _claims(models)):
-        judged = model.judged.get((study, claim.wording))
-        rows.append((model.name, study, claim.text, *(judged.verdict if judged else Verdict("not run"))))
+        key = study, claim.wording
+        absent = Verdict("does not apply", model.inapplicable[key]) if key in model.inapplicable else Verdict("not run")
+        rows.append((model.name, study, claim.text, *(model.judged[key].verdict if key in model.judged else absent)))
     table = pd.DataFrame(rows, columns=["model", "study", "claim", "verdict", "numbers"])
     return table.replace({"numbers": {"": None}})  # an empty text would be written as an apostrophe
 
@@ -121,14 +122,31 @@ def _questions(models: list[ModelSection]) -> dict[str, list[tuple[str, Claim]]]
     return questions
 
 
+def _contrasts(models: list[ModelSection]) -> list[tuple[str, dict[str, list[ModelSection]]]]:
+    """The opening's questions that get a yes for one model and a no for another, with the models for each outcome."""
+    found = []
+    for study, claim in itertools.chain(*_questions(models).values()):
+        judged = [(model, model.judged[key]) for model in models if (key := (study, claim.wording)) in model.judged]
+        by_outcome = {
+            outcome: [model for model, one in judged if one.verdict.outcome == outcome]
+            for outcome in (HOLDS, FAILS, UNSURE)
+        }
+        if by_outcome[HOLDS] and by_outcome[FAILS]:
+            found.append((claim.question, by_outcome))
+    return found
+
+
 def _lead(models: list[ModelSection], comparisons: list[StudySection]) -> Shown | None:
-    """The figure beside the opening: one across training, or else one that a study declares, or else the first."""
+    """The figure beside the opening: one across training, or one that is declared for most models, or the first."""
     if by_step := [one for one in comparisons if one.is_by_step]:
         return min(by_step, key=lambda one: (one.is_built_in, "lead" not in one.study.summaries)).figures[0]
-    for name in dict.fromkeys(name for model in models for name in model.results):
-        results = {model.name: model.results[name] for model in models if name in model.results}
-        if lead := lead_figure(results, name_models=len(models) > 1):
-            return lead
+    leads = {
+        name: declared_leads({model.name: model.results[name] for model in models if name in model.results})
+        for name in dict.fromkeys(name for model in models for name in model.results)
+    }
+    if any(leads.values()):
+        name = max(leads, key=lambda name: len(leads[name]))
+        return lead_figure(name, leads[name], name_models=len(models) > 1)
     return next((one.figures[0] for model in models for one in (*comparisons, *model.studies) if one.figures), None)
 
 
@@ -162,6 +180,7 @@ def _page(root: Path, models: list[ModelSection], failures: list[Failure]) -> st
         examples=sorted(examples, key=lambda named: not named[1]["works"])[:1],  # one that works teaches more
         claims=[(study, one) for study, one in _claims(shown) if any((study, one.wording) in m.judged for m in shown)],
         comparisons=comparisons,
+        contrasts=_contrasts(shown),
         is_training=any(one.is_by_step for one in comparisons),
         failures=failures,
         differences=_differences(results),
@@ -172,7 +191,7 @@ def _differences(results: Iterable[Result]) -> list[str]:
     """The settings, the code, and for one model the weights, on which the results disagree."""
     seen: dict[str, set[str]] = defaultdict(set)
     for result in results:
-        for name, value in recorded_settings(result.meta).items():
+        for name, value in requested_settings(result.meta).items():
             seen[name].add(json.dumps(value, default=str))
         if "identity" in result.meta:
             seen["the version of interp's code"].add(str(result.meta.get("code_hash")))
@@ -186,10 +205,11 @@ def _comparisons(root: Path, results: list[Result]) -> list[StudySection]:
     alike = defaultdict(list)
     for result in results:
         if (is_checkpoint := bool(step_of(result))) or can_compare(result):
-            settings = json.dumps(result.meta.get("settings"), sort_keys=True, default=str)
-            alike[result.name, settings, is_checkpoint].append(result)
+            settings = json.dumps(requested_settings(result.meta), sort_keys=True, default=str)
+            measure = "" if is_checkpoint else result.charts[0].y  # a study may suit its method to the model
+            alike[result.name, settings, is_checkpoint, measure].append(result)
     found: dict[str, StudySection] = {}
-    for (name, _, are_checkpoints), group in sorted(alike.items(), key=lambda item: (not item[0][2], -len(item[1]))):
+    for (name, _, are_checkpoints, _), group in sorted(alike.items(), key=lambda item: (not item[0][2], -len(item[1]))):
         if not len({result.meta["model"] for result in group}) == len(group) > 1:
             continue
         beside_checkpoints = not are_checkpoints and name in found and found[name].is_by_step

@@ -8,14 +8,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from interp.measures.templates import described
 from interp.report.figures import Link, Shown, figures_of, table_link
 from interp.report.training import Step, is_by_step, step_of
 from interp.results.result import Result
 from interp.studies.catalogue import STUDIES
 from interp.studies.claims import Claim, Verdict
 from interp.studies.records import KEY, study_of
-from interp.studies.settings import recorded_settings
+from interp.studies.settings import CHOICE, recorded_settings
 from interp.studies.study import Study
+
+_TASK = ("op", "template", "chat", "bos", "problems")
+"""The settings that say what the model is asked."""
 
 
 class Judged(NamedTuple):
@@ -42,7 +46,8 @@ class StudySection:
 
     @cached_property
     def judged(self) -> list[Judged]:
-        return [Judged(self.name, one, one.verdict(self.result), one.answer(self.result)) for one in self.study.claims]
+        claims = [claim for claim in self.study.claims if not claim.why_inapplicable(self.result)]
+        return [Judged(self.name, one, one.verdict(self.result), one.answer(self.result)) for one in claims]
 
     @property
     def is_by_step(self) -> bool:
@@ -86,6 +91,13 @@ class ModelSection:
         """Keyed by the study's name and the claim's wording."""
         return {(one.study, one.claim.wording): one for study in self.studies for one in study.judged}
 
+    @cached_property
+    def inapplicable(self) -> dict[tuple[str, object], str]:
+        """The reason for each claim that has no meaning for this model, keyed like `judged`."""
+        claims = [(study, claim) for study in self.studies for claim in study.study.claims]
+        reasons = {(study.name, claim.wording): claim.why_inapplicable(study.result) for study, claim in claims}
+        return {key: reason for key, reason in reasons.items() if reason}
+
     @property
     def answers(self) -> list[Judged]:
         """The claims that answer a question in the report's opening."""
@@ -102,17 +114,17 @@ class ModelSection:
 
     @property
     def ability(self) -> str:
-        """How well the model does the task that most studies set. Studies that set another task are named."""
+        """The prompt that most studies use, and how well the model does with it. Studies with another are named."""
         by_task = defaultdict(list)
         for result in self.results.values():
-            if settings := recorded_settings(result.meta):
-                by_task[repr([settings.get(name) for name in ("template", "chat", "bos", "problems")])].append(result)
+            if (settings := recorded_settings(result.meta)) and result.meta.get("template"):
+                by_task[repr([settings.get(name) for name in _TASK])].append(result)
         sentences = []
         for i, results in enumerate(sorted(by_task.values(), key=len, reverse=True)):
             notes = [str(one.meta[key]) for key in ("caveat", "ability_note") for one in results if key in one.meta]
-            names = ", ".join(result.name for result in results)
-            if notes:
-                sentences.append(f"(With the other prompts of {names}: {notes[0]})" if i else notes[0])
+            if notes or any(CHOICE in result.meta for result in results):
+                note, names = " ".join([*notes[:1], _about_the_prompt(results)]), ", ".join(one.name for one in results)
+                sentences.append(f"(With the other prompts of {names}: {note})" if i else note)
         return " ".join(sentences)
 
     @property
@@ -133,3 +145,12 @@ class ModelSection:
         commands = [result.meta["command"] for result in self.results.values() if "command" in result.meta]
         flags = shlex.split(commands[0])[3:] if commands else ["--model", self.name]
         return shlex.join(["interp", "run", *self.not_run, *flags, "--out", str(self.root)])
+
+
+def _about_the_prompt(results: list[Result]) -> str:
+    """Which prompt these results share and, if the run chose it, why."""
+    if chosen := [result.meta[CHOICE]["note"] for result in results if CHOICE in result.meta]:
+        return chosen[0]
+    settings = recorded_settings(results[0].meta)
+    template = settings["template"] if len(settings["template"]) < 60 else f"...{settings['template'][-40:]}"
+    return f"The prompt is {described(template, settings.get('chat', False))}."

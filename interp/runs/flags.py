@@ -39,6 +39,5 @@ def _parameter(setting: Field[Any]) -> inspect.Parameter:
         metavar="|".join(get_args(setting.type)) if get_origin(setting.type) is Literal else None,
     )
     annotation = Annotated[kind, option]  # type: ignore[valid-type]
-    return inspect.Parameter(
-        setting.name, inspect.Parameter.KEYWORD_ONLY, default=setting.default, annotation=annotation
-    )
+    default = None if setting.name == "template" else setting.default  # so that `Settings` sees whether it was given
+    return inspect.Parameter(setting.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)

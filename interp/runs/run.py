@@ -7,9 +7,10 @@ import shlex
 import shutil
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +31,15 @@ from interp.models.model import Model
 from interp.patching.partial_results import resuming_in
 from interp.report.page import check_room_for_report, write_report
 from interp.report.saved import LOADING, Failure, folder_aside, keep_if_different
+from interp.report.training import training_step
 from interp.results.result import Result
 from interp.runs import cluster
 from interp.runs.labels import Models, RunModel, run_models
-from interp.studies.catalogue import StudyLike, expand
+from interp.studies.catalogue import ON_ITEMS, StudyLike, expand, takes_operation
 from interp.studies.finding import NamedStudy, find
+from interp.studies.prompt_choice import PromptChoice, choose_prompt
 from interp.studies.running import Finished, reusing, run_study
-from interp.studies.settings import Settings, recorded_settings
+from interp.studies.settings import Settings, recorded_settings, requested_settings
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,9 @@ def run(
 ) -> Run:
     """Run studies on models, save each result as it ends, and write the report. This is `interp run`.
 
-    A study or a model that fails is recorded, and the others go on.
+    A study or a model that fails is recorded, and the others go on. If the settings have no template, each model gets
+    the addition paper's, or the best of `best_template`'s if it does clearly better with that. The checkpoints of a
+    training run all get the paper's.
 
     Args:
         studies: Names, `all`, files or functions, as for `run_study`. The default is the main studies.
@@ -176,8 +181,9 @@ class _Job:
             return
         (self.folder / f"{LOADING}.failed").unlink(missing_ok=True)
 
-        finished: dict[str, Result] = {}
+        finished: dict[tuple[str, bool], dict[str, Result]] = defaultdict(dict)
         changed_by = None
+        choose = cache(lambda may_add_chat: choose_prompt(model, self.settings, may_add_chat=may_add_chat))
         with task(self.given.name, len(studies), is_even=False) as advance:
             for study in studies:
                 outcome: Result | Failure
@@ -191,8 +197,11 @@ class _Job:
                         model = None  # type: ignore[assignment]  # so that two copies are never held
                         model = self._load()
                         state, changed_by = _state(model), None
-                    with reusing(Finished(model, partial(_is_in, model, state), self.settings, finished)):
-                        outcome = finished[study.name] = self._result(study, model, signature)
+                    # Chat would change all the prompts of a user's study, and not only its sums.
+                    choice = choose(study.is_built_in) if self._chooses_prompt(study) else PromptChoice(self.settings)
+                    alike = finished[choice.settings.template, choice.settings.chat]
+                    with reusing(Finished(model, partial(_is_in, model, state), choice.settings, alike)):
+                        outcome = alike[study.name] = self._result(study, model, signature, choice)
                     (self.folder / f"{study.name}.failed").unlink(missing_ok=True)
                 except Exception as error:
                     outcome = self.failed(study.name, error)
@@ -224,7 +233,13 @@ class _Job:
                 raise InputError(f"{self.given.name} has layers 0 to {last}, not {deepest}. The nearest is {last}.")
         return load_model(self.given.source, **loading)
 
-    def _result(self, study: NamedStudy, model: Model, signature: str) -> Result:
+    def _chooses_prompt(self, study: NamedStudy) -> bool:
+        """A curve across training would mean nothing if the prompt changed along it."""
+        if self.settings.has_template or (self.given.label and training_step(self.given.label)):
+            return False
+        return not study.is_built_in or (study.name not in ON_ITEMS and takes_operation(study.name, self.settings.op))
+
+    def _result(self, study: NamedStudy, model: Model, signature: str, choice: PromptChoice) -> Result:
         """Reuse the study's saved result if possible. Otherwise run the study, resuming its parts, and save it."""
         made_by = {"identity": signature, "fingerprint": fingerprints.fingerprint(model), "code_hash": code_hash()}
         # There is no knowing what a user's study reads, so only a built-in one's result is ever reused.
@@ -233,20 +248,23 @@ class _Job:
                 saved = self._saved(study, signature)
             if saved:
                 # The settings are compared as text, in which the order of the contexts counts.
-                same_settings = json.dumps(recorded_settings(saved.meta)) == json.dumps(self.settings.record())
+                same_settings = json.dumps(recorded_settings(saved.meta)) == json.dumps(choice.settings.record())
                 if same_settings and made_by.items() <= saved.meta.items():
                     return saved
-                warn(f"{study.name} is run again, since interp, a library, the tokenizer or the device has changed.")
+                warn(
+                    f"{study.name} is run again, since interp, a library, the tokenizer, the prompt or the device has "
+                    "changed."
+                )
             elif self._record(study).exists():
                 warn(f"{study.name} is run again, since a file of its saved result has changed or is missing.")
         start, unfinished = time.monotonic(), self.folder / f".{study.name}.partial"
         if self.overwrite:
             shutil.rmtree(unfinished, ignore_errors=True)
         with resuming_in(unfinished):
-            result = self.given.labelled(run_study(study, model, self.settings))
+            result = self.given.labelled(run_study(study, model, choice.settings))
         seconds = round(time.monotonic() - start, 1)
         this_run = {"study_file": self._study_file(study), "command": self._command(study), "seconds": seconds}
-        result = replace(result, meta={**result.meta, **made_by, **this_run})
+        result = replace(result, meta={**result.meta, **made_by, **this_run, **choice.meta})
         self._save(study, result, signature)
         shutil.rmtree(unfinished, ignore_errors=True)
         return result
@@ -289,7 +307,7 @@ class _Job:
         if isinstance(model, Model):
             dtype = fingerprints.describe(model)["dtype"]
         ours = json.loads(json.dumps(self.settings.record())) | {"dtype": str(dtype).removeprefix("torch.")}
-        theirs = {**recorded_settings(meta), "dtype": meta.get("dtype")}
+        theirs = {**requested_settings(meta), "dtype": meta.get("dtype")}
         if differing := [name for name in ours if ours[name] != theirs.get(name)]:
             return f"other settings ({', '.join(differing)})"
         if meta.get("study_file", file := self._study_file(study)) != file:

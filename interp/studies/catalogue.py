@@ -29,18 +29,24 @@ CATALOGUE = {
     "carry-swap": ("swaps.carry", "Whether swapping one direction moves the carry"),
     "borrow-swap": ("swaps.borrow", "The same for the borrow, and whether the carry's direction moves it"),
     "digit-swap": ("swaps.digits", "Whether it uses operand and result digits"),
+    "answer-code": ("answer_code.study", "How the answer is held, and whether a new digit can be written into it"),
     "ablation": ("components.ablation", "What breaks when a feature or a component is removed"),
-    "heads": ("components.heads", "The heads and MLPs that bring the carry, or its digits, to its slot"),
+    "heads": ("components.heads", "The heads and MLPs that bring the carry, or its digits, to the answer"),
     "circuit": ("components.circuit", "The route of a carrying column's digits: its main head and its neurons"),
-    "mechanism": ("mechanism.study", "What fits the carry's direction best: a bit, a lookahead or a graded sum"),
-    "errors": ("errors.study", "Why answers go wrong, and whether the true carry fixes them"),
+    "mechanism": ("mechanism.study", "Which rival algorithm, or which kind of carry, fits the interventions"),
+    "errors": ("errors.study", "Why answers go wrong, and what fixes them"),
 }
 """Each built-in study's name, its module under `interp.studies`, and its title."""
 
 STUDIES = {name: title for name, (_, title) in CATALOGUE.items()}
 
-HEADLINE = ("orderliness", "carry", "lens", "patching", "carry-swap")
+HEADLINE = ("orderliness", "carry", "lens", "patching", "carry-swap", "answer-code")
 """The studies that `interp run` runs by default."""
+
+ON_ITEMS = ("orderliness", "number-line", "context", "next-token", "geometry")
+"""The studies of a list of items. They set no problems, so neither the operation nor the template matters to them."""
+
+_ON_ANY_OPERATION = ("accuracy", "digits", "lens", "patching", "answer-code")
 
 StudyLike = str | os.PathLike[str] | Callable[..., Any]
 
@@ -48,6 +54,10 @@ StudyLike = str | os.PathLike[str] | Callable[..., Any]
 def built_in(name: str) -> Study:
     module, title = CATALOGUE[check_choice("study", name, CATALOGUE)]
     return replace(importlib.import_module(f"interp.studies.{module}").run, title=title)
+
+
+def takes_operation(name: str, op: str) -> bool:
+    return op == "+" or name in (*ON_ITEMS, *_ON_ANY_OPERATION) or (name, op) == ("borrow-swap", "-")
 
 
 def expand(studies: Iterable[StudyLike] | StudyLike) -> list[StudyLike]:

@@ -57,6 +57,7 @@ class Claim:
     by_layer: bool = False
     whole_curve: bool = False
     needs_addition: bool = False
+    unless: Sentence | None = None
     heading: str = ""
     question: str = ""
     sentence: Sentence | None = None
@@ -82,6 +83,14 @@ class Claim:
             return sentence
 
         return decorate
+
+    def why_inapplicable(self, result: "interp.Result") -> str:
+        """The reason why the claim has no meaning for this result's model, or nothing if it has one.
+
+        Args:
+            result: What `run_study` returned for this claim's study.
+        """
+        return str(self.unless(result) or "") if self.unless and not result.table.empty else ""
 
     def verdict(self, result: "interp.Result") -> Verdict:
         """Apply the rule, and allow for a run that was too small to settle the claim.
@@ -126,6 +135,8 @@ class Claim:
         """The reason why the rule cannot be applied at all, if there is one."""
         if result.table.empty:
             return str(result.meta.get("skipped", "nothing was measured"))
+        if reason := self.why_inapplicable(result):
+            return reason
         return "only some layers were run" if self.whole_curve and self._lacks_layers(result) else ""
 
     def _lacks_layers(self, result: "interp.Result") -> bool:

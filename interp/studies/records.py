@@ -67,7 +67,8 @@ def with_record(study: Study, result: Result) -> Result:
         words = {name: getattr(claim, name) for name in ("name", "text", "rule", "topic", "heading", "question")}
         verdict = attempt(f"the claim {claim.name}", claim.verdict, result) or Verdict(UNSURE, notes[-1])
         answer = attempt(f"the answer to {claim.name}", claim.answer, result) or ""
-        claims.append({"words": words, "verdict": list(map(str, verdict)), "answer": answer})
+        unless = attempt(f"the claim {claim.name}", claim.why_inapplicable, result) or ""
+        claims.append({"words": words, "verdict": list(map(str, verdict)), "answer": answer, "unless": unless})
     summaries = {}
     for kind in study.summaries if len(result.table) else ():
         if saved := attempt(f"the {kind}", _summary_record, study, kind, result):
@@ -84,8 +85,10 @@ def with_record(study: Study, result: Result) -> Result:
     return replace(result, meta={**result.meta, "warnings": [*result.meta["warnings"], *notes], KEY: record})
 
 
-def _summary_record(study: Study, kind: str, result: Result) -> dict[str, Any]:
-    rows, chart = study.summaries[kind](result)
+def _summary_record(study: Study, kind: str, result: Result) -> dict[str, Any] | None:
+    if (summary := study.summaries[kind](result)) is None and kind == "lead":
+        return None
+    rows, chart = summary
     if not isinstance(chart, Curves):
         raise InputError(f"it must return a table and a charts.Curves, not a {type(chart).__name__}.")
     # Draw it now, since a chart that does not fit its table would stop the report. A headline's x is the step.
@@ -104,7 +107,7 @@ def _restored(saved: Mapping[str, Any]) -> Study:
     study = Study(**saved["words"])
     for one in saved["claims"]:
         judge, sentence = _always(Verdict(*one["verdict"])), _always(one["answer"])
-        study.claims.append(Claim(**one["words"], judge=judge, sentence=sentence))
+        study.claims.append(Claim(**one["words"], judge=judge, sentence=sentence, unless=_always(one.get("unless"))))
     for kind, one in saved["summaries"].items():
         study.summaries[kind] = _always((pd.DataFrame(one["rows"]), Chart.from_dict(one["chart"])))
     return study

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import pandas as pd
+
 import interp
 from interp.core.arguments import checked
 from interp.core.errors import InputError, InterpWarning, as_list
@@ -18,7 +20,7 @@ from interp.core.progress import study_task
 from interp.results.result import Result
 from interp.results.tables import keys_in_columns
 from interp.studies import records
-from interp.studies.catalogue import STUDIES, StudyLike, built_in
+from interp.studies.catalogue import STUDIES, StudyLike, built_in, takes_operation
 from interp.studies.finding import NamedStudy, find
 from interp.studies.mechanism.scores import BEST_BIT
 from interp.studies.settings import Settings
@@ -36,6 +38,8 @@ _finished: ContextVar["Finished | None"] = ContextVar("finished", default=None)
 def run_study(study: StudyLike | NamedStudy, model: Any, settings: Settings | None = None) -> Result:
     """Run one study, and record in its result the settings and any warnings. Nothing is saved.
 
+    The settings are used as they are. Unlike `run`, this never looks for a better template: `best_template` does.
+
     Args:
         study: A name from `interp list`, a `FILE.py` or `FILE.py:function`, or a function of (model, settings).
         model: The model.
@@ -47,7 +51,7 @@ def run_study(study: StudyLike | NamedStudy, model: Any, settings: Settings | No
         return done
     tables = keys_in_columns() if found.is_built_in else nullcontext()
     with collected_warnings() as caught, study_task(found.name), templates_used() as used, tables, found.imports():
-        result = found.function(model, settings)
+        result = _result(found, model, settings)
     raised = {str(warning): warning for warning in caught}
     for warning in raised.values():
         warnings.warn(warning, stacklevel=2)
@@ -71,9 +75,18 @@ def run_study(study: StudyLike | NamedStudy, model: Any, settings: Settings | No
         return records.with_record(found.function, result)
 
 
+def _result(study: NamedStudy, model: Any, settings: Settings) -> Any:
+    if study.is_built_in and not takes_operation(study.argument, settings.op):
+        reason = f"This study has no meaning for the operation {settings.op}."
+        return Result("skipped", pd.DataFrame(columns=["layer"]), {"skipped": reason}, findings=[f"Not run. {reason}"])
+    return study.function(model, settings)
+
+
 @checked
 def compare_accounts(model: Any, accounts: Iterable[Account], settings: Settings | None = None) -> Result:
-    """Run the study `mechanism` with hypotheses of your own beside those in `ACCOUNTS`. Nothing is saved.
+    """Ask what the carry's direction holds, with hypotheses of your own beside those in `ACCOUNTS`. Nothing is saved.
+
+    This is the test that `mechanism` makes where each digit is a token. Here it is made for any tokenizer.
 
     Args:
         model: The model.

@@ -12,7 +12,7 @@ from interp.core.arguments import checked
 from interp.core.errors import InputError, as_list, as_ordered, check_choice, check_count
 from interp.core.names import DEFAULT_TEMPLATE, ProjectionMethod, Recipe
 from interp.core.storage import PathLike
-from interp.tasks.arithmetic.problem import Problem
+from interp.tasks.arithmetic.problem import Operator, Problem
 from interp.tasks.arithmetic.templates import Template
 from interp.tasks.files.lists import read_contexts, read_items
 from interp.tasks.files.problems import read_problems
@@ -23,7 +23,14 @@ DEFAULT_ITEMS = "0..200"
 _DEEPEST_LAYER = 10_000
 _COLUMN_OF = {"problem_columns": "problems", "item_column": "items", "context_column": "contexts"}
 
+CHOICE = "prompt_choice"
+"""The key in a result's `meta` under which a run records how it chose the prompt."""
+
 Preset = Literal["quick", "paper"]
+
+
+class _Unspecified(str):
+    """The default template. It reads as the paper's, and unlike a flag it survives `dataclasses.replace`."""
 
 
 @checked
@@ -42,8 +49,11 @@ class Settings:
         pairs: The number of test pairs in each causal test, in place of the preset's. Fewer than 24 makes a quick
             trial, which also fits on fewer problems.
         layers: The layers to study, such as 0,4,20-26. By default, all of them.
+        op: The operation, for the studies that take any: `accuracy`, `digits`, `lens`, `patching` and `answer-code`.
+            The studies about addition are skipped for another. `x` and `*` both multiply, and are shown as given.
         template: How a problem is written, with {a} and {b}. A format such as {a:03}+{b:03}={answer:04:reversed}
-            pads and reverses numbers.
+            pads and reverses numbers. By default it is the addition paper's, which `run` replaces if the model does
+            clearly better with another.
         chat: Send prompts through the tokenizer's chat template.
         bos: Whether prompts start with the BOS token. By default, the checkpoint's tokenizer decides.
         problems: A file of your own problems, in place of the sampled sums: CSV, TSV, JSON or lines like 12 + 34.
@@ -69,7 +79,8 @@ class Settings:
     n: int | None = None
     pairs: int | None = None
     layers: Iterable[int] | None = None
-    template: str = DEFAULT_TEMPLATE
+    op: Operator = "+"
+    template: str = _Unspecified(DEFAULT_TEMPLATE)
     chat: bool = False
     bos: bool | None = None
     problems: PathLike | Iterable[Problem] | None = None
@@ -111,7 +122,17 @@ class Settings:
     @property
     def format(self) -> dict[str, Any]:
         """The keywords that say how prompts are written: `interp.capture(model, problems, **settings.format)`."""
-        return {"template": self.template, "chat": self.chat, "bos": self.bos}
+        return {"template": str(self.template), "chat": self.chat, "bos": self.bos}
+
+    @property
+    def has_template(self) -> bool:
+        """True if a template was given, so that `run` does not choose one."""
+        return not isinstance(self.template, _Unspecified)
+
+    @property
+    def operators(self) -> tuple[str, ...]:
+        """The signs of `op`, of which multiplication has two."""
+        return ("x", "*") if self.op in ("x", "*") else (self.op,)
 
     @property
     def probing(self) -> dict[str, Any]:
@@ -172,6 +193,7 @@ class Settings:
         """Everything that bears on a result, as JSON values. A file is recorded by what was read from it."""
         plain = {f.name: getattr(self, f.name) for f in fields(self) if f.compare and f.name not in _COLUMN_OF}
         return plain | {
+            "template": str(self.template),
             "layers": self.layers and list(self.layers),
             "problems": [str(problem) for problem in self.own_problems] or None,
             "items": DEFAULT_ITEMS if self.item_texts == sequence(DEFAULT_ITEMS) else list(self.item_texts),
@@ -183,7 +205,7 @@ class Settings:
         words = []
         for f in fields(self):
             value, flag = getattr(self, f.name), "--" + f.name.replace("_", "-")
-            if not f.compare or value == f.default:
+            if not f.compare or (value == f.default and not (f.name == "template" and self.has_template)):
                 continue
             if isinstance(value, bool):
                 words.append(flag if value else f"--no-{f.name}")
@@ -215,9 +237,14 @@ class Settings:
 
 
 def recorded_settings(meta: Mapping[str, Any]) -> dict[str, Any]:
-    """The `Settings.record` of a result's run, with the default template, which a result on no sums leaves out."""
+    """The `Settings.record` that a result was made with. One on no sums has no template, and 0.1.0's have no `op`."""
     saved = dict(meta.get("settings", {}))
-    return saved | {"template": saved.get("template") or DEFAULT_TEMPLATE} if saved else {}
+    return saved | {"template": saved.get("template") or DEFAULT_TEMPLATE, "op": saved.get("op", "+")} if saved else {}
+
+
+def requested_settings(meta: Mapping[str, Any]) -> dict[str, Any]:
+    """The `recorded_settings` as the user gave them, before the run chose a prompt."""
+    return recorded_settings(meta) | meta.get(CHOICE, {}).get("asked", {})
 
 
 def _parse_layers(text: str) -> list[int]:

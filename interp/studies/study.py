@@ -10,7 +10,7 @@ from interp.core.arguments import checked
 from interp.core.errors import InputError
 from interp.studies.claims import Claim, Judge
 
-Summary = Callable[["interp.Result"], tuple[Any, Any]]
+Summary = Callable[["interp.Result"], Any]
 """Turns a result into a small table and the `charts.Curves` that draws it."""
 
 
@@ -45,7 +45,14 @@ class Study:
 
     @checked
     def claim(
-        self, text: str, *, rule: str, by_layer: bool = True, whole_curve: bool = False, needs_addition: bool = False
+        self,
+        text: str,
+        *,
+        rule: str,
+        by_layer: bool = True,
+        whole_curve: bool = False,
+        needs_addition: bool = False,
+        unless: Callable[["interp.Result"], str] | None = None,
     ) -> Callable[[Judge], Claim]:
         """Declare a claim. The decorated function takes the study's result, and returns a `claims.Verdict`.
 
@@ -55,6 +62,8 @@ class Study:
             by_layer: The claim is that something holds at some layer, so a run of only some layers cannot refute it.
             whole_curve: The claim is about all layers, so a run of only some cannot judge it at all.
             needs_addition: The claim cannot hold for a result whose `meta` has a `caveat` that the model does not add.
+            unless: Takes the result, and returns the reason why the claim has no meaning for that model, or else an
+                empty text. With a reason, the report says that the claim does not apply.
         """
 
         if any(claim.text == text for claim in self.claims):
@@ -62,7 +71,7 @@ class Study:
 
         def decorate(judge: Judge) -> Claim:
             self.claims.append(
-                Claim(judge.__name__, text, rule, judge, self.topic, by_layer, whole_curve, needs_addition)
+                Claim(judge.__name__, text, rule, judge, self.topic, by_layer, whole_curve, needs_addition, unless)
             )
             return self.claims[-1]
 
@@ -82,7 +91,7 @@ class Study:
 
         Args:
             summary: Takes the result, and returns a table and its `charts.Curves`. Beside other models, only its first
-                panel is drawn.
+                panel is drawn. It may return None, to leave the place to another study.
         """
         self.summaries["lead"] = summary
         return summary

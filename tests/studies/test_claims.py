@@ -2,6 +2,14 @@
 
 import pytest
 from judging import CLAIMS_BY_NAME, FAILS, HOLDS, UNSURE, study_of, verdict
+from planted_one_token import ALGORITHMS
+
+NO_MODEL = {"operands' vectors": FAILS, "a vector for each sum": FAILS}
+
+
+def only_for(algorithm):
+    return {f"one token, {name}": HOLDS if name == algorithm else FAILS for name in ALGORITHMS}
+
 
 CASES = {
     "numbers_are_ordered": {"line": HOLDS, "no line": FAILS, "shared prefixes": FAILS, "line of three items": UNSURE},
@@ -73,6 +81,19 @@ CASES = {
     "errors_are_one_carry_off": {"lookahead": HOLDS, "slips": FAILS, "carry": UNSURE},
     "states_predict_errors": {"slips": HOLDS, "lookahead": FAILS, "carry": UNSURE},
     "true_carry_mends_errors": {"lookahead": HOLDS, "slips": FAILS, "carry": UNSURE},
+    "readout_beats_the_model": {"slips in output": HOLDS, "slips in circles": UNSURE, "operands' vectors": FAILS},
+    "true_part_mends_errors": {"slips in circles": HOLDS, "slips in output": FAILS, "operands' vectors": UNSURE},
+    "residues_are_held_before_the_answer": {"one token, size": HOLDS, **NO_MODEL},
+    "digits_are_written_through_the_code": {
+        "one token, size": HOLDS,
+        "circles read by the unembedding": HOLDS,
+        **NO_MODEL,
+    },
+    "later_layers_read_the_code": {"one token, size": HOLDS, "circles read by the unembedding": FAILS, **NO_MODEL},
+    "one_token_has_a_schoolbook_carry": only_for("carry"),
+    "one_token_has_a_graded_column": only_for("column sum"),
+    "one_token_goes_by_size": only_for("size") | {"one token, look-up": UNSURE},
+    "one_token_is_looked_up": only_for("look-up"),
 }
 
 

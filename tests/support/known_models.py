@@ -4,15 +4,18 @@ Tests get these studies' results from the fixture `result_of`.
 """
 
 import functools
+import re
 from contextlib import nullcontext
 from dataclasses import replace
 
 import planted
 import planted_columns
 import planted_helix
+import planted_one_token
 import pytest
 import scripted
 from planted_columns import column_adder
+from planted_one_token import adder as one_token
 from scripted import BLURRED, SHARP
 
 import interp
@@ -24,6 +27,7 @@ SUMS = Settings(n=400, probe_seeds=1)
 PLANTED = Settings(problems=planted.EVEN_PROBLEMS, template=planted.TEMPLATE, pairs=60, probe_seeds=1)
 COLUMNS = planted_columns.SETTINGS
 BOTH_OPERATIONS = replace(COLUMNS, problems=planted_columns.SUMS[:300] + planted_columns.SUBTRACTIONS, pairs=60)
+ONE_TOKEN = planted_one_token.SETTINGS
 LATE, MIDDLE = [100] * 6 + [0] * 3, [0, 0, 100, 100, 100, 100, 0, 0, 0]
 
 
@@ -43,6 +47,18 @@ def constant_guess(text, position):
     states = 0 * scripted.noise()
     states[7:, scripted.SAY] = 68
     return states
+
+
+def without_a_model(states_of):
+    """The states are random vectors, and the right answer appears from nowhere in the last layer."""
+
+    def script(text, position):
+        if match := re.fullmatch(r"(\d+)\+(\d+)=(\d*)", text):
+            states = states_of(int(match[1]), int(match[2]))
+            states[-1, scripted.SAY] = int(match[1]) + int(match[2])
+            return scripted.ending() if match[3] else states
+
+    return scripted.scripted(script)
 
 
 MOSTLY_68 = [*interp.sum_problems([68], 45), *interp.sum_problems(range(30, 35), 1)]
@@ -93,6 +109,17 @@ MODELS = {
     "slips": (lambda: column_adder("carry", slips=True), COLUMNS),
     "one direction": (lambda: column_adder("carry"), BOTH_OPERATIONS),
     "two directions": (lambda: column_adder("carry", borrow_apart=True), BOTH_OPERATIONS),
+    **{f"one token, {name}": (functools.partial(one_token, name), ONE_TOKEN) for name in planted_one_token.ALGORITHMS},
+    "circles read by the unembedding": (lambda: one_token("look-up", output="unembedding"), ONE_TOKEN),
+    **{
+        f"slips in {where}": (functools.partial(one_token, "carry", slips=where), ONE_TOKEN)
+        for where in ("circles", "output")
+    },
+    "operands' vectors": (
+        lambda: without_a_model(lambda a, b: scripted.noise("a", a) + scripted.noise("b", b)),
+        ONE_TOKEN,
+    ),
+    "a vector for each sum": (lambda: without_a_model(lambda a, b: scripted.noise(a + b)), ONE_TOKEN),
     "borrows by a decoy": (lambda: column_adder("decoy"), BOTH_OPERATIONS),
 }
 

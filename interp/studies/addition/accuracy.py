@@ -4,22 +4,24 @@ import pandas as pd
 
 import interp
 from interp.studies.claims import FOUR_MOVEMENTS, Verdict, above, all_of
-from interp.studies.common.addition import own_problems, with_caveat
+from interp.studies.common.addition import not_addition, own_problems, with_caveat
 
 READING = "An answer counts only if the whole number is right, so chance is close to 0. Lines are 95% intervals."
 CAPTIONS = {
-    "main": "Look for the length at which the model stops adding. An answer counts only if it is wholly right.",
+    "main": "Look for the length at which the model starts to fail. An answer counts only if it is wholly right.",
     "carries": "Look for whether accuracy falls with the number of carries, at one length.",
 }
 
 
 @interp.study(topic=FOUR_MOVEMENTS, captions=CAPTIONS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
-    """Decode the answers to sums of one to six digits, and count the right ones by length and by carries."""
+    """Decode the answers to problems of one to six digits, and count the right ones by length and by carries."""
     problems = own_problems(settings)
     if not problems:
         for digits in range(1, 7):
-            problems += interp.sample_problems(settings.size(60, 4000), digits=digits, seed=settings.seed)
+            problems += interp.sample_problems(
+                settings.size(60, 4000), digits=digits, op=settings.op, seed=settings.seed
+            )
     written = interp.answers(model, problems, **settings.format)
     attempts = pd.DataFrame(map(attempt, problems, written)).astype({"carries": "Int64"})
     with_groups = attempts.assign(group=problems)
@@ -77,7 +79,12 @@ def charts(table: pd.DataFrame, by_carries: pd.DataFrame) -> list[interp.charts.
     ]
 
 
-@run.claim("The model can add three-digit numbers.", rule="Whole-answer accuracy is above 0.5.", by_layer=False)
+@run.claim(
+    "The model can add three-digit numbers.",
+    rule="Whole-answer accuracy is above 0.5.",
+    by_layer=False,
+    unless=not_addition,
+)
 def model_can_add(result: interp.Result) -> Verdict:
     rows = result.table.query("digits == 3 and op == '+'")
     return all_of(

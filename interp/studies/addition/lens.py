@@ -22,7 +22,7 @@ CAPTIONS = {
     "from there. Earlier layers may hold it in another form.",
     "first": "Look for how closely the problems agree on the layer, and the share that never gets there.",
     "rank": "Look for whether the true token nears rank 1, the top, steadily or all at once.",
-    "example": "Look for the layer at which the left column becomes a digit, in this one sum.",
+    "example": "Look for the layer at which the left column becomes a number, in this one problem.",
 }
 
 

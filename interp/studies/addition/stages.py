@@ -19,6 +19,7 @@ LENS = ["top1", "low", "high", "control"]
 CRITERIA = {"25%": 0.25, "50%": 0.5, "75%": 0.75, "90%": 0.9}
 """How much of the way from its control to its peak a signal must be to have set in."""
 PAPERS = "peak"
+IN_THE_ANSWER = "at its own position"
 READING = (
     "The onset is the first layer at which a signal is halfway from its control to its peak. "
     "If the paper's order held, the onsets would move to the right from each movement to the next. "
@@ -34,16 +35,20 @@ CAPTIONS = {
 @interp.study(topic=FOUR_MOVEMENTS, captions=CAPTIONS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Take the curves of five studies, give each its movement in the paper, and find where it sets in and peaks."""
-    structure, carry, sums, digits, lens = (
-        interp.run_study(name, model, settings).table for name in ("structure", "carry", "sums", "digits", "lens")
-    )
+    results = {
+        name: interp.run_study(name, model, settings) for name in ("structure", "carry", "sums", "digits", "lens")
+    }
+    structure, carry, sums, digits, lens = (result.table for result in results.values())
     signals = [(1, "form of the sum", structure[structure.test == structure.test[0]], BALANCED)]
     for place, curve in carry.groupby("place", sort=False):
         signals.append((2, f"{place} carry", curve, PROBE))
     if len(sums):
         signals.append((2, "exact sum", sums, PROBE))
     for (at, place), curve in digits.groupby(["at", "place"], sort=False):
-        signals.append((3, f"{place} digit at the {at}", curve, PROBE))
+        if at == "prompt":
+            signals.append((3, f"{place} digit at the prompt", curve, PROBE))
+        elif results["digits"].meta["positions"][place] != "last":
+            signals.append((3, f"{place} digit {IN_THE_ANSWER}", curve, PROBE))
     signals.append((4, "answer in the lens", lens, LENS))
 
     table, criteria = timings(signals, 0.5), by_criterion(signals)
@@ -94,7 +99,7 @@ def order_by_every_criterion(criteria: pd.DataFrame) -> Verdict:
 
 def _order(table: pd.DataFrame) -> Verdict:
     """Whether each signal sets in before all those of later movements. The paper reads none inside the answer."""
-    table = table[~table.signal.str.endswith("slot")]
+    table = table[~table.signal.str.endswith(IN_THE_ANSWER)]
     reached = list(table[table.reached].itertuples())
     steps = [(earlier, later) for earlier in reached for later in reached if earlier.movement < later.movement]
     for earlier, later in steps:

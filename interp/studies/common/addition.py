@@ -4,7 +4,7 @@ import random
 import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ import pandas as pd
 
 import interp
 from interp.studies.claims import Verdict, above, all_of, beats, weakest
+from interp.studies.common.phrases import OPERATIONS
 
 CAN_ADD = 0.2
 """A model that solves a smaller share of the pool is said not to add."""
@@ -32,23 +33,31 @@ def warn_of_unused(settings: interp.Settings, n: int, which: str) -> None:
 
 
 def own_problems(settings: interp.Settings) -> list[interp.Problem]:
-    problems = settings.sample(settings.own_problems)
-    warn_of_unused(settings, len(problems), "a random sample, as n asks")
+    """The user's problems: of every operation, unless `op` names another than addition."""
+    is_any = settings.op == "+"
+    problems = settings.sample(settings.own_problems if is_any else _of_the_operation(settings))
+    which = "a random sample, as n asks" if is_any else f"{_plural(settings)}{_up_to_n(settings)}"
+    warn_of_unused(settings, len(problems), which)
     return problems
 
 
 def own_sums(settings: interp.Settings) -> list[interp.Problem]:
     """The distinct additions among the user's problems."""
-    sums = _distinct_sums(settings)
+    sums = settings.sample(dict.fromkeys(_of_the_operation(settings)))
     warn_of_unused(settings, len(sums), f"distinct sums{_up_to_n(settings)}")
     return sums
 
 
-def _distinct_sums(settings: interp.Settings) -> list[interp.Problem]:
-    sums = list(dict.fromkeys(p for p in settings.own_problems if p.op == "+"))
-    if settings.own_problems and not sums:
-        raise interp.InputError("this study needs additions, and there is none among your problems.")
-    return settings.sample(sums)
+def _of_the_operation(settings: interp.Settings) -> list[interp.Problem]:
+    problems = [problem for problem in settings.own_problems if problem.op in settings.operators]
+    if settings.own_problems and not problems:
+        kind = "additions" if settings.op == "+" else _plural(settings)
+        raise interp.InputError(f"this study needs {kind}, and there is none among your problems.")
+    return problems
+
+
+def _plural(settings: interp.Settings) -> str:
+    return OPERATIONS[settings.op].plural
 
 
 def _up_to_n(settings: interp.Settings) -> str:
@@ -56,19 +65,21 @@ def _up_to_n(settings: interp.Settings) -> str:
 
 
 def pool(settings: interp.Settings, paper: int = 1000, quick: int = 1000) -> list[interp.Problem]:
-    """Three-digit sums of three-digit numbers, or the user's sums that have the commonest answer length."""
-    if sums := _distinct_sums(settings):
-        return _of_the_commonest_length(settings, sums, "sums")
-    return interp.sample_problems(settings.size(quick, paper), digits=3, answer_digits=3, seed=settings.seed)
-
-
-def subtraction_pool(settings: interp.Settings, quick: int, paper: int) -> list[interp.Problem]:
-    """Like `pool`, but subtractions whose answers are not negative. Empty if the user's problems have none."""
+    """Sampled problems of the settings' operation, or the user's that have the commonest answer length and no sign."""
     if not settings.own_problems:
-        n = settings.size(quick, paper)
-        return interp.sample_problems(n, digits=3, op="-", answer_digits=3, seed=settings.seed)
-    own = list(dict.fromkeys(p for p in settings.own_problems if p.op == "-" and p.answer >= 0))
-    return _of_the_commonest_length(settings, settings.sample(own), "subtractions, not negative,") if own else []
+        return sampled_problems(settings, settings.size(quick, paper))
+    own = dict.fromkeys(problem for problem in _of_the_operation(settings) if problem.answer >= 0)
+    if not own:
+        raise interp.InputError("this study needs answers of 0 or more, and all your subtractions have negative ones.")
+    kind = "subtractions, not negative," if settings.op == "-" else _plural(settings)
+    return _of_the_commonest_length(settings, settings.sample(own), kind)
+
+
+def sampled_problems(settings: interp.Settings, n: int) -> list[interp.Problem]:
+    """Problems with three-digit answers: of three-digit operands or, as in the addition paper, of factors up to 99."""
+    if settings.op in ("+", "-"):
+        return interp.sample_problems(n, digits=3, op=settings.op, answer_digits=3, seed=settings.seed)
+    return [replace(problem, op=settings.op) for problem in interp.product_problems(n, seed=settings.seed)]
 
 
 def _of_the_commonest_length(
@@ -112,6 +123,34 @@ def first_written_place(settings: interp.Settings, problems: Sequence[interp.Pro
     """The place of the answer's first digit: the highest, unless the template reverses the answer."""
     spans = problems[0].prompt(settings.template).answer_spans
     return min(places(problems), key=spans.__getitem__)
+
+
+def answer_positions(
+    model: interp.Model, settings: interp.Settings, problems: Sequence[interp.Problem]
+) -> dict[str, str]:
+    """For each place, in the order written, a name of the position that predicts it. Places in one token share theirs.
+
+    A position that is the prompt's last token is called `last`. The first 50 problems must agree on what is shared.
+    """
+    tables = [interp.tokens(model, problem, **settings.format) for problem in problems[:50]]
+    spans = problems[0].prompt(settings.template).answer_spans
+    names = {"last": "last"} | {place: f"answer.{place}" for place in sorted(places(problems), key=spans.__getitem__)}
+    tokens = {name: [token_at(table, name).position for table in tables] for name in names.values()}
+    return {
+        place: next(first for first in tokens if tokens[first] == tokens[name])
+        for place, name in names.items()
+        if place != "last"
+    }
+
+
+def is_one_token(positions: Mapping[str, str]) -> bool:
+    """Whether the `answer_positions` are of answers that have several digits, all in one token."""
+    return len(positions) > 1 and len(set(positions.values())) == 1
+
+
+def token_at(tokens: pd.DataFrame, name: str) -> Any:
+    """The row of an `interp.tokens` table at a named position: the last, if it has several."""
+    return tokens[[name in names.split() for names in tokens.names]].iloc[-1]
 
 
 def capture_answer_positions(
@@ -177,8 +216,8 @@ def inability(model: interp.Model, settings: interp.Settings, sums: Sequence[int
     unread = [problem for problem, number in zip(sums, written, strict=True) if number is None]
     if len(right) + len(unread) >= enough and (reply := _prose_with_the_answer(model, settings, unread)):
         return f"This model answers in prose, from which no number is read, such as {reply!r}. {_CURE}"
-    verb = "subtract" if sums[0].op == "-" else "add"
-    return f"This model cannot {verb}: it solves {len(right)} of {len(sums)} problems."
+    verb = OPERATIONS[sums[0].op].verb
+    return f"This model cannot {verb} with this prompt: it solves {len(right)} of {len(sums)} problems."
 
 
 def _prose_with_the_answer(
@@ -199,10 +238,11 @@ def _prose_with_the_answer(
 
 
 def with_caveat(model: interp.Model, settings: interp.Settings, result: interp.Result) -> interp.Result:
-    """If the model does not add, say so in the result's first finding and in its `meta`."""
-    sums = [p for p in _shuffled(settings.own_problems, settings.seed) or pool(settings) if p.op == "+"][:50]
-    if caveat := inability(model, settings, sums):
-        caveat += " As it is, what can be read from its states says nothing about how addition is done."
+    """If the model cannot do the settings' operation, say so in the result's first finding and in its `meta`."""
+    problems = _shuffled(settings.own_problems, settings.seed) or pool(settings)
+    if caveat := inability(model, settings, [p for p in problems if p.op in settings.operators][:50]):
+        operation = OPERATIONS[settings.op].name
+        caveat += f" As it is, what can be read from its states says nothing about how {operation} is done."
         return replace(result, meta={**result.meta, "caveat": caveat}, findings=[caveat, *result.findings])
     return result
 
@@ -218,3 +258,19 @@ def every_probe_reaches(
         against = f"majority {row.majority:.2f}, operands {row.operands:.2f}"
         verdicts.append(Verdict(outcome, f"{row[by]}: {row.accuracy:.2f}, mostly at layer {row.layer} ({against})"))
     return all_of(verdicts)
+
+
+def not_addition(result: interp.Result) -> str:
+    """For a claim's `unless=`."""
+    op = result.meta["settings"].get("op", "+")
+    return "" if op == "+" else f"it is about addition, and this run is of {OPERATIONS[op].name}"
+
+
+def in_one_token(result: interp.Result) -> str:
+    """For the `unless=` of a claim about models that write a digit at a time."""
+    return "this model writes the whole answer as one token" if result.meta.get("one_token") else ""
+
+
+def in_several_tokens(result: interp.Result) -> str:
+    """For the `unless=` of a claim about models that write the answer as one token."""
+    return "" if result.meta.get("one_token") else "this model does not write the whole answer as one token"

@@ -1,6 +1,7 @@
 """What the causal studies share: problems that the model solves, in three separate sets."""
 
 import functools
+import random
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,16 @@ import pandas as pd
 
 import interp
 from interp.studies.claims import TRIAL_PAIRS
-from interp.studies.common.addition import capture_answer_positions, carrying_places, inability, pool, solved
+from interp.studies.common.addition import (
+    answer_positions,
+    capture_answer_positions,
+    carrying_places,
+    inability,
+    is_one_token,
+    pool,
+    solved,
+)
+from interp.studies.common.phrases import OPERATIONS, in_words
 
 FEWEST = 8
 """A rate over fewer pairs or problems than this is not reported."""
@@ -60,19 +70,36 @@ class SplitSums:
 
     @property
     def op(self) -> Any:
-        """The pool holds sums or, for `borrow-swap`, subtractions."""
+        """The operator of the pool's problems."""
         return self.pool[0].op
+
+    @functools.cached_property
+    def answer_positions(self) -> dict[str, str]:
+        """The position that predicts each place's digit."""
+        return answer_positions(self.model, self.settings, self.pool)
+
+    @property
+    def one_token(self) -> bool:
+        """Whether one token holds all of an answer's digits."""
+        return is_one_token(self.answer_positions)
+
+    def in_words(self, position: str) -> str:
+        return in_words(position, self.one_token)
 
     @property
     def meta(self) -> dict[str, Any]:
         """For a result: the counts, and the sentence on the model's accuracy with which the report opens."""
-        if self.op != "+":
-            return {"counts": self.counts}
-        template, n = self.settings.template, self.counts["test"]
-        prompt = template if len(template) < 60 else f"...{template[-40:]}"
-        kind = "of your own sums" if self.settings.own_problems else "three-digit sums"
-        note = f'Prompted with "{prompt}", the model gets {self.counts["test_solved"] / n:.0%} of {n} {kind} right.'
-        return {"counts": self.counts, "ability_note": note}
+        meta = {"counts": self.counts, "one_token": self.one_token}
+        if self.op not in self.settings.operators:
+            return meta
+        n, plural = self.counts["test"], OPERATIONS[self.op].plural
+        kind = f"of your own {plural}" if self.settings.own_problems else f"three-digit {plural}"
+        note = f"The model gets {self.counts['test_solved'] / n:.0%} of {n} {kind} right"
+        if self.one_token:
+            note += ", and writes each as one token"
+        elif len(set(self.answer_positions.values())) == len(self.answer_positions) > 1:
+            note += ", and writes one digit per token"
+        return meta | {"ability_note": f"{note}."}
 
     @functools.cached_property
     def _captured(self) -> dict[Any, interp.Activations]:
@@ -138,14 +165,25 @@ class SplitSums:
 
 
 def split_sums(
-    model: interp.Model, settings: interp.Settings, problems: Sequence[interp.Problem] = (), test_share: float = 0.2
+    model: interp.Model,
+    settings: interp.Settings,
+    problems: Sequence[interp.Problem] = (),
+    test_share: float = 0.2,
+    *,
+    by_answer: bool = False,
+    needs_solved: bool = True,
 ) -> SplitSums:
-    """Hold out `test_share` of the problems, by default the pool. Fit on 85% of the rest, and choose on 15%."""
-    problems = list(problems) or _pool_for_pairs(settings)
-    rest, held = interp.split_problems(problems, test_share=test_share, seed=settings.seed)
-    fit, validation = interp.split_problems(rest, test_share=0.15, seed=settings.seed)
+    """Hold out `test_share` of the problems, by default the pool. Fit on 85% of the rest, and choose on 15%.
+
+    With `by_answer`, no answer is in two of the sets, so that a fit cannot pass by remembering each answer's state.
+    Unless `needs_solved` is off, a model that solves too few of the held-out problems raises `TooFew`.
+    """
+    problems = list(problems) or pool_for_pairs(settings)
+    split = _split_by_answer if by_answer else interp.split_problems
+    rest, held = split(problems, test_share=test_share, seed=settings.seed)
+    fit, validation = split(rest, test_share=0.15, seed=settings.seed)
     test = solved(model, settings, held)
-    if len(test) < FEWEST:
+    if needs_solved and len(test) < FEWEST:
         few = f"Of the {len(held)} problems held out the model solves {len(test)}, and {FEWEST} are needed."
         raise TooFew(inability(model, settings, held[:50]) or few)
     # A right answer in other tokens is of no use to a causal test, but it counts towards the model's accuracy.
@@ -156,7 +194,15 @@ def split_sums(
     return SplitSums(model, settings, problems, fit, validation, test, held, counts)
 
 
-def _pool_for_pairs(settings: interp.Settings) -> list[interp.Problem]:
+def _split_by_answer(
+    problems: Sequence[interp.Problem], *, test_share: float, seed: int
+) -> tuple[list[interp.Problem], list[interp.Problem]]:
+    answers = sorted({problem.answer for problem in problems})
+    held = set(random.Random(seed).sample(answers, round(test_share * len(answers))))
+    return [p for p in problems if p.answer not in held], [p for p in problems if p.answer in held]
+
+
+def pool_for_pairs(settings: interp.Settings) -> list[interp.Problem]:
     n = trial_problems(settings)
     return pool(settings, quick=n or 1000, paper=n or 2500)
 
@@ -196,8 +242,3 @@ def block_layers(settings: interp.Settings) -> list[int] | None:
 def by_place(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """Each place's table, one below the other, with the place in a first column."""
     return pd.concat(tables, names=["place"]).drop(columns="model", errors="ignore").reset_index("place")
-
-
-def token_at(tokens: pd.DataFrame, name: str) -> Any:
-    """The row of an `interp.tokens` table at a named position: the last, if it has several."""
-    return tokens[[name in names.split() for names in tokens.names]].iloc[-1]

@@ -31,7 +31,7 @@ class Coordinate:
     layer: int
     """The layer at which a swap along the direction works best, on the validation problems."""
     close_layers: tuple[int, ...] = ()
-    """Layers at which the swap works about as well, and which other problems might have chosen."""
+    """Other layers at which the swap moves most answers, and about as many. Other problems might have chosen one."""
 
     def read(self, acts: interp.Activations, layer: int) -> Float[ndarray, "problem"]:
         i = self.direction.layers.index(layer)
@@ -86,7 +86,9 @@ def find_coordinates(sums: SplitSums) -> tuple[dict[str, Coordinate], dict[str, 
         swaps = sums.interchange(pairs, feature, [direction], sums.shortlist(pairs, feature, direction)).table
         ranked = swaps.assign(score=swaps.counterfactual * swaps.kept.fillna(1)).sort_values(["score", "layer"])
         best, others = ranked.iloc[-1], ranked.iloc[:-1]  # a tie goes to the later layer
-        close_layers = sorted(others.layer[others.counterfactual >= best.low].tolist())
+        close_layers = sorted(
+            others.layer[(others.counterfactual >= best.low) & (others.counterfactual > 0.5)].tolist()
+        )
         found[place] = replace(fit_coordinate(sums, feature, int(best.layer)), close_layers=tuple(close_layers))
     if not found:
         raise TooFew(" ".join(gaps.values()) or "The answers are too short to have a carry.")

@@ -1,12 +1,23 @@
 """Numbers and positions, as the studies' sentences write them."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Operation(NamedTuple):
+    name: str
+    verb: str
+    plural: str
+
+
+OPERATIONS = {"+": Operation("addition", "add", "sums"), "-": Operation("subtraction", "subtract", "subtractions")}
+OPERATIONS |= dict.fromkeys(["x", "*"], Operation("multiplication", "multiply", "products"))
 
 
 def span(numbers: Iterable[int]) -> str:
     """One number, or the range of several."""
-    listed = list(numbers)
-    return f"{listed[0]}" if len(set(listed)) == 1 else f"{min(listed)}\N{EN DASH}{max(listed)}"
+    values = list(numbers)
+    return f"{values[0]}" if len(set(values)) == 1 else f"{min(values)}\N{EN DASH}{max(values)}"
 
 
 def percent(rates: Iterable[float]) -> str:
@@ -22,8 +33,13 @@ def layer_span(layers: Iterable[int]) -> str:
     return f"layer {text}" if text.isdigit() else f"layers {text}"
 
 
-def in_words(position: str) -> str:
-    """`the tens digit's slot` for `answer.tens`."""
+def listed(words: Iterable[str]) -> str:
+    *others, last = words
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def in_words(position: str, one_token: bool = False) -> str:
+    """`the tens digit's position` for `answer.tens`, unless `one_token` holds the whole answer."""
     if position.startswith("answer."):
-        return f"the {position.removeprefix('answer.')} digit's slot"
+        return "the answer position" if one_token else f"the {position.removeprefix('answer.')} digit's position"
     return "the last prompt token" if position == "last" else position.replace(" + ", " and ")

@@ -1,6 +1,7 @@
-"""Reporting the best layer without the bias that comes from choosing it on the same examples."""
+"""Selecting layers, and reporting the best without the bias that comes from choosing it on the same examples."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pandas as pd
 
@@ -23,3 +24,11 @@ def at_best_layer(rows: pd.DataFrame, score: pd.Series, example: Sequence[str]) 
     best = interp.intervals.best_on_others(scores, groups=examples[example[0]])
     chosen = examples.assign(layer=scores.index[best])
     return rows.merge(chosen), int(chosen.layer.mode()[0]), len(scores)
+
+
+def evenly_spaced(layers: list[int], about: int | None) -> list[int]:
+    return layers[:: max(1, len(layers) // about)] if about else layers
+
+
+def at_layers(acts: interp.Activations, layers: Sequence[int]) -> interp.Activations:
+    return replace(acts, values=acts.values[[acts.layers.index(layer) for layer in layers]], layers=tuple(layers))

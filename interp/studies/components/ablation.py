@@ -57,7 +57,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     table.insert(1, "removed", table.pop("removed"))
     worst = pd.DataFrame(at_worst_layer(removed, result, problems) for removed, result in results.items())
     tables = {"worst": worst, "decoys": where_decoys_mislead(sums)}
-    return interp.Result("ablation", table, sums.meta, tables, charts(), findings(worst), READING)
+    return interp.Result("ablation", table, sums.meta, tables, charts(), findings(worst, sums.one_token), READING)
 
 
 def where_decoys_mislead(sums: SplitSums) -> pd.DataFrame:
@@ -94,13 +94,13 @@ def by_this_carry(carry: interp.Feature, problem: interp.Problem) -> str:
     return "carry" if carry.value(problem) else "no carry"
 
 
-def findings(worst: pd.DataFrame) -> list[str]:
+def findings(worst: pd.DataFrame, one_token: bool) -> list[str]:
     sentences = []
     for row in worst.itertuples():
         if row.position == "answer":
-            what = f"the {row.removed} at the answer's slots"
+            what = f"the {row.removed} at the answer position{'' if one_token else 's'}"
         else:
-            what = f"the {row.removed}'s mean-difference subspace at {in_words(row.position)}"
+            what = f"the {row.removed}'s mean-difference subspace at {in_words(row.position, one_token)}"
         if not row.errors:
             sentences.append(f"Resampling {what} breaks none of {row.n} solved sums.")
             continue

@@ -16,7 +16,7 @@ from interp.studies.components.circuit_parts import BOTH_DIGITS, MATCHED, TOGETH
 MOST_NODES, FAITHFUL = 100, 0.9
 CAPTIONS = {
     "main": "Look for how few nodes bring the curve near 1, while both broken lines stay near 0.",
-    "diagram": "Look for the arrows, which run from the column's digits through one head to the slot. Darker nodes "
+    "diagram": "Look for the arrows, which run from the column's digits through one head to the answer. Darker nodes "
     "matter more.",
     "paths": "Look for whether the digits reach the head through its values or its keys, and where its output goes.",
     "neurons": "Look for a single neuron with most of the effect. It may pass on the two digits, and not their carry.",
@@ -30,8 +30,12 @@ READING = (
     "between lines. The pairs change both digits of the column, so this is a route for those digits, and is not shown "
     "to be the carry's alone."
 )
+IN_ONE_TOKEN = (
+    "One token holds each operand, and one the whole answer. So what is said here of a column's digits is measured on "
+    "the operands' whole tokens, and the pairs' answers are 10 or 100 apart whether or not the model has a carry."
+)
 _WEAKEST_ARROW = 0.05
-_VARIABLES = {"r2_column_sum": "the column's sum", "r2_carry": "the carry", "r2_digit": "the digit to be written"}
+_VARIABLES = {"r2_column_sum": "the column's sum", "r2_carry": "the carry", "r2_digit": "the digit that receives it"}
 
 
 @interp.study(topic=CAUSAL, captions=CAPTIONS)
@@ -61,7 +65,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     tables["neurons"], tables["responses"] = circuit_parts.with_responses(sums, tables["neurons"])
     tables = {name: table.assign(carry=table.place + " carry") for name, table in tables.items()}
     table = tables.pop("curve")
-    sentences = findings(table, tables, meta)
+    sentences = findings(table, tables, meta) + [IN_ONE_TOKEN] * sums.one_token
     return interp.Result("circuit", table, {**sums.meta, "places": meta}, tables, charts(), sentences, READING)
 
 
@@ -85,7 +89,7 @@ def circuit_of(
         "ranking": ranking,
         "pairs": search.tables["pairs"],
         "paths": paths,
-        "diagram": diagram(ranking, paths, place),
+        "diagram": diagram(ranking, paths, place, sums.one_token),
         "knockout": circuit_parts.knock_out(sums, test, place, head),
         "neurons": circuit_parts.strongest_neurons(sums, choosing, test, place, ranking),
     }
@@ -105,7 +109,7 @@ def carry_flips(
     return sums.usable([pair for pair in drawn if not taken & {problem.group for problem in pair}]).pairs[:n]
 
 
-def diagram(ranking: pd.DataFrame, paths: pd.DataFrame, place: str) -> pd.DataFrame:
+def diagram(ranking: pd.DataFrame, paths: pd.DataFrame, place: str, one_token: bool) -> pd.DataFrame:
     """The rows to draw: the circuit's nodes, each position's strongest path into the main head, and its paths out."""
     is_drawn = paths.to_layer.notna() & (paths.effect.abs() >= _WEAKEST_ARROW) & (paths.position != BOTH_DIGITS)
     arrows = paths[is_drawn].sort_values("effect", key=abs).groupby(["position", "end"]).tail(1)
@@ -116,7 +120,7 @@ def diagram(ranking: pd.DataFrame, paths: pd.DataFrame, place: str) -> pd.DataFr
     arrows = arrows[[*which, "to_layer", "to_position", "to_head"]].assign(score=arrows.effect)
     table = pd.concat([nodes[[*which, "score"]], embeddings, arrows], ignore_index=True)
     table["token"] = table.position.map(ranking.groupby("position").token.first())
-    slot = f"slot of the {interp.PLACES[interp.PLACES.index(place) + 1]} digit"
+    slot = f"predicts the {'answer' if one_token else f'{interp.Feature.carry(place).place} digit'}"
     return table.replace(dict.fromkeys(ranking.position[ranking.at_slot], slot))
 
 
@@ -134,7 +138,7 @@ def _circuit(row: Any, ranking: pd.DataFrame, meta: Mapping[str, Any]) -> str:
     sentence = (
         f"Where the {row.place} column's digits change its sum by ten, and so flip its carry, {row.nodes} of "
         f"{meta['n_nodes']:,} nodes, {n_mlps} of them MLPs, have a faithfulness of {row.faithfulness:.2f} "
-        f"({row.low:.2f} to {row.high:.2f}) on {row.n} held-out pairs, and give the right digit in "
+        f"({row.low:.2f} to {row.high:.2f}) on {row.n} held-out pairs, and give the right token in "
         f"{row.top_token:.0%}. Random nodes have {row.random:z.2f}, and the same MLPs with other heads "
         f"{row.other_heads:z.2f}. Removing the circuit loses {row.lost:.2f}, and removing one random set "
         f"{row.lost_to_random:z.2f}."
@@ -150,7 +154,7 @@ def _head(paths: pd.DataFrame, knockout: pd.DataFrame) -> str:
     out = paths[(paths["name"] == name) & paths.to_head.isna()]
     onward = "; ".join(f"to {row.end}, {row.effect:z.2f}" for row in out.itertuples())
     return (
-        f"The main head, which is the highest-ranked at the slot, is {name}. On {paths.n.iloc[0]} pairs, "
+        f"The main head, which is the highest-ranked at the answer position, is {name}. On {paths.n.iloc[0]} pairs, "
         f"the column's two digits have an effect of {values:z.2f} through its values, and {keys:z.2f} through its "
         f"keys. The paths out of it have these effects: {onward}. With its attention to those digits blocked, "
         f"{blocked:.0%} of {knockout.n.iloc[0]} solved sums stay right, and with other positions blocked {control:.0%}."
@@ -161,9 +165,9 @@ def _neurons(neurons: pd.DataFrame) -> str:
     first, effect = neurons.iloc[0], neurons.set_index("name").effect
     explained = ", ".join(f"{first[column]:z.2f} for {variable}" for column, variable in _VARIABLES.items())
     return (
-        f"The strongest neuron found at the slot is {first['name']}, with an effect of {first.effect:z.2f} on "
-        f"held-out pairs. Its activation's held-out R² is {explained}. The top {neurons.neuron.count()} together have "
-        f"an effect of {effect[TOGETHER]:z.2f}, and a random change as large as patching their whole MLPs "
+        f"The strongest neuron found at the answer position is {first['name']}, with an effect of {first.effect:z.2f} "
+        f"on held-out pairs. Its activation's held-out R² is {explained}. The top {neurons.neuron.count()} together "
+        f"have an effect of {effect[TOGETHER]:z.2f}, and a random change as large as patching their whole MLPs "
         f"{effect[MATCHED]:z.2f}."
     )
 
@@ -204,7 +208,7 @@ def charts() -> list[interp.charts.Chart]:
             x="effect",
             y="name",
             panels=["carry"],
-            title="The strongest neurons at the slot, patched on held-out pairs",
+            title="The strongest neurons at the answer position, patched on held-out pairs",
             labels=effect,
         ),
         interp.charts.Curves(

@@ -5,7 +5,8 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.common.causal import SplitSums, token_at
+from interp.studies.common.addition import token_at
+from interp.studies.common.causal import SplitSums
 
 N_SENDERS, N_READERS = 4, 2
 BOTH_DIGITS = "both digits"
@@ -27,7 +28,7 @@ def trace(sums: SplitSums, pairs: list[Any], place: str, head: Any, nodes: pd.Da
         table = interp.patching.path_patch(
             sums.model, pairs, seed=sums.settings.seed, **options, **sums.settings.format
         ).table
-        where = "the slot" if position == head.position else position
+        where = "the answer" if position == head.position else position
         return table.assign(position=position, end=end, path=table["name"] + f" at {where} \N{RIGHTWARDS ARROW} {end}")
 
     into = []

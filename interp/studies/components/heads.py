@@ -7,8 +7,8 @@ import pandas as pd
 
 import interp
 from interp.studies.claims import ALGORITHM, CAUSAL, Verdict, above, all_of, clears, weakest
-from interp.studies.common.addition import carrying_places, first_written_place, peak
-from interp.studies.common.causal import SplitSums, TooFew, block_layers, by_place, split_sums, token_at, unless_too_few
+from interp.studies.common.addition import carrying_places, first_written_place, peak, token_at
+from interp.studies.common.causal import SplitSums, TooFew, block_layers, by_place, split_sums, unless_too_few
 from interp.studies.common.phrases import percent, span
 from interp.studies.common.selection import at_best_layer, pair_groups
 
@@ -17,12 +17,16 @@ READING = (
     "The source differs from the base in one column of the operands, which flips the carry. A component with a large "
     "effect passes that change on, whether as the carry itself or as the digits that it is made from."
 )
+IN_ONE_TOKEN = (
+    "One token holds each operand, and one the whole answer. So these heads pass on a change in the operand, and "
+    "nothing here is particular to the carry."
+)
 CAPTIONS = {
     "main": "Look for one head far ahead of the others, by the exact patch and not only by the estimate.",
     "screen": "Look for a few dark cells among many pale ones. These are estimates, which choose the heads to patch "
     "exactly.",
     "blocks": "Look for the first layer whose attention matters, and the MLPs that follow it.",
-    "patterns": "Look for attention on the two digits of the carrying column.",
+    "patterns": "Look for attention on the tokens that hold the carrying column's digits.",
     "neurons": "Look for whether a few neurons have most of the effect.",
 }
 
@@ -74,12 +78,12 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
 
     tables = {name: by_place(each).assign(carry=lambda rows: rows.place + " carry") for name, each in found.items()}
     table = tables.pop("heads")
-    sentences = findings(table, tables)
+    sentences = findings(table, tables, sums.one_token)
     return interp.Result("heads", table, {**sums.meta, "places": meta}, tables, charts(), sentences, READING)
 
 
 def confirm(sums: SplitSums, pairs: list[Any], slot: str, head: Any) -> pd.DataFrame:
-    """How often patching one head makes the model write the source's digit.
+    """How often patching one head makes the model write the source's token.
 
     An `effect` of 0.5 would not show that: a patch that wrecks both answers gets as far.
     """
@@ -126,23 +130,23 @@ def attention(
     return (totals / len(problems)).reset_index()
 
 
-def findings(table: pd.DataFrame, tables: dict[str, pd.DataFrame]) -> list[str]:
+def findings(table: pd.DataFrame, tables: dict[str, pd.DataFrame], one_token: bool) -> list[str]:
     sentences, patterns = [], tables["patterns"]
     for top, mlp in zip(tables["confirmed"].itertuples(), tables["best-mlp"].itertuples(), strict=True):
         heads = table[table.place == top.place]
         pattern = patterns[(patterns.place == top.place) & (patterns["name"] == top.name)]
         sentence = (
-            f"Where one operand digit flips the {top.place} carry, the strongest head at the slot is {top.name} "
-            f"({top.layer - 1}.{top.head} with blocks counted from 0), attending most to "
+            f"Where one operand digit flips the {top.place} carry, the strongest head at the answer position is "
+            f"{top.name} ({top.layer - 1}.{top.head} with blocks counted from 0), attending most to "
             f"{' and '.join(pattern.nlargest(2, 'attention').position)}. On {top.n} other pairs, patching it alone "
-            f"gives the source's digit in {top.moved:.0%}, and a random change of the same size in {top.matched:.0%}. "
-            f"The strongest MLP is in layer {mlp.layer} (effect {mlp.effect:.2f})."
+            f"gives the source's {'whole answer' if one_token else 'digit'} in {top.moved:.0%}, and a random change of "
+            f"the same size in {top.matched:.0%}. The strongest MLP is in layer {mlp.layer} (effect {mlp.effect:.2f})."
         )
         if heads.estimate.nunique() > 1 and heads.effect.nunique() > 1:
             correlation = heads.estimate.corr(heads.effect)
             sentence += f" On the top heads, the screen correlates {correlation:.2f} with exact patching."
         sentences.append(sentence)
-    return sentences
+    return [*sentences, IN_ONE_TOKEN] if one_token else sentences
 
 
 def charts() -> list[interp.charts.Chart]:
@@ -150,7 +154,7 @@ def charts() -> list[interp.charts.Chart]:
     labels = {"effect": "patched exactly", "estimate": "attribution estimate", "axis": effect}
     dots: dict[str, Any] = {"x": "effect", "beside": ["estimate"], "y": "name", "panels": ["carry"], "labels": labels}
     return [
-        interp.charts.Dots(title="The heads with the largest estimates, at the slot", **dots),
+        interp.charts.Dots(title="The heads with the largest estimates, at the answer position", **dots),
         interp.charts.Heatmap(
             name="screen",
             table="screen",
@@ -167,7 +171,7 @@ def charts() -> list[interp.charts.Chart]:
             hue=["site"],
             panels=["carry"],
             limits=None,
-            title="Patching a layer's attention or MLP at the slot",
+            title="Patching a layer's attention or MLP at the answer position",
             labels={"effect": effect},
         ),
         interp.charts.Heatmap(
@@ -177,18 +181,21 @@ def charts() -> list[interp.charts.Chart]:
             y="name",
             value="attention",
             panels=["carry"],
-            title="Where the top heads attend from the slot",
+            title="Where the top heads attend from the answer position",
             labels={"name": ""},
         ),
         interp.charts.Dots(
-            name="neurons", table="neurons", title="The neurons with the largest estimates, at the slot", **dots
+            name="neurons",
+            table="neurons",
+            title="The neurons with the largest estimates, at the answer position",
+            **dots,
         ),
     ]
 
 
 @run.claim(
-    "One head brings each carry to its slot, or the digits that it is made from.",
-    rule="Chosen on some pairs and patched alone on others, it gives most answers the source's digit, more than a "
+    "One head brings each carry to the answer position, or the digits that it is made from.",
+    rule="Chosen on some pairs and patched alone on others, it gives most answers the source's token, more than a "
     "random change of the same size does.",
 )
 def one_head_brings_the_carry(result: interp.Result) -> Verdict:

@@ -11,9 +11,10 @@ import torch
 import interp
 from interp.studies.claims import FAILS, GEOMETRY, UNSURE, Verdict, above, all_of, clears, weakest
 from interp.studies.common.causal import TooFew, unless_too_few
+from interp.studies.common.selection import at_layers
 from interp.studies.geometry import residues
 from interp.studies.geometry.residues import ItemValues, token_vectors
-from interp.studies.number_line.number_lists import at_layers, bos_choices, capture_items, item_prompts, token_ids
+from interp.studies.number_line.number_lists import bos_choices, capture_items, item_prompts, token_ids
 
 FEWEST_ITEMS, BEYOND_TOKENS = 6, 0.1
 CAPTIONS = {

@@ -12,8 +12,9 @@ import interp
 from interp.studies.claims import FAILS, GEOMETRY, HOLDS, UNSURE, USES, Verdict, above, clears, weakest
 from interp.studies.common.causal import TooFew, unless_too_few
 from interp.studies.common.phrases import with_interval
+from interp.studies.common.selection import at_layers
 from interp.studies.geometry.number_tasks import AT, NumberTask, choose_task
-from interp.studies.number_line.number_lists import at_layers, token_ids
+from interp.studies.number_line.number_lists import token_ids
 
 FEWEST_NUMBERS, LEAST_GAP = 30, 0.1
 CAPTIONS = {

@@ -1,42 +1,22 @@
-"""What does the carry's direction hold: a bit, a lookahead, or a graded sum? Test these rival hypotheses."""
+"""By which algorithm does the model add? Test rival hypotheses, in the way that suits its tokenizer.
+
+Where each digit is a token, `direction.py` asks what the carry's direction holds. Where one token holds the whole
+answer, `algorithms.py` first has to ask whether there is a carry at all.
+"""
 
 from collections.abc import Sequence
 
-import numpy as np
-import pandas as pd
-
 import interp
 from interp.studies.claims import ALGORITHM, CAUSAL, FAILS, HOLDS, UNSURE, Verdict
-from interp.studies.common.addition import carry_in, solved
-from interp.studies.common.causal import SplitSums, TooFew, by_place, split_sums, unless_too_few
-from interp.studies.common.coordinate import COORDINATE_TERM, Coordinate, find_coordinates
+from interp.studies.common.causal import split_sums, unless_too_few
+from interp.studies.common.coordinate import COORDINATE_TERM
 from interp.studies.common.phrases import layer_span, percent
-from interp.studies.common.selection import pair_groups
-from interp.studies.mechanism.disputed_sources import build_sources, dose, mean_by_layer, response, swap_from
-from interp.studies.mechanism.scores import (
-    BEST_BIT,
-    are_the_same,
-    best_bit_errors,
-    coordinate_errors,
-    outcome_errors,
-    predictors,
-    r_squared,
-    shape,
-    standing,
-)
-from interp.studies.mechanism.summary import (
-    READING,
-    about_close_layers,
-    charts,
-    each_place,
-    findings,
-    judge_accounts,
-    reason_for_doubt,
-    step_layer,
-)
+from interp.studies.mechanism import rivals
+from interp.studies.mechanism.algorithms import intervene
+from interp.studies.mechanism.direction import fit_hypotheses
+from interp.studies.mechanism.summary import each_place, judge_accounts, reason_for_doubt, step_layer
 from interp.studies.swaps.verdicts import for_every_place
 
-Tables = dict[str, pd.DataFrame]
 CAPTIONS = {
     "main": "Look for a hypothesis above the broken line, which is the most that any 0-or-1 variable could explain.",
     "accounts": "Look for a hypothesis that leads in both tests.",
@@ -46,6 +26,13 @@ CAPTIONS = {
     "or at 9 with a carry in.",
     "response": "Look for an S-shaped curve through 0.5, whatever the base's own carry was.",
     "ramps": "Look for whether later layers sharpen the ramp into a step.",
+    "last-digits": "Look at the earliest layers where the last digit follows. A model that carries writes the true sum "
+    "in both columns of panels, and one that goes by size the nearest number. If the two columns differ, the tens "
+    "partly stay as they were.",
+    "size": "Look for whether size alone moves the tens, with the last digit unchanged. The two edits together should "
+    "give the true sum, or else they miss something that the model uses.",
+    "carry": "Look for any attempt that moves most answers, while its control does not. The control is a random change "
+    "as large or, for DAS, the same training on shuffled targets.",
 }
 TERMS = COORDINATE_TERM | {
     "Rival hypotheses": "what the projection might hold: the true carry; a lookahead, which ignores any carry in; "
@@ -58,123 +45,22 @@ TERMS = COORDINATE_TERM | {
 @interp.study(topic=CAUSAL, captions=CAPTIONS, terms=TERMS)
 @unless_too_few("place", "layer", "hypothesis", "r2", "low", "high")
 def run(model: interp.Model, settings: interp.Settings, own_accounts: Sequence[interp.Account] = ()) -> interp.Result:
-    """Find each carry's direction. Score each hypothesis (an `Account`) on the projections, and on what swaps do."""
-    accounts = [*interp.ACCOUNTS, *own_accounts]
+    """The user's own hypotheses are about the carry's direction, so with them that test is made for any tokenizer."""
     sums = split_sums(model, settings, test_share=0.5)
-    coordinates, gaps = find_coordinates(sums)
-    interp.advance_study(0.45)
-    found = {}
-    for place, coordinate in coordinates.items():
-        try:
-            found[place] = compare(sums, place, coordinate, accounts)
-        except TooFew as reason:
-            gaps[place] = str(reason)
-        interp.advance_study(0.55 / len(coordinates))
-    if not found:
-        raise TooFew(" ".join(gaps.values()))
-
-    tables = {name: by_place({place: found[place][name] for place in found}) for name in next(iter(found.values()))}
-    close_layers = {place: list(coordinates[place].close_layers) for place in found}
-    table, meta = tables.pop("r2"), {**sums.meta, "untested_places": list(gaps), "close_layers": close_layers}
-    sentences = [*findings(tables), *gaps.values(), *about_close_layers(close_layers)]
-    return interp.Result("mechanism", table, meta, tables, charts(tables), sentences, READING)
+    if own_accounts or not sums.one_token:
+        return fit_hypotheses(sums, [*interp.ACCOUNTS, *own_accounts])
+    tables = intervene(sums)
+    tables["carry"] = rivals.with_names(tables["carry"])
+    sentences, table = rivals.findings(tables), tables.pop("edits")
+    return interp.Result("mechanism", table, sums.meta, tables, rivals.charts(), sentences, rivals.READING)
 
 
-def compare(sums: SplitSums, place: str, coordinate: Coordinate, accounts: Sequence[interp.Account]) -> Tables:
-    settings, carry = sums.settings, coordinate.feature
-
-    # First test: how much of the projection does each hypothesis explain, on sums that it was not fitted on?
-    tables = explain_the_coordinate(sums, place, coordinate, accounts)
-    explained = tables["r2"][tables["r2"].layer == coordinate.layer]
-    if explained.r2.isna().any():
-        raise TooFew(f"At layer {coordinate.layer}, the states hold nothing of the {carry.name}: they are all alike.")
-
-    # The direction is used only if a swap along it moves answers, and its ramp only if that part moves them.
-    direction = coordinate.direction.select([coordinate.layer])
-    pairs = sums.pairs(sums.test, carry, settings.pairs or settings.by_preset(80, 300))
-    parts = coordinate.ramp_and_step(sums.training(carry), [problem.column(place) for problem in sums.fit])
-    use = sums.interchange(pairs, carry, [direction, direction.matched(settings.seed), *parts]).table
-
-    # Second test: how well does each predict what a swap does, from sources on which they disagree?
-    sources = build_sources(sums, place)
-    trials = swap_from(sums, place, coordinate, sources).merge(describe(sums, place, coordinate, sources))
-    predicted, swap_leads = predict_the_swaps(trials, place, sources, accounts)
-
-    leads = pd.concat([tables["leads"].assign(test="coordinate"), swap_leads.assign(test="swap")])
-    left = standing(leads, dict(zip(explained.hypothesis, explained.parameters, strict=True)))
-    swap_columns = {"r2": "swap_r2", "low": "swap_r2_low", "high": "swap_r2_high"}
-    scores = explained.merge(predicted.rename(columns=swap_columns)).assign(
-        standing=lambda rows: rows.hypothesis.isin(left), same_as=first_names(accounts, place, [*sums.pool, *sources])
-    )
-    doses = {"dose": dose(trials), "response": response(trials)}
-    return tables | {"accounts": scores, "leads": leads, "use": use, "trials": trials} | doses
+def has_no_direction(result: interp.Result) -> str:
+    return "" if "accounts" in result.tables else "the whole answer is one token, so the rival algorithms are tested"
 
 
-def explain_the_coordinate(
-    sums: SplitSums, place: str, coordinate: Coordinate, accounts: Sequence[interp.Account]
-) -> Tables:
-    """By layer, each hypothesis's R² for the projection, and its shape. At the chosen layer, their leads as well."""
-    problems, n_fit = [*sums.fit, *sums.unfiltered], len(sums.fit)
-    acts = sums.acts(coordinate.feature).select(problems)
-    values = np.column_stack([coordinate.read(acts, layer) for layer in acts.layers])
-    x = {account.name: predictors(account, place, problems) for account in accounts}
-    errors = {name: coordinate_errors(x[name], values, n_fit) for name in x}
-    baseline = (values[n_fit:] - values[:n_fit].mean(0)) ** 2
-
-    graded = [one.name for one in accounts if one.graded and len(np.unique(x[one.name])) > 2]  # or it is a bit
-    groups, rows, shapes, leads = [problem.group for problem in sums.unfiltered], [], [], {}
-    for i, layer in enumerate(acts.layers):
-        here = {name: errors[name][:, i] for name in x} | {BEST_BIT: best_bit_errors(values[:, i], n_fit)}
-        at_once, leads_at_once = r_squared(here, baseline[:, i], groups=groups, among=len(acts.layers))
-        scores, leads[layer] = r_squared(here, baseline[:, i], groups=groups)
-        scores = scores[scores.hypothesis != BEST_BIT].assign(best_bit=scores.r2.iloc[-1])
-        scores.insert(0, "layer", layer)
-        parameters = [1 + x[name].shape[1] for name in x]
-        rows.append(scores.assign(n=len(baseline), parameters=parameters, graded=scores.hypothesis.isin(graded)))
-        lead = rows[-1].query("graded").r2.max() - rows[-1].query("not graded").r2.max()
-        # A step at any layer counts, so these intervals hold at all layers at once.
-        kind = shape(at_once[at_once.hypothesis != BEST_BIT], leads_at_once, graded)
-        shapes.append({"layer": layer, "shape": kind, "graded_lead": lead})
-
-    held_out = {layer: pd.Series(values[n_fit:, i]) for i, layer in enumerate(acts.layers)}
-    ramps = mean_by_layer(held_out, sums.unfiltered, place)
-    return {"r2": pd.concat(rows), "shapes": pd.DataFrame(shapes), "leads": leads[coordinate.layer], "ramps": ramps}
-
-
-def describe(sums: SplitSums, place: str, coordinate: Coordinate, sources: list[interp.Problem]) -> pd.DataFrame:
-    settings, right = sums.settings, set(solved(sums.model, sums.settings, sources, exact_tokens=False))
-    where = {"at": coordinate.feature.at, "layers": coordinate.layer}
-    acts = interp.capture(sums.model, sources, **where, cache=settings.cache, **settings.format)
-    columns = {
-        "source_problem": map(str, sources),
-        "column_sum": [source.column(place) for source in sources],
-        "carry_in": [carry_in(source, place) for source in sources],
-        "coordinate": coordinate.read(acts, coordinate.layer),
-        "solved": [source in right for source in sources],
-    }
-    return pd.DataFrame(columns)
-
-
-def predict_the_swaps(
-    trials: pd.DataFrame, place: str, sources: list[interp.Problem], accounts: Sequence[interp.Account]
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """How well each hypothesis predicts a swap's outcome from the source, given whether the base carries."""
-    outcomes, base = trials.carries.to_numpy(bool), trials[["base_carries"]].to_numpy(float)
-    groups = pd.factorize(trials.source_problem)[0]
-    if min(len(set(groups[outcomes])), len(set(groups[~outcomes]))) < 8:
-        raise TooFew(f"The swaps of the {place} carry nearly all end alike, so there is nothing to predict.")
-    of_each = list(trials.source_problem.map({str(source): source for source in sources}))
-    errors = {
-        account.name: outcome_errors(np.hstack([base, predictors(account, place, of_each)]), outcomes, groups)
-        for account in accounts
-    }
-    return r_squared(errors, outcome_errors(base, outcomes, groups), cross_validated=True, pairs=pair_groups(trials))
-
-
-def first_names(accounts: Sequence[interp.Account], place: str, problems: list[interp.Problem]) -> list[str]:
-    """For each hypothesis, the name of the first one that is the same variable on these problems."""
-    x = {account.name: predictors(account, place, problems) for account in accounts}
-    return [next((other for other in x if are_the_same(x[name], x[other])), name) for name in x]
+def has_no_rivals(result: interp.Result) -> str:
+    return "the carry's direction is tested in its place" if "accounts" in result.tables else ""
 
 
 WINS_RULE = (
@@ -188,6 +74,7 @@ WINS_RULE = (
     "The carry's direction holds the schoolbook carry: one bit, with the incoming carry counted in.",
     rule=f"{WINS_RULE}only that hypothesis is left, and it explains most of the projection.",
     whole_curve=True,
+    unless=has_no_direction,
 )
 def direction_holds_the_schoolbook_carry(result: interp.Result) -> Verdict:
     return for_every_place(result, judge_accounts(result.tables, lambda accounts: accounts.same_as == "carry"))
@@ -200,6 +87,7 @@ def direction_holds_the_schoolbook_carry(result: interp.Result) -> Verdict:
     "Random digit vectors that are only added up fit likewise, and the two parts' patches differ in size. So this "
     "describes the states, and does not show that the model responds to the amount.",
     whole_curve=True,
+    unless=has_no_direction,
 )
 def direction_holds_a_graded_amount(result: interp.Result) -> Verdict:
     return for_every_place(result, judge_accounts(result.tables, lambda accounts: accounts.graded))
@@ -212,6 +100,7 @@ def direction_holds_a_graded_amount(result: interp.Result) -> Verdict:
     "It fails if no layer after the last ramp could be a step, and no layer after the chosen one swaps about as well: "
     "a step could be used there, beside a ramp that is left over.",
     whole_curve=True,
+    unless=has_no_direction,
 )
 def ramp_becomes_a_step(result: interp.Result) -> Verdict:
     verdicts = []
@@ -244,3 +133,73 @@ def about_the_column_sum(result: interp.Result) -> str:
     if any(result.meta["close_layers"].values()):
         sentence += " Swaps score about the same at other layers, which this does not cover."
     return sentence
+
+
+CARRIES_RULE = (
+    "Somewhere, new last digits give the true new sum in most pairs whose carry they flip. At the answer position, "
+    "moving the ones column by ten flips the carry alone in most sums, and in more than a random change does. At the "
+    "last such layer, moving it part of the way flips columns near 10 {} more often than far ones. It also fails if "
+    "neither new last digits nor any swap that was tried moves most carries."
+)
+NO_CARRY_RULE = (
+    " Nowhere do new last digits bring their carry in most pairs, and no swap of the carry that was tried moves most "
+    "answers: not the mean difference, nor DAS at ranks 1, 4 and 16, at the answer position or at the second operand."
+)
+
+
+def rival_tables(result: interp.Result) -> rivals.Tables:
+    return {**result.tables, "edits": result.table}
+
+
+@run.claim(
+    "It passes a schoolbook carry, one bit, from the ones column into a one-token answer.",
+    rule=CARRIES_RULE.format(f"less than {rivals.GRADED_LEAD}"),
+    whole_curve=True,
+    unless=has_no_rivals,
+)
+def one_token_has_a_schoolbook_carry(result: interp.Result) -> Verdict:
+    return rivals.judge(rival_tables(result))[rivals.SCHOOLBOOK]
+
+
+@run.claim(
+    "It passes the ones column's graded sum, apart from the numbers' size, into a one-token answer.",
+    rule=CARRIES_RULE.format(f"at least {rivals.GRADED_LEAD}"),
+    whole_curve=True,
+    unless=has_no_rivals,
+)
+def one_token_has_a_graded_column(result: interp.Result) -> Verdict:
+    return rivals.judge(rival_tables(result))[rivals.GRADED]
+
+
+@run.claim(
+    "It takes a one-token answer's tens from the numbers' size, and not from a carry of their last digits.",
+    rule="At the earliest place where new last digits change most answers' last digit, the sum modulo 100 has an R² "
+    "under 0.5, and most answers are the nearest number that ends so. Where the carry stays, more are than under a "
+    f"random change. The change in size alone moves most answers by ten.{NO_CARRY_RULE}",
+    whole_curve=True,
+    unless=has_no_rivals,
+)
+def one_token_goes_by_size(result: interp.Result) -> Verdict:
+    return rivals.judge(rival_tables(result))[rivals.SIZE_AND_DIGIT]
+
+
+@run.claim(
+    "It behaves like one look-up of the whole sum: no edit changes the last digit alone until the tens are worked out.",
+    rule="The whole state gives most answers the source's. While the sum modulo 100 has an R² under 0.5, new last "
+    f"digits change fewer than {rivals.RARELY} of the answers' last digits.{NO_CARRY_RULE} A model whose parts no "
+    "linear edit reaches would pass too.",
+    whole_curve=True,
+    unless=has_no_rivals,
+)
+def one_token_is_looked_up(result: interp.Result) -> Verdict:
+    return rivals.judge(rival_tables(result))[rivals.LOOK_UP]
+
+
+@one_token_has_a_schoolbook_carry.answers(ALGORITHM, "Do the last digits pass a carry into a one-token answer?")
+def about_the_schoolbook(result: interp.Result) -> str:
+    return rivals.about_carrying(rival_tables(result))
+
+
+@one_token_goes_by_size.answers(ALGORITHM, "Do most answers' tens follow the numbers' size instead?")
+def about_the_size(result: interp.Result) -> str:
+    return rivals.about_following_the_size(rival_tables(result))

@@ -1,6 +1,7 @@
 """The tables of `mechanism` as sentences, verdicts and charts."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -65,12 +66,12 @@ def judge_accounts(tables: Tables, is_claimed: Callable[[pd.DataFrame], pd.Serie
     return verdicts
 
 
-def findings(tables: Tables) -> list[str]:
-    sentences = (about_the_winner, about_the_dose, about_the_shape)
+def findings(tables: Tables, one_token: bool) -> list[str]:
+    sentences = (partial(about_the_winner, one_token=one_token), about_the_dose, about_the_shape)
     return [sentence(place, here) for place, here in each_place(tables) for sentence in sentences]
 
 
-def about_the_winner(place: str, tables: Tables) -> str:
+def about_the_winner(place: str, tables: Tables, one_token: bool) -> str:
     accounts = tables["accounts"].sort_values("r2", ascending=False)
     real, matched, ramp, step = tables["use"].itertuples()
     names = tables["accounts"].groupby("same_as").hypothesis.agg(_with_its_other_names)
@@ -88,12 +89,12 @@ def about_the_winner(place: str, tables: Tables) -> str:
         outcome = f"the data cannot separate {', '.join(left[:-1])} and {left[-1]}"
     scores = ", ".join(f"{row.hypothesis} {row.r2:.2f} and {row.swap_r2:.2f}" for row in distinct.itertuples())
     return (
-        f"For the {place} carry, {outcome}. At {in_words(real.position)} and layer {real.layer}, a swap of the "
-        f"projection moves {real.counterfactual:.0%} of {real.n} pairs, and a random one of the same size "
+        f"For the {place} carry, {outcome}. At {in_words(real.position, one_token)} and layer {real.layer}, a swap of "
+        f"the projection moves {real.counterfactual:.0%} of {real.n} pairs, and a random one of the same size "
         f"{matched.counterfactual:.0%}. The ramp's part of it alone moves {ramp.counterfactual:.0%} (patch size "
-        f"{ramp.patch_size:.3g}), and the step's {step.counterfactual:.0%} (patch size {step.patch_size:.3g}). "
-        f"The held-out R², for the projection and for what swaps do, is: {scores}. "
-        f"The best possible bit explains {accounts.best_bit.iloc[0]:.2f} of the projection."
+        f"{ramp.patch_size:.3g}), and the step's {step.counterfactual:.0%} (patch size {step.patch_size:.3g}). The "
+        f"held-out R², for the projection and for what swaps do, is: {scores}. The best possible bit explains "
+        f"{accounts.best_bit.iloc[0]:.2f} of the projection."
     )
 
 

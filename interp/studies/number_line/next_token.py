@@ -25,11 +25,14 @@ from interp.studies.number_line.number_lists import (
 )
 
 PROMPTS = {"[%d]": "bare", "%d + 1 [=]": "predicts", "%d + 1 is equal [to]": "predicts", "%d + [1]": "control"}
-SPACED = "predicts after a space"
+SPACED, OURS, OUR_CONTROL = "predicts after a space", "ours", "our control"
+OWN_PROMPTS = ("Calculate: %d + 1 = ", "Calculate: 7 + 1 = 8\nCalculate: %d + 1 = ")
+"""For a model that fails at the paper's prompts. The first of these that it solves is read at its last token."""
 READING = (
     "The paper takes the next token after '=' and 'to' to be the next number, which it is not after the control's "
     "'1'. A late rise in the first two alone would then show the last layers arranging states by what they predict. "
-    "Where a model writes a space first, the state at that space is read as well."
+    "Where a model writes a space first, the state at that space is read as well. If it does not write the next number "
+    "after the paper's prompts, a prompt of ours that it solves is judged in their place, against its own '1'."
 )
 CAPTIONS = {
     "main": "Look for a rise in the last layers where the next token is the next number, and none in the control.",
@@ -58,6 +61,16 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
                 spaced = [interp.Prompt(prompt.text + " ") for prompt in prompts]
                 name = re.sub(r"[\[\]]", "", pattern) + "[\N{OPEN BOX}]"
                 rows.append(read(spaced, bos=bos, prompt=name, role=SPACED))
+    if not are_solved(where_a_number_is_due(rows_to_judge(pd.DataFrame(rows)))):
+        for pattern in OWN_PROMPTS:
+            prompts = [interp.Prompt(pattern.replace("%d", item)) for item in settings.item_texts]
+            if not are_solved(pd.DataFrame([what_follows(model, settings, prompts, bos)])):
+                continue
+            stem, shown = pattern.removesuffix("1 = "), pattern.replace("\n", "\\n").removesuffix("1 = ")
+            rows.append(read(prompts, bos=bos, prompt=f"ours: {shown}1 =[\N{OPEN BOX}]", role=OURS))
+            control = item_prompts(settings, f"{stem}[1]")
+            rows.append(read(control, bos=bos, prompt=f"ours: {shown}[1]", role=OUR_CONTROL))
+            break
     table, rises = with_nulls(pd.concat(curves), null), pd.DataFrame(rows).astype({"rise": "Int64"})
     tables = {"rises": rises, "null": null}
     return interp.Result("next-token", table, {}, tables, charts(), findings(rises, null), READING)
@@ -100,6 +113,11 @@ def where_a_number_is_due(rises: pd.DataFrame) -> pd.DataFrame:
     return rises[rises.role.isin(["predicts", SPACED]) & ~is_replaced]
 
 
+def are_solved(rows: pd.DataFrame) -> bool:
+    """Whether the right number comes next in most cases, after each of these prompts."""
+    return bool((rows.number_next > 0.5).all() and (rows.solved > 0.5).all())
+
+
 def rise_of(row: Any) -> str:
     if pd.isna(row.rise):
         return f"no late rise, and at most {row.top:.2f} in the later half"
@@ -110,7 +128,7 @@ def findings(rises: pd.DataFrame, null: pd.DataFrame) -> list[str]:
     rows, sentences = rows_to_judge(rises), []
     for row in rows[rows.role != "bare"].itertuples():
         sentence = f"'{row.prompt}' has {rise_of(row)}."
-        if row.role == "control":
+        if row.role in ("control", OUR_CONTROL):
             sentences.append(f"The control {sentence} A number goes on after it in {row.number_next:.0%} of prompts.")
         elif row.next_token == " ":
             sentences.append(f"{sentence} But the next token is a space in {row.next_token_share:.0%} of prompts.")
@@ -119,6 +137,10 @@ def findings(rises: pd.DataFrame, null: pd.DataFrame) -> list[str]:
                 f"{sentence} A number comes next in {row.number_next:.0%} of prompts, and the right one in "
                 f"{row.solved:.0%}."
             )
+    if (rows.role == OURS).any():
+        sentences.append(
+            "The model fails at the paper's prompts, so the claim is judged on ours, which the paper does not use."
+        )
     tokens = null.token_null.item()
     return [*sentences, f"All this is {bos_in_words(rows.bos.iloc[0])}. The items' tokens alone can give {tokens:.2f}."]
 
@@ -140,16 +162,19 @@ def charts() -> list[interp.charts.Chart]:
 @run.claim(
     "Late layers order states by the next token.",
     rule="With BOS, where the right number comes next in most prompts, both prompts have a late rise to beyond the "
-    "tokens' order, and 0.08 above the control's late peak. Where the next token is only a number's first part, the "
-    "lack of that refutes nothing.",
+    "tokens' order, and 0.08 above the control's late peak. If the model fails at the paper's prompts, one of ours "
+    "that it solves takes their place. Where the next token is only a number's first part, the lack of that refutes "
+    "nothing.",
     whole_curve=True,
 )
 def late_layers_order_by_next_token(result: interp.Result) -> Verdict:
     rows, null = rows_to_judge(result.tables["rises"]), result.tables["null"]
     due, control = where_a_number_is_due(rows), rows[rows.role == "control"]
+    if (rows.role == OURS).any():
+        due, control = rows[rows.role == OURS], rows[rows.role == OUR_CONTROL]
     texts = [f"{row.prompt}: {rise_of(row)} (right number next {row.solved:.2f})" for row in due.itertuples()]
     numbers = f"{'; '.join(texts)}; control: {rise_of(control.iloc[0])}; tokens {null.token_null.item():.2f}"
-    if (due.number_next <= 0.5).any() or (due.solved <= 0.5).any():
+    if not are_solved(due):
         return Verdict(UNSURE, f"the right number does not come next; {numbers}")
     if due.rise.notna().all() and due.top.min() >= control.top.item() + least_change(null):
         return Verdict(HOLDS if (due.top > token_ceiling(null, 5)).all() else UNSURE, numbers)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -47,10 +46,6 @@ def capture_items(
 ) -> interp.Activations:
     format: Any = settings.format | {"bos": bos}
     return interp.capture(model, prompts, pooling=pooling, layers=settings.layers, cache=settings.cache, **format)
-
-
-def at_layers(acts: interp.Activations, layers: Sequence[int]) -> interp.Activations:
-    return replace(acts, values=acts.values[[acts.layers.index(layer) for layer in layers]], layers=tuple(layers))
 
 
 def orderliness_curve(acts: interp.Activations, **columns: Any) -> pd.DataFrame:

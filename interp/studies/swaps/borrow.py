@@ -8,7 +8,7 @@ import pandas as pd
 
 import interp
 from interp.studies.claims import CAUSAL, HOLDS, UNSURE, Verdict, above, clears, weakest
-from interp.studies.common.addition import inability, pool, subtraction_pool
+from interp.studies.common.addition import inability, pool
 from interp.studies.common.causal import (
     SplitSums,
     TooFew,
@@ -59,8 +59,9 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
 
 def split_subtractions(model: interp.Model, settings: interp.Settings) -> SplitSums:
     few = trial_problems(settings)
-    if not (problems := subtraction_pool(settings, quick=few or 500, paper=few or 2500)):
+    if settings.own_problems and not any(p.op == "-" and p.answer >= 0 for p in settings.own_problems):
         raise TooFew("None of your problems is a subtraction with an answer of 0 or more.")
+    problems = pool(replace(settings, op="-"), quick=few or 500, paper=few or 2500)
     if not fits_the_template(problems[0], settings):
         raise TooFew("The template cannot write subtractions. One with {a}{op}{b} can.")
     try:
@@ -89,11 +90,8 @@ def with_the_carry(differences: SplitSums, borrows: Mapping[str, Coordinate], n_
         raise TooFew("The template cannot write sums.")
     tested = {problem.group for problem in differences.test}
     few = trial_problems(settings)
-    if not (
-        others := [
-            problem for problem in pool(settings, quick=few or 300, paper=few or 2500) if problem.group not in tested
-        ]
-    ):
+    additions = pool(replace(settings, op="+"), quick=few or 300, paper=few or 2500)
+    if not (others := [problem for problem in additions if problem.group not in tested]):
         raise TooFew("Every sum has the operands of a subtraction that is tested.")
     sums = split_sums(differences.model, settings, others)
     tables = {}
@@ -153,8 +151,8 @@ CHART = interp.charts.Bars(
 
 
 @run.claim(
-    "Swapping one direction at the lending digit's slot gives most answers the source's borrow. The direction may "
-    "hold the column's difference, and not a borrow.",
+    "Swapping one direction, where the lending digit is predicted, gives most answers the source's borrow. The "
+    "direction may hold the column's difference, and not a borrow.",
     rule=USED_RULE,
 )
 def borrow_is_used(result: interp.Result) -> Verdict:

@@ -66,8 +66,9 @@ def worked_example(result: interp.Result) -> dict[str, Any]:
             f"The base's digits with the source's carry make {expected}.",
         ],
     ]
+    predicted = "whole answer" if result.meta["one_token"] else f"{carry.place} digit"
     text = (
-        f"The model reads the base. At layer {best.layer}, at the token that predicts the {carry.place} digit, one "
+        f"The model reads the base. At layer {best.layer}, at the token that predicts the {predicted}, one "
         "direction of its state is overwritten with the value that it has in the source. Nothing else is touched. If "
         f"that direction holds the carry and the model uses it, the answer becomes {expected}, the counterfactual. "
         f"That is neither sum's own answer, so copying cannot give it. The answer "
@@ -86,8 +87,10 @@ def worked_column(problem: interp.Problem, place: str) -> tuple[str, str]:
 
 
 @run.lead
-def readable_versus_used(result: interp.Result) -> tuple[pd.DataFrame, interp.charts.Curves]:
-    """The study's first chart, cut down to the probe, the swap and their controls."""
+def readable_versus_used(result: interp.Result) -> tuple[pd.DataFrame, interp.charts.Curves] | None:
+    """The study's first chart, cut down to the probe, the swap and their controls. A one-token answer gets none."""
+    if result.meta.get("one_token"):
+        return None
     curves = result.tables["readable-versus-used"]
     lines = [curves[curves.signal == signal].assign(signal=name) for signal, name in LEAD_LINES.items()]
     learned = result.table[result.table.best & (result.table.direction == "das")]  # the opening quotes these points
@@ -104,8 +107,8 @@ def readable_versus_used(result: interp.Result) -> tuple[pd.DataFrame, interp.ch
 
 
 @run.claim(
-    "Swapping one direction at the receiving digit's slot gives most answers the source's carry. The direction may "
-    "hold the column's sum, and not a carry.",
+    "Swapping one direction, where the receiving digit is predicted, gives most answers the source's carry. The "
+    "direction may hold the column's sum, and not a carry.",
     rule=USED_RULE,
 )
 def carry_is_used(result: interp.Result) -> Verdict:
@@ -129,7 +132,7 @@ def swaps_when_first_readable(result: interp.Result, place: str) -> pd.DataFrame
 
 
 @run.claim(
-    "At that slot, a swap already works at the first layer where a probe predicts the carry.",
+    "At that position, a swap already works at the first layer where a probe predicts the carry.",
     rule="The claim of use holds. At the first layer where the probe is halfway from the majority rate to 1, a swap "
     "along the mean difference moves most answers, and more than a random one of the same size. A probe can predict "
     "the carry from the operands' digits alone, so a failure does not show that the model holds a carry which it "
@@ -165,10 +168,15 @@ def about_the_swap(result: interp.Result) -> str:
         + (" (along a trained direction)" if one.direction == "das" and not tuned else "")
         for one in rows.itertuples()
     ]
+    where, what = (
+        ("the answer", "it") if result.meta.get("one_token") else ("the digit that takes the carry", "that digit")
+    )
     return (
-        f"Just before the digit that takes the carry, a swap at {layer_span(rows.layer)}{tuned} gives that digit the "
+        f"Just before {where}, a swap at {layer_span(rows.layer)}{tuned} gives {what} the "
         f"other problem's carry: {' and '.join(each)}, of {span(rows.n)} swaps each. A random change as large does "
-        f"so in {percent(rows.matched)}. This averages over column sums, and ones near 10 may be harder."
+        f"so in {percent(rows.matched)}."
+        + " This averages over column sums, and ones near 10 may be harder."
+        * bool((rows.low > rows.matched_high).any())
     )
 
 
@@ -187,7 +195,7 @@ def about_the_timing(result: interp.Result) -> str:
     elsewhere = result.tables["best-positions"]
     at_operands = elsewhere[elsewhere.position.str.contains(" + ", regex=False) & (elsewhere.low > 0.5)]
     if at_operands.layer.min() < result.table.layer[result.table.best].min():
-        sentence += " At the input digits' tokens early swaps do work, perhaps by changing those digits."
+        sentence += " At the operands' tokens early swaps do work, perhaps by changing their digits."
     return sentence
 
 

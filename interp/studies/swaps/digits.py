@@ -16,6 +16,10 @@ EXPECTED = (
     "Where each digit is a token, much of this is to be expected: an early swap of an operand's digit rewrites the "
     "prompt, and a late swap of the result's rewrites the output. What the curves add is where each starts and stops."
 )
+IN_ONE_TOKEN = (
+    "One token holds the whole answer, so all its digits are swapped at one position, and a swap counts only if the "
+    "whole token is right. A digit's class means span only part of a code of residues, which `answer-code` rewrites."
+)
 
 
 @interp.study(topic=CAUSAL, captions=CAPTIONS, terms=TERMS)
@@ -28,7 +32,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     hypotheses |= {f"answer.{place}": answer_digit(place) for place in reversed(places(sums.pool))}
     sizes = sizes_for(settings, replace(QUICK, test_pairs=40, das_layers=1), replace(PAPER, test_pairs=200))
     swaps, gaps = swap_each(sums, hypotheses, sizes)
-    return swap_result(sums, hypotheses, swaps, [EXPECTED, *gaps])
+    return swap_result(sums, hypotheses, swaps, [IN_ONE_TOKEN if sums.one_token else EXPECTED, *gaps])
 
 
 def operand_digit(place: str) -> Hypothesis:
@@ -57,7 +61,7 @@ def neighbour(place: str) -> str:
 
 
 @run.claim(
-    "Each digit can be swapped alone, along a subspace at its own token or slot.",
+    "Each digit can be swapped alone, along a subspace at the token that holds it or predicts it.",
     rule=f"{USED_RULE} A model that adds with a token for each digit is expected to pass.",
 )
 def digits_are_used(result: interp.Result) -> Verdict:

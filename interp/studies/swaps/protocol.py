@@ -7,13 +7,12 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.common.addition import CONTROLS, peak, solved
-from interp.studies.common.causal import SplitSums, TooFew, column_features, token_at
+from interp.studies.common.addition import CONTROLS, peak, solved, token_at
+from interp.studies.common.causal import SplitSums, TooFew, column_features
 from interp.studies.common.coordinate import Coordinate, fit_coordinate
 from interp.studies.common.decoys import large_digit
-from interp.studies.common.phrases import in_words
-from interp.studies.common.selection import at_best_layer, pair_groups
-from interp.studies.swaps.sizes import Sizes, evenly_spaced
+from interp.studies.common.selection import at_best_layer, evenly_spaced, pair_groups
+from interp.studies.swaps.sizes import Sizes
 
 Direction = interp.patching.Direction
 
@@ -233,7 +232,9 @@ def _readable_versus_used(
     signal = "mean difference, at the operands' digits"
     lines.append(at_operands.assign(signal=signal, rate=at_operands.counterfactual))
     columns = ["feature", "signal", "layer", "rate", "low", "high", *CONTROLS, "position", "panel"]
-    return pd.concat(lines).assign(feature=feature.name, panel=f"{feature.name}, at {in_words(feature.at)}")[columns]
+    return pd.concat(lines).assign(feature=feature.name, panel=f"{feature.name}, at {sums.in_words(feature.at)}")[
+        columns
+    ]
 
 
 def by_position(

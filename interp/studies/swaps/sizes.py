@@ -98,7 +98,3 @@ def sizes_for(settings: interp.Settings, quick: Sizes = QUICK, paper: Sizes = PA
         transfer_pairs=min(n, sizes.transfer_pairs),
         position_pairs=min(n, sizes.position_pairs),
     )
-
-
-def evenly_spaced(layers: list[int], about: int | None) -> list[int]:
-    return layers[:: max(1, len(layers) // about)] if about else layers

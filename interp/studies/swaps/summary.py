@@ -55,23 +55,25 @@ def swap_result(
     sentences = []
     for best in table[table.best].itertuples():
         sentences += [
-            about_the_best(best, tables),
+            about_the_best(best, tables, sums.one_token),
             about_decoys(best, tables["decoys"]),
             about_the_others(best, table, tables["pairs"]),
         ]
-        sentences += about_positions(best, tables["best-positions"], tables["positions"])
+        sentences += about_positions(best, tables["best-positions"], tables["positions"], sums.one_token)
     return interp.Result("swap", table, meta, tables, charts(tables), sentences + gaps, READING)
 
 
-def about_the_best(best: Any, tables: Mapping[str, pd.DataFrame]) -> str:
+def about_the_best(best: Any, tables: Mapping[str, pd.DataFrame], one_token: bool) -> str:
+    scored = "answer" if one_token else "digit"
     solved, unfiltered = rows_of(tables["sources"], best).itertuples()
     others_kept = rows_of(tables["whole-answer"], best).others_kept.item()
     return (
-        f"Swapping the {best.feature} at {in_words(best.position)}, at the layer and along the direction chosen on "
-        f"other pairs (layer {best.layer}, {best.direction}, rank {best.rank}), gives the counterfactual digit in "
-        f"{best.counterfactual:.0%} of {best.n} pairs of solved problems, and in {unfiltered.counterfactual:.0%} of "
-        f"{unfiltered.n} with unfiltered sources. A random patch of the same size gives {solved.matched:.0%}. Control "
-        f"pairs keep their digit in {best.kept:.0%}, and the answer's other digits survive in {others_kept:.0%}."
+        f"Swapping the {best.feature} at {in_words(best.position, one_token)}, at the layer and along the direction "
+        f"chosen on other pairs (layer {best.layer}, {best.direction}, rank {best.rank}), gives the counterfactual "
+        f"{scored} in {best.counterfactual:.0%} of {best.n} pairs of solved problems, and in "
+        f"{unfiltered.counterfactual:.0%} of {unfiltered.n} with unfiltered sources. A random patch of the same size "
+        f"gives {solved.matched:.0%}. Control pairs keep their {scored} in {best.kept:.0%}, and the answer's other "
+        f"digits survive in {others_kept:.0%}."
     )
 
 
@@ -105,11 +107,11 @@ def about_the_others(best: Any, table: pd.DataFrame, by_pair: pd.DataFrame) -> s
     return sentence
 
 
-def about_positions(best: Any, chosen: pd.DataFrame, by_layer: pd.DataFrame) -> list[str]:
+def about_positions(best: Any, chosen: pd.DataFrame, by_layer: pd.DataFrame, one_token: bool) -> list[str]:
     sentences = []
     for row in chosen[(chosen.place == best.place) & (chosen.position != best.position)].itertuples():
         tried = by_layer[(by_layer.place == row.place) & (by_layer.position == row.position)]
-        start = f"At {in_words(row.position)}, the mean difference for the {row.feature} moves"
+        start = f"At {in_words(row.position, one_token)}, the mean difference for the {row.feature} moves"
         most = tried.layer[tried.counterfactual > 0.5]
         if most.empty:
             sentences.append(
