@@ -22,6 +22,7 @@ nav:
       - how-to/edits.md
       - how-to/swaps.md
       - how-to/hypotheses-and-errors.md
+      - how-to/one-token-answers.md
       - how-to/circuits.md
       - how-to/your-task.md
       - how-to/your-files.md

@@ -26,7 +26,7 @@ MISTAKES = [None, "nonsense", -1, 2.5, [], ["a", None], {"a": 1}, len, PROBLEM, 
 # They only hold what a function of ours found, or they start a process.
 NOT_CALLED = {"Activations", "Probe", "patching.Usable", "patching.Edit", "charts.Chart", "cli.main", "progress_bars"}
 NOT_CALLED |= {"Cache.get", "Cache.writing", "Cache.entries", "Cache.clear", "Result.file_name", "patching.Direction"}
-NOT_CALLED |= {"across_models", "Regression", "charts.Chart.to_dict", "charts.Chart.from_dict"}
+NOT_CALLED |= {"across_models", "Regression", "NumberCode", "charts.Chart.to_dict", "charts.Chart.from_dict"}
 # Decorators, which test_own_study.py calls.
 NOT_CALLED |= {"study", "Study", "Study.claim", "Study.headline", "Study.lead"}
 
@@ -53,6 +53,7 @@ def ordinary_calls(model, folder):
     search = of_pair | {"test": PAIRS[1:], "sizes": [2], "steps": 1, "draws": 1}
     few = interp.Settings(n=20)
     fit, numbers = {"acts": X, "labels": LABELS}, list(range(24))
+    code = interp.fit_code(X, numbers)
     return {
         **dict.fromkeys(["capture", "logits", "solves", "logit_lens"], (None, run)),
         "answers": (None, {"model": model, "problems": [PROBLEM]}),
@@ -124,6 +125,12 @@ def ordinary_calls(model, folder):
         "find_onset": (None, {"curve": CURVE, "low": CURVE, "high": CURVE, "control": [0.0] * 4}),
         "fit_probes": (None, {"acts": acts, "labels": LABELS, "seeds": [0], "controls": False}),
         "fit_regression": (None, {"acts": X, "targets": numbers, "period": 10, "penalty": [1.0, 10.0]}),
+        "best_template": (None, {"model": model, "problems": [PROBLEM], "templates": ["{a}+{b}="], "chat": False}),
+        "fit_code": (None, {"acts": X, "numbers": numbers, "covariates": X[0, :, :2]}),
+        "NumberCode.columns": (code, {"numbers": numbers}),
+        **dict.fromkeys(["NumberCode.read", "NumberCode.decode"], (code, {"acts": X})),
+        "NumberCode.score": (code, {"acts": X, "numbers": numbers}),
+        "NumberCode.write": (code, {"acts": X, "old": numbers, "new": numbers[::-1]}),
         "fit_basis": (None, {"acts": X, "values": numbers, "basis": X[0, :, :2]}),
         "fourier_spectrum": (None, {"acts": X, "values": numbers}),
         "number_bases": (None, {"values": numbers, "periods": [2, 5]}),

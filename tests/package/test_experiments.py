@@ -17,6 +17,7 @@ WITH_STUDIES = {
     "causal_carry": "swap_the_carry patching carry-swap ablation heads",
     "causal_digits": "swap_a_digit digits digit-swap ablation",
     "mend_errors": "mend_the_carry mechanism errors borrow-swap",
+    "answer_code": "rewrite_the_tens answer-code",
     "custom_ablation": "custom_ablation",
 }
 OTHERS = "ioi", "greater_than", "toy_model", "train_adder"

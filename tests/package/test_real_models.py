@@ -119,6 +119,14 @@ def test_the_borrow_is_swapped_like_the_carry(pretrained):
     assert along_the_borrow > 0.5 and at_random < 0.1
 
 
+def test_granites_tens_are_written_through_the_code_and_not_by_the_unembedding(pretrained):
+    settings = interp.Settings(n=400, pairs=32, layers=[27])
+    result = interp.run_study("answer-code", pretrained(GRANITE), settings)
+    assert result.meta["one_token"] and result.table.query("part == 'mod 100'").low.item() > 0.8
+    swaps = result.tables["swaps"]
+    assert swaps.counterfactual.min() > 0.6 and swaps.matched.max() <= 0.1 and swaps.direct.max() < 0.4
+
+
 class TestTheDefaultModelsSums:
     """The main findings on addition. All use one pool of sums, whose prompts the model reads only once."""
 

@@ -86,10 +86,11 @@ def test_a_model_that_cannot_add_gets_no_yes(load, tmp_path):
 
 def test_failing_on_one_studys_prompts_is_not_said_of_the_rest(results):
     carry = results["carry"]
-    meta = {"settings": {**carry.meta["settings"], "problems": None}, "caveat": "This model cannot add."}
+    meta = {**carry.meta, "settings": {**carry.meta["settings"], "problems": None}, "caveat": "This model cannot add."}
     said = section({**results, "carry": replace(carry, meta=meta)}).ability
     assert "gets 100%" in section(results).ability
-    assert said == f"{section(results).ability} (With the other prompts of carry: This model cannot add.)"
+    other = f"This model cannot add. The prompt is {TEMPLATE!r}."
+    assert said == f"{section(results).ability} (With the other prompts of carry: {other})"
 
 
 def test_studies_that_were_not_run_take_one_line_with_their_command(done):

@@ -29,6 +29,8 @@ CASES = {
         "predictor with no rise": FAILS,
         "predictor whose control is ordered": FAILS,
         "rise but no prediction": UNSURE,
+        "predictor after our prompt alone": HOLDS,
+        "predictor after our prompt alone, with no rise": FAILS,
     },
     "states_are_periodic": {"helix read by its line": HOLDS, "round numbers apart": FAILS, "last digit": UNSURE},
     "helix_fits_best": {

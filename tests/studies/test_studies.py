@@ -1,15 +1,17 @@
 """What every study must do, and the findings of those that have no folder of tests."""
 
+import re
 from dataclasses import replace
 
 import pandas as pd
 import pytest
-from judging import STUDIES, captioned_charts, outcomes
+from judging import STUDIES, captioned_charts, opening_answers, outcomes
 from planted import PROBLEMS, TEMPLATE, Planted
 
 import interp
 from interp import Result, Settings
 from interp.studies.addition import stages
+from interp.studies.catalogue import ON_ITEMS
 from interp.studies.common.addition import with_caveat
 from interp.studies.common.causal import split_sums
 
@@ -25,6 +27,7 @@ COLUMNS = {
     "carry-swap": "model place layer direction n counterfactual base source kept",
     "borrow-swap": "model place layer direction n counterfactual base source kept",
     "mechanism": "model place layer hypothesis r2",
+    "answer-code": "model position layer part r2 low high control",
     "circuit": "model place nodes faithfulness low high random",
     "errors": "model condition n mended kept",
 }
@@ -41,7 +44,6 @@ CAUSAL = {
     "errors": "lookahead",
 }
 """The studies that measure nothing on a random model, each with a model on which it does."""
-WITHOUT_SUMS = ("orderliness", "number-line", "context", "next-token", "geometry")
 SMALL = Settings(n=64, probe_seeds=1, items="0..30", projection="pca")
 OWN = Settings(problems=PROBLEMS, template=TEMPLATE, pairs=24, probe_seeds=2)
 
@@ -65,7 +67,7 @@ def test_every_study_runs_on_a_model_that_cannot_add_and_says_so(load, study, re
     assert set(COLUMNS.get(study, "model").split()) <= set(result.table.columns)
     assert {"revision", "dtype", "device", "bos", "template", "seeds", "settings", "versions"} <= set(result.meta)
     assert result.findings, "a built-in study states at least one finding"
-    assert ("cannot add" in result.findings[0]) == (study not in WITHOUT_SUMS)
+    assert ("cannot add" in result.findings[0]) == (study not in ON_ITEMS)
     assert result.table.empty == (study in CAUSAL)
     assert {chart.name or "main" for chart in result.charts} <= captioned_charts(study)
     assert set(outcomes(result).values()) <= ({"cannot tell"} if study in CAUSAL else {"does not hold", "cannot tell"})
@@ -82,7 +84,8 @@ def test_carry_swap_on_the_planted_model(result_of, name, pairs):
     assert set(result.tables["sources"].sources) == {"solved", "unfiltered"}
     sizes = result.table.pivot(index="layer", columns="direction").patch_size
     assert sizes["matched"].tolist() == pytest.approx(sizes["mean-diff"].tolist(), abs=1e-4)
-    assert [ax.get_title() for ax in result.plot().axes] == ["ones carry, at the tens digit's slot"]
+    position = "the tens digit's position" if name == "adder" else "the answer position"
+    assert [ax.get_title() for ax in result.plot().axes] == [f"ones carry, at {position}"]
     assert "a.ones + b.ones" in set(result.tables["positions"].position)
 
 
@@ -102,7 +105,19 @@ def test_findings_on_the_planted_model(result_of, name, study, finding):
     assert finding in result_of(study, name).findings[0]
 
 
-@pytest.mark.parametrize(("study", "name"), CAUSAL.items())
+@pytest.mark.parametrize("study", ["patching", "carry-swap", "digit-swap", "ablation", "heads", "circuit", "digits"])
+def test_no_sentence_gives_a_digit_a_position_of_its_own_in_a_one_token_answer(result_of, study):
+    result = result_of(study, "whole numbers")
+    text = " ".join([*result.findings, *opening_answers(result), *(chart.title for chart in result.charts)])
+    assert len(result.table) and not re.search(
+        r"slot|digit's position|first digit|(source's|counterfactual|that) digit", text
+    )
+
+
+ON_ONE_TOKEN = [("answer-code", "one token, size"), ("mechanism", "one token, carry"), ("errors", "slips in circles")]
+
+
+@pytest.mark.parametrize(("study", "name"), [*CAUSAL.items(), *ON_ONE_TOKEN])
 def test_a_causal_study_that_has_measured_is_saved_whole_and_drawn(result_of, study, name, reopened):
     result = result_of(study, name)
     assert len(result.table) and {chart.name or "main" for chart in result.charts} <= captioned_charts(study)

@@ -80,6 +80,14 @@ MODELS = {
     "predictor whose control is ordered": (lambda: scripted.predictor(LATE, control=SHARP), FEW_NUMBERS),
     "predictor with no rise": (lambda: scripted.predictor(SHARP), FEW_NUMBERS),
     "rise but no prediction": (lambda: scripted.predictor(LATE, right=False), FEW_NUMBERS),
+    "predictor after our prompt alone": (
+        lambda: scripted.predictor(LATE, space_first=True, after="Calculate: "),
+        FEW_NUMBERS,
+    ),
+    "predictor after our prompt alone, with no rise": (
+        lambda: scripted.predictor(SHARP, space_first=True, after="Calculate: "),
+        FEW_NUMBERS,
+    ),
     "four movements": (lambda: scripted.adder(form=1, computation=3, digits=5), replace(SUMS, n=None)),
     # The carry and the exact sum give away a fifth of the ones digit. Telling that from a quarter takes 400 test sums.
     "movements in order": (lambda: scripted.adder(form=1, computation=3, digits=5), replace(SUMS, n=2000)),

@@ -80,11 +80,11 @@ def number_model(alone=SHARP, later=None, after_words=None):
     return scripted(script)
 
 
-def predictor(predicting, control=BLURRED, *, space_first=False, right=True):
+def predictor(predicting, control=BLURRED, *, space_first=False, right=True, after=""):
     """It writes the next number after `n + 1 =` and `n + 1 is equal to`, or after the space that follows."""
 
     def script(text, position):
-        if not (match := re.fullmatch(r"(\d+) \+ 1( =| is equal to)?( ?)", text)):
+        if not (match := re.fullmatch(after + r"(\d+) \+ 1( =| is equal to)?( ?)", text)):
             return ending()
         n, is_due = int(match[1]), bool(match[2]) and bool(match[3]) == space_first
         states = on_a_line(n, predicting if is_due else BLURRED if match[2] else control, text)

@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from jaxtyping import Bool
+from torch import Tensor
 
 import interp
+from interp.studies.common.addition import token_at
 from interp.studies.common.causal import FEWEST, SplitSums
 from interp.studies.common.code import answer, embeddings, fit_answer_code
 from interp.studies.common.phrases import listed
@@ -58,13 +61,13 @@ def decode(
     """The readout's accuracy by layer and at a layer chosen on other sums, beside the model's own and the controls.
 
     `control` reads the operands' embeddings. `imitation` is fitted on the model's own answers. The readout chooses only
-    among possible answers, so `own_at_most` counts the model as right wherever it writes anything else.
+    among possible answers, and `restricted` is the model's accuracy if it may too.
     """
     true, embedded = torch.tensor(list(map(answer, test))), embeddings(sums, str(acts.meta["at"]))
     own = {problem: number for problem in fit if (number := written[problem]) is not None and number in code.span}
     right = {
         "own": torch.tensor([written[problem] == problem.answer for problem in test]),
-        "own_at_most": torch.tensor([written[p] == p.answer or written[p] not in code.span for p in test]),
+        "restricted": _right_among(sums, test, code.span),
         "readout": code.decode(acts.select(test)) == true,
         "control": interp.fit_code(embedded.select(fit), answer).decode(embedded.select(test))[0] == true,
         "imitation": interp.fit_code(acts.select(own), own.values()).decode(acts.select(test)) == true,
@@ -80,13 +83,25 @@ def decode(
     def rates(rows: pd.DataFrame, layer: Any, among: int = 1) -> dict[str, Any]:
         row = {"layer": layer, "n": len(rows)} | rows[list(right)].mean().to_dict()
         row |= interp.intervals.rate("readout", rows.readout, groups=rows.group, among=among)
-        row |= interp.intervals.rate_change("lead", rows.readout, rows.own, prefix="lead_", groups=rows.group)
-        return row | interp.intervals.rate_change(
-            "least_lead", rows.readout, rows.own_at_most, prefix="least_lead_", groups=rows.group
-        )
+        for rival, lead in {"own": "lead", "restricted": "restricted_lead"}.items():
+            row |= interp.intervals.rate_change(lead, rows.readout, rows[rival], prefix=f"{lead}_", groups=rows.group)
+        return row
 
     by_layer = pd.DataFrame(rates(rows, layer) for layer, rows in trials.groupby("layer"))
     return by_layer, pd.DataFrame([rates(*at_best_layer(trials, trials.readout, ["group", "problem"]))])
+
+
+def _right_among(sums: SplitSums, problems: list[interp.Problem], numbers: range) -> Bool[Tensor, "problem"]:
+    """Whether the true answer's token is the likeliest of these numbers' tokens."""
+    model, settings, at = sums.model, sums.settings, sums.answer_positions["ones"]
+    tables = (interp.tokens(model, problems[0].prompt(settings.template, answer=n), **settings.format) for n in numbers)
+    ids = [int(table.id[token_at(table, at).position + 1]) for table in tables]
+
+    def is_right(logits: Tensor, problem: interp.Problem) -> bool:
+        return numbers[int(logits[-1, ids].argmax())] == problem.answer
+
+    measured = interp.patching.measure(model, problems, {"none": []}, metric=is_right, at=at, **settings.format)
+    return torch.tensor(measured.tables["prompts"].value.tolist()).bool()
 
 
 def wrong_part(problem: interp.Problem, number: int) -> str:
@@ -102,31 +117,31 @@ def _residues(code: interp.NumberCode) -> dict[str, slice]:
 def read_the_parts(
     code: interp.NumberCode, states: interp.Activations, layer: int, numbers: Mapping[interp.Problem, int]
 ) -> pd.DataFrame:
-    """For the errors in each part, how often that part of the state is nearer to the number written than to the truth.
+    """For the errors in each part, where that part of the state lies between the truth (0) and the number written (1).
 
-    The control puts the same differences on the sums that the model gets right.
+    `misled` is the share that are past halfway. The `control` puts the same differences on the right answers.
     """
     read, true = code.read(states)[0], np.array(list(map(answer, numbers)))
-    differences, kinds = (
-        np.array(list(numbers.values())) - true,
-        np.array([wrong_part(*one) for one in numbers.items()]),
-    )
+    differences = np.array(list(numbers.values())) - true
+    kinds = np.array([wrong_part(*one) for one in numbers.items()])
 
-    def sides_with(other: np.ndarray, which: np.ndarray, columns: slice) -> torch.Tensor:
-        gap = code.columns(other % 10**9) - code.columns(true[which])  # a number below 0 has residues too
-        return (read[which] * gap)[:, columns].sum(1) > 0
+    def shifts(which: Any, by: Any, columns: slice) -> Any:
+        if not (which.any() and len(by)):
+            return np.array([])
+        start = code.columns(true[which])[:, columns]
+        other = (true[which] + np.resize(by, which.sum())) % 10**9  # a number below 0 has residues too
+        gap = code.columns(other)[:, columns] - start
+        return (((read[which][:, columns] - start) * gap).sum(1) / gap.square().sum(1)).numpy()
 
     rows = []
     for part, columns in _residues(code).items():
         wrong, right = kinds == part, kinds == ""
-        row = {"part": part, "layer": layer, "n": int(wrong.sum())}
-        misled: Any = sides_with((true + differences)[wrong], wrong, columns) if wrong.any() else []
-        row |= interp.intervals.rate("misled", misled, groups=true[wrong])
-        if wrong.any() and right.any():
-            decoys = true[right] + np.resize(differences[wrong], right.sum())
-            row["control"] = sides_with(decoys, right, columns).float().mean().item()
-        rows.append({"control": np.nan} | row)
-    return pd.DataFrame(rows)[["part", "layer", "n", "misled", "low", "high", "control"]]
+        in_errors, in_right = (shifts(which, differences[wrong], columns) for which in (wrong, right))
+        row = {"part": part, "layer": layer, "n": len(in_errors)}
+        row |= interp.intervals.rate("misled", in_errors > 0.5, groups=true[wrong])
+        row |= interp.intervals.mean("shift", in_errors, prefix="shift_", groups=true[wrong])
+        rows.append(row | {"control": pd.Series(in_right).mean()})
+    return pd.DataFrame(rows)
 
 
 def set_the_parts(
@@ -172,25 +187,29 @@ def set_the_parts(
 
 def about_the_readout(best: Any) -> str:
     return (
-        f"A linear readout of the state, mostly at layer {best.layer:.0f}, gets {best.readout:.0%} of {best.n:.0f} "
-        f"held-out sums right, and the model {best.own:.0%}. The same readout gets {best.control:.0%} from the "
-        f"operands' embeddings, and {best.imitation:.0%} if it is fitted on the model's own answers."
+        f"A linear readout of the state, mostly at "
+        f"layer {best.layer:.0f}, gets {best.readout:.0%} of {best.n:.0f} held-out sums right. The model gets "
+        f"{best.own:.0%}, or {best.restricted:.0%} if it too is restricted to the possible answers. The same readout "
+        f"gets {best.control:.0%} from the operands' embeddings, and {best.imitation:.0%} if it is fitted on the "
+        "model's own answers."
     )
 
 
 def findings(tables: Tables) -> list[str]:
     best, parts = tables["best-readout"].iloc[0], tables["parts"][tables["parts"].n >= FEWEST]
-    sentences = [
-        f"{about_the_readout(best)} It chooses only among possible answers, which would take the model to at most "
-        f"{best.own_at_most:.0%}."
-    ]
+    over_own, over_restricted = (
+        f"{best[lead]:+.2f} ({best[f'{lead}_low']:+.2f} to {best[f'{lead}_high']:+.2f})"
+        for lead in ("lead", "restricted_lead")
+    )
+    sentences = [f"{about_the_readout(best)} Its lead is {over_own}, or {over_restricted} over the restricted model."]
     for row in parts.itertuples():
         finer = "" if row.part == "mod 10" else f"right {row.part[:-1]} and "
         sentences.append(
             f"Of the held-out answers, {row.n} are {finer}wrong {row.part}. At layer {row.layer}, that part of the "
-            f"code is nearer to the wrong number in {row.misled:.0%} of them, and to one as far off in "
-            f"{row.control:.0%} of right answers. Setting it to the true answer's fixes {row.fixed:.0%}, setting the "
-            f"other parts {row.fixed_by_others:.0%}, and a random change as large {row.fixed_at_random:.0%}."
+            f"code lies on average {row.shift:z.0%} of the way to the wrong number, and past halfway in "
+            f"{row.misled:.0%}. In right answers it lies {row.control:z.0%} of the way to a number as far off. Setting "
+            f"it to the true answer's fixes {row.fixed:.0%}, setting the other parts {row.fixed_by_others:.0%}, and a "
+            f"random change as large {row.fixed_at_random:.0%}."
         )
     if rare := [f"{row.part} ({row.n})" for row in tables["parts"].itertuples() if row.n < FEWEST]:
         sentences.append(f"Too few held-out answers are first wrong {listed(rare)} to study those parts.")
@@ -201,6 +220,7 @@ def charts() -> list[interp.charts.Chart]:
     labels = {
         "readout": "the readout",
         "own": "the model's own answers",
+        "restricted": "the model, among possible answers",
         "control": "the readout, from the operands' embeddings",
         "imitation": "the readout, fitted on the model's answers",
         "misled": "that part sides with the wrong answer",
@@ -214,7 +234,7 @@ def charts() -> list[interp.charts.Chart]:
             name="readout",
             table="readout",
             y="readout",
-            references=["own", "imitation", "control"],
+            references=["own", "restricted", "imitation", "control"],
             title="The share of held-out sums that are right",
             labels=labels,
         ),

@@ -161,7 +161,7 @@ def about_the_sizes(tables: Tables) -> str:
         return "No wrong answer is a number."
     commonest = listed(f"{row.difference:+} ({row.n})" for row in sizes.head(4).itertuples())
     right_digit = sizes.n[sizes.difference % 10 == 0].sum()
-    return f"The commonest differences from the true answer are {commonest}. In {right_digit} of the {n}, the last digit is right."
+    return f"The commonest errors are of {commonest}. In {right_digit} of all {n}, the last digit is right."
 
 
 def about_the_kinds(tables: Tables, which: str) -> str:

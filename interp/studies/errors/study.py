@@ -130,15 +130,19 @@ def true_carry_mends_errors(result: interp.Result) -> Verdict:
 
 @run.claim(
     "A linear readout of the state gets more sums right than the model does.",
-    rule="On held-out sums, at a layer chosen on others, it beats the model even if every reply that is no possible "
-    "answer counts as right. It also beats the same readout from the operands' embeddings.",
+    rule="On held-out sums, at a layer chosen on others, it beats the model, also when the model is restricted to the "
+    "possible answers, as the readout is. It also beats the same readout from the operands' embeddings.",
     unless=in_several_tokens,
 )
 def readout_beats_the_model(result: interp.Result) -> Verdict:
     best = result.tables["best-readout"].iloc[0]
-    outcomes = [beats(best.least_lead_low, best.lead_high, 0, 0), clears(best.low, best.control)]
+    outcomes = [
+        *(beats(best[f"{lead}_low"], best[f"{lead}_high"], 0, 0) for lead in ("lead", "restricted_lead")),
+        clears(best.low, best.control),
+    ]
     numbers = (
-        f"{best.readout:.2f} against {best.own:.2f} (embeddings {best.control:.2f}, own answers {best.imitation:.2f})"
+        f"{best.readout:.2f} against {best.own:.2f} "
+        f"(restricted {best.restricted:.2f}, embeddings {best.control:.2f}, own answers {best.imitation:.2f})"
     )
     return Verdict(weakest(outcomes), numbers)
 

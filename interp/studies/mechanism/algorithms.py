@@ -36,15 +36,18 @@ CARRY = "ones carry"
 _METHODS = {TEN_MORE: 1, "three times that": 3}
 """The larger change is there in case the smaller is merely too small."""
 _DOSES = (0.25, 0.5, 0.75)
+_SCORED = 200
+"""How many held-out sums show whether the tens are worked out."""
 
 
 def intervene(sums: SplitSums) -> dict[str, pd.DataFrame]:
     """Change only the last digits, or only the size. Then try to move the carry alone, in every way that we have."""
     settings, at = sums.settings, sums.answer_positions["ones"]
-    pairs = last_digit_pairs(sums, settings.pairs or settings.by_preset(128, 400))
+    pairs = last_digit_pairs(sums, settings.pairs or settings.by_preset(132, 402))
+    problems = [*sums.fit, *sums.unfiltered[:_SCORED], *(base for base, _ in pairs)]
     positions = {"a": "a.ones", "b": "b.ones", "answer": at}
     options: dict[str, Any] = {"layers": settings.layers, "cache": settings.cache, **settings.format}
-    captured = interp.capture_each(sums.model, sums.pool, positions.values(), **options)
+    captured = interp.capture_each(sums.model, problems, positions.values(), **options)
     acts = {number: captured[position] for number, position in positions.items()}
     interp.advance_study(0.15)
 
@@ -87,7 +90,9 @@ def _tens_worked_out(sums: SplitSums, acts: dict[str, interp.Activations], layer
     scores = []
     for own in acts.values():
         some = at_layers(own, layers)
-        scores.append(interp.fit_code(some.select(sums.fit), answer).score(some.select(sums.unfiltered), answer))
+        scores.append(
+            interp.fit_code(some.select(sums.fit), answer).score(some.select(sums.unfiltered[:_SCORED]), answer)
+        )
     return pd.concat(scores).query("part == 'mod 100'").groupby("layer").r2.max().rename("tens_r2").reset_index()
 
 

@@ -5,10 +5,11 @@ the last digits add along the direction of size counts as size. So a model that 
 it changed by the edit of the last digits, and one that has merged it into the number's size has not.
 """
 
+import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product, zip_longest
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from torch import Tensor
 
 import interp
 from interp.studies.common.addition import solved
-from interp.studies.common.causal import FEWEST, SplitSums, TooFew
+from interp.studies.common.causal import SplitSums, TooFew
 from interp.studies.common.code import last_digits
 
 Pair = tuple[interp.Problem, interp.Problem]
@@ -31,37 +32,49 @@ LAST_DIGITS, SIZE, BOTH, MATCHED, WHOLE_STATE = "last digits", "size", "both", "
 FLIPS, STAYS, ALL = "the carry flips", "the carry stays", "all"
 TRUE_SUM, NEAREST = "the true new sum", "the nearest number that ends so"
 NEW_DIGIT, TEN_OFF = "any number that ends so", "ten off, with the old last digit"
+_ROUNDS = 10
+"""How often more pairs are drawn, in place of those that the model does not solve."""
 
 
 def last_digit_pairs(sums: SplitSums, n: int) -> list[Pair]:
-    """Solved pairs that differ in their last digits alone, so that the sum moves by 6 to 8. In half, the carry flips.
+    """Solved pairs that differ in their last digits alone. The sum moves by 6, 7 or 8, each equally often.
 
     The nearest number with the new last digit then lies the other way. Neither operand moves by more than 4, so each is
-    still the nearest number with its own new digit. An edit that leaves the tens as they were gives the nearest number
-    where the carry flips and the true sum where it stays, so the two halves tell that apart as well.
+    still the nearest number with its own new digit. In half the pairs the carry flips. An edit that leaves the tens as
+    they were gives the nearest number there, and the true sum in the other half, so that is told apart as well.
     """
     rng, seen = random.Random(sums.settings.seed), {problem.group for problem in sums.fit}
-    drawn: dict[bool, list[Pair]] = {True: [], False: []}
-    for base in sums.test:
-        sources = [source for source in _nearby(base) if source.group not in seen]
-        for flips in (False, True):  # fewer bases can keep their carry, so that kind chooses first
-            fitting = [source for source in sources if (source.carry("ones") != base.carry("ones")) == flips]
-            if fitting and len(drawn[flips]) < n:
-                drawn[flips].append((base, rng.choice(fitting)))
-                break
-    right = set(solved(sums.model, sums.settings, [source for pairs in drawn.values() for _, source in pairs]))
-    halves = [[pair for pair in pairs if pair[1] in right][: (n + 1) // 2] for pairs in drawn.values()]
-    if (fewest := min(map(len, halves))) < min(FEWEST, n // 2) or not fewest:
-        raise TooFew("Too few solved sums stay solved when their last digits change, with and without the carry.")
-    return [pair for both in zip_longest(*halves) for pair in both if pair]
+    kinds: dict[tuple[int, bool], list[Pair]] = {kind: [] for kind in product((6, 7, 8), (True, False))}
+    each = math.ceil(n / len(kinds))
+    for _ in range(_ROUNDS):
+        drawn = []
+        for kind, pairs in kinds.items():
+            for pair in _draw(rng.choices(sums.unfiltered, k=each - len(pairs)), *kind, rng):
+                if not seen & {problem.group for problem in pair}:
+                    seen.add(pair[0].group)
+                    drawn.append((kind, pair))
+        right = set(solved(sums.model, sums.settings, [problem for _, pair in drawn for problem in pair]))
+        for kind, pair in drawn:
+            kinds[kind] += [pair] * right.issuperset(pair)
+    if min(map(len, kinds.values())) < math.ceil(each / 2):
+        raise TooFew("Too few sums are solved both before and after their last digits change.")
+    return [pair for turn in zip(*kinds.values(), strict=False) for pair in turn]
 
 
-def _nearby(base: interp.Problem) -> Iterator[interp.Problem]:
-    if len(str(base.answer - 10)) != len(str(base.answer + 10)):
-        return
-    for step_a, step_b in product(range(-4, 5), repeat=2):
-        if abs(step_a + step_b) >= 6 and 0 <= base.a % 10 + step_a <= 9 and 0 <= base.b % 10 + step_b <= 9:
-            yield interp.Problem(base.a + step_a, base.b + step_b)
+def _draw(problems: list[interp.Problem], step: int, flips: bool, rng: random.Random) -> Iterator[Pair]:
+    """A pair from each problem, with new last digits. Problems whose answer is about to change length give none."""
+    digits = [
+        (a, b, new_a, new_b)
+        for a, b, new_a, new_b in product(range(10), repeat=4)
+        if max(abs(new_a - a), abs(new_b - b)) <= 4
+        and abs(new_a + new_b - a - b) == step
+        and ((a + b > 9) != (new_a + new_b > 9)) == flips
+    ]
+    for problem in problems:
+        (a, b, new_a, new_b), upper_a, upper_b = rng.choice(digits), problem.a // 10 * 10, problem.b // 10 * 10
+        base = interp.Problem(upper_a + a, upper_b + b)
+        if len(str(base.answer - 10)) == len(str(base.answer + 10)) == len(str(problem.answer)):
+            yield base, interp.Problem(upper_a + new_a, upper_b + new_b)
 
 
 @dataclass(frozen=True)

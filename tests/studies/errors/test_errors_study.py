@@ -13,8 +13,8 @@ import interp
 from interp import Problem
 from interp.studies.common.causal import split_sums
 from interp.studies.common.coordinate import find_coordinates
-from interp.studies.errors import forecast, study as errors
-from interp.studies.errors.mistakes import mistake
+from interp.studies.errors import carry_errors, forecast, study as errors
+from interp.studies.errors.mistakes import by_size, mistake, one_token_mistake
 
 CONDITIONS = ["none", "true-carry", "wrong-carry", "random"]
 
@@ -77,7 +77,7 @@ def test_the_random_patch_is_as_large_as_the_true_one(result_of):
 def test_one_pass_scores_what_decoding_under_the_edits_does():
     sums = split_sums(column_adder("decoy"), SETTINGS)
     coordinates, problems = find_coordinates(sums)[0], sums.unfiltered
-    _, outcomes = errors.set_the_carry(sums, coordinates, problems)
+    _, outcomes = carry_errors.set_the_carry(sums, coordinates, problems)
     edits = [one.set_to([float(p.carry(place)) for p in problems]) for place, one in coordinates.items()]
     for condition, some in {
         "none": [],
@@ -124,3 +124,42 @@ def test_the_script_decodes_and_agrees():
     script = ROOT / "experiments" / "mend_errors.py"
     table = interp.run_study(f"{script}:mend_the_carry", column_adder("lookahead"), SETTINGS).table
     assert list(table.condition) == CONDITIONS and list(table.mended[:3]) == [0, 1, 0] and table.kept[1] == 1
+
+
+@pytest.mark.parametrize(
+    ("written", "kind", "digit", "off_by_one"),
+    [
+        (481, "missed carry", "tens", False),
+        (591, "spurious carry", "hundreds", False),
+        (501, "other wrong digit", "tens", True),
+        (391, "other wrong digit", "hundreds", True),
+        (583, "other wrong digit", "ones", False),
+        (1491, "wrong length", None, False),
+        (None, "wrong length", None, False),
+    ],
+)
+def test_in_one_token_a_carry_must_explain_the_whole_error_in_238_plus_253(written, kind, digit, off_by_one):
+    assert one_token_mistake(Problem(238, 253), written, TEMPLATE) == {
+        "kind": kind,
+        "digit": digit,
+        "off_by_one": off_by_one,
+    }
+
+
+def test_a_size_is_the_number_written_less_the_true_one():
+    written = {Problem(100, b): number for b, number in enumerate([90, 91, 202, 103, None, 10**30])}
+    assert by_size(written).to_numpy().tolist() == [[-10, 2], [100, 1]]
+
+
+@pytest.mark.parametrize(("where", "misled"), [("circles", 1), ("output", 0)])
+def test_the_wrong_part_of_a_one_token_answer_is_found_where_it_was_planted(result_of, where, misled):
+    result = result_of("errors", f"slips in {where}")
+    assert result.tables["sizes"].difference[0] == 10 and "forecast" not in result.tables
+    tens = result.tables["parts"].set_index("part").loc["mod 100"]
+    assert (tens.misled, tens["shift"], tens.fixed, tens.control, tens.fixed_by_others) == pytest.approx(
+        (misled, misled, misled, 0, 0), abs=0.1
+    )
+    readout = result.tables["readout"].set_index("layer")
+    assert readout.own.nunique() == 1 and 0.6 < readout.own[0] < 0.75 and readout.control.max() < 0.05
+    assert readout.restricted[0] == pytest.approx(readout.own[0], abs=0.02)
+    assert readout.readout[3] == pytest.approx(readout.own[0] if misled else 1, abs=0.05)

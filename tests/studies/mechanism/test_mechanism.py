@@ -127,13 +127,17 @@ def test_an_account_that_gives_no_usable_value_is_refused_by_name():
 @pytest.mark.parametrize("kind", ["digits", pytest.param("threes", marks=pytest.mark.slow)])
 def test_two_digit_sums_have_one_place_whatever_the_tokenizer(kind):
     settings = replace(SETTINGS, problems=planted.EVEN_PROBLEMS)
-    result = interp.run_study("mechanism", planted.Planted(kind).model, settings)
+    own = Account("larger digit", lambda p, place: max(p.digit(place, "a"), p.digit(place, "b")), graded=True)
+    result = interp.compare_accounts(planted.Planted(kind).model, [own], settings)
     assert set(result.table.place) == {"ones"}
     use = result.tables["use"].iloc[0]
     if kind == "digits":
         assert use.low > 0.5
     else:  # the mean difference also changes the ones digit, which is in the same token
         assert use.high < 0.5 and "no hypothesis is named" in result.findings[0]
+        assert not [
+            finding for finding in result.findings if "about as well" in finding or "digit's position" in finding
+        ]
 
 
 def test_sources_are_new_to_the_direction_and_cover_every_column_sum():
