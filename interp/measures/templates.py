@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from interp.core.arguments import checked
-from interp.core.errors import InputError, as_list
+from interp.core.errors import InputError, ModelError, as_list
 from interp.core.names import DEFAULT_TEMPLATE
 from interp.engine.collecting import CacheLike
 from interp.engine.runner import provenance
@@ -43,7 +43,7 @@ def best_template(
 
     An answer counts only if the reply starts with it, as the causal tests require. The best row's accuracy is a little
     too high, since it was picked for that, so measure it again on other problems. `tables["problems"]` has every
-    outcome. A prompt that the model's vocabulary or context cannot hold is left out, and `meta["left_out"]` says why.
+    outcome. A prompt that cannot be fed to the model is left out, and `meta["left_out"]` says why.
 
     Args:
         model: The model.
@@ -68,7 +68,7 @@ def best_template(
         key = {"template": template, "chat": is_chat, "prompt": described(template, is_chat)}
         try:
             right = solves(model, asked, exact_tokens=True, cache=cache, template=template, chat=is_chat, bos=bos)
-        except InputError as reason:
+        except (InputError, ModelError) as reason:
             left_out[key["prompt"]] = str(reason)
             continue
         rows.append(key | {"n": len(right)} | intervals.rate("accuracy", right, groups=asked))

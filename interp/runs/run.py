@@ -264,7 +264,8 @@ class _Job:
             result = self.given.labelled(run_study(study, model, choice.settings))
         seconds = round(time.monotonic() - start, 1)
         this_run = {"study_file": self._study_file(study), "command": self._command(study), "seconds": seconds}
-        result = replace(result, meta={**result.meta, **made_by, **this_run, **choice.meta})
+        this_run |= choice.meta if result.meta["settings"]["template"] else {}  # a study with no problems has no prompt
+        result = replace(result, meta={**result.meta, **made_by, **this_run})
         self._save(study, result, signature)
         shutil.rmtree(unfinished, ignore_errors=True)
         return result

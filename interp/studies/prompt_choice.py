@@ -30,7 +30,7 @@ def choose_prompt(model: interp.Model, settings: Settings, *, may_add_chat: bool
     try:
         problems = _other_problems(settings)
         papers = interp.solves(model, problems, exact_tokens=True, chat=settings.chat, **options)
-    except interp.InputError:  # a study that needs this prompt will say what is wrong, and any other can run
+    except (interp.InputError, interp.ModelError):  # a study that needs this prompt will say what is wrong
         return PromptChoice(settings)
     accuracy = sum(papers) / len(papers)
     tried_on = f"{len(problems)} other problems"

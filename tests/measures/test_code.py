@@ -11,7 +11,7 @@ import interp
 from interp import InputError
 
 GENERATOR = torch.Generator().manual_seed(0)
-NUMBERS = 100 + torch.randperm(900, generator=GENERATOR)
+NUMBERS = torch.cat([torch.tensor([100, 999]), 101 + torch.randperm(898, generator=GENERATOR)])
 FIT, TEST = NUMBERS[:500], NUMBERS[500:600]
 MIX = torch.linalg.qr(torch.randn(64, 30, generator=GENERATOR)).Q.T
 

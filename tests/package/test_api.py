@@ -20,5 +20,5 @@ def test_each_setting_is_a_flag_with_the_same_default_and_help():
     options = {option.name: option for option in typer.main.get_command(cli.app).commands["run"].params}
     for setting in fields(interp.Settings):
         if setting.name != "cache":
-            assert options[setting.name].default == setting.default
+            assert options[setting.name].default == (None if setting.name == "template" else setting.default)
             assert options[setting.name].help == explained_arguments(interp.Settings)[setting.name]

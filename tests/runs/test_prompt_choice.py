@@ -7,6 +7,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 import scripted
+from planted import PROBLEMS, Planted
 
 import interp
 from interp import InputError, Settings
@@ -88,10 +89,10 @@ def test_a_given_template_is_kept_even_if_it_is_the_papers(tmp_path):
     assert interp.run_study("lens", model, SMALL).meta["template"] == PAPERS
 
 
-def test_the_same_run_again_reuses_its_result_and_models_are_compared_across_prompts(tmp_path):
-    models = {"one": picky(papers=100), "other": picky(question=100)}
-    first, again = (interp.run("lens", models, SMALL, out=tmp_path).results for _ in range(2))
-    assert [result.meta["template"] for result in again] == [PAPERS, QUESTION]
+def test_the_same_run_again_reuses_its_result_and_models_are_compared_across_prompts(model, tmp_path):
+    models, settings = {"one": model, "other": Planted("digits").model}, Settings(problems=PROBLEMS[:40])
+    first, again = (interp.run("lens", models, settings, out=tmp_path).results for _ in range(2))
+    assert [result.meta["template"] for result in again] == [PAPERS, "{a}+{b}="]
     assert (tmp_path / "lens-compared.json").exists() and not list(tmp_path.glob("*/set-aside"))
     pd.testing.assert_frame_equal(first[1].table, again[1].table)
 

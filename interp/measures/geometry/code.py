@@ -66,7 +66,7 @@ class NumberCode:
         }
 
     @checked
-    def columns(self, numbers: Iterable[int]) -> Float[Tensor, "number column"]:
+    def columns(self, numbers: Iterable[Any]) -> Float[Tensor, "number column"]:
         """The code of each number.
 
         Args:

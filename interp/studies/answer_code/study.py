@@ -163,7 +163,7 @@ def held_before_the_answer(result: interp.Result) -> tuple[pd.DataFrame, interp.
     """The study's first panel, with the control of the last two digits alone."""
     rows = before_the_answer(result.table)
     rows = rows.assign(control=rows.control.where(rows.part == "mod 100"))
-    labels = LABELS | {"control": "control: mod 100, from the operands' embeddings"}
+    labels = LABELS | {"control": "control: mod 100, from the inputs' embeddings"}
     title = "What the state holds of the answer, just before the answer starts"
     chart = replace(charts({})[0], panels=(), title=title, labels=labels)
     return rows[["model", "part", "layer", "r2", "low", "high", "control"]], chart  # type: ignore[return-value]
@@ -252,7 +252,7 @@ def about_the_residues(result: interp.Result) -> str:
         return "The answers' last digits do not vary."
     each = [f"{row.r2:z.2f} for the answer {row.part} (layer {row.layer})" for row in rows.itertuples()]
     return (
-        f"A linear readout has a held-out R² of at most {listed(each)}. From the operands' embeddings it has "
+        f"A linear readout has a held-out R² of at most {listed(each)}. From the input numbers' embeddings it has "
         f"{listed(f'{r2:z.2f}' for r2 in rows.control)}."
     )
 

@@ -29,6 +29,7 @@ from interp.studies.mechanism.last_digits import (
 
 SCHOOLBOOK, GRADED = "the schoolbook carry", "a graded column sum"
 SIZE_AND_DIGIT, LOOK_UP = "a rough size with an exact last digit", "one look-up of the whole sum"
+_PLAINLY = {OPERANDS: "the input numbers", ANSWER: "the token before the answer"}
 GRADED_LEAD, RARELY = 0.25, 0.2
 READING = (
     "The operands' last digits are changed so that the sum moves by 6 to 8, and all that goes with the numbers' size "
@@ -168,8 +169,9 @@ def about_carrying(tables: Tables) -> str:
     most = peak(rates(tables, LAST_DIGITS, TRUE_SUM, FLIPS), "rate")
     return (
         f"New last digits that should flip the carry give the true new sum in at most "
-        f"{with_interval(most.rate, most.low, most.high)} of {most.n} pairs (at {most.site}, layer {most.layer}). The "
-        f"best of the swaps of the carry that were tried moves {carry_swaps(tables).counterfactual.max():.0%}."
+        f"{with_interval(most.rate, most.low, most.high)} of {most.n} pairs (at {_PLAINLY[most.site]}, layer "
+        f"{most.layer}). The best of the swaps of the carry that were tried moves "
+        f"{carry_swaps(tables).counterfactual.max():.0%}."
     )
 
 
@@ -178,7 +180,7 @@ def about_following_the_size(tables: Tables) -> str:
         return "Before the tens are worked out, no edit is shown to change most last digits."
     nearest, size = rate_at(tables, place, LAST_DIGITS, NEAREST), rate_at(tables, place, SIZE, TEN_OFF)
     return (
-        f"With new last digits at {place.site} (layer {place.layer}), "
+        f"With new last digits at {_PLAINLY[place.site]} (layer {place.layer}), "
         f"{with_interval(nearest.rate, nearest.low, nearest.high)} of {nearest.n} answers are the nearest number that "
         f"ends so, and {rate_at(tables, place, LAST_DIGITS, TRUE_SUM).rate:.0%} the true new sum. The change in size "
         f"alone moves the tens in {with_interval(size.rate, size.low, size.high)}."

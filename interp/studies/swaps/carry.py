@@ -195,7 +195,7 @@ def about_the_timing(result: interp.Result) -> str:
     elsewhere = result.tables["best-positions"]
     at_operands = elsewhere[elsewhere.position.str.contains(" + ", regex=False) & (elsewhere.low > 0.5)]
     if at_operands.layer.min() < result.table.layer[result.table.best].min():
-        sentence += " At the operands' tokens early swaps do work, perhaps by changing their digits."
+        sentence += " At the input numbers' tokens early swaps do work, perhaps by changing their digits."
     return sentence
 
 

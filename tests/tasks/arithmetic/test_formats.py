@@ -108,7 +108,7 @@ def test_errors_are_measured_on_the_number_and_not_on_its_spelling(adder, plante
     ("study", "finding"),
     [
         ("accuracy", "100% of 900"),
-        ("patching", "reaches that digit's slot at layer 1"),
+        ("patching", "reaches its answer position at layer 1"),
         ("lens", "starts with the same token"),
         ("heads", "layer 1, head 1"),
         ("carry-swap", "Swapping the ones carry"),
