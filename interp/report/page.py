@@ -25,7 +25,7 @@ from interp.results.tables import to_csv
 from interp.studies.catalogue import HEADLINE, STUDIES, built_in
 from interp.studies.claims import ALGORITHM, ERRS, FAILS, HOLDS, KNOWS, UNSURE, USES, Claim, Verdict
 from interp.studies.records import study_of
-from interp.studies.settings import requested_settings
+from interp.studies.settings import recorded_settings, requested_settings
 
 _MARKS = {"report.html": b"<title>Numbers and addition", "verdicts.csv": b"model,study,claim,verdict"}
 """What is near the start of each of the report's files, whichever release wrote it."""
@@ -191,8 +191,9 @@ def _differences(results: Iterable[Result]) -> list[str]:
     """The settings, the code, and for one model the weights, on which the results disagree."""
     seen: dict[str, set[str]] = defaultdict(set)
     for result in results:
-        for name, value in requested_settings(result.meta).items():
-            seen[name].add(json.dumps(value, default=str))
+        for name, value in recorded_settings(result.meta).items():
+            if name != "template" or result.meta["settings"].get("template"):  # a study with no problems has none
+                seen[name].add(json.dumps(value, default=str))
         if "identity" in result.meta:
             seen["the version of interp's code"].add(str(result.meta.get("code_hash")))
         for name in {"dtype", "identity"} & set(result.meta):

@@ -12,7 +12,7 @@ from interp.measures.templates import described
 from interp.report.figures import Link, Shown, figures_of, table_link
 from interp.report.training import Step, is_by_step, step_of
 from interp.results.result import Result
-from interp.studies.catalogue import STUDIES
+from interp.studies.catalogue import STUDIES, takes_operation
 from interp.studies.claims import Claim, Verdict
 from interp.studies.records import KEY, study_of
 from interp.studies.settings import CHOICE, recorded_settings
@@ -137,7 +137,10 @@ class ModelSection:
 
     @property
     def not_run(self) -> list[str]:
-        return [name for name in STUDIES if not any(one.name == name and one.is_built_in for one in self.studies)]
+        """The built-in studies that have no result, less those that have no meaning for the run's operation."""
+        op = next((one["op"] for result in self.results.values() if (one := recorded_settings(result.meta))), "+")
+        done = {study.name for study in self.studies if study.is_built_in}
+        return [name for name in STUDIES if name not in done and takes_operation(name, op)]
 
     @property
     def command_for_the_rest(self) -> str:

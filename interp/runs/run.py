@@ -308,7 +308,8 @@ class _Job:
         if isinstance(model, Model):
             dtype = fingerprints.describe(model)["dtype"]
         ours = json.loads(json.dumps(self.settings.record())) | {"dtype": str(dtype).removeprefix("torch.")}
-        theirs = {**requested_settings(meta), "dtype": meta.get("dtype")}
+        as_given = recorded_settings if self.settings.has_template else requested_settings
+        theirs = {**as_given(meta), "dtype": meta.get("dtype")}
         if differing := [name for name in ours if ours[name] != theirs.get(name)]:
             return f"other settings ({', '.join(differing)})"
         if meta.get("study_file", file := self._study_file(study)) != file:

@@ -21,7 +21,7 @@ CATALOGUE = {
     "structure": ("addition.structure", "Where a+b, b+a and a+a can be told apart"),
     "sums": ("addition.sums", "Where the exact sum can be read"),
     "carry": ("addition.carry", "Where each carry can be read"),
-    "digits": ("addition.digits", "Where each digit of the sum can be read"),
+    "digits": ("addition.digits", "Where each digit of the answer can be read"),
     "transfer": ("addition.transfer", "Whether a digit probe for addition reads other operations"),
     "lens": ("addition.lens", "Where the answer surfaces in the logit lens"),
     "stages": ("addition.stages", "The order in which those signals appear"),

@@ -90,6 +90,8 @@ class Claim:
         Args:
             result: What `run_study` returned for this claim's study.
         """
+        if result.meta.get("inapplicable"):
+            return str(result.meta["skipped"])
         return str(self.unless(result) or "") if self.unless and not result.table.empty else ""
 
     def verdict(self, result: "interp.Result") -> Verdict:

@@ -29,6 +29,9 @@ def choose_prompt(model: interp.Model, settings: Settings, *, may_add_chat: bool
     options: dict[str, Any] = {"bos": settings.bos, "cache": settings.cache}
     try:
         problems = _other_problems(settings)
+    except interp.InputError:
+        return _recorded(settings, settings, "No other was tried, since no problems like these are left to choose on")
+    try:
         papers = interp.solves(model, problems, exact_tokens=True, chat=settings.chat, **options)
     except (interp.InputError, interp.ModelError):  # a study that needs this prompt will say what is wrong
         return PromptChoice(settings)
@@ -48,16 +51,20 @@ def choose_prompt(model: interp.Model, settings: Settings, *, may_add_chat: bool
                 f"That prompt is the best of {len(tried.table)}: it gets {best.accuracy:.0%} of {tried_on} right, and "
                 f"the addition paper's {accuracy:.0%}"
             )
-    note = f"The prompt is {described(str(chosen.template), chosen.chat)}. {note}."
-    return PromptChoice(
-        chosen, {CHOICE: {"asked": {"template": DEFAULT_TEMPLATE, "chat": settings.chat}, "note": note}}
-    )
+    return _recorded(settings, chosen, note)
+
+
+def _recorded(asked: Settings, chosen: Settings, why: str) -> PromptChoice:
+    note = f"The prompt is {described(str(chosen.template), chosen.chat)}. {why}."
+    return PromptChoice(chosen, {CHOICE: {"asked": {"template": DEFAULT_TEMPLATE, "chat": asked.chat}, "note": note}})
 
 
 def _other_problems(settings: Settings) -> list[interp.Problem]:
-    """Problems like the user's or like the sampled ones, which share no operands with the largest preset's."""
+    """Problems like the user's or like the sampled ones, which share no operands with those that are tested."""
     own = sorted(problem for problem in settings.own_problems if problem.op in settings.operators)
     if own:
         return others_like([own[len(own) // 2], *own], N_PROBLEMS, settings.seed)
-    tested = sampled_problems(settings, max(settings.n or 0, 1000 if settings.op in "x*" else 4000))
+    tested = sampled_problems(
+        settings, max(settings.n or 0, settings.by_preset(1000, 4000 if settings.op in "+-" else 2500))
+    )
     return others_like(tested, N_PROBLEMS, settings.seed)

@@ -78,7 +78,12 @@ def run_study(study: StudyLike | NamedStudy, model: Any, settings: Settings | No
 def _result(study: NamedStudy, model: Any, settings: Settings) -> Any:
     if study.is_built_in and not takes_operation(study.argument, settings.op):
         reason = f"This study has no meaning for the operation {settings.op}."
-        return Result("skipped", pd.DataFrame(columns=["layer"]), {"skipped": reason}, findings=[f"Not run. {reason}"])
+        return Result(
+            "skipped",
+            pd.DataFrame(columns=["layer"]),
+            {"skipped": reason, "inapplicable": True},
+            findings=[f"Not run. {reason}"],
+        )
     return study.function(model, settings)
 
 

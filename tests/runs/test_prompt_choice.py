@@ -76,7 +76,7 @@ def test_a_run_keeps_the_papers_prompt_unless_another_is_clearly_better(tmp_path
     lens, orderliness = done.results
     assert (lens.meta["template"], lens.meta["chat"]) == (template, chat) and not orderliness.meta["chat"]
     page = done.report.read_text().replace("&#39;", "'")
-    assert said in page and "not all made alike" not in page
+    assert said in page and ("not all made alike" in page) == chat
 
 
 def test_a_given_template_is_kept_even_if_it_is_the_papers(tmp_path):
@@ -97,6 +97,26 @@ def test_the_same_run_again_reuses_its_result_and_models_are_compared_across_pro
     pd.testing.assert_frame_equal(first[1].table, again[1].table)
 
 
+def test_the_prompt_that_was_used_decides_what_is_alike(tmp_path):
+    model, settings = Planted("digits").model, Settings(problems=PROBLEMS[:40])
+    interp.run("lens", model, settings, out=tmp_path)
+    done = interp.run(["lens", "accuracy"], model, replace(settings, template="{a}+{b}="), out=tmp_path)
+    assert len(done.results) == 2 and "not all made alike" not in done.report.read_text()
+    with pytest.raises(InputError, match=r"other settings \(template\)"):
+        interp.run("lens", model, replace(settings, template=PAPERS), out=tmp_path)
+    assert (
+        "They differ in: template"
+        in interp.run("digits", model, replace(settings, template=PAPERS), out=tmp_path).report.read_text()
+    )
+
+
+def test_the_report_says_if_no_problems_are_left_to_choose_on(tmp_path):
+    every_sum = Settings(problems=interp.sample_problems(100, digits=1))
+    assert (
+        "No other was tried" in interp.run("lens", Planted("digits").model, every_sum, out=tmp_path).report.read_text()
+    )
+
+
 def test_a_users_study_is_never_put_in_chat(tmp_path):
     def own(model, settings):
         return interp.Result("own", pd.DataFrame([settings.format]))
@@ -111,12 +131,13 @@ def test_a_users_study_is_never_put_in_chat(tmp_path):
         Settings(),
         Settings(op="-", preset="paper"),
         Settings(op="*"),
+        Settings(op="x", preset="paper"),
         Settings(problems=interp.sample_problems(900, digits=2, answer_digits=2)),
     ],
 )
 def test_the_prompt_is_chosen_on_other_problems_than_are_tested(settings):
     others, tested = prompt_choice._other_problems(settings), pool(settings, paper=2500)
-    assert len(others) == 100 and {problem.op for problem in others} == {settings.op}
+    assert len(others) >= 50 and {problem.op for problem in others} == {settings.op}
     assert not {problem.group for problem in others} & {problem.group for problem in tested}
 
 
@@ -126,6 +147,8 @@ def test_op_sets_the_problems_of_the_studies_that_take_any_and_skips_the_rest(tm
     lens, carry = interp.run(["lens", "carry"], model, settings, out=tmp_path).results
     assert lens.table.top1.item() == 1 and {problem.op for problem in pool(settings)} == {op}
     assert carry.table.empty and carry.findings == [f"Not run. This study has no meaning for the operation {op}."]
+    assert set(pd.read_csv(tmp_path / "verdicts.csv").query("study == 'carry'").verdict) == {"does not apply"}
+    assert "carry-swap" not in (tmp_path / "report.html").read_text()
     with pytest.raises(InputError, match=r"other settings \(op\)"):
         interp.run("lens", model, replace(settings, op="+"), out=tmp_path)
 

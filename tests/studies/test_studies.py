@@ -238,3 +238,12 @@ def test_whether_a_model_can_add_is_not_judged_on_the_start_of_the_file():
     model = Planted("digits").model
     assert "cannot add" in with_caveat(model, replace(OWN, problems=too_long), result).meta["caveat"]
     assert "caveat" not in with_caveat(model, replace(OWN, problems=too_long + PROBLEMS), result).meta
+
+
+def test_our_prompt_does_not_outvote_one_of_the_papers_that_the_model_solves(result_of):
+    result = result_of("next-token", "predictor after our prompt alone")
+    assert "The prompt marked 'ours' is not the paper's" in result.findings[-2]
+    rises = result.tables["rises"].copy()
+    rises.loc[rises.prompt == "%d + 1 [=]", ["number_next", "solved"]] = 1.0
+    solves_one = replace(result, tables={**result.tables, "rises": rises})
+    assert list(outcomes(solves_one).values()) == ["does not hold"]

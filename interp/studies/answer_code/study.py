@@ -25,7 +25,7 @@ CAPTIONS = {
     "swaps": "Look for layers where the edit works and neither broken line does. There the later layers read the code, "
     "and the edit does more than push on the output.",
     "lead": "Look for whether the residues rise before the answer starts: if so, the model has worked out the whole "
-    "answer by then. Size needs no arithmetic to read. Intervals are 95%.",
+    "answer by then. The size of a sum or a difference needs no arithmetic to read. Intervals are 95%.",
 }
 LABELS = {
     "r2": "held-out R²",
@@ -61,14 +61,20 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         interp.advance_study(0.2 / len(positions))
     table, tables, notes = pd.concat(scores), {"peaks": pd.concat(peaks)}, []
 
+    digits = [
+        Digit(place, at, acts[at], codes[at], values)
+        for place, at in sums.answer_positions.items()
+        if len(values := sorted({problem.digit(place) for problem in sums.fit})) > 1
+    ]
+    written = [digit.place for digit in digits]
+    if constant := [place for place in sums.answer_positions if place not in written]:
+        notes.append(f"These digits of the answers never vary, and so are not written: {listed(constant)}.")
     try:
-        tables |= write_digits(
-            sums, [Digit(place, at, acts[at], codes[at]) for place, at in sums.answer_positions.items()]
-        )
+        tables |= write_digits(sums, digits)
     except TooFew as reason:
         notes.append(str(reason))
-    meta = {**sums.meta, "digits": list(sums.answer_positions)}
-    sentences = [*findings(tables), *notes]
+    meta = {**sums.meta, "digits": written}
+    sentences = [*findings(tables, sums.layers_to_choose_from() == [model.cfg.n_layers]), *notes]
     return with_caveat(
         model, settings, interp.Result("answer-code", table, meta, tables, charts(tables), sentences, READING)
     )
@@ -99,8 +105,8 @@ def before_the_answer(table: pd.DataFrame) -> pd.DataFrame:
     return table[table.position == table.position.iloc[0]]
 
 
-def findings(tables: Tables) -> list[str]:
-    sentences = [about_a_position(rows) for _, rows in tables["peaks"].groupby("position", sort=False)]
+def findings(tables: Tables, is_last: bool) -> list[str]:
+    sentences = [about_a_position(rows, is_last) for _, rows in tables["peaks"].groupby("position", sort=False)]
     return (
         [*sentences, about_the_writing(tables["best"]), about_the_output(tables["best"])]
         if "best" in tables
@@ -108,12 +114,12 @@ def findings(tables: Tables) -> list[str]:
     )
 
 
-def about_a_position(peaks: pd.DataFrame) -> str:
+def about_a_position(peaks: pd.DataFrame, is_last: bool) -> str:
     def score(row: Any) -> str:
         return f"{row.r2:z.2f} for {row.part}" + ("" if pd.isna(row.onset) else f" (over 0.5 from layer {row.onset})")
 
     return (
-        f"Before the last layer, the answer's held-out R² {peaks['where'].iloc[0]} peaks at "
+        f"{'At' if is_last else 'Before'} the last layer, the answer's held-out R² {peaks['where'].iloc[0]} peaks at "
         f"{listed(map(score, peaks.itertuples()))}. The embeddings of the numbers fed so far give "
         f"{listed(f'{r2:z.2f}' for r2 in peaks.control)}."
     )
@@ -189,8 +195,9 @@ def last_two_digits(result: interp.Result) -> pd.DataFrame:
     needs_addition=True,
 )
 def residues_are_held_before_the_answer(result: interp.Result) -> Verdict:
-    verdicts = []
-    for row in last_two_digits(result).itertuples():
+    rows = last_two_digits(result)
+    verdicts = [Verdict(UNSURE, "the answers lack two last digits that vary")] * (len(rows) < 2)
+    for row in rows.itertuples():
         outcomes = [above(row.low, row.high, 0.5), beats(row.low, row.high, row.control_low, row.control_high)]
         outcomes += [UNSURE] * (row.layer == result.meta["n_layers"])  # it was the only one that was run
         numbers = f"{row.part}: {row.r2:z.2f} at layer {row.layer} (embeddings {row.control:z.2f})"
@@ -211,7 +218,7 @@ NOT_WRITTEN = Verdict(UNSURE, "the model solves too few problems to write a digi
 
 
 @run.claim(
-    "Each digit of the answer can be rewritten through its size and residues.",
+    "Each digit that varies among the answers can be rewritten through its size and residues.",
     rule="Before the last layer, at a layer chosen on other sums, the whole answer becomes the new number in most "
     "solved sums with held-out answers, and in more than under a random change of the same size.",
 )

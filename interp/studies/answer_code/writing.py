@@ -26,12 +26,14 @@ class Digit:
     at: str
     acts: interp.Activations
     code: interp.NumberCode
+    values: Sequence[int]
+    """The values that the digit has among the answers that were fitted."""
 
     def new_answers(self, problems: Iterable[interp.Problem], seed: int) -> dict[interp.Problem, int]:
         """Each answer with this digit changed at random, if some change stays within the numbers that were fitted."""
         unit, found = 10 ** interp.PLACES.index(self.place), {}
         for problem in problems:
-            numbers = [problem.answer + (digit - problem.digit(self.place)) * unit for digit in range(10)]
+            numbers = [problem.answer + (digit - problem.digit(self.place)) * unit for digit in self.values]
             if others := [number for number in numbers if number != problem.answer and number in self.code.span]:
                 found[problem] = random.Random(f"{seed} {self.place} {problem}").choice(others)
         return found

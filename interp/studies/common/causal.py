@@ -32,6 +32,11 @@ class TooFew(Exception):
     """The model solves too few problems for a causal test to mean anything."""
 
 
+def not_measured(reason: TooFew, columns: Sequence[str]) -> interp.Result:
+    finding = f"Not measured, since the effects would be noise. {reason}"
+    return interp.Result("skipped", pd.DataFrame(columns=list(columns)), {"skipped": str(reason)}, findings=[finding])
+
+
 def unless_too_few(*columns: str) -> Callable[[Study], Study]:
     """Turn `TooFew` into a result that says so, with an empty table of these columns."""
 
@@ -41,10 +46,7 @@ def unless_too_few(*columns: str) -> Callable[[Study], Study]:
             try:
                 return study(model, settings, **more)
             except TooFew as reason:
-                finding = f"Not measured, since the effects would be noise. {reason}"
-                return interp.Result(
-                    "skipped", pd.DataFrame(columns=list(columns)), {"skipped": str(reason)}, findings=[finding]
-                )
+                return not_measured(reason, columns)
 
         return run
 

@@ -18,7 +18,7 @@ READING = (
 )
 CAPTIONS = {
     "main": "Look for where the dark cells jump from the operands to the last position. Each cell copies one "
-    "state from a source sum into the base, and dark means that the answer follows.",
+    "state from a source problem into the base, and dark means that the answer follows.",
 }
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 import interp
 from interp.studies.common.addition import token_at
-from interp.studies.common.causal import FEWEST, SplitSums
+from interp.studies.common.causal import FEWEST, SplitSums, TooFew
 from interp.studies.common.code import answer, embeddings, fit_answer_code
 from interp.studies.common.phrases import listed
 from interp.studies.common.selection import at_best_layer, at_layers
@@ -33,6 +33,9 @@ def explain_by_the_code(sums: SplitSums, written: Written) -> interp.Result:
     settings, at, held = sums.settings, sums.answer_positions["ones"], set(sums.unfiltered)
     acts = interp.capture(sums.model, sums.pool, at=at, layers=settings.layers, cache=settings.cache, **settings.format)
     fit, test = [p for p in written if p not in held], [p for p in written if p in held]
+    right = [problem for problem in fit if written[problem] == problem.answer]
+    if len(set(map(answer, right))) < FEWEST:
+        raise TooFew(f"The answer's code needs {FEWEST} distinct right answers to be fitted on.")
     code = fit_answer_code(acts, fit)
     readout, best = decode(sums, code, acts, written, fit, test)
     interp.advance_study(0.25)
@@ -41,7 +44,7 @@ def explain_by_the_code(sums: SplitSums, written: Written) -> interp.Result:
     earlier = readout[readout.layer.isin(sums.layers_to_choose_from())]
     layer = int(earlier.layer[earlier.readout[::-1].idxmax()])
     # A code that was fitted on wrong answers too would lean towards the truth, so the parts get one of their own.
-    code = fit_answer_code(at_layers(acts, [layer]), [problem for problem in fit if written[problem] == problem.answer])
+    code = fit_answer_code(at_layers(acts, [layer]), right)
     numbers = {problem: number for problem in test if (number := written[problem]) is not None and number in code.span}
     states = at_layers(acts, [layer]).select(numbers)
     table, by_part = set_the_parts(sums, code, states, layer, numbers)
@@ -190,7 +193,7 @@ def about_the_readout(best: Any) -> str:
         f"A linear readout of the state, mostly at "
         f"layer {best.layer:.0f}, gets {best.readout:.0%} of {best.n:.0f} held-out sums right. The model gets "
         f"{best.own:.0%}, or {best.restricted:.0%} if it too is restricted to the possible answers. The same readout "
-        f"gets {best.control:.0%} from the operands' embeddings, and {best.imitation:.0%} if it is fitted on the "
+        f"gets {best.control:.0%} from the input numbers' embeddings, and {best.imitation:.0%} if it is fitted on the "
         "model's own answers."
     )
 
@@ -198,7 +201,7 @@ def about_the_readout(best: Any) -> str:
 def findings(tables: Tables) -> list[str]:
     best, parts = tables["best-readout"].iloc[0], tables["parts"][tables["parts"].n >= FEWEST]
     over_own, over_restricted = (
-        f"{best[lead]:+.2f} ({best[f'{lead}_low']:+.2f} to {best[f'{lead}_high']:+.2f})"
+        f"{best[lead]:+z.2f} ({best[f'{lead}_low']:+z.2f} to {best[f'{lead}_high']:+z.2f})"
         for lead in ("lead", "restricted_lead")
     )
     sentences = [f"{about_the_readout(best)} Its lead is {over_own}, or {over_restricted} over the restricted model."]
@@ -212,7 +215,7 @@ def findings(tables: Tables) -> list[str]:
             f"random change as large {row.fixed_at_random:.0%}."
         )
     if rare := [f"{row.part} ({row.n})" for row in tables["parts"].itertuples() if row.n < FEWEST]:
-        sentences.append(f"Too few held-out answers are first wrong {listed(rare)} to study those parts.")
+        sentences.append(f"Too few held-out errors lie in these parts to study them: {listed(rare)}.")
     return sentences
 
 

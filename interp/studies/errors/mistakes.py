@@ -151,8 +151,8 @@ def which_digit(one_token: object) -> str:
 def findings(tables: Tables, one_token: bool) -> list[str]:
     which = which_digit(one_token)
     if len(tables["mistakes"]) < FEWEST:
-        return [about_the_kinds(tables, which)]
-    return [about_the_kinds(tables, which), about_the_sizes(tables), about_the_columns(tables, which)]
+        return [about_the_kinds(tables)]
+    return [about_the_kinds(tables), about_the_sizes(tables), about_the_columns(tables, which)]
 
 
 def about_the_sizes(tables: Tables) -> str:
@@ -164,13 +164,13 @@ def about_the_sizes(tables: Tables) -> str:
     return f"The commonest errors are of {commonest}. In {right_digit} of all {n}, the last digit is right."
 
 
-def about_the_kinds(tables: Tables, which: str) -> str:
+def about_the_kinds(tables: Tables) -> str:
     wrong, n = tables["mistakes"], tables["cascades"].n.sum()
     if wrong.empty:
         return f"None of {n} answers is wrong."
     kinds = ", ".join(f"{row.kind} {row.n}" for row in tables["kinds"].itertuples())
     return (
-        f"Of {n} answers, {len(wrong)} are wrong. By their {which} wrong digit: {kinds}. The control, a digit that "
+        f"Of {n} answers, {len(wrong)} are wrong. By their first wrong token: {kinds}. The control, a digit that "
         f"is one off in a way that no carry explains, occurs in {wrong.off_by_one.sum()}."
     )
 
@@ -224,7 +224,7 @@ def charts(tables: Tables, one_token: bool) -> list[interp.charts.Chart]:
         title="The commonest errors",
         labels=labels | {"difference": "the number written, less the true answer"},
     )
-    title = f"Wrong answers, by their {which} wrong digit"
+    title = "Wrong answers, by their first wrong token"
     return [
         sizes,
         by_column,

@@ -10,8 +10,23 @@ import numpy as np
 
 import interp
 from interp.studies.claims import CAUSAL, ERRS, HOLDS, UNSURE, Verdict, above, beats, clears, weakest
-from interp.studies.common.addition import answer_positions, in_one_token, in_several_tokens, is_one_token, solved
-from interp.studies.common.causal import FEWEST, SplitSums, pool_for_pairs, split_sums, unless_too_few
+from interp.studies.common.addition import (
+    answer_positions,
+    in_one_token,
+    in_several_tokens,
+    is_one_token,
+    solved,
+    with_caveat,
+)
+from interp.studies.common.causal import (
+    FEWEST,
+    SplitSums,
+    TooFew,
+    not_measured,
+    pool_for_pairs,
+    split_sums,
+    unless_too_few,
+)
 from interp.studies.common.code import CODE_TERM
 from interp.studies.common.coordinate import COORDINATE_TERM
 from interp.studies.common.phrases import with_interval
@@ -19,6 +34,7 @@ from interp.studies.errors import mistakes
 from interp.studies.errors.carry_errors import explain_by_the_carry
 from interp.studies.errors.code_errors import OTHER_PARTS, OWN_PART, RANDOM, about_the_readout, explain_by_the_code
 
+COLUMNS = ("condition", "n", "mended", "kept")
 NO_ERRORS = Verdict(UNSURE, f"fewer than {FEWEST} wrong answers")
 CAPTIONS = {
     "main": "Look for the true carry fixing many wrong answers and keeping the right ones, where the wrong carry and "
@@ -43,7 +59,7 @@ TERMS = (
 
 
 @interp.study(topic=CAUSAL, captions=CAPTIONS, terms=TERMS)
-@unless_too_few("condition", "n", "mended", "kept")
+@unless_too_few(*COLUMNS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Sort the wrong answers of the whole pool, and explain those that are held out."""
     problems = pool_for_pairs(settings)
@@ -51,7 +67,10 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     sums = split_sums(model, settings, problems, test_share=0.3 if one_token else 0.5)  # a readout needs more to fit on
     written = written_answers(sums)
     interp.advance_study(0.25)
-    found = explain_by_the_code(sums, written) if one_token else explain_by_the_carry(sums, written)
+    try:
+        found = explain_by_the_code(sums, written) if one_token else explain_by_the_carry(sums, written)
+    except TooFew as reason:  # the mistakes can still be sorted
+        found = not_measured(reason, COLUMNS)
 
     tables = mistakes.sort_mistakes(written, settings.template, one_token) | dict(found.tables)
     if "problems" in tables:
@@ -60,7 +79,8 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     if left_out := len(sums.pool) - len(written):
         sentences.append(f"{left_out} sums are left out, since their true answer is written in unexpected tokens.")
     charts = [*found.charts, *mistakes.charts(tables, one_token)]
-    return replace(found, meta={**sums.meta, **found.meta}, tables=tables, charts=charts, findings=sentences)
+    result = replace(found, meta={**sums.meta, **found.meta}, tables=tables, charts=charts, findings=sentences)
+    return with_caveat(model, settings, result)
 
 
 def written_answers(sums: SplitSums) -> dict[interp.Problem, int | None]:
@@ -132,6 +152,7 @@ def true_carry_mends_errors(result: interp.Result) -> Verdict:
     "A linear readout of the state gets more sums right than the model does.",
     rule="On held-out sums, at a layer chosen on others, it beats the model, also when the model is restricted to the "
     "possible answers, as the readout is. It also beats the same readout from the operands' embeddings.",
+    needs_addition=True,
     unless=in_several_tokens,
 )
 def readout_beats_the_model(result: interp.Result) -> Verdict:

@@ -13,8 +13,8 @@ from numpy import ndarray
 
 import interp
 from interp.studies.common.addition import solved
-from interp.studies.common.causal import FEWEST, SplitSums, is_trial
-from interp.studies.common.code import answer
+from interp.studies.common.causal import FEWEST, SplitSums, TooFew, is_trial
+from interp.studies.common.code import answer, last_digits
 from interp.studies.common.selection import at_layers, evenly_spaced
 from interp.studies.mechanism.last_digits import (
     ANSWER,
@@ -43,6 +43,8 @@ _SCORED = 200
 def intervene(sums: SplitSums) -> dict[str, pd.DataFrame]:
     """Change only the last digits, or only the size. Then try to move the carry alone, in every way that we have."""
     settings, at = sums.settings, sums.answer_positions["ones"]
+    if not last_digits(sums.fit).any(0).all():
+        raise TooFew("To fit the edits, each operand must end in each of the ten digits in some problem.")
     pairs = last_digit_pairs(sums, settings.pairs or settings.by_preset(132, 402))
     problems = [*sums.fit, *sums.unfiltered[:_SCORED], *(base for base, _ in pairs)]
     positions = {"a": "a.ones", "b": "b.ones", "answer": at}

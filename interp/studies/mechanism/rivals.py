@@ -8,7 +8,7 @@ import pandas as pd
 import interp
 from interp.studies.claims import FAILS, FROM_WORST_TO_BEST, HOLDS, UNSURE, Verdict, above, clears, weakest
 from interp.studies.common.addition import peak
-from interp.studies.common.phrases import layer_span, listed, percent, span, with_interval
+from interp.studies.common.phrases import listed, percent, span, with_interval
 from interp.studies.mechanism.algorithms import CARRY, TEN_MORE
 from interp.studies.mechanism.last_digits import (
     ALL,
@@ -137,7 +137,9 @@ def _has_no_parts(tables: Tables) -> Verdict:
     return Verdict(outcome, f"{numbers} (the whole state moves {whole.rate.max():.2f})")
 
 
-def about_the_rivals(tables: Tables) -> str:
+def about_the_rivals(tables: Tables, is_partial: bool) -> str:
+    if is_partial:
+        return "No algorithm is named or ruled out, since that takes every layer, and more pairs than a trial has."
     names = {
         outcome: [name for name, one in judge(tables).items() if one.outcome == outcome] for outcome in (HOLDS, UNSURE)
     }
@@ -207,8 +209,12 @@ def about_the_places(tables: Tables) -> list[str]:
     working, sentences = real[real.low.to_numpy() > matched.high.to_numpy()], []
     for site in (OPERANDS, ANSWER):
         if (place := next(working[working.site == site].itertuples(), None)) is None:
-            tried = layer_span(real.layer[real.site == site])
-            sentences.append(f"At {site}, new last digits do no more than a random change does, at the tried {tried}.")
+            most = peak(real[real.site == site], "rate")
+            sentences.append(
+                f"At {site}, new last digits are not shown to do more than a random change. At the best of the layers "
+                f"tried ({most.layer}), {most.rate:.0%} of {most.n} answers take the new last digit, against "
+                f"{rate_at(tables, most, MATCHED, NEW_DIGIT).rate:.0%}."
+            )
         else:
             late = " The tens are worked out by then, so this tells no rivals apart." * (place.tens_r2 >= 0.5)
             sentences.append(about_a_place(tables, place) + about_the_steps(tables, place) + late)
@@ -234,8 +240,8 @@ def about_the_carry(tables: Tables) -> str:
     )
 
 
-def findings(tables: Tables) -> list[str]:
-    sentences = [about_the_rivals(tables), *about_the_places(tables), about_the_carry(tables)]
+def findings(tables: Tables, is_partial: bool) -> list[str]:
+    sentences = [about_the_rivals(tables, is_partial), *about_the_places(tables), about_the_carry(tables)]
     for dose in tables["doses"].dropna().tail(1).itertuples():
         sentences.append(
             f"At layer {dose.layer}, moving the column part of the way flips the carry in {dose.near:.0%} of sums "

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import interp
 from interp.studies.claims import ALGORITHM, CAUSAL, FAILS, HOLDS, UNSURE, Verdict
-from interp.studies.common.causal import split_sums, unless_too_few
+from interp.studies.common.causal import is_trial, split_sums, unless_too_few
 from interp.studies.common.coordinate import COORDINATE_TERM
 from interp.studies.common.phrases import layer_span, percent
 from interp.studies.mechanism import rivals
@@ -51,7 +51,8 @@ def run(model: interp.Model, settings: interp.Settings, own_accounts: Sequence[i
         return fit_hypotheses(sums, [*interp.ACCOUNTS, *own_accounts])
     tables = intervene(sums)
     tables["carry"] = rivals.with_names(tables["carry"])
-    sentences, table = rivals.findings(tables), tables.pop("edits")
+    is_partial = is_trial(settings) or len(sums.layers_to_choose_from()) < model.cfg.n_layers
+    sentences, table = rivals.findings(tables, is_partial), tables.pop("edits")
     return interp.Result("mechanism", table, sums.meta, tables, rivals.charts(), sentences, rivals.READING)
 
 

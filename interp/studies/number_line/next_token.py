@@ -9,6 +9,7 @@ import pandas as pd
 
 import interp
 from interp.studies.claims import FAILS, HOLDS, NUMBER_LINE, UNSURE, Verdict
+from interp.studies.common.phrases import listed
 from interp.studies.number_line.number_lists import (
     LABELS,
     NULLS,
@@ -32,7 +33,7 @@ READING = (
     "The paper takes the next token after '=' and 'to' to be the next number, which it is not after the control's "
     "'1'. A late rise in the first two alone would then show the last layers arranging states by what they predict. "
     "Where a model writes a space first, the state at that space is read as well. If it does not write the next number "
-    "after the paper's prompts, a prompt of ours that it solves is judged in their place, against its own '1'."
+    "after one of the paper's prompts, a prompt of ours that it solves is judged in its place, against its own '1'."
 )
 CAPTIONS = {
     "main": "Look for a rise in the last layers where the next token is the next number, and none in the control.",
@@ -61,10 +62,10 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
                 spaced = [interp.Prompt(prompt.text + " ") for prompt in prompts]
                 name = re.sub(r"[\[\]]", "", pattern) + "[\N{OPEN BOX}]"
                 rows.append(read(spaced, bos=bos, prompt=name, role=SPACED))
-    if not are_solved(where_a_number_is_due(rows_to_judge(pd.DataFrame(rows)))):
+    if not is_solved(where_a_number_is_due(rows_to_judge(pd.DataFrame(rows)))).all():
         for pattern in OWN_PROMPTS:
             prompts = [interp.Prompt(pattern.replace("%d", item)) for item in settings.item_texts]
-            if not are_solved(pd.DataFrame([what_follows(model, settings, prompts, bos)])):
+            if not is_solved(pd.DataFrame([what_follows(model, settings, prompts, bos)])).item():
                 continue
             stem, shown = pattern.removesuffix("1 = "), pattern.replace("\n", "\\n").removesuffix("1 = ")
             rows.append(read(prompts, bos=bos, prompt=f"ours: {shown}1 =[\N{OPEN BOX}]", role=OURS))
@@ -113,9 +114,9 @@ def where_a_number_is_due(rises: pd.DataFrame) -> pd.DataFrame:
     return rises[rises.role.isin(["predicts", SPACED]) & ~is_replaced]
 
 
-def are_solved(rows: pd.DataFrame) -> bool:
+def is_solved(rows: pd.DataFrame) -> pd.Series:
     """Whether the right number comes next in most cases, after each of these prompts."""
-    return bool((rows.number_next > 0.5).all() and (rows.solved > 0.5).all())
+    return (rows.number_next > 0.5) & (rows.solved > 0.5)
 
 
 def rise_of(row: Any) -> str:
@@ -138,8 +139,9 @@ def findings(rises: pd.DataFrame, null: pd.DataFrame) -> list[str]:
                 f"{row.solved:.0%}."
             )
     if (rows.role == OURS).any():
+        failed = listed(f"'{prompt}'" for prompt in where_a_number_is_due(rows).loc[lambda due: ~is_solved(due)].prompt)
         sentences.append(
-            "The model fails at the paper's prompts, so the claim is judged on ours, which the paper does not use."
+            f"The prompt marked 'ours' is not the paper's. It stands in for {failed}, where the model fails."
         )
     tokens = null.token_null.item()
     return [*sentences, f"All this is {bos_in_words(rows.bos.iloc[0])}. The items' tokens alone can give {tokens:.2f}."]
@@ -162,20 +164,21 @@ def charts() -> list[interp.charts.Chart]:
 @run.claim(
     "Late layers order states by the next token.",
     rule="With BOS, where the right number comes next in most prompts, both prompts have a late rise to beyond the "
-    "tokens' order, and 0.08 above the control's late peak. If the model fails at the paper's prompts, one of ours "
-    "that it solves takes their place. Where the next token is only a number's first part, the lack of that refutes "
-    "nothing.",
+    "tokens' order, and 0.08 above their control's late peak. A prompt of ours that the model solves stands in for any "
+    "that it fails at. Where the next token is only a number's first part, the lack of that refutes nothing.",
     whole_curve=True,
 )
 def late_layers_order_by_next_token(result: interp.Result) -> Verdict:
     rows, null = rows_to_judge(result.tables["rises"]), result.tables["null"]
-    due, control = where_a_number_is_due(rows), rows[rows.role == "control"]
+    due = where_a_number_is_due(rows)
     if (rows.role == OURS).any():
-        due, control = rows[rows.role == OURS], rows[rows.role == OUR_CONTROL]
+        due = pd.concat([due[is_solved(due)], rows[rows.role == OURS]])
+    controls = rows.set_index("role").loc[[OUR_CONTROL if role == OURS else "control" for role in due.role]]
     texts = [f"{row.prompt}: {rise_of(row)} (right number next {row.solved:.2f})" for row in due.itertuples()]
-    numbers = f"{'; '.join(texts)}; control: {rise_of(control.iloc[0])}; tokens {null.token_null.item():.2f}"
-    if not are_solved(due):
+    texts += [f"control {row.prompt}: {rise_of(row)}" for row in controls.drop_duplicates("prompt").itertuples()]
+    numbers = f"{'; '.join(texts)}; tokens {null.token_null.item():.2f}"
+    if not is_solved(due).all():
         return Verdict(UNSURE, f"the right number does not come next; {numbers}")
-    if due.rise.notna().all() and due.top.min() >= control.top.item() + least_change(null):
+    if due.rise.notna().all() and (due.top >= controls.top.to_numpy() + least_change(null)).all():
         return Verdict(HOLDS if (due.top > token_ceiling(null, 5)).all() else UNSURE, numbers)
     return Verdict(FAILS if null.tokens_per_item.item() < 1.5 else UNSURE, numbers)

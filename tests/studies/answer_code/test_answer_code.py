@@ -92,3 +92,12 @@ def test_one_page_says_how_the_two_kinds_differ(result_of, tmp_path):
         "by digits": 4,
         "by token": 3,
     }
+
+
+def test_a_digit_that_never_varies_is_neither_read_nor_written():
+    round_sums = [interp.Problem(a, b) for a in range(100, 500, 10) for b in range(100, 500, 40)]
+    model, settings = adder("carry"), replace(SETTINGS, problems=round_sums, pairs=24)
+    result = interp.run_study("answer-code", model, settings)
+    assert set(result.tables["swaps"].digit) == {"hundreds", "tens"} and "not written: ones" in result.findings[-1]
+    assert judging.outcomes(result)["residues_are_held_before_the_answer"] == "cannot tell"
+    assert "each of the ten digits" in interp.run_study("mechanism", model, settings).findings[0]

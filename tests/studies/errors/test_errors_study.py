@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import planted
+import planted_one_token
 import pytest
 from paths import ROOT
 from planted_columns import SETTINGS, SUMS, TEMPLATE, column_adder
@@ -163,3 +164,9 @@ def test_the_wrong_part_of_a_one_token_answer_is_found_where_it_was_planted(resu
     assert readout.own.nunique() == 1 and 0.6 < readout.own[0] < 0.75 and readout.control.max() < 0.05
     assert readout.restricted[0] == pytest.approx(readout.own[0], abs=0.02)
     assert readout.readout[3] == pytest.approx(readout.own[0] if misled else 1, abs=0.05)
+
+
+def test_mistakes_are_sorted_even_if_the_answers_are_too_few_for_a_code():
+    settings = replace(planted_one_token.SETTINGS, problems=interp.sum_problems([500, 600, 700], 60))
+    result = interp.run_study("errors", planted_one_token.adder("carry", slips="output"), settings)
+    assert result.tables["sizes"].difference[0] == 10 and "distinct right answers" in result.findings[-1]

@@ -7,6 +7,7 @@ import judging
 import pytest
 from planted_one_token import SETTINGS, adder
 
+import interp
 from interp.studies.common.causal import split_sums
 from interp.studies.mechanism import rivals
 from interp.studies.mechanism.last_digits import last_digit_pairs
@@ -76,3 +77,11 @@ def test_in_every_pair_the_true_sum_is_not_the_nearest_and_half_flip_the_carry()
         assert (base.a // 10, base.b // 10) == (source.a // 10, source.b // 10)
         assert max(abs(base.a - source.a), abs(base.b - source.b)) < 5 < abs(base.answer - source.answer)
     assert not {one.group for pair in pairs for one in pair} & {problem.group for problem in sums.fit}
+
+
+@pytest.mark.slow
+def test_one_layer_names_no_algorithm():
+    result = interp.run_study("mechanism", adder("size"), replace(SETTINGS, layers=[2], n=400, pairs=24))
+    assert result.findings[0].startswith("No algorithm is named") and set(judging.outcomes(result).values()) == {
+        "cannot tell"
+    }
