@@ -89,6 +89,8 @@ def read(
     control = interp.fit_code(embedded.select(sums.fit), answer).score(embedded.select(sums.unfiltered), answer)
     control = control.rename(columns={"r2": "control", "low": "control_low", "high": "control_high"})
     control = control.drop(columns=["layer", "n"]).assign(position=at, where=f"at {sums.in_words(at)}")
+    if len(code.parts) > 3:  # the slowest circle of three digits or more is little but the size again
+        control = control[control.part != list(code.parts)[-1]]
 
     by_layer = code.score(held, answer).dropna(subset="r2")  # a residue that never varies has none
     at_once = code.score(held, answer, among=len(layers)).dropna(subset="r2").query("layer in @layers")

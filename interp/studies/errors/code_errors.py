@@ -45,7 +45,8 @@ def explain_by_the_code(sums: SplitSums, written: Written) -> interp.Result:
     layer = int(earlier.layer[earlier.readout[::-1].idxmax()])
     # A code that was fitted on wrong answers too would lean towards the truth, so the parts get one of their own.
     code = fit_answer_code(at_layers(acts, [layer]), right)
-    numbers = {problem: number for problem in test if (number := written[problem]) is not None and number in code.span}
+    studied = ["", *_residues(code)]
+    numbers = {p: number for p in test if (number := written[p]) is not None and wrong_part(p, number) in studied}
     states = at_layers(acts, [layer]).select(numbers)
     table, by_part = set_the_parts(sums, code, states, layer, numbers)
     parts = read_the_parts(code, states, layer, numbers).merge(by_part)
@@ -109,8 +110,11 @@ def _right_among(sums: SplitSums, problems: list[interp.Problem], numbers: range
 
 def wrong_part(problem: interp.Problem, number: int) -> str:
     """The finest residue in which a number differs from the answer, or nothing if it is the answer."""
-    moduli = (10**k for k in range(1, len(str(max(number, problem.answer))) + 1))
-    return next((f"mod {modulus}" for modulus in moduli if (number - problem.answer) % modulus), "")
+    moduli = (10**k for k in range(1, len(str(max(abs(number), problem.answer))) + 1))
+    return next(
+        (f"mod {modulus}" for modulus in moduli if (number - problem.answer) % modulus),
+        "" if number == problem.answer else "sign",
+    )
 
 
 def _residues(code: interp.NumberCode) -> dict[str, slice]:
@@ -122,28 +126,32 @@ def read_the_parts(
 ) -> pd.DataFrame:
     """For the errors in each part, where that part of the state lies between the truth (0) and the number written (1).
 
-    `misled` is the share that are past halfway. The `control` puts the same differences on the right answers.
+    `misled` is the share that are past halfway. Its `control` puts the same differences on the right answers. A ridge
+    regression shrinks what it reads, and most where there is least to read. So right answers set each column's scale.
     """
-    read, true = code.read(states)[0], np.array(list(map(answer, numbers)))
-    differences = np.array(list(numbers.values())) - true
-    kinds = np.array([wrong_part(*one) for one in numbers.items()])
+    read, true = code.read(states)[0].numpy(), np.array(list(map(answer, numbers)))
+    differences = np.array([(number - problem.answer) % 10**9 for problem, number in numbers.items()])  # for residues
+    kinds, columns = np.array([wrong_part(*one) for one in numbers.items()]), code.columns(true).numpy()
+    right = kinds == ""
+    centred, readings = columns - columns[right].mean(0), read - read[right].mean(0)
+    scale = (centred * readings)[right].sum(0) / np.square(centred[right]).sum(0).clip(min=1e-9)
+    off_the_truth = readings - scale * centred
 
-    def shifts(which: Any, by: Any, columns: slice) -> Any:
-        if not (which.any() and len(by)):
+    def shifts(which: Any, by: Any, part: slice) -> Any:
+        if not len(by):
             return np.array([])
-        start = code.columns(true[which])[:, columns]
-        other = (true[which] + np.resize(by, which.sum())) % 10**9  # a number below 0 has residues too
-        gap = code.columns(other)[:, columns] - start
-        return (((read[which][:, columns] - start) * gap).sum(1) / gap.square().sum(1)).numpy()
+        others = code.columns(true[which] + np.resize(by, which.sum())).numpy()
+        gap = (scale * (others - columns[which]))[:, part]
+        return (off_the_truth[which, part] * gap).sum(1) / np.square(gap).sum(1).clip(min=1e-12)
 
     rows = []
-    for part, columns in _residues(code).items():
-        wrong, right = kinds == part, kinds == ""
-        in_errors, in_right = (shifts(which, differences[wrong], columns) for which in (wrong, right))
-        row = {"part": part, "layer": layer, "n": len(in_errors)}
-        row |= interp.intervals.rate("misled", in_errors > 0.5, groups=true[wrong])
+    for name, part in _residues(code).items():
+        wrong = kinds == name
+        in_errors, in_right = (shifts(which, differences[wrong], part) for which in (wrong, right))
+        row = {"part": name, "layer": layer, "n": len(in_errors)}
         row |= interp.intervals.mean("shift", in_errors, prefix="shift_", groups=true[wrong])
-        rows.append(row | {"control": pd.Series(in_right).mean()})
+        row |= interp.intervals.rate("misled", in_errors > 0.5, prefix="misled_", groups=true[wrong])
+        rows.append(row | {"control": pd.Series(in_right > 0.5).mean()})
     return pd.DataFrame(rows)
 
 
@@ -183,9 +191,14 @@ def set_the_parts(
         row |= interp.intervals.rate("mended", wrong.value, groups=[problems[i] for i in wrong.prompt])
         row |= interp.intervals.rate("kept", right.value, prefix="kept_", groups=[problems[i] for i in right.prompt])
         rows.append(row | {"accuracy": some.value.mean(), "patch_size": wrong.patch_size.mean()})
-    fixed = outcomes.pivot_table("value", "part", "variant").reindex(index=list(parts), columns=list(conditions))
-    by_part = fixed.set_axis(["fixed", "fixed_by_others", "fixed_at_random"], axis=1).reset_index()
-    return pd.DataFrame(rows), by_part
+    by_part = []
+    for part in parts:
+        row = {"part": part}
+        for condition, name in zip(conditions, ("fixed", "fixed_by_others", "fixed_at_random"), strict=True):
+            some = outcomes[(outcomes.part == part) & (outcomes.variant == condition)]
+            row |= interp.intervals.rate(name, some.value, prefix=f"{name}_", groups=[problems[i] for i in some.prompt])
+        by_part.append(row)
+    return pd.DataFrame(rows), pd.DataFrame(by_part)
 
 
 def about_the_readout(best: Any) -> str:
@@ -209,9 +222,9 @@ def findings(tables: Tables) -> list[str]:
         finer = "" if row.part == "mod 10" else f"right {row.part[:-1]} and "
         sentences.append(
             f"Of the held-out answers, {row.n} are {finer}wrong {row.part}. At layer {row.layer}, that part of the "
-            f"code lies on average {row.shift:z.0%} of the way to the wrong number, and past halfway in "
-            f"{row.misled:.0%}. In right answers it lies {row.control:z.0%} of the way to a number as far off. Setting "
-            f"it to the true answer's fixes {row.fixed:.0%}, setting the other parts {row.fixed_by_others:.0%}, and a "
+            f"code lies on average {row.shift:z.0%} of the way to the wrong number. It is past halfway in "
+            f"{row.misled:.0%} of them, and in {row.control:.0%} of right answers with a number as far off. Setting it "
+            f"to the true answer's fixes {row.fixed:.0%}, setting the other parts {row.fixed_by_others:.0%}, and a "
             f"random change as large {row.fixed_at_random:.0%}."
         )
     if rare := [f"{row.part} ({row.n})" for row in tables["parts"].itertuples() if row.n < FEWEST]:
@@ -226,7 +239,6 @@ def charts() -> list[interp.charts.Chart]:
         "restricted": "the model, among possible answers",
         "control": "the readout, from the operands' embeddings",
         "imitation": "the readout, fitted on the model's answers",
-        "misled": "that part sides with the wrong answer",
         "fixed": "fixed by setting that part",
         "fixed_by_others": "fixed by setting the other parts",
         "fixed_at_random": "fixed by a random change",
@@ -244,8 +256,8 @@ def charts() -> list[interp.charts.Chart]:
         interp.charts.Dots(
             name="parts",
             table="parts",
-            x="misled",
-            beside=["fixed", "fixed_by_others", "fixed_at_random"],
+            x="fixed",
+            beside=["fixed_by_others", "fixed_at_random"],
             y="part",
             absent="no such errors",
             title="Wrong answers, by the finest residue that is wrong",
