@@ -17,7 +17,10 @@ from interp.studies.common.phrases import layer_span, listed, percent, span, wit
 READING = (
     "Each fit is scored on answers that it has not seen, so remembering each answer's state earns nothing. The size of "
     "a sum or a difference is linear in the operands, so reading it shows nothing that the embeddings do not. A "
-    "residue is not linear in them. Reading one shows that states cluster by it, and not that they lie on a circle."
+    "residue is scored by its slowest circle, so mod 100 says roughly where the answer lies in its hundred. A model "
+    "that writes one token must have every digit by its last layer, so for it the news is when each arrives. The "
+    "code's circles can express any function of a digit, so neither reading nor writing shows that states lie on "
+    "circles."
 )
 CAPTIONS = {
     "main": "Look for the layer at which each residue leaves its broken line. Later digits' panels have the earlier "
@@ -240,7 +243,8 @@ def digits_are_written_through_the_code(result: interp.Result) -> Verdict:
 @run.claim(
     "Those edits act through later layers, and do more than write what the unembedding reads.",
     rule="For each digit, at a layer chosen on other sums, in most sums the edit gives the new answer and the same "
-    "change added after the last layer does not. That change is enlarged to the size of the last layer's own edit.",
+    "change added after the last layer does not. That change is enlarged to the size of the last layer's own edit. A "
+    "later layer that only turned the change would pass too.",
 )
 def later_layers_read_the_code(result: interp.Result) -> Verdict:
     if "best" not in result.tables:
@@ -261,8 +265,10 @@ def about_the_residues(result: interp.Result) -> str:
         return "The answers' last digits do not vary."
     each = [f"{row.r2:z.2f} for the answer {row.part} (layer {row.layer})" for row in rows.itertuples()]
     return (
-        f"A linear readout has a held-out R² of at most {listed(each)}. From the input numbers' embeddings it has "
-        f"{listed(f'{r2:z.2f}' for r2 in rows.control)}."
+        f"Before the last layer, a linear readout has a held-out R² of at most {listed(each)}. From the input numbers' "
+        f"embeddings it has {listed(f'{r2:z.2f}' for r2 in rows.control)}."
+        + " A one-token answer needs them by the last layer in any case."
+        * result.meta["one_token"]
     )
 
 

@@ -6,22 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from jaxtyping import Bool
-from torch import Tensor
 
 import interp
-from interp.studies.common.addition import token_at
 from interp.studies.common.causal import FEWEST, SplitSums, TooFew
-from interp.studies.common.code import answer, embeddings, fit_answer_code
+from interp.studies.common.code import answer, fit_answer_code
 from interp.studies.common.phrases import listed
-from interp.studies.common.selection import at_best_layer, at_layers
+from interp.studies.common.selection import at_layers
 from interp.studies.errors.mistakes import Written
+from interp.studies.errors.readout import about_its_lead, about_the_readout, decode
 
 READING = (
     "The readout is a linear map from the state to the answer's circles, and then the number that fits them best. It "
     "is fitted on true answers, and needs none at test time. Setting a part of the code does need the true answer, so "
-    "that is no way to improve the model. It would fix any state that holds the wrong number in that part, so it shows "
-    "where in the code the error lies, and not where in the model it arose."
+    "that is no way to improve the model. It also strengthens the true answer, so it points to a part only where the "
+    "other parts fix fewer. It does not show where in the model the error arose."
 )
 OWN_PART, OTHER_PARTS, RANDOM = "the part that differs", "the other parts", "random"
 
@@ -54,60 +52,6 @@ def explain_by_the_code(sums: SplitSums, written: Written) -> interp.Result:
     return interp.Result("errors", table, {}, tables, charts(), findings(tables), READING)
 
 
-def decode(
-    sums: SplitSums,
-    code: interp.NumberCode,
-    acts: interp.Activations,
-    written: Written,
-    fit: list[interp.Problem],
-    test: list[interp.Problem],
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The readout's accuracy by layer and at a layer chosen on other sums, beside the model's own and the controls.
-
-    `control` reads the operands' embeddings. `imitation` is fitted on the model's own answers. The readout chooses only
-    among possible answers, and `restricted` is the model's accuracy if it may too.
-    """
-    true, embedded = torch.tensor(list(map(answer, test))), embeddings(sums, str(acts.meta["at"]))
-    own = {problem: number for problem in fit if (number := written[problem]) is not None and number in code.span}
-    right = {
-        "own": torch.tensor([written[problem] == problem.answer for problem in test]),
-        "restricted": _right_among(sums, test, code.span),
-        "readout": code.decode(acts.select(test)) == true,
-        "control": interp.fit_code(embedded.select(fit), answer).decode(embedded.select(test))[0] == true,
-        "imitation": interp.fit_code(acts.select(own), own.values()).decode(acts.select(test)) == true,
-    }
-    about = {"group": [str(problem.group) for problem in test], "problem": list(map(str, test))}
-    trials = pd.concat(
-        pd.DataFrame(about | {name: hits[i] if hits.ndim == 2 else hits for name, hits in right.items()}).assign(
-            layer=layer
-        )
-        for i, layer in enumerate(acts.layers)
-    ).reset_index(drop=True)
-
-    def rates(rows: pd.DataFrame, layer: Any, among: int = 1) -> dict[str, Any]:
-        row = {"layer": layer, "n": len(rows)} | rows[list(right)].mean().to_dict()
-        row |= interp.intervals.rate("readout", rows.readout, groups=rows.group, among=among)
-        for rival, lead in {"own": "lead", "restricted": "restricted_lead"}.items():
-            row |= interp.intervals.rate_change(lead, rows.readout, rows[rival], prefix=f"{lead}_", groups=rows.group)
-        return row
-
-    by_layer = pd.DataFrame(rates(rows, layer) for layer, rows in trials.groupby("layer"))
-    return by_layer, pd.DataFrame([rates(*at_best_layer(trials, trials.readout, ["group", "problem"]))])
-
-
-def _right_among(sums: SplitSums, problems: list[interp.Problem], numbers: range) -> Bool[Tensor, "problem"]:
-    """Whether the true answer's token is the likeliest of these numbers' tokens."""
-    model, settings, at = sums.model, sums.settings, sums.answer_positions["ones"]
-    tables = (interp.tokens(model, problems[0].prompt(settings.template, answer=n), **settings.format) for n in numbers)
-    ids = [int(table.id[token_at(table, at).position + 1]) for table in tables]
-
-    def is_right(logits: Tensor, problem: interp.Problem) -> bool:
-        return numbers[int(logits[-1, ids].argmax())] == problem.answer
-
-    measured = interp.patching.measure(model, problems, {"none": []}, metric=is_right, at=at, **settings.format)
-    return torch.tensor(measured.tables["prompts"].value.tolist()).bool()
-
-
 def wrong_part(problem: interp.Problem, number: int) -> str:
     """The finest residue in which a number differs from the answer, or nothing if it is the answer."""
     moduli = (10**k for k in range(1, len(str(max(abs(number), problem.answer))) + 1))
@@ -126,8 +70,8 @@ def read_the_parts(
 ) -> pd.DataFrame:
     """For the errors in each part, where that part of the state lies between the truth (0) and the number written (1).
 
-    `misled` is the share that are past halfway. Its `control` puts the same differences on the right answers. A ridge
-    regression shrinks what it reads, and most where there is least to read. So right answers set each column's scale.
+    `misled` is the share that are past halfway. A part that has only faded lies towards every number, so the `control`
+    is the shift towards the opposite error. A ridge regression shrinks what it reads, so right answers set the scale.
     """
     read, true = code.read(states)[0].numpy(), np.array(list(map(answer, numbers)))
     differences = np.array([(number - problem.answer) % 10**9 for problem, number in numbers.items()])  # for residues
@@ -147,11 +91,11 @@ def read_the_parts(
     rows = []
     for name, part in _residues(code).items():
         wrong = kinds == name
-        in_errors, in_right = (shifts(which, differences[wrong], part) for which in (wrong, right))
+        in_errors, control = (shifts(wrong, by, part) for by in (differences[wrong], 10**9 - differences[wrong]))
         row = {"part": name, "layer": layer, "n": len(in_errors)}
         row |= interp.intervals.mean("shift", in_errors, prefix="shift_", groups=true[wrong])
         row |= interp.intervals.rate("misled", in_errors > 0.5, prefix="misled_", groups=true[wrong])
-        rows.append(row | {"control": pd.Series(in_right > 0.5).mean()})
+        rows.append(row | interp.intervals.mean("control", control, prefix="control_", groups=true[wrong]))
     return pd.DataFrame(rows)
 
 
@@ -201,31 +145,17 @@ def set_the_parts(
     return pd.DataFrame(rows), pd.DataFrame(by_part)
 
 
-def about_the_readout(best: Any) -> str:
-    return (
-        f"A linear readout of the state, mostly at "
-        f"layer {best.layer:.0f}, gets {best.readout:.0%} of {best.n:.0f} held-out sums right. The model gets "
-        f"{best.own:.0%}, or {best.restricted:.0%} if it too is restricted to the possible answers. The same readout "
-        f"gets {best.control:.0%} from the input numbers' embeddings, and {best.imitation:.0%} if it is fitted on the "
-        "model's own answers."
-    )
-
-
 def findings(tables: Tables) -> list[str]:
     best, parts = tables["best-readout"].iloc[0], tables["parts"][tables["parts"].n >= FEWEST]
-    over_own, over_restricted = (
-        f"{best[lead]:+z.2f} ({best[f'{lead}_low']:+z.2f} to {best[f'{lead}_high']:+z.2f})"
-        for lead in ("lead", "restricted_lead")
-    )
-    sentences = [f"{about_the_readout(best)} Its lead is {over_own}, or {over_restricted} over the restricted model."]
+    sentences = [f"{about_the_readout(best)} {about_its_lead(best)}"]
     for row in parts.itertuples():
         finer = "" if row.part == "mod 10" else f"right {row.part[:-1]} and "
         sentences.append(
             f"Of the held-out answers, {row.n} are {finer}wrong {row.part}. At layer {row.layer}, that part of the "
-            f"code lies on average {row.shift:z.0%} of the way to the wrong number. It is past halfway in "
-            f"{row.misled:.0%} of them, and in {row.control:.0%} of right answers with a number as far off. Setting it "
-            f"to the true answer's fixes {row.fixed:.0%}, setting the other parts {row.fixed_by_others:.0%}, and a "
-            f"random change as large {row.fixed_at_random:.0%}."
+            f"code lies on average {row.shift:z.0%} of the way to the wrong number, and {row.control:z.0%} of the way "
+            "to the opposite error. Fading alone would make those equal. Setting it to the true answer's fixes "
+            f"{row.fixed:.0%}, setting the other parts {row.fixed_by_others:.0%}, and a random change as large "
+            f"{row.fixed_at_random:.0%}."
         )
     if rare := [f"{row.part} ({row.n})" for row in tables["parts"].itertuples() if row.n < FEWEST]:
         sentences.append(f"Too few held-out errors lie in these parts to study them: {listed(rare)}.")
@@ -236,7 +166,7 @@ def charts() -> list[interp.charts.Chart]:
     labels = {
         "readout": "the readout",
         "own": "the model's own answers",
-        "restricted": "the model, among possible answers",
+        "calibrated": "the model, with its bias corrected",
         "control": "the readout, from the operands' embeddings",
         "imitation": "the readout, fitted on the model's answers",
         "fixed": "fixed by setting that part",
@@ -249,7 +179,7 @@ def charts() -> list[interp.charts.Chart]:
             name="readout",
             table="readout",
             y="readout",
-            references=["own", "restricted", "imitation", "control"],
+            references=["own", "calibrated", "imitation", "control"],
             title="The share of held-out sums that are right",
             labels=labels,
         ),

@@ -71,7 +71,12 @@ def is_as_long(problem: interp.Problem, written: int, template: str) -> bool:
 def list_mistakes(written: Written, template: str, one_token: bool = False) -> pd.DataFrame:
     sort = one_token_mistake if one_token else mistake
     rows = [
-        {"problem": str(problem), "answer": problem.answer, "written": number, "cascade": has_cascade(problem)}
+        {
+            "problem": str(problem),
+            "answer": problem.answer,
+            "written": None if number is None else str(number),
+            "cascade": has_cascade(problem),
+        }
         | sort(problem, number, template)
         for problem, number in written.items()
         if number != problem.answer

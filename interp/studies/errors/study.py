@@ -32,7 +32,8 @@ from interp.studies.common.coordinate import COORDINATE_TERM
 from interp.studies.common.phrases import with_interval
 from interp.studies.errors import mistakes
 from interp.studies.errors.carry_errors import explain_by_the_carry
-from interp.studies.errors.code_errors import OTHER_PARTS, OWN_PART, RANDOM, about_the_readout, explain_by_the_code
+from interp.studies.errors.code_errors import OTHER_PARTS, OWN_PART, RANDOM, explain_by_the_code
+from interp.studies.errors.readout import RIVALS, about_the_readout
 
 COLUMNS = ("condition", "n", "mended", "kept")
 NO_ERRORS = Verdict(UNSURE, f"fewer than {FEWEST} wrong answers")
@@ -149,21 +150,25 @@ def true_carry_mends_errors(result: interp.Result) -> Verdict:
 
 
 @run.claim(
-    "A linear readout of the state gets more sums right than the model does.",
-    rule="On held-out sums, at a layer chosen on others, it beats the model, also when the model is restricted to the "
-    "possible answers, as the readout is. It also beats the same readout from the operands' embeddings.",
+    "A linear readout of the state, fitted on true sums, gets more sums right than the model does.",
+    rule="On held-out sums, at a layer chosen on others, it beats the model: also when the model is restricted to the "
+    "possible answers, and when its bias among them is corrected on the same true sums. It beats the same readout from "
+    "the operands' embeddings too.",
     needs_addition=True,
     unless=in_several_tokens,
 )
 def readout_beats_the_model(result: interp.Result) -> Verdict:
     best = result.tables["best-readout"].iloc[0]
     outcomes = [
-        *(beats(best[f"{lead}_low"], best[f"{lead}_high"], 0, 0) for lead in ("lead", "restricted_lead")),
+        *(
+            beats(best[f"{lead}_low"], best[f"{lead}_high"], 0, 0)
+            for lead in (f"lead_over_{rival}" for rival in RIVALS)
+        ),
         clears(best.low, best.control),
     ]
     numbers = (
         f"{best.readout:.2f} against {best.own:.2f} "
-        f"(restricted {best.restricted:.2f}, embeddings {best.control:.2f}, own answers {best.imitation:.2f})"
+        f"(calibrated {best.calibrated:.2f}, embeddings {best.control:.2f}, own answers {best.imitation:.2f})"
     )
     return Verdict(weakest(outcomes), numbers)
 
@@ -186,7 +191,7 @@ def true_part_mends_errors(result: interp.Result) -> Verdict:
     return Verdict(weakest(outcomes), f"{numbers} (other parts {others:.2f}, random {random:.2f})")
 
 
-@readout_beats_the_model.answers(ERRS, "Does a readout of its state do better than it does?")
+@readout_beats_the_model.answers(ERRS, "Does a readout that is fitted on true sums do better than it does?")
 def about_the_readouts_lead(result: interp.Result) -> str:
     return about_the_readout(result.tables["best-readout"].iloc[0])
 

@@ -119,6 +119,9 @@ def _follows_the_size(tables: Tables) -> Verdict:
     nearest, size = rate_at(tables, place, LAST_DIGITS, NEAREST), rate_at(tables, place, SIZE, TEN_OFF)
     stays, matched = (rate_at(tables, place, edit, NEAREST, STAYS) for edit in (LAST_DIGITS, MATCHED))
     outcomes = [above(row.low, row.high, 0.5) for row in (nearest, size)] + [clears(stays.low, matched.high)]
+    # A carry that is read from the numbers' size would move the tens only where it flips.
+    size_stays, size_matched = (rate_at(tables, place, edit, TEN_OFF, STAYS) for edit in (SIZE, MATCHED))
+    outcomes.append(clears(size_stays.low, size_matched.high))
     numbers = (
         f"at {place.site}, layer {place.layer}: nearest {nearest.rate:.2f} ({stays.rate:.2f} where the carry stays, "
         f"matched {matched.rate:.2f}), and size alone moves the tens in {size.rate:.2f}"
@@ -162,8 +165,8 @@ def about_a_place(tables: Tables, place: Any) -> str:
         f"{share(MATCHED, NEW_DIGIT)}. Where they flip the carry, {share(LAST_DIGITS, TRUE_SUM, FLIPS)} of answers are "
         f"the true new sum and {share(LAST_DIGITS, NEAREST, FLIPS)} the nearest number that ends so. Where they do "
         f"not, those shares are {share(LAST_DIGITS, TRUE_SUM, STAYS)} and {share(LAST_DIGITS, NEAREST, STAYS)}. The "
-        f"change in size alone moves {share(SIZE, TEN_OFF)} of answers by ten, and both together give the true sum in "
-        f"{share(BOTH, TRUE_SUM)}."
+        f"change in size alone moves {share(SIZE, TEN_OFF)} of answers by ten ({share(SIZE, TEN_OFF, STAYS)} where the "
+        f"carry stays), and both together give the true sum in {share(BOTH, TRUE_SUM)}."
     )
 
 
@@ -221,6 +224,14 @@ def about_the_places(tables: Tables) -> list[str]:
     return sentences
 
 
+def about_the_training(control: pd.DataFrame) -> str:
+    each = listed(f"{row.counterfactual:.0%} at layer {row.layer}" for row in control.itertuples())
+    return (
+        f"With the same training, DAS moves the answer's last digit alone in {each}. Where that is low, and at the "
+        "operand, its failure at the carry says little."
+    )
+
+
 def about_the_carry(tables: Tables) -> str:
     swaps, control = carry_swaps(tables), tables["carry"][tables["carry"].feature != CARRY]
     das = swaps[swaps.method == "DAS"]
@@ -235,8 +246,7 @@ def about_the_carry(tables: Tables) -> str:
         f"and in {best.iloc[1]:.0%} if the change is tripled. The carry was also swapped at {listed(where)}, in "
         f"{span(das.n)} pairs. Its mean difference moves at most {best['mean difference']:.0%}, and DAS at ranks "
         f"{listed(map(str, das['rank'].unique()))} at most {best['DAS']:.0%} ({percent([das.control.max()])} with "
-        "shuffled targets). With the same training, DAS moves the answer's last digit alone in up to "
-        f"{control.counterfactual.max():.0%} (layer {peak(control, 'counterfactual').layer})."
+        f"shuffled targets). {about_the_training(control)}"
     )
 
 

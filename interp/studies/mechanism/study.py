@@ -176,7 +176,8 @@ def one_token_has_a_graded_column(result: interp.Result) -> Verdict:
     "It takes a one-token answer's tens from the numbers' size, and not from a carry of their last digits.",
     rule="At the earliest place where new last digits change most answers' last digit, the sum modulo 100 has an R² "
     "under 0.5, and most answers are the nearest number that ends so. Where the carry stays, more are than under a "
-    f"random change. The change in size alone moves most answers by ten.{NO_CARRY_RULE}",
+    "random change. The change in size alone moves most answers by ten, and more than a random change where the carry "
+    f"stays.{NO_CARRY_RULE}",
     whole_curve=True,
     unless=has_no_rivals,
 )

@@ -231,7 +231,7 @@ def test_the_study_recovers_the_planted_adder(adder, reverse, tmp_path):
     assert neurons.r2_digit["layer 3, neuron 0"] > 0.99 > 0.5 > neurons.r2_column_sum["layer 3, neuron 0"]
     above_nine = result.tables["responses"].query("name == 'layer 2, neuron 0'")
     assert above_nine.activation.tolist() == pytest.approx((above_nine.column_sum - 9).clip(lower=0).tolist(), abs=1e-3)
-    assert "at the slot, is layer 1, head 1 (0.1)" in result.findings[1]
+    assert "at the answer position, is layer 1, head 1 (0.1)" in result.findings[1]
 
 
 def test_the_studys_test_pairs_share_no_operands_with_those_that_rank(adder):

@@ -47,7 +47,7 @@ def test_a_digit_a_token_model_is_read_and_written_at_each_digits_position(resul
     assert result.tables["swaps"].digit.unique().tolist() == ["hundreds", "tens", "ones"]
     assert "one digit per token" in result.meta["ability_note"] and "the tens digit's position" in result.findings[1]
     controls = result.table.query("part == 'mod 100'").groupby("position").control.first()
-    assert controls["last"] < 0.1 < 0.8 < controls["answer.ones"]  # the tens digit has been fed by then
+    assert controls["last"] < 0.1 < 0.2 < controls["answer.ones"]  # the tens digit has been fed by then
 
 
 def test_the_control_has_each_token_once():

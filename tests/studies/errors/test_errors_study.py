@@ -6,6 +6,8 @@ import numpy as np
 import planted
 import planted_one_token
 import pytest
+import torch
+from judging import verdict
 from paths import ROOT
 from planted_columns import SETTINGS, SUMS, TEMPLATE, column_adder
 from sklearn.metrics import roc_auc_score
@@ -15,7 +17,7 @@ from interp import Problem
 from interp.studies.common.causal import split_sums
 from interp.studies.common.coordinate import find_coordinates
 from interp.studies.errors import carry_errors, forecast, study as errors
-from interp.studies.errors.mistakes import by_size, mistake, one_token_mistake
+from interp.studies.errors.mistakes import by_size, list_mistakes, mistake, one_token_mistake
 
 CONDITIONS = ["none", "true-carry", "wrong-carry", "random"]
 
@@ -59,7 +61,7 @@ def test_the_lookahead_adders_mistakes_are_the_cascades(result_of):
     assert list(result.tables["kinds"].n) == [n, 0, 0, 0] and list(result.tables["cascades"].wrong) == [1, 0]
     failing = result.tables["column-sums"].query("digit_wrong > 0")
     assert failing[["place", "column_sum", "carry_in", "n"]].values.tolist() == [["tens", 9, "with a carry in", n]]
-    assert f"are {n} of the {n} wrong answers" in result.findings[1]
+    assert f"are {n} of the {n} wrong answers" in result.findings[2]
 
 
 def test_the_true_carry_mends_them_and_the_controls_do_not(result_of):
@@ -67,7 +69,7 @@ def test_the_true_carry_mends_them_and_the_controls_do_not(result_of):
     table = result.table.set_index("condition")
     assert list(table.index) == CONDITIONS and set(table.n) == {500}
     assert list(table.mended[:3]) == [0, 1, 0] and list(table.kept[:3]) == [1, 1, 0] and table.mended["random"] < 0.25
-    assert "no way to improve the model" in result.findings[2]
+    assert "no way to improve the model" in result.findings[3]
 
 
 def test_the_random_patch_is_as_large_as_the_true_one(result_of):
@@ -157,9 +159,8 @@ def test_the_wrong_part_of_a_one_token_answer_is_found_where_it_was_planted(resu
     result = result_of("errors", f"slips in {where}")
     assert result.tables["sizes"].difference[0] == 10 and "forecast" not in result.tables
     tens = result.tables["parts"].set_index("part").loc["mod 100"]
-    assert (tens.misled, tens["shift"], tens.fixed, tens.control, tens.fixed_by_others) == pytest.approx(
-        (misled, misled, misled, 0, 0), abs=0.1
-    )
+    assert (tens.misled, tens["shift"], tens.fixed) == pytest.approx([misled] * 3, abs=0.1)
+    assert tens.control < 0.5 and tens.fixed_by_others < 0.1
     readout = result.tables["readout"].set_index("layer")
     assert readout.own.nunique() == 1 and 0.6 < readout.own[0] < 0.75 and readout.control.max() < 0.05
     assert readout.restricted[0] == pytest.approx(readout.own[0], abs=0.02)
@@ -170,3 +171,18 @@ def test_mistakes_are_sorted_even_if_the_answers_are_too_few_for_a_code():
     settings = replace(planted_one_token.SETTINGS, problems=interp.sum_problems([500, 600, 700], 60))
     result = interp.run_study("errors", planted_one_token.adder("carry", slips="output"), settings)
     assert result.tables["sizes"].difference[0] == 10 and "distinct right answers" in result.findings[-1]
+
+
+def test_a_readout_that_only_undoes_a_bias_does_not_beat_the_model():
+    model = planted_one_token.adder("carry", output="unembedding")
+    ids = model.tokenizer.convert_tokens_to_ids(list(map(str, range(1000))))
+    model.b_U[ids] += 4 * torch.cos(torch.pi * torch.arange(1000) / 5)  # it favours round numbers
+    model.b_U[ids] += torch.arange(1000) / 12  # and large ones
+    result = interp.run_study("errors", model, planted_one_token.SETTINGS)
+    best = result.tables["best-readout"].iloc[0]
+    assert best.lead_over_own_low > 0.2 and best.calibrated > 0.95
+    assert verdict("readout_beats_the_model", result).outcome == "cannot tell"
+
+
+def test_a_missing_answer_leaves_the_others_whole_numbers():
+    assert list_mistakes({Problem(1, 2): 4, Problem(1, 3): None}, "{a}+{b}=").written.fillna("").tolist() == ["4", ""]
