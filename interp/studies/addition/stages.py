@@ -8,6 +8,7 @@ import pandas as pd
 import interp
 from interp.studies.claims import FAILS, FOUR_MOVEMENTS, HOLDS, UNSURE, Verdict
 from interp.studies.common.addition import with_caveat
+from interp.studies.common.phrases import layer_span, listed
 
 Signal = tuple[int, str, pd.DataFrame, list[str]]
 """A signal's movement in the paper, its name, its scores by layer, and the columns to read from those scores."""
@@ -19,6 +20,13 @@ LENS = ["top1", "low", "high", "control"]
 CRITERIA = {"25%": 0.25, "50%": 0.5, "75%": 0.75, "90%": 0.9}
 """How much of the way from its control to its peak a signal must be to have set in."""
 PAPERS = "peak"
+PUBLISHED = {
+    "the form": "about 14",
+    "the carries and the sum": "14 to 19",
+    "the digits": "after 25",
+    "the output": "23 to 31",
+}
+"""The layers at which the paper's analysis puts each movement."""
 IN_THE_ANSWER = "at its own position"
 READING = (
     "The onset is the first layer at which a signal is halfway from its control to its peak. "
@@ -126,6 +134,7 @@ def findings(table: pd.DataFrame, criteria: pd.DataFrame) -> list[str]:
         f"The paper's order of four movements: {order}. {reason}",
         "The first layer at which each signal is halfway from its control to its peak, with the range from 25% to "
         f"90% of the way: {', '.join(onsets) or 'none'}.",
+        beside_the_paper(table),
         "The control is the majority or shuffled labels, so an onset may only mark where the operands' digits arrive.",
     ]
     if not table.reached.all():
@@ -133,6 +142,16 @@ def findings(table: pd.DataFrame, criteria: pd.DataFrame) -> list[str]:
             f"Never 0.08 clear of the control, and so given no onset: {', '.join(table.signal[~table.reached])}."
         )
     return sentences
+
+
+def beside_the_paper(table: pd.DataFrame) -> str:
+    peaks = table[table.reached & ~table.signal.str.endswith(IN_THE_ANSWER)].groupby("movement").peak
+    each = [
+        f"{name} at {layer_span(peaks.get_group(movement))}" if movement in peaks.groups else f"{name} nowhere"
+        for movement, name in enumerate(PUBLISHED, start=1)
+    ]
+    published = f"Of Llama 3 8B's 32 layers, the paper puts those at: {'; '.join(PUBLISHED.values())}."
+    return f"The curves peak for {listed(each)}. {published}"
 
 
 def charts() -> list[interp.charts.Chart]:

@@ -160,7 +160,7 @@ def test_the_wrong_part_of_a_one_token_answer_is_found_where_it_was_planted(resu
     assert result.tables["sizes"].difference[0] == 10 and "forecast" not in result.tables
     tens = result.tables["parts"].set_index("part").loc["mod 100"]
     assert (tens.misled, tens["shift"], tens.fixed) == pytest.approx([misled] * 3, abs=0.1)
-    assert tens.control < 0.5 and tens.fixed_by_others < 0.1
+    assert (tens["shift"] > tens.control + 0.2) == misled and tens.fixed_by_others < 0.1
     readout = result.tables["readout"].set_index("layer")
     assert readout.own.nunique() == 1 and 0.6 < readout.own[0] < 0.75 and readout.control.max() < 0.05
     assert readout.restricted[0] == pytest.approx(readout.own[0], abs=0.02)
