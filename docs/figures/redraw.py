@@ -3,7 +3,7 @@
     python docs/figures/redraw.py [--results FOLDER]
 
 Each figure is one chart of one study's saved result. If the folder lacks that result, the study is run first, which
-takes about half an hour for all four on 2 CPU cores. `layers-sites-positions.svg` is a diagram, and is edited directly.
+takes about 45 minutes for all five on 2 CPU cores. `layers-sites-positions.svg` is a diagram, and is edited directly.
 """
 
 import argparse
@@ -12,10 +12,17 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
+
 import interp
 
 HERE = Path(__file__).resolve().parent
 SMOL_LM = "HuggingFaceTB/SmolLM2-360M-Instruct"
+FAMILIES = {
+    SMOL_LM: "SmolLM2-360M: one digit per token",
+    "ibm-granite/granite-4.0-350m": "Granite 350M: one token",
+    "allenai/OLMo-2-0425-1B-Instruct": "OLMo 2 1B: one token",
+}
 GPT_2 = "openai-community/gpt2"
 
 
@@ -39,6 +46,24 @@ def readme_figure(results):
         of_model=False,
     )
     return replace(result, table=table, charts=[chart]).plot()
+
+
+def three_families(results):
+    """Study `answer-code` (interp/studies/answer_code/study.py): the figure that opens a report on the three models."""
+    tables = [study_result("answer-code", model, results).table.assign(family=name) for model, name in FAMILIES.items()]
+    table = pd.concat(tables, ignore_index=True).query("position == 'last'")
+    table = table.assign(control=table.control.where(table.part == "mod 100"))
+    chart = interp.charts.Curves(
+        y="r2",
+        hue=["part"],
+        panels=["family"],
+        references=["control"],
+        limits=(-0.1, 1),
+        title="What the state holds of a three-digit sum, just before the answer starts",
+        labels={"r2": "held-out R²", "control": "control: mod 100, from the inputs' embeddings"},
+        of_model=False,
+    )
+    return interp.Result("families", table, charts=[chart]).plot()
 
 
 def circuit(results):
@@ -69,6 +94,7 @@ def study_result(study, model, results):
 
 FIGURES = {
     "readable-versus-used.png": readme_figure,
+    "three-families.png": three_families,
     "circuit.png": circuit,
     "line-and-helix.png": line_and_helix,
     "adder.png": adder,

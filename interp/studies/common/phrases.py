@@ -42,4 +42,6 @@ def in_words(position: str, one_token: bool = False) -> str:
     """`the tens digit's position` for `answer.tens`, unless `one_token` holds the whole answer."""
     if position.startswith("answer."):
         return "the answer position" if one_token else f"the {position.removeprefix('answer.')} digit's position"
+    if one_token and position.startswith("a.") and " + b." in position:
+        return "the operands' tokens"
     return "the last prompt token" if position == "last" else position.replace(" + ", " and ")

@@ -106,6 +106,8 @@ def swap(sums: SplitSums, hypothesis: Hypothesis, sizes: Sizes, share: float) ->
         one.name: one.select([int(peak(scores[scores.direction == one.name], "score").layer)])
         for one in (mean_diff, pattern, das)
     }
+    if not (of_pattern := scores[scores.direction == "pattern"]).score.any():  # the first layer's patch may be nothing
+        chosen["pattern"] = pattern.select([int(peak(of_pattern, "patch_size").layer)])
     best = chosen[peak(scores[scores.direction != "pattern"], "score").direction]
     controls = [replace(one.matched(settings.seed), name=f"{name}-matched") for name, one in chosen.items()]
     interp.advance_study(0.25 * share)
