@@ -27,8 +27,8 @@ CAPTIONS = {
     "digits fed in, which their controls know too.",
     "swaps": "Look for layers where the edit works and neither broken line does. There the later layers read the code, "
     "and the edit does more than push on the output.",
-    "lead": "Look for whether the residues rise before the answer starts: if so, the model has worked out the whole "
-    "answer by then. The size of a sum or a difference needs no arithmetic to read. Intervals are 95%.",
+    "lead": "Look for the layer at which each residue rises, if it does: that much of the answer can be read before it "
+    "starts. The size of a sum or a difference needs no arithmetic to read. Intervals are 95%.",
 }
 LABELS = {
     "r2": "held-out R²",
@@ -285,7 +285,7 @@ def about_rewriting(result: interp.Result) -> str:
     )
 
 
-@later_layers_read_the_code.answers(USES, "Is that more than a push on the output?")
+@later_layers_read_the_code.answers(USES, "Does rewriting a digit do more than push on the output?")
 def about_the_later_layers(result: interp.Result) -> str:
     if (best := result.tables.get("best")) is None:
         return "The model solves too few problems to try."
