@@ -137,7 +137,8 @@ def test_a_users_study_is_never_put_in_chat(tmp_path):
 )
 def test_the_prompt_is_chosen_on_other_problems_than_are_tested(settings):
     others, tested = prompt_choice._other_problems(settings), pool(settings, paper=2500)
-    assert len(others) >= 50 and {problem.op for problem in others} == {settings.op}
+    assert len(others) == (15 if settings.op == "x" else 100)  # 2,500 products leave few others
+    assert {problem.op for problem in others} == {settings.op}
     assert not {problem.group for problem in others} & {problem.group for problem in tested}
 
 
