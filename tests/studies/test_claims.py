@@ -29,6 +29,7 @@ CASES = {
         "predictor with no rise": FAILS,
         "predictor whose control is ordered": FAILS,
         "rise but no prediction": UNSURE,
+        "predictor whose order passes": UNSURE,
         "predictor after our prompt alone": HOLDS,
         "predictor after our prompt alone, with no rise": FAILS,
     },

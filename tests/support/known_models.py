@@ -78,6 +78,7 @@ MODELS = {
     "predictor after a space": (lambda: scripted.predictor(LATE, space_first=True), FEW_NUMBERS),
     "predictor whose control rises": (lambda: scripted.predictor(LATE, control=LATE), FEW_NUMBERS),
     "predictor whose control is ordered": (lambda: scripted.predictor(LATE, control=SHARP), FEW_NUMBERS),
+    "predictor whose order passes": (lambda: scripted.predictor([100] * 6 + [0, 0, 100]), FEW_NUMBERS),
     "predictor with no rise": (lambda: scripted.predictor(SHARP), FEW_NUMBERS),
     "rise but no prediction": (lambda: scripted.predictor(LATE, right=False), FEW_NUMBERS),
     "predictor after our prompt alone": (

@@ -74,7 +74,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
             break
     table, rises = with_nulls(pd.concat(curves), null), pd.DataFrame(rows).astype({"rise": "Int64"})
     tables = {"rises": rises, "null": null}
-    return interp.Result("next-token", table, {}, tables, charts(), findings(rises, null), READING)
+    return interp.Result("next-token", table, {}, tables, charts(), findings(table, rises, null), READING)
 
 
 def what_follows(
@@ -125,10 +125,11 @@ def rise_of(row: Any) -> str:
     return f"a late rise from layer {row.rise}, to {row.top:.2f}"
 
 
-def findings(rises: pd.DataFrame, null: pd.DataFrame) -> list[str]:
+def findings(table: pd.DataFrame, rises: pd.DataFrame, null: pd.DataFrame) -> list[str]:
     rows, sentences = rows_to_judge(rises), []
+    last = rows_to_judge(table).groupby("prompt").orderliness.last()
     for row in rows[rows.role != "bare"].itertuples():
-        sentence = f"'{row.prompt}' has {rise_of(row)}."
+        sentence = f"'{row.prompt}' has {rise_of(row)}, and ends at {last[row.prompt]:.2f}."
         if row.role in ("control", OUR_CONTROL):
             sentences.append(f"The control {sentence} A number goes on after it in {row.number_next:.0%} of prompts.")
         elif row.next_token == " ":
@@ -165,7 +166,8 @@ def charts() -> list[interp.charts.Chart]:
     "Late layers order states by the next token.",
     rule="With BOS, where the right number comes next in most prompts, both prompts have a late rise to beyond the "
     "tokens' order, and 0.08 above their control's late peak. A prompt of ours that the model solves stands in for any "
-    "that it fails at. Where the next token is only a number's first part, the lack of that refutes nothing.",
+    "that it fails at. Where the next token is only a number's first part, the lack of that refutes nothing. "
+    "The lead must last to the last layer, since a passing peak may only be the arrival of the prompt's own number.",
     whole_curve=True,
 )
 def late_layers_order_by_next_token(result: interp.Result) -> Verdict:
@@ -177,8 +179,12 @@ def late_layers_order_by_next_token(result: interp.Result) -> Verdict:
     texts = [f"{row.prompt}: {rise_of(row)} (right number next {row.solved:.2f})" for row in due.itertuples()]
     texts += [f"control {row.prompt}: {rise_of(row)}" for row in controls.drop_duplicates("prompt").itertuples()]
     numbers = f"{'; '.join(texts)}; tokens {null.token_null.item():.2f}"
+    last = rows_to_judge(result.table).groupby("prompt").orderliness.last()
+    lead = last[due.prompt].to_numpy() - last[controls.prompt].to_numpy()
+    numbers += f"; lead at the last layer {lead.min():.2f}"
     if not is_solved(due).all():
         return Verdict(UNSURE, f"the right number does not come next; {numbers}")
     if due.rise.notna().all() and (due.top >= controls.top.to_numpy() + least_change(null)).all():
-        return Verdict(HOLDS if (due.top > token_ceiling(null, 5)).all() else UNSURE, numbers)
+        is_shown = (due.top > token_ceiling(null, 5)).all() and lead.min() >= least_change(null)
+        return Verdict(HOLDS if is_shown else UNSURE, numbers)
     return Verdict(FAILS if null.tokens_per_item.item() < 1.5 else UNSURE, numbers)

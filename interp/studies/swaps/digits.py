@@ -18,7 +18,7 @@ EXPECTED = (
 )
 IN_ONE_TOKEN = (
     "One token holds the whole answer, so all its digits are swapped at one position, and a swap counts only if the "
-    "whole token is right. A digit's class means span only part of a code of residues, which `answer-code` rewrites."
+    "whole token is right. The study `answer-code` tries the answer's residues in place of its digits."
 )
 
 
