@@ -18,7 +18,7 @@ from interp.core.errors import InputError, InterpError, InterpWarning
 from interp.core.names import DEFAULT_MODEL, MODEL_SETS, DType
 from interp.runs import cluster as clusters
 from interp.runs.flags import SETTINGS, with_flags
-from interp.studies.catalogue import HEADLINE, STUDIES, expand
+from interp.studies.catalogue import MAIN, MINUTES, STUDIES, expand
 from interp.studies.settings import Settings
 from interp.tasks.arithmetic.problem import problem_in
 from interp.tasks.prompts import AnyPrompt, Prompt
@@ -41,7 +41,9 @@ _Remote = Annotated[bool, typer.Option("--trust-remote-code", help="Let the chec
 def run(
     studies: Annotated[
         list[str] | None,
-        typer.Argument(help=f"Names from `interp list`, `all`, or your own FILE.py. Default: {' '.join(HEADLINE)}."),
+        typer.Argument(
+            help="Names from `interp list`, `all`, or your own FILE.py. Default: those that suit the model."
+        ),
     ] = None,
     model: Annotated[
         list[str] | None,
@@ -69,7 +71,7 @@ def run(
     **flags: Any,
 ) -> None:
     """Run studies, print the findings, and write tables, figures and report.html."""
-    wanted = expand(studies or ())
+    wanted = expand(studies) if studies else []
     settings = Settings(**flags, cache=interp.Cache() if cache else None)
     given = {"device": device, "dtype": dtype, "n_devices": n_devices, "revision": revision}
     loading: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
@@ -97,9 +99,12 @@ def run(
 
 @app.command("list")
 def list_studies() -> None:
-    """List the studies. Those with a star are run when none is named."""
+    """List the studies. With none named, a run takes those with a star that suit the model.
+
+    The minutes are for the default model on 2 CPU cores, in a run of all the studies.
+    """
     for name, summary in STUDIES.items():
-        print(f"{name:<{max(map(len, STUDIES))}} {'*' if name in HEADLINE else ' '} {summary}")
+        print(f"{name:<{max(map(len, STUDIES))}} {'*' if name in MAIN else ' '} {MINUTES[name]:>4} min  {summary}")
 
 
 @app.command()

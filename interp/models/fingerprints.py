@@ -1,8 +1,11 @@
 """Hashes that tell whether a model is the same as before: its weights, settings, code and tokenizer."""
 
 import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import BuiltinFunctionType, FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -25,6 +28,32 @@ _TOKENIZER_SETTINGS = (
     "split_special_tokens",
 )
 
+_Hash = TypeVar("_Hash")
+_known: ContextVar[tuple[Model, dict[object, Any]] | None] = ContextVar("known hashes", default=None)
+
+
+@contextmanager
+def unchanging(model: Model) -> Iterator[None]:
+    """Hash the model only once in this block. It is for our own code, which is known to leave the model as it is."""
+    token = _known.set((model, {}))
+    try:
+        yield
+    finally:
+        _known.reset(token)
+
+
+def _once_while_unchanging(hash_of: Callable[[Model], _Hash]) -> Callable[[Model], _Hash]:
+    @functools.wraps(hash_of)
+    def remembered(model: Model) -> _Hash:
+        known = _known.get()
+        if known is None or known[0] is not model:
+            return hash_of(model)
+        if hash_of not in known[1]:
+            known[1][hash_of] = hash_of(model)
+        return known[1][hash_of]
+
+    return remembered
+
 
 def describe(model: Model) -> dict[str, Any]:
     """The provenance of a model, as a result records it."""
@@ -41,6 +70,7 @@ def describe(model: Model) -> dict[str, Any]:
     }
 
 
+@_once_while_unchanging
 def fingerprint(model: Model) -> str:
     """A hash of everything that decides a measurement on an unhooked model, apart from the measurement's arguments.
 
@@ -57,6 +87,7 @@ def identity(model: Model) -> str:
     return xxhash.xxh3_128_hexdigest(repr(((weights_hash(model), *words), adds_bos)).encode())
 
 
+@_once_while_unchanging
 def computation(model: Model) -> tuple[object, ...]:
     """Everything that decides the numbers that an unhooked model computes from given tokens."""
     precision = torch.backends.cuda.matmul.fp32_precision if hasattr(torch.backends, "fp32_precision") else None

@@ -103,7 +103,7 @@ def ablate(
         panels=["group"],
         references=["baseline", "matched"],
         title=f"Ablating {valid.site} at {at} ({kind})",
-        labels={"baseline": "no ablation", "matched": "random change of the same size"},
+        labels={"baseline": "no ablation", "matched": "control: a random change as large"},
     )
     meta = run_provenance(model, encoded, written=[valid.site])
     meta |= {"edit": str(edit), "at": at, "seeds": [seed], "n": len(encoded)}

@@ -1,71 +1,106 @@
-"""The report's figures: each with its caption and a link to its table."""
+"""The report's figures: each with its caption, its files, and a version for phones."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import quote
 
 import pandas as pd
 
 from interp.report.training import is_by_step
 from interp.results.figures.charts import MAIN_TABLE, Chart, Curves, Diagram, Dots, Heatmap, Trail
-from interp.results.figures.drawing import draw
+from interp.results.figures.drawing import draw, draw_for_phone
 from interp.results.result import Result, data_url, image
 from interp.results.tables import to_csv
+from interp.studies.claims import Answer
 from interp.studies.records import study_of
 
 _LARGEST_DOWNLOAD = 500_000
-"""A further table above this many bytes is linked in the results folder, and not embedded."""
+"""A further table above this many bytes is not in the page, which says where it is."""
+_MEDIA_TYPES = {"png": "image/png", "pdf": "application/pdf", "csv": "text/csv;charset=utf-8"}
 
 Lead = tuple[pd.DataFrame, Chart, str]
 """A small table, its chart and its caption."""
 
 
 @dataclass(frozen=True)
-class Link:
-    file: str
-    url: str
+class Download:
+    """A file inside the page, so that it travels with it."""
+
+    name: str
+    data: bytes
+
+    @property
+    def url(self) -> str:
+        return data_url(self.data, _MEDIA_TYPES[self.name.rpartition(".")[2]])
+
+    @property
+    def width(self) -> int:
+        """For a PNG, the width in CSS pixels at which its labels are as large as the page's small print."""
+        return round(0.7 * int.from_bytes(self.data[16:20]))  # where a PNG's header has its width
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A table that is too large for the page. A link to it would break when the page is sent on alone."""
+
+    path: str
+    megabytes: float
 
 
 @dataclass(frozen=True)
 class Shown:
     title: str
-    png: bytes
     caption: str
-    table: Link
+    png: Download
+    pdf: Download
+    table: Download | LeftOut
+    for_phone: Download | None = None
+    """The figure with its panels stacked. Without one, a phone scrolls across a wide figure."""
     words: str = ""
     """The words in the picture itself, in which the glossary looks for its terms."""
 
     @property
-    def url(self) -> str:
-        return data_url(self.png, "image/png")
-
-    @property
-    def width(self) -> int:
-        """In CSS pixels, at which the labels are as large as the page's small print."""
-        return round(0.7 * int.from_bytes(self.png[16:20]))  # where a PNG's header has its width
-
-    @property
     def is_narrow(self) -> bool:
-        return self.width < 500
+        return self.png.width < 500
 
 
-def table_link(root: Path, folder: Path, result: Result, part: str) -> Link:
-    file, (data, _) = result.file_name(part, "csv"), to_csv(result.all_tables[part])
+def table_file(root: Path, folder: Path, result: Result, part: str) -> Download | LeftOut:
+    name, (data, _) = result.file_name(part, "csv"), to_csv(result.all_tables[part])
     if part == MAIN_TABLE or len(data) <= _LARGEST_DOWNLOAD:
-        return Link(file, data_url(data, "text/csv;charset=utf-8"))
-    return Link(file, quote((folder / file).relative_to(root).as_posix()))
+        return Download(name, data)
+    return LeftOut((folder / name).relative_to(root).as_posix(), len(data) / 1e6)
 
 
-def figures_of(root: Path, folder: Path, result: Result, captions: Mapping[str, str]) -> list[Shown]:
+def figures_of(root: Path, folder: Path, result: Result, captions: Mapping[str, str], *, restack: bool) -> list[Shown]:
+    def saved(chart: Chart, kind: str) -> Download:
+        file = folder / result.file_name(chart.name, kind)
+        return Download(file.name, file.read_bytes() if file.is_file() else image(result.plot(chart.name), kind))
+
     shown = []
     for chart in result.charts:
-        file = folder / result.file_name(chart.name, "png")
-        png = file.read_bytes() if file.is_file() else image(result.plot(chart.name), "png")
         caption = captions.get(chart.name or "main") or f"Look for {_what_to_look_for(result, chart)}"
-        link = table_link(root, folder, result, chart.table)
-        shown.append(Shown(chart.title or result.name, png, caption, link, _words_in(result, chart)))
+        files = saved(chart, "png"), saved(chart, "pdf"), table_file(root, folder, result, chart.table)
+        for_phone = None
+        if restack and not isinstance(chart, Diagram):
+            for_phone = Download(files[0].name, image(draw_for_phone(chart, result.all_tables[chart.table]), "png"))
+        shown.append(Shown(chart.title or result.name, caption, *files, for_phone, _words_in(result, chart)))
     return shown
+
+
+def evidence_figure(name: str, question: str, answer: Answer) -> Shown | None:
+    """The numbers of one answer in the opening, as dots."""
+    table = pd.DataFrame(list(answer.rows))
+    if table.empty or table.value.isna().all():
+        return None
+    drawn = table.dropna(subset="value").astype(dict.fromkeys(["value", "low", "high"], float))
+    is_share = drawn.quoted.str.contains("%").all()
+    drawn[["value", "low", "high"]] *= 100 if is_share else 1
+    figure = draw_for_phone(Dots(x="value", y="measure", labels={"value": "per cent" if is_share else "score"}), drawn)
+    figure.axes[0].update_datalim([(0, 0), (100 if is_share else 1, 0)])
+    figure.axes[0].autoscale(axis="x")
+    png, pdf = (Download(f"{name}.{kind}", image(figure, kind)) for kind in ("png", "pdf"))
+    caption = "Look for the coloured dots beside the grey controls. Bars are 95% intervals."
+    return Shown(question, caption, png, pdf, Download(f"{name}.csv", to_csv(table)[0]))
 
 
 def _what_to_look_for(result: Result, chart: Chart) -> str:
@@ -112,10 +147,10 @@ def lead_figure(name: str, leads: Mapping[str, Lead], name_models: bool) -> Show
     if name_models:  # a model whose run declared another chart is left out
         table = pd.concat(_first_panel(rows, chart, model) for model, (rows, own, _) in leads.items() if own == chart)
         chart = replace(chart, panels=["panel"])
-    height = 1.5 if chart.panels and len(table.drop_duplicates(chart.panels)) > 1 else 2.6
-    png = image(draw(replace(chart, title=""), table, panel_size=(4.4, height)), "png")
-    link = Link(f"{name}.lead.csv", data_url(to_csv(table)[0], "text/csv;charset=utf-8"))
-    return Shown(chart.title, png, caption, link)
+    height = 1.7 if chart.panels and len(table.drop_duplicates(chart.panels)) > 1 else 2.6
+    figure = draw(chart, table, panel_size=(4.4, height))
+    png, pdf = (Download(f"{name}.lead.{kind}", image(figure, kind)) for kind in ("png", "pdf"))
+    return Shown(chart.title, caption, png, pdf, Download(f"{name}.lead.csv", to_csv(table)[0]))
 
 
 def _first_panel(rows: pd.DataFrame, chart: Chart, model: str) -> pd.DataFrame:

@@ -1,11 +1,14 @@
 """`write_report`: one self-contained HTML file from a folder of saved results."""
 
+import base64
+import hashlib
 import itertools
 import json
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from importlib.resources import files
 from pathlib import Path
 
 import jinja2
@@ -22,7 +25,7 @@ from interp.report.sections import ModelSection, StudySection
 from interp.report.training import across_training, step_of
 from interp.results.result import Result
 from interp.results.tables import to_csv
-from interp.studies.catalogue import HEADLINE, STUDIES, built_in
+from interp.studies.catalogue import MAIN, MINUTES, STUDIES, built_in
 from interp.studies.claims import ALGORITHM, ERRS, FAILS, HOLDS, KNOWS, UNSURE, USES, Claim, Verdict
 from interp.studies.records import study_of
 from interp.studies.settings import recorded_settings, requested_settings
@@ -73,14 +76,14 @@ def _write(root: Path, models: list[ModelSection], failures: list[Failure]) -> N
     check_room_for_report(root)
     page, table = _page(root, models, failures), to_csv(_verdicts(models))[0]
     contents = {"report.html": page.encode(errors="replace"), "verdicts.csv": table}
-    files: dict[str, bytes] = {}
+    written: dict[str, bytes] = {}
     for name in _report_files(root):
         record = _checksum_file(root / name)
         as_written = record.read_text(errors="replace") if record.is_file() else None
         keep_if_edited(root / name, as_written, checksum(contents[name]))
-        files |= {name: contents[name], record.name: checksum(contents[name]).encode()}
-    write_files(root, files)
-    if "verdicts.csv" not in files:
+        written |= {name: contents[name], record.name: checksum(contents[name]).encode()}
+    write_files(root, written)
+    if "verdicts.csv" not in written:
         warn(f"{root / 'verdicts.csv'} is the table of a result of yours, so the verdicts are in the report alone.")
 
 
@@ -116,7 +119,7 @@ def _verdicts(models: list[ModelSection]) -> pd.DataFrame:
 def _questions(models: list[ModelSection]) -> dict[str, list[tuple[str, Claim]]]:
     """The claims that answer a question, by heading. Under each, the main studies come first."""
     questions: dict[str, list[tuple[str, Claim]]] = {heading: [] for heading in (KNOWS, USES, ALGORITHM, ERRS)}
-    for study, claim in sorted(_claims(models), key=lambda found: found[0] not in HEADLINE):
+    for study, claim in sorted(_claims(models), key=lambda found: found[0] not in MAIN):
         if claim.question:
             questions.setdefault(claim.heading, []).append((study, claim))
     return questions
@@ -168,14 +171,19 @@ def _page(root: Path, models: list[ModelSection], failures: list[Failure]) -> st
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
+    script = files("interp.report").joinpath("templates/lookup.js").read_text(encoding="utf-8")
     environment.globals |= {
+        "script": script,
+        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        "titles": STUDIES,
+        "minutes": MINUTES,
         "glossary": Glossary(one.study for model in models for one in model.studies),
         "questions": _questions(shown),
         "words": {HOLDS: "Yes", FAILS: "No", UNSURE: "Can't tell"},
     }
     return environment.get_template("page.html").render(
         models=shown,
-        folded=[model for model in models if model not in shown],
+        folded=[replace(model, is_folded=True) for model in models if model not in shown],
         lead=_lead(shown, comparisons),
         examples=sorted(examples, key=lambda named: not named[1]["works"])[:1],  # one that works teaches more
         claims=[(study, one) for study, one in _claims(shown) if any((study, one.wording) in m.judged for m in shown)],

@@ -3,23 +3,26 @@
 import json
 import shlex
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from interp.measures.templates import described
-from interp.report.figures import Link, Shown, figures_of, table_link
+from interp.report.figures import Download, LeftOut, Shown, evidence_figure, figures_of, table_file
+from interp.report.lookup import Lookup, lookup
 from interp.report.training import Step, is_by_step, step_of
 from interp.results.result import Result
 from interp.studies.catalogue import STUDIES, takes_operation
-from interp.studies.claims import Claim, Verdict
+from interp.studies.claims import FAILS, HOLDS, UNSURE, Answer, Claim, Verdict
 from interp.studies.records import KEY, study_of
 from interp.studies.settings import CHOICE, recorded_settings
 from interp.studies.study import Study
 
 _TASK = ("op", "template", "chat", "bos", "problems")
 """The settings that say what the model is asked."""
+_NOT_PROVENANCE, _LONGEST_VALUE = (KEY, "worked_example", "published_rows"), 500
 
 
 class Judged(NamedTuple):
@@ -28,7 +31,16 @@ class Judged(NamedTuple):
     study: str
     claim: Claim
     verdict: Verdict
-    answer: str
+    answer: Answer
+
+    @property
+    def found(self) -> str:
+        """What was found, in a plain sentence, if the claim has one for this verdict."""
+        return {HOLDS: self.claim.yes, FAILS: self.claim.no, UNSURE: ""}[self.verdict.outcome]
+
+    @property
+    def figure(self) -> Shown | None:
+        return evidence_figure(f"{self.study}.{self.claim.name}", self.claim.question, self.answer)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +50,8 @@ class StudySection:
     result: Result
     name: str
     study: Study
+    is_folded: bool = False
+    """Whether it is of an earlier checkpoint. There may be many, so nothing is drawn anew for those."""
 
     @property
     def is_built_in(self) -> bool:
@@ -55,19 +69,20 @@ class StudySection:
 
     @cached_property
     def figures(self) -> list[Shown]:
-        return figures_of(self.root, self.folder, self.result, self.study.captions)
+        return figures_of(self.root, self.folder, self.result, self.study.captions, restack=not self.is_folded)
 
     @property
-    def other_tables(self) -> list[Link]:
-        """Links to the tables that no figure draws."""
+    def other_tables(self) -> list[Download | LeftOut]:
+        """The tables that no figure draws."""
         drawn = {chart.table for chart in self.result.charts}
         parts = [part for part in self.result.all_tables if part not in drawn]
-        return [table_link(self.root, self.folder, self.result, part) for part in parts]
+        return [table_file(self.root, self.folder, self.result, part) for part in parts]
 
     @property
-    def provenance(self) -> str:
-        meta = {name: value for name, value in self.result.meta.items() if name not in (KEY, "worked_example")}
-        return json.dumps(meta, ensure_ascii=False, default=str, skipkeys=True)
+    def provenance(self) -> list[tuple[str, str]]:
+        return list(
+            _flattened({name: value for name, value in self.result.meta.items() if name not in _NOT_PROVENANCE})
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +92,7 @@ class ModelSection:
     name: str
     results: dict[str, Result]
     anchor: str
+    is_folded: bool = False
 
     @property
     def short_name(self) -> str:
@@ -84,7 +100,10 @@ class ModelSection:
 
     @cached_property
     def studies(self) -> list[StudySection]:
-        return [StudySection(self.root, self.folder, one, name, study_of(one)) for name, one in self.results.items()]
+        return [
+            StudySection(self.root, self.folder, one, name, study_of(one), self.is_folded)
+            for name, one in self.results.items()
+        ]
 
     @cached_property
     def judged(self) -> dict[tuple[str, object], Judged]:
@@ -102,6 +121,18 @@ class ModelSection:
     def answers(self) -> list[Judged]:
         """The claims that answer a question in the report's opening."""
         return [one for one in self.judged.values() if one.claim.question]
+
+    def answers_to(self, asked: list[tuple[str, Claim]]) -> list[Judged]:
+        """This model's answers to some questions. What it has comes first, and then what it lacks."""
+        found = [self.judged[key] for study, claim in asked if (key := (study, claim.wording)) in self.judged]
+        return sorted(found, key=lambda one: (HOLDS, FAILS, UNSURE).index(one.verdict.outcome))
+
+    def anchor_of(self, answer: Judged) -> str:
+        return f"{self.anchor}-answer-{1 + [one.claim for one in self.answers].index(answer.claim)}"
+
+    @cached_property
+    def lookup(self) -> Lookup:
+        return lookup(self.results.values())
 
     @property
     def has_built_in_answers(self) -> bool:
@@ -157,3 +188,18 @@ def _about_the_prompt(results: list[Result]) -> str:
     settings = recorded_settings(results[0].meta)
     template = settings["template"] if len(settings["template"]) < 60 else f"...{settings['template'][-40:]}"
     return f"The prompt is {described(template, settings.get('chat', False))}."
+
+
+def _flattened(meta: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """A row for each value, with the names of nested ones joined. A long value is cut, since its file has it whole."""
+    for name, value in meta.items():
+        if isinstance(value, Mapping) and value:
+            yield from _flattened(value, f"{prefix}{name}: ")
+        else:
+            text = (
+                value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
+            )
+            yield (
+                f"{prefix}{name}",
+                text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}\N{HORIZONTAL ELLIPSIS}",
+            )

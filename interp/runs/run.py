@@ -7,7 +7,6 @@ import shlex
 import shutil
 import time
 import traceback
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -36,10 +35,12 @@ from interp.results.result import Result
 from interp.runs import cluster
 from interp.runs.labels import Models, RunModel, run_models
 from interp.studies.catalogue import ON_ITEMS, StudyLike, expand, takes_operation
+from interp.studies.default_run import studies_for
 from interp.studies.finding import NamedStudy, find
 from interp.studies.prompt_choice import PromptChoice, choose_prompt
-from interp.studies.running import Finished, reusing, run_study
+from interp.studies.running import run_study
 from interp.studies.settings import Settings, recorded_settings, requested_settings
+from interp.studies.sharing import SharedWork
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,8 @@ def run(
     training run all get the paper's.
 
     Args:
-        studies: Names, `all`, files or functions, as for `run_study`. The default is the main studies.
+        studies: Names, `all`, files or functions, as for `run_study`. By default, one model gets those that answer
+            the report's four questions for its kind of tokenizer. Several models get those of both kinds.
         models: Hub names, `name@revision`, folders, loaded models, or a paper's name for its checkpoints. Each is
             loaded when its turn comes. With a dict, the keys label the results. Where labels name a step of training,
             as `"step 100"`, `"checkpoint-100"` and `100` do, the report draws each study against the step.
@@ -83,8 +85,10 @@ def run(
         on_done: A function to call with each result or failure as it comes.
         **loading: Arguments for `load_model`, such as `device` and `dtype`.
     """
-    wanted, root = expand(studies), Path(out).expanduser()
-    jobs = [_Job(given, wanted, settings or Settings(), root, overwrite, loading) for given in run_models(models)]
+    studies, settings = list(studies) if isinstance(studies, Iterator) else studies, settings or Settings()
+    wanted, listed, root = expand(studies, settings.op), run_models(models), Path(out).expanduser()
+    suits_the_model = not studies and len(listed) == 1 and settings.op == "+"
+    jobs = [_Job(given, wanted, suits_the_model, settings, root, overwrite, loading) for given in listed]
 
     # Refuse whatever can be refused before a model is loaded.
     if loading.get("revision") and (revised := [job.given.name for job in jobs if job.given.revision]):
@@ -128,6 +132,8 @@ class _Job:
 
     given: RunModel
     studies: list[StudyLike]
+    suits_the_model: bool
+    """Whether to narrow the studies down, once the model is loaded, to those for its kind."""
     settings: Settings
     root: Path
     overwrite: bool
@@ -170,6 +176,8 @@ class _Job:
             state = _state(model)
             # What edits and hooks do cannot be compared between runs.
             signature = f"altered {time.time_ns()}" if options.is_altered(model) else str(state[0])
+            if self.suits_the_model:
+                self.studies[:] = studies_for(model, self.settings)
             studies = [find(study) for study in self.studies]
             with storage.locked(self.root):
                 for study in studies:
@@ -181,7 +189,7 @@ class _Job:
             return
         (self.folder / f"{LOADING}.failed").unlink(missing_ok=True)
 
-        finished: dict[tuple[str, bool], dict[str, Result]] = defaultdict(dict)
+        shared: dict[tuple[str, bool], SharedWork] = {}
         changed_by = None
         choose = cache(lambda may_add_chat: choose_prompt(model, self.settings, may_add_chat=may_add_chat))
         with task(self.given.name, len(studies), is_even=False) as advance:
@@ -194,14 +202,18 @@ class _Job:
                             "back. Run it last, or give the model by its name so that it can be loaded again."
                         )
                     if changed_by:
-                        model = None  # type: ignore[assignment]  # so that two copies are never held
+                        shared.clear()
+                        model = work = None  # type: ignore[assignment]  # so that two copies are never held
                         model = self._load()
                         state, changed_by = _state(model), None
                     # Chat would change all the prompts of a user's study, and not only its sums.
                     choice = choose(study.is_built_in) if self._chooses_prompt(study) else PromptChoice(self.settings)
-                    alike = finished[choice.settings.template, choice.settings.chat]
-                    with reusing(Finished(model, partial(_is_in, model, state), choice.settings, alike)):
-                        outcome = alike[study.name] = self._result(study, model, signature, choice)
+                    work = shared.setdefault(
+                        (choice.settings.template, choice.settings.chat),
+                        SharedWork(model, choice.settings, partial(_is_in, model, state)),
+                    )
+                    with work.in_use():
+                        outcome = work.results[study.name] = self._result(study, model, signature, choice)
                     (self.folder / f"{study.name}.failed").unlink(missing_ok=True)
                 except Exception as error:
                     outcome = self.failed(study.name, error)

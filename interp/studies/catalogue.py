@@ -40,8 +40,15 @@ CATALOGUE = {
 
 STUDIES = {name: title for name, (_, title) in CATALOGUE.items()}
 
-HEADLINE = ("orderliness", "carry", "lens", "patching", "carry-swap", "answer-code")
-"""The studies that `interp run` runs by default."""
+MINUTES = dict.fromkeys(CATALOGUE, 1.0)
+
+BY_DIGIT = ("orderliness", "carry-swap", "mechanism", "errors")
+"""The studies that answer the report's four questions for a model that writes an answer in several tokens."""
+BY_TOKEN = ("orderliness", "answer-code", "mechanism", "errors")
+"""The same for a model that writes an answer as one token."""
+MAIN = tuple(name for name in CATALOGUE if name in BY_DIGIT + BY_TOKEN)
+"""The studies of a run that names none. One model gets those for its kind, and several get all, to be compared."""
+_MAIN_FOR_OTHER_OPERATIONS = ("orderliness", "lens", "patching", "answer-code")
 
 ON_ITEMS = ("orderliness", "number-line", "context", "next-token", "geometry")
 """The studies of a list of items. They set no problems, so neither the operation nor the template matters to them."""
@@ -60,12 +67,11 @@ def takes_operation(name: str, op: str) -> bool:
     return op == "+" or name in (*ON_ITEMS, *_ON_ANY_OPERATION) or (name, op) == ("borrow-swap", "-")
 
 
-def expand(studies: Iterable[StudyLike] | StudyLike) -> list[StudyLike]:
+def expand(studies: Iterable[StudyLike] | StudyLike, op: str = "+") -> list[StudyLike]:
     """List the studies to run: the default ones if none is given, and every one for `all`. Refuse an unknown name."""
     listed: list[StudyLike] = []
-    for study in (
-        [studies] if isinstance(studies, str | os.PathLike) or callable(studies) else list(studies) or HEADLINE
-    ):
+    default = MAIN if op == "+" else _MAIN_FOR_OTHER_OPERATIONS
+    for study in [studies] if isinstance(studies, str | os.PathLike) or callable(studies) else list(studies) or default:
         study = os.fspath(study) if isinstance(study, os.PathLike) else study
         if not callable(study) and not re.search(r"\.py(:\w+)?$", str(study)):
             check_choice("study", study, [*STUDIES, "all"])

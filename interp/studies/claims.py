@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import interp
+from interp.studies.evidence import Answer as Answer, Evidence as Evidence
 
 HOLDS = "holds"
 FAILS = "does not hold"
@@ -42,7 +43,7 @@ class Verdict(NamedTuple):
 
 
 Judge = Callable[["interp.Result"], Verdict]
-Sentence = Callable[["interp.Result"], str]
+Sentence = Callable[["interp.Result"], str | Answer]
 
 
 @dataclass(eq=False)
@@ -57,29 +58,34 @@ class Claim:
     by_layer: bool = False
     whole_curve: bool = False
     needs_addition: bool = False
-    unless: Sentence | None = None
+    unless: Callable[["interp.Result"], str] | None = None
     heading: str = ""
     question: str = ""
     sentence: Sentence | None = None
+    yes: str = ""
+    no: str = ""
 
     @property
     def wording(self) -> tuple[str, str, str]:
         """What tells two claims of one study apart. A user may have changed a rule between two models' runs."""
         return self.text, self.rule, self.question
 
-    def answers(self, heading: str, question: str) -> Callable[[Sentence], Sentence]:
+    def answers(self, heading: str, question: str, *, yes: str = "", no: str = "") -> Callable[[Sentence], Sentence]:
         """Put this claim in the report's opening, as a question that its verdict answers with yes or no.
 
         The decorated function turns the result into the sentence that follows. That sentence should give the
-        measurement and its control, in words that are true whatever the verdict is.
+        measurement and its control, in words that are true whatever the verdict is. If it is written with an
+        `Evidence`, its numbers get a table and a figure of their own.
 
         Args:
             heading: The heading to stand under: `KNOWS`, `USES`, `ALGORITHM`, `ERRS`, or text of your own.
             question: A question whose answer is yes if the claim holds.
+            yes: What was found if the claim holds, in a plain sentence that may open the heading.
+            no: The same, if it does not hold.
         """
 
         def decorate(sentence: Sentence) -> Sentence:
-            self.heading, self.question, self.sentence = heading, question, sentence
+            self.heading, self.question, self.sentence, self.yes, self.no = heading, question, sentence, yes, no
             return sentence
 
         return decorate
@@ -119,19 +125,20 @@ class Claim:
             return Verdict(HOLDS if outcome == HOLDS else UNSURE, f"{numbers}; only some layers were run")
         return Verdict(outcome, numbers)
 
-    def answer(self, result: "interp.Result") -> str:
-        """The sentence for the report's opening, or nothing if this claim answers no question there.
+    def answer(self, result: "interp.Result") -> Answer:
+        """The sentence for the report's opening, with its numbers. It is empty if this claim answers no question there.
 
         Args:
             result: What `run_study` returned for this claim's study.
         """
         if self.sentence is None:
-            return ""
+            return Answer("")
         if obstacle := self._obstacle(result):
-            return f"{obstacle[0].upper()}{obstacle[1:].rstrip('.')}."
-        if not isinstance(sentence := self.sentence(result), str):
-            raise interp.InputError(f"it must return a sentence, not {sentence!r}.")
-        return sentence + (" Only some layers were run." if self._lacks_layers(result) else "")
+            return Answer(f"{obstacle[0].upper()}{obstacle[1:].rstrip('.')}.")
+        if not isinstance(said := self.sentence(result), str | Answer):
+            raise interp.InputError(f"it must return a sentence, not {said!r}.")
+        sentence, rows = said if isinstance(said, Answer) else Answer(said)
+        return Answer(sentence + (" Only some layers were run." if self._lacks_layers(result) else ""), rows)
 
     def _obstacle(self, result: "interp.Result") -> str:
         """The reason why the rule cannot be applied at all, if there is one."""

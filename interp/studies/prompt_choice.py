@@ -8,6 +8,7 @@ import interp
 from interp.core.names import DEFAULT_TEMPLATE
 from interp.measures.templates import described
 from interp.studies.common.addition import sampled_problems
+from interp.studies.common.phrases import percent
 from interp.studies.settings import CHOICE, Settings
 from interp.tasks.arithmetic.datasets import others_like
 
@@ -37,20 +38,29 @@ def choose_prompt(model: interp.Model, settings: Settings, *, may_add_chat: bool
         return PromptChoice(settings)
     accuracy = sum(papers) / len(papers)
     tried_on = f"{len(problems)} other problems"
-    chosen, note = settings, f"That is the addition paper's prompt, which gets {accuracy:.0%} of {tried_on} right"
+    chosen, note = settings, f"That is the addition paper's prompt, which gets {percent(accuracy)} of {tried_on} right"
     if accuracy <= 1 - CLEAR_LEAD:
         chat = settings.chat or (None if may_add_chat else False)
-        tried = interp.best_template(model, problems, chat=chat, **options)
-        best, outcomes = tried.table.iloc[0], tried.tables["problems"]
-        right = outcomes.right[outcomes.prompt == best.prompt]
-        lead, low, _ = interp.intervals.rate_change("lead", right, papers, groups=problems).values()
-        note += f". None of {len(tried.table) - 1} others does clearly better"
-        if round(lead, 9) >= CLEAR_LEAD and low > 0:
-            chosen = replace(settings, template=best.template, chat=bool(best.chat))
-            note = (
-                f"That prompt is the best of {len(tried.table)}: it gets {best.accuracy:.0%} of {tried_on} right, and "
-                f"the addition paper's {accuracy:.0%}"
+        # A prompt can lead only through the problems that the paper's gets wrong, so those screen the others.
+        missed = [problem for problem, right in zip(problems, papers, strict=True) if not right]
+        tried = interp.best_template(model, missed, chat=chat, **options).table
+        hopeful = tried[(tried.accuracy * len(missed) / len(problems)).round(9) >= CLEAR_LEAD]
+        outcomes = {
+            (template, is_chat): interp.solves(
+                model, problems, exact_tokens=True, template=template, chat=is_chat, **options
             )
+            for template, is_chat in hopeful[["template", "chat"]].to_numpy(object).tolist()
+        }
+        note += f". None of {len(tried) - 1} others does clearly better"
+        if outcomes:
+            (template, is_chat), right = max(outcomes.items(), key=lambda one: sum(one[1]))
+            lead, low, _ = interp.intervals.rate_change("lead", right, papers, groups=problems).values()
+            if round(lead, 9) >= CLEAR_LEAD and low > 0:
+                chosen = replace(settings, template=template, chat=is_chat)
+                note = (
+                    f"That prompt is the best of {len(tried)}: it gets {percent(sum(right) / len(right))} of "
+                    f"{tried_on} right, and the addition paper's {percent(accuracy)}"
+                )
     return _recorded(settings, chosen, note)
 
 

@@ -17,7 +17,7 @@ from interp.results.figures.drawing import draw
 from interp.results.result import Result
 from interp.results.tables import to_csv
 from interp.studies.catalogue import STUDIES, built_in
-from interp.studies.claims import UNSURE, Claim, Verdict
+from interp.studies.claims import UNSURE, Answer, Claim, Verdict
 from interp.studies.finding import users_error
 from interp.studies.study import Study
 
@@ -64,11 +64,14 @@ def with_record(study: Study, result: Result) -> Result:
 
     claims = []
     for claim in study.claims:
-        words = {name: getattr(claim, name) for name in ("name", "text", "rule", "topic", "heading", "question")}
+        words = {
+            name: getattr(claim, name) for name in ("name", "text", "rule", "topic", "heading", "question", "yes", "no")
+        }
         verdict = attempt(f"the claim {claim.name}", claim.verdict, result) or Verdict(UNSURE, notes[-1])
-        answer = attempt(f"the answer to {claim.name}", claim.answer, result) or ""
+        answer = attempt(f"the answer to {claim.name}", claim.answer, result) or Answer("")
         unless = attempt(f"the claim {claim.name}", claim.why_inapplicable, result) or ""
-        claims.append({"words": words, "verdict": list(map(str, verdict)), "answer": answer, "unless": unless})
+        said = {"answer": answer.sentence, "evidence": list(answer.rows), "unless": unless}
+        claims.append({"words": words, "verdict": list(map(str, verdict)), **said})
     summaries = {}
     for kind in study.summaries if len(result.table) else ():
         if saved := attempt(f"the {kind}", _summary_record, study, kind, result):
@@ -106,7 +109,10 @@ def _restored(saved: Mapping[str, Any]) -> Study:
     """The study that `with_record` saved."""
     study = Study(**saved["words"])
     for one in saved["claims"]:
-        judge, sentence = _always(Verdict(*one["verdict"])), _always(one["answer"])
+        judge, sentence = (
+            _always(Verdict(*one["verdict"])),
+            _always(Answer(one["answer"], tuple(one.get("evidence", ())))),
+        )
         study.claims.append(Claim(**one["words"], judge=judge, sentence=sentence, unless=_always(one.get("unless"))))
     for kind, one in saved["summaries"].items():
         study.summaries[kind] = _always((pd.DataFrame(one["rows"]), Chart.from_dict(one["chart"])))

@@ -2,10 +2,8 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
-from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,9 +15,10 @@ from interp.core.errors import InputError, InterpWarning, as_list
 from interp.core.names import DEFAULT_TEMPLATE
 from interp.core.notes import collected_warnings
 from interp.core.progress import study_task
+from interp.models.fingerprints import unchanging
 from interp.results.result import Result
 from interp.results.tables import keys_in_columns
-from interp.studies import records
+from interp.studies import records, sharing
 from interp.studies.catalogue import STUDIES, StudyLike, built_in, takes_operation
 from interp.studies.finding import NamedStudy, find
 from interp.studies.mechanism.scores import BEST_BIT
@@ -30,8 +29,6 @@ from interp.tasks.arithmetic.templates import templates_used
 
 INTERVALS_VERSION = 2
 """The version of the methods behind `low` and `high`. Release 0.1.0 recorded none."""
-
-_finished: ContextVar["Finished | None"] = ContextVar("finished", default=None)
 
 
 @checked
@@ -47,11 +44,11 @@ def run_study(study: StudyLike | NamedStudy, model: Any, settings: Settings | No
     """
     settings = settings or Settings()
     found = study if isinstance(study, NamedStudy) else find(study)
-    if (done := _done_already(found, model, settings)) is not None:
-        return done
-    tables = keys_in_columns() if found.is_built_in else nullcontext()
-    with collected_warnings() as caught, study_task(found.name), templates_used() as used, tables, found.imports():
-        result = _result(found, model, settings)
+    work = sharing.for_next_study(model, settings)
+    if found.name in STUDIES and found.name in work.results:  # two of the user's functions may share a name
+        return copy.deepcopy(work.results[found.name])
+    with collected_warnings() as caught, study_task(found.name), templates_used() as used, found.imports():
+        result = _built_in_result(found, work) if found.is_built_in else found.function(model, settings)
     raised = {str(warning): warning for warning in caught}
     for warning in raised.values():
         warnings.warn(warning, stacklevel=2)
@@ -75,16 +72,17 @@ def run_study(study: StudyLike | NamedStudy, model: Any, settings: Settings | No
         return records.with_record(found.function, result)
 
 
-def _result(study: NamedStudy, model: Any, settings: Settings) -> Any:
-    if study.is_built_in and not takes_operation(study.argument, settings.op):
-        reason = f"This study has no meaning for the operation {settings.op}."
+def _built_in_result(study: NamedStudy, work: sharing.SharedWork) -> Any:
+    if not takes_operation(study.argument, work.settings.op):
+        reason = f"This study has no meaning for the operation {work.settings.op}."
         return Result(
             "skipped",
             pd.DataFrame(columns=["layer"]),
             {"skipped": reason, "inapplicable": True},
             findings=[f"Not run. {reason}"],
         )
-    return study.function(model, settings)
+    with keys_in_columns(), work.in_use(), unchanging(work.model):
+        return study.function(work.model, work.settings)
 
 
 @checked
@@ -104,34 +102,3 @@ def compare_accounts(model: Any, accounts: Iterable[Account], settings: Settings
         raise InputError(f"the name {repeated[0]!r} is taken. Give your hypothesis another.")
     with_own = partial(built_in("mechanism"), own_accounts=own)
     return replace(run_study(NamedStudy("accounts", with_own, "mechanism"), model, settings), name="mechanism")
-
-
-@dataclass(frozen=True)
-class Finished:
-    """A run's results so far, which hold only for this model in this state, with these settings."""
-
-    model: Any
-    is_unchanged: Callable[[], bool]
-    """Whether the model has the weights, hooks and edits that it had."""
-    settings: Settings
-    results: dict[str, Any] = field(default_factory=dict)
-
-
-@contextmanager
-def reusing(finished: Finished) -> Iterator[None]:
-    """Within one run, a study that builds on others is handed those that are done."""
-    token = _finished.set(finished)
-    try:
-        yield
-    finally:
-        _finished.reset(token)
-
-
-def _done_already(study: NamedStudy, model: Any, settings: Settings) -> Result | None:
-    """A copy of the study's result from earlier in this run, if the model and the settings are unchanged."""
-    done = _finished.get()
-    if not (done and done.model is model and done.settings is settings):
-        return None
-    if study.name not in STUDIES or study.name not in done.results:  # two of the user's functions may share a name
-        return None
-    return copy.deepcopy(done.results[study.name]) if done.is_unchanged() else None

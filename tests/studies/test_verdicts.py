@@ -15,7 +15,7 @@ from transformer_lens import HookedTransformer, HookedTransformerConfig
 import interp
 from interp import Result, Settings
 from interp.studies.catalogue import STUDIES
-from interp.studies.running import Finished, reusing
+from interp.studies.sharing import SharedWork
 
 OWN = Settings(problems=EVEN_PROBLEMS, template=TEMPLATE, pairs=24, probe_seeds=1)
 
@@ -33,7 +33,7 @@ def random_model(kind, width, seed, depth=4):
 
 def run_all(model, settings):
     done = {}
-    with reusing(Finished(model, lambda: True, settings, done)):
+    with SharedWork(model, settings, results=done).in_use():
         for study in STUDIES:
             done[study] = interp.run_study(study, model, settings)
     return done

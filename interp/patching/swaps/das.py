@@ -40,6 +40,7 @@ def fit_das(
     steps: int = 60,
     batch_size: int = 32,
     learning_rate: float = 0.3,
+    train_control: bool = True,
     seed: int = 0,
     **format: Unpack[Format],
 ) -> tuple[Direction, Direction]:
@@ -59,6 +60,8 @@ def fit_das(
         steps: The number of steps of Adam.
         batch_size: The number of pairs in a step.
         learning_rate: The rate at the first step. It falls linearly to a twentieth of that.
+        train_control: If False, the control is the random start, named `das-start`, and training takes half as long.
+            That is enough to show that DAS fails, but not that it succeeds.
         seed: Chooses the start, the batches and the shuffle.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
@@ -77,7 +80,7 @@ def fit_das(
     found = rng.sample(found, min(len(found), steps * batch_size))
     shuffled = rng.sample([pair.target for pair in found], len(found))
     start = torch.stack([gaussian((rank, *shape), seed, layer) for layer in chosen])
-    targets = [[pair.target, other] for pair, other in zip(found, shuffled, strict=True)]
+    targets = [[pair.target, other][: 1 + train_control] for pair, other in zip(found, shuffled, strict=True)]
     examples = [(pair.base, pair.source, pair.slot, pair.positions(feature.at)) for pair in found]
     saved = PartialResult(model, "das", examples, targets, site, chosen, start, steps, batch_size, learning_rate)
     if (tensors := saved.load()) is None:
@@ -85,7 +88,7 @@ def fit_das(
             # Batches stay the same between epochs, so that each one's unedited run is computed only once.
             batches = [slice(i, i + batch_size) for i in range(0, len(found), batch_size)]
             losses = [_batch_loss(model, found[batch], targets[batch], feature, site, chosen) for batch in batches]
-            tensors = {"vectors": _minimise(losses, start, steps, learning_rate)}
+            tensors = {"vectors": _minimise(losses, torch.stack([start] * len(targets[0])), steps, learning_rate)}
         if saved.is_due(at_end=True):
             saved.save(tensors)
 
@@ -93,41 +96,44 @@ def fit_das(
     meta = run_provenance(model, [pair.base for pair in found], written=[site])
     meta |= {"site": site, "at": feature.at, "steps": steps}
     meta |= {"batch_size": batch_size, "seed": seed, "learning_rate": learning_rate}
-    learned, control = orthonormal(tensors["vectors"])
+    learned, control, *_ = orthonormal(torch.cat([tensors["vectors"], start[None]]))
     return (
         Direction("das", learned, chosen, meta, fitted_on=seen),
-        Direction("das-shuffled", control, chosen, meta, fitted_on=seen),
+        Direction("das-shuffled" if train_control else "das-start", control, chosen, meta, fitted_on=seen),
     )
 
 
 def _batch_loss(
     model: Model, pairs: list[SwapPair], targets: list[list[int]], feature: Feature, site: str, layers: tuple[int, ...]
 ) -> Callable[[Tensor], Tensor]:
-    """One batch's cross-entropy, summed over the subspaces. Each pair has a true target and a shuffled one."""
+    """One batch's cross-entropy, summed over the subspaces. A pair has a target for each copy that is trained."""
     in_bases, in_sources = zip(*(pair.positions(feature.at) for pair in pairs), strict=True)
     readout = Readout(model, [pair.base for pair in pairs], [[pair.slot] for pair in pairs], reuse=True)
     from_source = source_values(model, [pair.source for pair in pairs], site, layers, in_sources)
 
-    def loss(subspaces: Float[Tensor, "2 layer rank d"]) -> Tensor:
+    def loss(subspaces: Float[Tensor, "copy layer rank d"]) -> Tensor:
         variants = [
             [partial_write(site, layer, in_bases, from_source, basis=basis)]
             for by_layer in subspaces
             for layer, basis in zip(layers, by_layer, strict=True)
         ]
         rows = readout.scores(lambda logits, p: -logits[0, 0].log_softmax(-1)[targets[p]], variants, grad=True)
-        true, shuffled = torch.stack([torch.stack(row).mean(0) for row in rows]).chunk(2)
-        if not true.requires_grad:
+        by_copy = torch.stack([torch.stack(row).mean(0) for row in rows]).chunk(len(subspaces))
+        if not by_copy[0].requires_grad:
             raise InputError(f"{feature.at} comes after the slot that the {feature.name} decides, so it has no effect.")
-        return true[:, 0].sum() + shuffled[:, 1].sum()
+        return torch.stack([own[:, k].sum() for k, own in enumerate(by_copy)]).sum()
 
     return loss
 
 
 def _minimise(
-    losses: list[Callable[[Tensor], Tensor]], start: Float[Tensor, "layer rank d"], steps: int, learning_rate: float
-) -> Float[Tensor, "2 layer rank d"]:
-    """Train two copies of `start`, one on the true targets and one on the shuffled, cycling through the batches."""
-    vectors = torch.stack([start, start]).requires_grad_()
+    losses: list[Callable[[Tensor], Tensor]],
+    start: Float[Tensor, "copy layer rank d"],
+    steps: int,
+    learning_rate: float,
+) -> Float[Tensor, "copy layer rank d"]:
+    """Train the first copy on the true targets, and any second on the shuffled ones, cycling through the batches."""
+    vectors = start.clone().requires_grad_()
     optimiser = torch.optim.Adam([vectors], lr=learning_rate)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.05, total_iters=steps)
     for step in each("learning directions", range(steps)):

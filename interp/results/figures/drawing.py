@@ -15,7 +15,8 @@ from matplotlib.lines import Line2D
 from interp.core.errors import InputError, check_choice
 from interp.results.figures.charts import Bars, Chart, Curves, Diagram, Dots, Heatmap, Trail
 from interp.results.figures.diagram import diagram_size
-from interp.results.figures.panels import COLOURS, Painter, drawable, groups
+from interp.results.figures.looks import COLOURS, GREY
+from interp.results.figures.panels import Painter, drawable, groups
 
 _PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}  # a token such as $5 is text
 _STYLE: Any = _PLAIN_TEXT | {
@@ -27,6 +28,8 @@ _STYLE: Any = _PLAIN_TEXT | {
     "grid.color": "#e8e8e8",
     "legend.frameon": False,
 }
+_PHONE_WIDTH, _PHONE_WRAP = 3.9, 24
+"""In inches, and the characters in a line of a row's name."""
 
 
 class _Panel(NamedTuple):
@@ -35,10 +38,25 @@ class _Panel(NamedTuple):
     y: str
 
 
-def draw(chart: Chart, table: pd.DataFrame, panel_size: tuple[float, float] | None = None) -> Figure:
+def draw_for_phone(chart: Chart, table: pd.DataFrame) -> Figure:
+    """Draw a chart with its panels stacked, so narrow that its labels can be read on a phone."""
+    rows = _rows_to_draw(chart, table)
+    height = _PHONE_WIDTH if isinstance(chart, Trail) else 2.2
+    if isinstance(chart, Heatmap | Dots):
+        names = [own[chart.y].drop_duplicates() for _, own, _ in _panels(chart, rows)]
+        lines = max((len(textwrap.wrap(str(name), _PHONE_WRAP)) for own in names for name in own), default=1)
+        height = (
+            0.3 * len(names) ** 0.5 + (0.06 + 0.14 * lines) * max(map(len, names), default=1) + 0.4 * bool(chart.title)
+        )
+    return draw(chart, table, (_PHONE_WIDTH, height), _PHONE_WRAP)
+
+
+def draw(
+    chart: Chart, table: pd.DataFrame, panel_size: tuple[float, float] | None = None, wrap: int | None = None
+) -> Figure:
     """Draw a chart in a new figure. With a `panel_size`, in inches, the panels stand in one column."""
     table = _rows_to_draw(chart, table)
-    panels, painter = _panels(chart, table), Painter(chart, table)
+    panels, painter = _panels(chart, table), Painter(chart, table, wrap=wrap)
     across = 1 if panel_size else _panels_across(chart, table, len(panels))
     down = max(1, math.ceil(len(panels) / across))
     width, height = panel_size or _panel_size(chart, table, panels, across)
@@ -56,8 +74,10 @@ def draw(chart: Chart, table: pd.DataFrame, panel_size: tuple[float, float] | No
             ax.remove()
         painter.add_colour_bar(figure.axes)
         if chart.title:
-            figure.suptitle(_wrapped(chart.title, int(width * across * 11)), fontsize=11)
-        if legend := painter.legend:
+            title = _wrapped(chart.title, int(width * across * 11))
+            figure.suptitle(title, fontsize=11)
+            figure.set_figheight(figure.get_figheight() + 0.18 * title.count("\n") * bool(panel_size))
+        if legend := {textwrap.fill(name, int(width * across * 12)): one for name, one in painter.legend.items()}:
             fit = int(width * across * 14 // (8 + max(map(len, legend))))
             lines = math.ceil(len(legend) / max(1, fit))
             figure.set_figheight(figure.get_figheight() + 0.2 * lines)
@@ -70,7 +90,14 @@ def draw_into(axes: list[Axes], chart: Chart, table: pd.DataFrame, model: str) -
     table = _rows_to_draw(chart, table)
     chart = _fitted_to(len(axes), chart, table)
     taken = {to_hex(line.get_color()).upper() for ax in axes for line in ax.lines}
-    painter, is_overlay = Painter(chart, table, first_colour=len(taken & set(COLOURS))), axes[0].has_data()
+    painter, is_overlay = (
+        Painter(
+            chart,
+            table,
+            first_colour=len(taken - {GREY}) and 1 + max(map(COLOURS.index, taken & set(COLOURS)), default=0),
+        ),
+        axes[0].has_data(),
+    )
     with mpl.rc_context(_PLAIN_TEXT):
         for ax, panel in zip(axes, _panels(chart, table), strict=True):
             _paint_over(ax, painter, panel if len(axes) > 1 else panel._replace(title=chart.title))

@@ -1,7 +1,8 @@
-"""Drawing a chart's rows into one panel, in a colour-blind-safe palette."""
+"""Drawing a chart's rows into one panel."""
 
 import itertools
 import math
+import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -16,10 +17,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodF
 
 from interp.results.figures.charts import Bars, Chart, Curves, Diagram, Dots, Heatmap, Trail
 from interp.results.figures.diagram import draw_diagram
+from interp.results.figures.looks import DIRECTIONS, GREY, Palette, own_colour
 
-# Okabe and Ito's palette and three of Paul Tol's, with the second blue late. Markers differ too, for print in grey.
-COLOURS = "#0072B2 #D55E00 #009E73 #CC79A7 #E69F00 #882255 #000000 #56B4E9 #999933 #332288".split()  # noqa: SIM905
-_MARKERS = "os^vDP*X<>"
 _DASHES = ["--", ":", "-.", (0, (6, 2, 1, 2, 1, 2))]
 
 
@@ -29,6 +28,8 @@ def _caption(names: Sequence[str], values: Sequence[Any]) -> str:
     for name, value in zip(names, values, strict=True):
         if isinstance(value, bool | np.bool_):
             words.append(f"{'with' if value else 'without'} {'BOS' if name == 'bos' else name}")
+        elif name == "direction" and value in DIRECTIONS:
+            words.append(DIRECTIONS[value])
         else:
             words.append(value if isinstance(value, str) else f"{name} {value}")
     return ", ".join(words)
@@ -55,16 +56,17 @@ def _error_bars(rows: pd.DataFrame, column: str, main: str) -> Any:
 
 
 class Painter:
-    """Draws the panels of one chart, and gathers their legend."""
+    """Draws the panels of one chart, and gathers their legend. A row's name is broken at `wrap` characters."""
 
-    def __init__(self, chart: Chart, table: pd.DataFrame, first_colour: int = 0) -> None:
-        self.chart, self.table, self.first_colour = chart, table, first_colour
+    def __init__(self, chart: Chart, table: pd.DataFrame, first_colour: int = 0, wrap: int | None = None) -> None:
+        self.chart, self.table, self.wrap = chart, table, wrap
         self.legend: dict[str, Any] = {}
-        self.hues: dict[str, int] = {}
+        hue = chart.hue if isinstance(chart, Curves | Bars) else ()
+        self.palette = Palette([name for name, _ in groups(table, hue)], first_colour)
 
     def paint(self, ax: Axes, rows: pd.DataFrame, y: str) -> None:
         chart = self.chart
-        ax.set(xlabel=self.label(chart.x), ylabel=self.label(y))
+        ax.set(xlabel=self._axis_label(self.label(chart.x)), ylabel=self._axis_label(self.label(y)))
         match chart:
             case Curves():
                 self._curves(ax, chart, rows, y)
@@ -91,16 +93,18 @@ class Painter:
     def label(self, column: str) -> str:
         return self.chart.labels.get(column, column.replace("_", " "))
 
+    def _axis_label(self, text: str) -> str:
+        return textwrap.fill(text, self.wrap + 4) if self.wrap else text
+
     def look(self, hue: str) -> dict[str, Any]:
-        """The same colour and marker for a hue in every panel."""
-        index = self.hues.setdefault(hue, self.first_colour + len(self.hues))
-        return {"color": COLOURS[index % 10], "marker": _MARKERS[(index + index // 10) % 10]}
+        """The same colour and marker for a hue in every panel. A lone line goes by the name of its measure."""
+        return self.palette.look(hue or self.label(self.chart.y))
 
     def _curves(self, ax: Axes, chart: Curves, rows: pd.DataFrame, y: str) -> None:
         lines = [(hue, line.sort_values(chart.x)) for hue, line in groups(rows, chart.hue)]
         for hue, line in lines:
             look, x = self.look(hue), line[chart.x]
-            (drawn,) = ax.plot(x, line[y], linewidth=1.4, markersize=3 if len(x) > 4 else 5, **look)
+            (drawn,) = ax.plot(x, line[y], linewidth=1.4 * (len(x) > 1), markersize=3 if len(x) > 4 else 6, **look)
             if hue or chart.references:
                 self.legend[hue or self.label(y)] = drawn
             if len(x) <= 4:  # too few points for a band to show
@@ -111,12 +115,12 @@ class Painter:
             known = [(hue, line) for hue, line in lines if line[column].notna().any()]
             shared = all(rows.dropna(subset=column).groupby(chart.x)[column].nunique() == 1)
             for hue, line in known[:1] if shared else known:
-                colour = "#555555" if shared else self.look(hue)["color"]
+                colour = GREY if shared else self.look(hue)["color"]
                 look = {"linestyle": dashes, "linewidth": 1, "marker": "x" if len(line) <= 4 else ""}
                 ax.plot(line[chart.x], line[column], color=colour, **look)
                 if bounds := _interval(line, column, chart.y):
                     ax.fill_between(line[chart.x], *bounds, color=colour, alpha=0.2, linewidth=0)
-                self.legend[self.label(column)] = Line2D([], [], color="#555555", **look)
+                self.legend[self.label(column)] = Line2D([], [], color=GREY, **look)
         ax.grid(axis="y")
         if chart.log_x:
             _logarithmic_x(ax, self.table[chart.x])
@@ -180,26 +184,38 @@ class Painter:
         ax.set(xticks=[], yticks=[])
 
     def _dots(self, ax: Axes, chart: Dots, rows: pd.DataFrame) -> None:
-        columns = [chart.x, *chart.beside]
+        columns, names = [chart.x, *chart.beside], list(map(str, rows[chart.y]))
         for i, column in enumerate(columns):
             y = np.arange(len(rows)) + 0.3 * (i - (len(columns) - 1) / 2)
             errors = _error_bars(rows, column, chart.x)
-            drawn = ax.errorbar(rows[column], y, xerr=errors, ls="", lw=1, ms=4.5, **self.look(column))
-            if chart.beside:
-                self.legend[self.label(column)] = drawn
+            look = {"ls": "", "lw": 1, "ms": 4.5, **self.look(self.label(column))}
+            colours = np.array([(not chart.beside and own_colour(name)) or look["color"] for name in names], dtype=str)
+            for colour in dict.fromkeys(colours):
+                own = colours == colour
+                bars = None if errors is None else errors[:, own]
+                drawn = ax.errorbar(rows[column][own], y[own], xerr=bars, **look | {"color": colour})
+                if chart.beside:
+                    self.legend[self.label(column)] = drawn
         for row in np.flatnonzero(rows[chart.x].isna()).tolist():
             ax.text(0.02, row, chart.absent, transform=ax.get_yaxis_transform(), va="center", color="#555555")
-        self._categories(ax.yaxis, list(rows[chart.y]), most=100)
-        ax.set(ylim=(len(rows) - 0.5, -0.5), ylabel="", xlabel=chart.labels.get("axis", self.label(chart.x)))
+        self._categories(ax.yaxis, names, most=100)
+        ax.set(
+            ylim=(len(rows) - 0.5, -0.5),
+            ylabel="",
+            xlabel=self._axis_label(chart.labels.get("axis", self.label(chart.x))),
+        )
         ax.grid()
 
     def _categories(self, axis: Any, values: list[Any], most: int) -> None:
         """Label every category if they are words, and at most `most` of them if they are numbers."""
         texts = [drawable(value) for value in values]
+        most = most // 2 if self.wrap and axis.axis_name == "x" else most
         step = math.ceil(len(values) / most) if sum(not text.isdigit() for text in texts) <= 1 else 1
         shown = [*range(0, len(values) - step // 2 - 1, step), len(values) - 1]
-        crowded = axis.axis_name == "x" and sum(len(texts[i]) for i in shown) > 45
+        crowded = axis.axis_name == "x" and sum(len(texts[i]) for i in shown) > (self.wrap or 45)
         tilt = {"rotation": 50, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+        if self.wrap and axis.axis_name == "y":
+            texts = [textwrap.fill(text, self.wrap) for text in texts]
         axis.set_ticks(shown, [texts[i] for i in shown], **tilt)
 
 

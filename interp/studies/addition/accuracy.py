@@ -5,6 +5,7 @@ import pandas as pd
 import interp
 from interp.studies.claims import FOUR_MOVEMENTS, Verdict, above, all_of
 from interp.studies.common.addition import not_addition, own_problems, with_caveat
+from interp.studies.common.phrases import percent
 
 READING = "An answer counts only if the whole number is right, so chance is close to 0. Lines are 95% intervals."
 CAPTIONS = {
@@ -59,7 +60,7 @@ def findings(table: pd.DataFrame) -> list[str]:
     for row in table.itertuples():
         operation = f" ({row.op})" if table.op.nunique() > 1 else ""
         each.append(f"{row.accuracy:.2f} at {row.digits}{operation}")
-    return [f"The model gets {right / total:.0%} of {total} problems right. By digits: {', '.join(each)}."]
+    return [f"The model gets {percent(right / total)} of {total} problems right. By digits: {', '.join(each)}."]
 
 
 def charts(table: pd.DataFrame, by_carries: pd.DataFrame) -> list[interp.charts.Chart]:

@@ -6,7 +6,7 @@ from operator import methodcaller
 import pandas as pd
 
 import interp
-from interp.studies.claims import FOUR_MOVEMENTS, HOLDS, KNOWS, Verdict
+from interp.studies.claims import FOUR_MOVEMENTS, HOLDS, KNOWS, Answer, Evidence, Verdict
 from interp.studies.common.addition import (
     accuracies,
     capture_last_token,
@@ -15,7 +15,7 @@ from interp.studies.common.addition import (
     probe_chart,
     with_caveat,
 )
-from interp.studies.common.phrases import percent
+from interp.studies.common.phrases import ON_DIGITS, PROBE, listed
 
 READING = (
     "A carry is nearly linear in the operands' digits, so a probe can work it out even if the model has not. "
@@ -104,10 +104,18 @@ def carry_beats_the_operands(result: interp.Result) -> Verdict:
     return every_probe_reaches(0, result.tables["best"], by="place")
 
 
-@carry_beats_the_operands.answers(KNOWS, "Does each carry's probe beat one on raw digits?")
-def about_the_probes(result: interp.Result) -> str:
-    best = result.tables["best"]
-    start = f"At the prompt's end a probe reads the carry in {percent(best.accuracy)} of problems"
-    if carry_beats_the_operands.judge(result).outcome == HOLDS:
-        return f"{start}, and from the raw digits in only {percent(best.operands)}."
-    return f"{start}, but gets {percent(best.operands)} with no model. So it does not show that the model computes it."
+@carry_is_readable.answers(
+    KNOWS,
+    "Can each carry be read before the answer starts?",
+    yes="Before it starts to answer, a probe can read every carry from its states, if only from the digits there.",
+    no="Before it starts to answer, a probe cannot read every carry from its states.",
+)
+def about_the_probes(result: interp.Result) -> Answer:
+    quote, rows = Evidence(), list(result.tables["best"].itertuples())
+    read = [quote.share(f"{PROBE}, {r.place}", r.accuracy, r.low, r.high) + f" for the {r.place}" for r in rows]
+    from_digits = [quote.share(f"{ON_DIGITS}, {row.place}", row.operands) for row in rows]
+    is_ahead = carry_beats_the_operands.judge(result).outcome == HOLDS
+    return quote.answer(
+        f"At a layer chosen on other sums, a probe gets {listed(read)}. From the input digits alone it gets "
+        f"{listed(from_digits)}" + ("." if is_ahead else ", so this does not show that the model has worked them out.")
+    )

@@ -11,6 +11,7 @@ import pandas as pd
 import interp
 from interp.studies.claims import FOUR_MOVEMENTS, UNSURE, Verdict, above, all_of, clears, weakest
 from interp.studies.common.addition import own_problems, peak, pool, with_caveat
+from interp.studies.common.phrases import percent
 
 READING = (
     "Each layer's state is put through the model's output layer, as if the model stopped there. "
@@ -63,14 +64,14 @@ def findings(table: pd.DataFrame, first: pd.DataFrame) -> list[str]:
     if above_chance.empty:
         return [
             "In the lens the answer's first token is not clearly above chance at any layer that was run. "
-            f"It is top-1 for {last.top1:.0%} of problems at layer {table.layer.iloc[-1]}."
+            f"It is top-1 for {percent(last.top1)} of problems at layer {table.layer.iloc[-1]}."
         ]
     never = first.set_index("first_layer").first_top1["never"]
     return [
         f"In the lens the answer's first token rises above chance at layer {above_chance.layer.min()}, and is top-1 "
-        f"for {last.top1:.0%} of problems at layer {last.layer}, where another problem's would be for "
-        f"{last.control:.0%}. It most often gets there first at layer {peak(table, 'first_top1').layer}, and never "
-        f"does for {never:.0%}."
+        f"for {percent(last.top1)} of problems at layer {last.layer}, where another problem's would be for "
+        f"{percent(last.control)}. It most often gets there first at layer {peak(table, 'first_top1').layer}, and "
+        f"never does for {percent(never)}."
     ]
 
 

@@ -14,6 +14,7 @@ from interp.studies.common.addition import (
     solved,
     with_caveat,
 )
+from interp.studies.common.phrases import percent
 
 READING = (
     "High accuracy on another operation means that its result is written in the same directions as a sum. "
@@ -63,7 +64,7 @@ def hundreds(problem: interp.Problem) -> int:
 
 
 def findings(best: pd.DataFrame, skill: dict[str, float]) -> list[str]:
-    shares = [f"{share:.0%} of the {operation}s" for operation, share in skill.items()]
+    shares = [f"{percent(share)} of the {operation}s" for operation, share in skill.items()]
     return [
         f"At the last prompt token, the hundreds-digit probe for addition scores {accuracies(best, 'operation')}.",
         f"The model itself solves {' and '.join(shares)}.",

@@ -8,11 +8,24 @@ import pandas as pd
 
 import interp
 from interp.studies.answer_code.writing import Digit, write_digits
-from interp.studies.claims import CAUSAL, KNOWS, UNSURE, USES, Verdict, above, all_of, beats, clears, weakest
+from interp.studies.claims import (
+    CAUSAL,
+    KNOWS,
+    UNSURE,
+    USES,
+    Answer,
+    Evidence,
+    Verdict,
+    above,
+    all_of,
+    beats,
+    clears,
+    weakest,
+)
 from interp.studies.common.addition import peak, with_caveat
-from interp.studies.common.causal import FEWEST, SplitSums, TooFew, split_sums, unless_too_few
+from interp.studies.common.causal import FEWEST, SplitSums, TooFew, shared_sums, unless_too_few
 from interp.studies.common.code import CODE_TERM, answer, embeddings, fit_answer_code
-from interp.studies.common.phrases import layer_span, listed, percent, span, with_interval
+from interp.studies.common.phrases import RANDOM_CHANGE, listed, percent, span
 
 READING = (
     "Each fit is scored on answers that it has not seen, so remembering each answer's state earns nothing. The size of "
@@ -25,7 +38,7 @@ READING = (
 CAPTIONS = {
     "main": "Look for the layer at which each residue leaves its broken line. Later digits' panels have the earlier "
     "digits fed in, which their controls know too.",
-    "swaps": "Look for layers where the edit works and neither broken line does. There the later layers read the code, "
+    "swaps": "Look for layers where the edit works and no broken line does. There the later layers read the code, "
     "and the edit does more than push on the output.",
     "lead": "Look for the layer at which each residue rises, if it does: that much of the answer can be read before it "
     "starts. The size of a sum or a difference needs no arithmetic to read. Intervals are 95%.",
@@ -34,8 +47,8 @@ LABELS = {
     "r2": "held-out R²",
     "control": "control: the embeddings alone",
     "counterfactual": "writes the new answer",
-    "matched": "random change of the same size",
-    "direct": "the change, added after the last layer",
+    "matched": RANDOM_CHANGE,
+    "direct": "control: the change, added after the last layer",
 }
 
 Tables = Mapping[str, pd.DataFrame]
@@ -45,14 +58,22 @@ Tables = Mapping[str, pd.DataFrame]
 @unless_too_few("position", "layer", "part", "r2", "low", "high", "control")
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """At each position that predicts digits, fit the code and score it on other answers. Then write each digit."""
-    sums = split_sums(model, settings, by_answer=True, needs_solved=False)
+    with shared_sums(model, settings, test_share=0.2, by_answer=True, needs_solved=False) as sums:
+        return with_caveat(model, settings, read_and_write(sums))
+
+
+def read_and_write(sums: SplitSums) -> interp.Result:
+    model, settings = sums.model, sums.settings
     if min(len({problem.answer for problem in part}) for part in (sums.fit, sums.unfiltered)) < FEWEST:
         raise TooFew(f"The code needs {FEWEST} distinct answers to fit on, and {FEWEST} others to test on.")
 
     # The control for the unembedding needs the last layer, whichever layers are asked for.
     layers = settings.layers and sorted({*settings.layers, model.cfg.n_layers})
     positions = list(dict.fromkeys(sums.answer_positions.values()))
-    acts = interp.capture_each(model, sums.pool, positions, layers=layers, cache=settings.cache, **settings.format)
+    if layers:
+        acts = interp.capture_each(model, sums.pool, positions, layers=layers, cache=settings.cache, **settings.format)
+    else:
+        acts = dict(zip(positions, sums.states(*positions), strict=True))
     interp.advance_study(0.2)
 
     codes, scores, peaks = {}, [], []
@@ -78,9 +99,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         notes.append(str(reason))
     meta = {**sums.meta, "digits": written}
     sentences = [*findings(tables, sums.layers_to_choose_from() == [model.cfg.n_layers]), *notes]
-    return with_caveat(
-        model, settings, interp.Result("answer-code", table, meta, tables, charts(tables), sentences, READING)
-    )
+    return interp.Result("answer-code", table, meta, tables, charts(tables), sentences, READING)
 
 
 def read(
@@ -131,7 +150,9 @@ def about_a_position(peaks: pd.DataFrame, is_last: bool) -> str:
 
 
 def about_the_writing(best: pd.DataFrame) -> str:
-    each = [f"{row.counterfactual:.0%} for the {row.digit} (mostly layer {row.layer})" for row in best.itertuples()]
+    each = [
+        f"{percent(row.counterfactual)} for the {row.digit} (mostly layer {row.layer})" for row in best.itertuples()
+    ]
     return (
         f"With one digit rewritten through that code, the model's whole answer is the new number in {listed(each)}, of "
         f"{span(best.n)} solved problems with held-out answers. A random change as large gives {percent(best.matched)}."
@@ -139,11 +160,11 @@ def about_the_writing(best: pd.DataFrame) -> str:
 
 
 def about_the_output(best: pd.DataFrame) -> str:
-    each = [f"{row.indirect:.0%} (layer {row.indirect_layer})" for row in best.itertuples()]
+    each = [f"{percent(row.indirect)} (layer {row.indirect_layer})" for row in best.itertuples()]
     return (
         "Added after the last layer, where only the unembedding reads them, those changes give the new number in "
-        f"{listed(f'{rate:.0%}' for rate in best.direct)}. At the layers where the two differ most, the edit works and "
-        f"that control does not in {listed(each)}."
+        f"{listed(f'{percent(rate)}' for rate in best.direct)}. At the layers where the two differ most, the edit "
+        f"works and that control does not in {listed(each)}."
     )
 
 
@@ -166,6 +187,10 @@ def charts(tables: Tables) -> list[interp.charts.Chart]:
         title="Writing a new digit through the code",
         labels=LABELS,
     )
+    if "screen" in tables:
+        title = f"{writing.title}: the screen, on {span(tables['screen'].n)} sums"
+        labels = LABELS | {"counterfactual": "writes the new token"}
+        writing = replace(writing, table="screen", references=["direct"], title=title, labels=labels)
     return [reading, writing] if "swaps" in tables else [reading]
 
 
@@ -259,37 +284,67 @@ def later_layers_read_the_code(result: interp.Result) -> Verdict:
     return for_every_digit(result, verdicts)
 
 
-@residues_are_held_before_the_answer.answers(KNOWS, "Does it hold the answer's last digits before it starts to write?")
-def about_the_residues(result: interp.Result) -> str:
-    if (rows := last_two_digits(result)).empty:
+@residues_are_held_before_the_answer.answers(
+    KNOWS,
+    "Does it hold the answer's last digits before it starts to write?",
+    yes="Before it starts to write, the answer's last two digits can be read from its states.",
+    no="The answer's last two digits cannot both be read from its states before it starts to write.",
+)
+def about_the_residues(result: interp.Result) -> Answer | str:
+    if not (rows := list(last_two_digits(result).itertuples())):
         return "The answers' last digits do not vary."
-    each = [f"{row.r2:z.2f} for the answer {row.part} (layer {row.layer})" for row in rows.itertuples()]
-    return (
+    quote = Evidence()
+    each = [
+        f"{quote.score(row.part, row.r2, row.low, row.high, n=row.n)} for the answer {row.part} (layer "
+        f"{quote.fact(f'layer, {row.part}', row.layer)})"
+        for row in rows
+    ]
+    controls = [quote.score(f"{LABELS['control']}, {row.part}", row.control, n=row.n) for row in rows]
+    return quote.answer(
         f"Before the last layer, a linear readout has a held-out R² of at most {listed(each)}. From the input numbers' "
-        f"embeddings it has {listed(f'{r2:z.2f}' for r2 in rows.control)}."
+        f"embeddings it has {listed(controls)}."
         + " A one-token answer needs them by the last layer in any case."
         * result.meta["one_token"]
     )
 
 
 @digits_are_written_through_the_code.answers(
-    USES, "Can each digit be rewritten through the answer's size and residues?"
+    USES,
+    "Can each digit be rewritten through the answer's size and residues?",
+    yes="Its answer follows the size and the residues that its late states hold: edit those, and any digit changes.",
+    no="Not every digit follows an edit of the answer's size and residues.",
 )
-def about_rewriting(result: interp.Result) -> str:
+def about_rewriting(result: interp.Result) -> Answer | str:
     if (best := result.tables.get("best")) is None:
         return "The model solves too few problems to try."
-    each = [f"{with_interval(row.counterfactual, row.low, row.high)} for the {row.digit}" for row in best.itertuples()]
-    return (
-        f"An edit at {layer_span(best.layer)} gives the whole new answer in {listed(each)}, of {span(best.n)} "
-        f"problems. A random change as large does so in {percent(best.matched)}."
+    quote, rows = Evidence(), list(best.itertuples())
+    each = [
+        f"{quote.share(f'the edit, {row.digit}', row.counterfactual, row.low, row.high, n=row.n)} for the {row.digit}"
+        for row in rows
+    ]
+    controls = [quote.share(f"{RANDOM_CHANGE}, {row.digit}", row.matched, n=row.n) for row in rows]
+    return quote.answer(
+        f"An edit at layer {quote.fact('layer that is chosen most often, on other sums', span(best.layer))} gives the "
+        f"whole new answer in {listed(each)}. A random change as large does so in {listed(controls)}."
     )
 
 
-@later_layers_read_the_code.answers(USES, "Does rewriting a digit do more than push on the output?")
-def about_the_later_layers(result: interp.Result) -> str:
+@later_layers_read_the_code.answers(
+    USES,
+    "Does rewriting a digit do more than push on the output?",
+    yes="Later layers read those edits.",
+    no="Those edits mostly write what the output layer reads.",
+)
+def about_the_later_layers(result: interp.Result) -> Answer | str:
     if (best := result.tables.get("best")) is None:
         return "The model solves too few problems to try."
-    return (
-        f"At {layer_span(best.indirect_layer)}, in {percent(best.indirect)} of problems the edit works and the same "
-        "change added after the last layer does not."
+    quote = Evidence()
+    each = [
+        quote.share(f"the edit alone, {row.digit}", row.indirect, row.indirect_low, row.indirect_high, n=row.n)
+        + f" for the {row.digit}"
+        for row in best.itertuples()
+    ]
+    return quote.answer(
+        f"At layer {quote.fact('layer that is chosen most often, on other sums', span(best.indirect_layer))}, the edit "
+        f"works, and the same change added after the last layer does not, in {listed(each)}."
     )

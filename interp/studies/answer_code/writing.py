@@ -8,13 +8,14 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.common.addition import solved
+from interp.studies.common.addition import solved, token_at
 from interp.studies.common.causal import FEWEST, SplitSums, TooFew
 from interp.studies.common.code import answer
-from interp.studies.common.selection import at_best_layer, evenly_spaced
+from interp.studies.common.selection import at_best_layer
+from interp.studies.tested import TESTED_SUMS, Tested, tested_sums
 
-_SCREENED, _ABOUT_LAYERS = 16, 5
-"""How many sums are tried at every layer, and about how many layers are then tested."""
+_SCREENED = 16
+"""How many sums are tried at every layer."""
 _OUTCOMES = ("counterfactual", "matched", "direct")
 
 
@@ -40,76 +41,113 @@ class Digit:
 
 
 def write_digits(sums: SplitSums, digits: Sequence[Digit]) -> dict[str, pd.DataFrame]:
-    """Write each digit in held-out sums that the model solves. Return the tables `swaps`, `best` and `problems`."""
+    """Screen every layer on a few sums. Then write each digit, at its best layers, in held-out sums that are solved."""
     settings = sums.settings
     tested = sums.test[: settings.pairs or settings.by_preset(96, 400)]
     new = {digit.place: digit.new_answers(tested, settings.seed) for digit in digits}
     if not (digits := [digit for digit in digits if len(new[digit.place]) >= FEWEST]):
         raise TooFew(f"No digit is written: that needs {FEWEST} held-out problems that the model solves.")
 
-    layers, trials = settings.layers or _layers_to_test(sums, digits), []
+    screens, trials, best, decoded = [], [], [], []
     for digit in digits:
+        layers = list(settings.layers or digit.acts.layers)
+        if settings.layers is None and settings.preset == "quick" and len(found := screen(sums, digit)):
+            screens.append(found)
+            layers = _shortlist(found)
         trials.append(write(sums, digit, new[digit.place], layers))
-        interp.advance_study(0.4 / len(digits))
+        best.append(_at_the_best_layers(sums, trials[-1]))
+        decoded += _decoded(sums, digit, new[digit.place], trials[-1], best[-1]["layer"])
+        interp.advance_study(0.6 / len(digits))
     by_problem = pd.concat(trials, ignore_index=True)
     swaps = [
         {"layer": layer, "digit": place} | _rates(rows)
         for (place, layer), rows in by_problem.groupby(["digit", "layer"], sort=False)
     ]
-    best = [_at_the_best_layers(sums, rows) for _, rows in by_problem.groupby("digit", sort=False)]
-    return {"swaps": pd.DataFrame(swaps), "best": pd.DataFrame(best), "problems": by_problem}
+    tables = {"swaps": pd.DataFrame(swaps), "best": pd.DataFrame(best), "problems": by_problem}
+    return tables | {TESTED_SUMS: tested_sums(settings, decoded)} | ({"screen": pd.concat(screens)} if screens else {})
 
 
-def write(
-    sums: SplitSums,
-    digit: Digit,
-    new: Mapping[interp.Problem, int],
-    layers: Iterable[int],
-    outcomes: Sequence[str] = _OUTCOMES,
-) -> pd.DataFrame:
-    """For each layer and problem, whether the model's whole answer is the new one: under the edit, and its controls.
+def edits_of(
+    sums: SplitSums, digit: Digit, new: Mapping[interp.Problem, int], layers: Iterable[int]
+) -> dict[tuple[int, str], interp.patching.Edit]:
+    """At each layer, the edit that writes the new answers and its two controls, by the names in `_OUTCOMES`.
 
     `direct` adds the same change after the last layer, so that only the final norm and the unembedding see it. Later
     layers might merely amplify a change, so a small one is enlarged to the size of the last layer's own edit.
     """
-    settings, last, problems = sums.settings, sums.model.cfg.n_layers, list(new)
-    before = digit.acts.select(problems)
+    last, before = sums.model.cfg.n_layers, digit.acts.select(new)
     after = digit.code.write(before, answer, new.values())
     full_size = (after.layer(last) - before.layer(last)).norm(dim=1, keepdim=True)
 
-    variants: dict[tuple[int, str], Any] = {}
+    variants: dict[tuple[int, str], interp.patching.Edit] = {}
     for layer in layers:
         change = after.layer(layer) - before.layer(layer)
         enlarged = change * (full_size / change.norm(dim=1, keepdim=True).clamp(min=1e-20)).clamp(min=1)
         edit = interp.patching.Replace(layers=layer, at=digit.at, values=after.layer(layer))
         direct = interp.patching.Replace(layers=last, at=digit.at, values=before.layer(last) + enlarged)
-        edits = {"counterfactual": edit, "matched": edit.matched(settings.seed), "direct": direct}
-        variants |= {(layer, name): edits[name] for name in outcomes}
+        edits = {"counterfactual": edit, "matched": edit.matched(sums.settings.seed), "direct": direct}
+        variants |= {(layer, name): edits[name] for name in _OUTCOMES}
+    return variants
 
+
+def write(sums: SplitSums, digit: Digit, new: Mapping[interp.Problem, int], layers: Iterable[int]) -> pd.DataFrame:
+    """For each layer and problem, whether the model's whole answer is the new one: under the edit, and its controls."""
+    settings = sums.settings
     prompts = [problem.prompt(settings.template, answer=number) for problem, number in new.items()]
     options: dict[str, Any] = {"metric": "accuracy", "columns": ("layer", "outcome"), **settings.format}
-    measured = interp.patching.measure(sums.model, prompts, variants, **options).tables["prompts"]
-    cells = measured.pivot(index=["layer", "prompt"], columns="outcome")
-    table = cells["value"][list(outcomes)].astype(bool).assign(patch_size=cells["patch_size"].counterfactual)
+    measured = interp.patching.measure(sums.model, prompts, edits_of(sums, digit, new, layers), **options)
+    cells = measured.tables["prompts"].pivot(index=["layer", "prompt"], columns="outcome")
+    table = cells["value"][list(_OUTCOMES)].astype(bool).assign(patch_size=cells["patch_size"].counterfactual)
     about = [
         {"prompt": i, "digit": digit.place, "problem": str(problem), "answer": problem.answer, "new": new[problem]}
-        for i, problem in enumerate(problems)
+        for i, problem in enumerate(new)
     ]
     return pd.DataFrame(about).merge(table.reset_index()).drop(columns="prompt").sort_values("layer", kind="stable")
 
 
-def _layers_to_test(sums: SplitSums, digits: Sequence[Digit]) -> list[int]:
-    """Try every layer on a few other sums. Keep each digit's best, and some from where an edit first works."""
-    layers, last = sums.layers_to_choose_from(), sums.model.cfg.n_layers
-    few = solved(sums.model, sums.settings, sums.validation[: 3 * _SCREENED])[:_SCREENED]
-    first, best = layers[-1], set()
-    for digit in digits:
-        if new := digit.new_answers(few, sums.settings.seed):
-            rates = write(sums, digit, new, layers, ["counterfactual"]).groupby("layer").counterfactual.mean()
-            first = min([first, *rates.index[rates >= 1 / 8]])
-            best.add(int(rates[::-1].idxmax()))  # a tie goes to the later layer
-        interp.advance_study(0.2 / len(digits))
-    return sorted({*evenly_spaced(layers[max(0, first - 1) :], _ABOUT_LAYERS), *best, last})
+def screen(sums: SplitSums, digit: Digit) -> pd.DataFrame:
+    """By layer, how often the edit and `direct` give the new digit's token, in a few sums that are not tested on."""
+    model, settings = sums.model, sums.settings
+    if not (
+        new := digit.new_answers(solved(model, settings, sums.validation[: 3 * _SCREENED])[:_SCREENED], settings.seed)
+    ):
+        return pd.DataFrame()
+    wanted = {}
+    for problem, number in new.items():
+        tokens = interp.tokens(model, prompt := problem.prompt(settings.template, answer=number), **settings.format)
+        wanted[prompt] = tokens.id[token_at(tokens, digit.at).position + 1]
+
+    def hits(outcome: str, layers: Iterable[int]) -> pd.DataFrame:
+        variants = {
+            layer: edit for (layer, name), edit in edits_of(sums, digit, new, layers).items() if name == outcome
+        }
+        options: dict[str, Any] = {"at": digit.at, **settings.format}
+        return interp.patching.measure(
+            model, wanted, variants, metric=lambda logits, p: int(logits[-1].argmax()) == wanted[p], **options
+        ).table.rename(columns={"variant": "layer", "value": outcome})
+
+    table = hits("counterfactual", sums.layers_to_choose_from())[["layer", "n", "counterfactual", "low", "high"]]
+    working = table.layer[table.counterfactual > 0].tolist() or table.layer.tail(1).tolist()
+    return table.merge(hits("direct", working)[["layer", "direct"]], how="left").assign(digit=digit.place)
+
+
+def _shortlist(screened: pd.DataFrame) -> list[int]:
+    """The two layers where the edit works best, and the one where it most leads `direct`. A tie goes to the later."""
+    ranked = screened.assign(lead=(screened.counterfactual - screened.direct).fillna(-1))
+    best, indirect = (ranked.sort_values([score, "layer"]).layer for score in ("counterfactual", "lead"))
+    return sorted({*best.tail(2).tolist(), *indirect.tail(1).tolist()})
+
+
+def _decoded(
+    sums: SplitSums, digit: Digit, new: Mapping[interp.Problem, int], trials: pd.DataFrame, layer: int
+) -> list[Tested]:
+    """What the model writes under the edit at one layer. Only where that is not the new answer must it be decoded."""
+    missed = set(trials.problem[(trials.layer == layer) & ~trials.counterfactual])
+    written: dict[interp.Problem, int | None] = dict(new)
+    if failed := {problem: number for problem, number in new.items() if str(problem) in missed}:
+        with interp.patching.apply(sums.model, edits_of(sums, digit, failed, [layer])[layer, "counterfactual"]):
+            written |= zip(failed, interp.answers(sums.model, failed, **sums.settings.format), strict=True)
+    return [Tested(p, p.answer, f"new {digit.place} digit, layer {layer}", new[p], written[p]) for p in new]
 
 
 def _rates(rows: pd.DataFrame, among: int = 1) -> dict[str, Any]:

@@ -11,8 +11,9 @@ from typing import Any
 import pandas as pd
 
 import interp
+from interp.studies import sharing
 from interp.studies.claims import Verdict, above, all_of, beats, weakest
-from interp.studies.common.phrases import OPERATIONS
+from interp.studies.common.phrases import ON_DIGITS, OPERATIONS, PROBE
 
 CAN_ADD = 0.2
 """A model that solves a smaller share of the pool is said not to add."""
@@ -22,7 +23,7 @@ _CURE = "Use a template after which it writes the number at once, with chat off.
 CARRY_IN, NO_CARRY_IN = "with a carry in", "no carry in"
 """The labels of the rows in a table by column sum."""
 
-CONTROLS = {"majority": "majority class", "control": "shuffled labels", "operands": "probe on operand digits"}
+CONTROLS = {"majority": "control: the commonest class", "control": "control: shuffled labels", "operands": ON_DIGITS}
 
 
 def warn_of_unused(settings: interp.Settings, n: int, which: str) -> None:
@@ -154,10 +155,10 @@ def token_at(tokens: pd.DataFrame, name: str) -> Any:
 
 
 def capture_answer_positions(
-    model: interp.Model, settings: interp.Settings, problems: Sequence[interp.Problem], also: Sequence[str] = ()
+    model: interp.Model, settings: interp.Settings, problems: Sequence[interp.Problem]
 ) -> dict[Any, interp.Activations]:
     """Activations at `last` and where each answer digit is predicted. Studies ask for all, so they share one pass."""
-    positions = dict.fromkeys(["last", *(f"answer.{place}" for place in places(problems)), *also])
+    positions = ["last", *(f"answer.{place}" for place in places(problems))]
     return interp.capture_each(
         model, problems, positions, layers=settings.layers, cache=settings.cache, **settings.format
     )
@@ -176,13 +177,25 @@ def solved(
 
     For a share that is reported, pass `exact_tokens=False`, so that it agrees with the study `accuracy`.
     """
-    options = {"exact_tokens": True, "cache": settings.cache, **settings.format, **format}
-    right = interp.solves(model, problems, **options) if problems else []
-    return [problem for problem, ok in zip(problems, right, strict=True) if ok]
+    options = {"exact_tokens": True, **settings.format, **format}
+    known = sharing.for_this_study(model, settings).solved.setdefault(tuple(options.items()), {})
+    if new := [problem for problem in dict.fromkeys(problems) if problem not in known]:
+        known |= zip(new, interp.solves(model, new, cache=settings.cache, **options), strict=True)
+    return [problem for problem in problems if known[problem]]
+
+
+def numbers_written(
+    model: interp.Model, settings: interp.Settings, problems: Sequence[interp.Problem]
+) -> dict[interp.Problem, int | None]:
+    """What `interp.answers` gives for each problem. A run decodes each only once."""
+    known = sharing.for_this_study(model, settings).written.setdefault(tuple(settings.format.items()), {})
+    if new := [problem for problem in dict.fromkeys(problems) if problem not in known]:
+        known |= zip(new, interp.answers(model, new, **settings.format), strict=True)
+    return {problem: known[problem] for problem in problems}
 
 
 def probe_chart(title: str, panels: Sequence[str], **fields: Any) -> interp.charts.Curves:
-    labels = {"accuracy": "probe accuracy", **CONTROLS}
+    labels = {"accuracy": PROBE, **CONTROLS}
     return interp.charts.Curves(
         y="accuracy", panels=panels, references=list(CONTROLS), title=title, labels=labels, **fields
     )

@@ -3,24 +3,26 @@
 import functools
 import random
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
 import interp
+from interp.studies import sharing
 from interp.studies.claims import TRIAL_PAIRS
 from interp.studies.common.addition import (
     answer_positions,
-    capture_answer_positions,
     carrying_places,
     inability,
     is_one_token,
+    numbers_written,
     pool,
     solved,
 )
-from interp.studies.common.phrases import OPERATIONS, in_words
+from interp.studies.common.phrases import OPERATIONS, in_words, percent
 
 FEWEST = 8
 """A rate over fewer pairs or problems than this is not reported."""
@@ -67,8 +69,6 @@ class SplitSums:
     unfiltered: list[interp.Problem]
     """All held-out problems, solved or not."""
     counts: dict[str, int]
-    positions: Sequence[str] = ()
-    """Further positions to capture in the same pass as the answer's. Every problem must have them."""
 
     @property
     def op(self) -> Any:
@@ -96,7 +96,7 @@ class SplitSums:
             return meta
         n, plural = self.counts["test"], OPERATIONS[self.op].plural
         kind = f"of your own {plural}" if self.settings.own_problems else f"three-digit {plural}"
-        note = f"The model gets {self.counts['test_solved'] / n:.0%} of {n} {kind} right"
+        note = f"The model gets {percent(self.counts['test_solved'] / n)} of {n} {kind} right"
         if self.one_token:
             note += ", and writes each as one token"
         elif len(set(self.answer_positions.values())) == len(self.answer_positions) > 1:
@@ -104,26 +104,39 @@ class SplitSums:
         return meta | {"ability_note": f"{note}."}
 
     @functools.cached_property
-    def _captured(self) -> dict[Any, interp.Activations]:
-        return capture_answer_positions(self.model, self.settings, self.pool, self.positions)
+    def work(self) -> sharing.PoolWork:
+        return sharing.for_this_study(self.model, self.settings).on(self.pool)
 
-    def capture_pool(self) -> None:
-        """Capture the pool now, and not on first use."""
-        self._captured  # noqa: B018
+    def states(self, *positions: str) -> list[interp.Activations]:
+        """The pool's activations at positions that every problem has. A run captures each position once.
 
-    def acts(self, feature: interp.Feature) -> interp.Activations:
-        """The pool's activations at the feature's position."""
-        if feature.at in self._captured:
-            return self._captured[feature.at]
+        The first pass takes the answer positions too, since they then cost little.
+        """
+        settings, known = self.settings, self.work.states
+        if any(at not in known for at in positions):
+            missing = [at for at in dict.fromkeys([*positions, *self._answer_names]) if at not in known]
+            options: dict[str, Any] = {"layers": settings.layers, "cache": settings.cache, **settings.format}
+            known |= interp.capture_each(self.model, self.pool, missing, **options)
+        return [known[at] for at in positions]
+
+    @property
+    def _answer_names(self) -> list[str]:
+        return list(dict.fromkeys(self.answer_positions.values()))
+
+    def acts(self, feature: interp.Feature, at: str | None = None) -> interp.Activations:
+        """The activations of the pool's problems that have a feature, at its own position or at another."""
+        at = at or feature.at
+        if all(map(feature.applies_to, self.pool)):
+            (acts,) = self.states(self.answer_positions.get(at.removeprefix("answer."), at))
+            return replace(acts, meta={**acts.meta, "at": at})
         settings, problems = self.settings, [p for p in self.pool if feature.applies_to(p)]
         return interp.capture(
-            self.model, problems, at=feature.at, layers=settings.layers, cache=settings.cache, **settings.format
+            self.model, problems, at=at, layers=settings.layers, cache=settings.cache, **settings.format
         )
 
     def training(self, feature: interp.Feature, at: str | None = None) -> interp.Activations:
-        """The activations to fit a feature's direction on, at its own position or at one of `positions`."""
-        acts = self.acts(feature) if at in (None, feature.at) else self._captured[at]
-        return acts.select([p for p in self.fit if feature.applies_to(p)])
+        """The activations to fit a feature's direction on, at its own position or at another."""
+        return self.acts(feature, at).select([p for p in self.fit if feature.applies_to(p)])
 
     def direction(self, feature: interp.Feature, kind: Any) -> interp.patching.Direction:
         return interp.patching.fit_direction(self.training(feature), feature.value, kind, seed=self.settings.seed)
@@ -133,11 +146,6 @@ class SplitSums:
         last = self.model.cfg.n_layers
         layers = list(self.settings.layers or range(last + 1))
         return [layer for layer in layers if layer < last] or layers
-
-    def shortlist(self, pairs: Sequence[Any], feature: interp.Feature, direction: Any) -> list[int]:
-        """The 6 layers at which a swap moves most of the first 16 pairs. A tie goes to the later layer."""
-        swaps = self.interchange(pairs[:16], feature, [direction], self.layers_to_choose_from()).table
-        return sorted(swaps.sort_values(["counterfactual", "layer"]).layer.tail(6).tolist())
 
     def interchange(
         self, pairs: Sequence[Any], feature: interp.Feature, directions: list[Any], layers: Any = None, **more: Any
@@ -189,11 +197,28 @@ def split_sums(
         few = f"Of the {len(held)} problems held out the model solves {len(test)}, and {FEWEST} are needed."
         raise TooFew(inability(model, settings, held[:50]) or few)
     # A right answer in other tokens is of no use to a causal test, but it counts towards the model's accuracy.
-    others = sorted(set(held) - set(test))
-    right = len(test) + (sum(interp.solves(model, others, cache=settings.cache, **settings.format)) if others else 0)
+    others = numbers_written(model, settings, sorted(set(held) - set(test)))
+    right = len(test) + sum(number == problem.answer for problem, number in others.items())
     counts = {"fit": len(fit), "validation": len(validation), "test": len(held)}
     counts |= {"test_solved": right, "test_usable": len(test)}
     return SplitSums(model, settings, problems, fit, validation, test, held, counts)
+
+
+@contextmanager
+def shared_sums(
+    model: interp.Model,
+    settings: interp.Settings,
+    problems: Sequence[interp.Problem] = (),
+    test_share: float = 0.5,
+    **options: bool,
+) -> Iterator[SplitSums]:
+    """`split_sums`, for studies that edit the same problems many times. The problems' keys and values are kept.
+
+    Studies that leave `test_share` as it is get the same split, and so share their directions and layers too.
+    """
+    problems = list(problems) or pool_for_pairs(settings)
+    with sharing.for_this_study(model, settings).on(problems).prefixes.in_use():
+        yield split_sums(model, settings, problems, test_share, **options)
 
 
 def _split_by_answer(

@@ -7,11 +7,10 @@ import torch
 from jaxtyping import Float
 from numpy import ndarray
 from torch import Tensor
-from torch.nn.functional import normalize
 
 import interp
-from interp.studies.common.addition import solved
 from interp.studies.common.causal import SplitSums, TooFew, column_features
+from interp.studies.common.screening import mean_difference
 
 COORDINATE_TERM = {
     "Projection": "where a state lies along the mean difference: 0 for the mean without a carry, and 1 with one. "
@@ -44,22 +43,10 @@ class Coordinate:
         states = self.origin[i] + torch.tensor(values)[:, None] * self.difference[i]
         return interp.patching.Replace(layers=self.layer, at=self.feature.at, subspace=self.direction, values=states)
 
-    def ramp_and_step(self, acts: interp.Activations, column_sums: Sequence[int]) -> list[interp.patching.Direction]:
-        """Two swaps that add up to the direction's. Each reads the projection, and writes one part of the difference.
-
-        The states are regressed on the column's sum and on the carry together. The `step` is what the carry adds, and
-        the `ramp` is the rest. A model may use the one, and only have the other left over.
-        """
-        x = torch.tensor(
-            [[1, total, self.feature.value(p)] for total, p in zip(column_sums, acts.prompts, strict=True)]
-        )
-        step = (torch.linalg.pinv(x.double()) @ acts.layer(self.layer).cpu().double())[2].float()
-        difference = self.difference[self.direction.layers.index(self.layer)]
-        reader, whole = difference / difference.square().sum(), self.direction.select([self.layer])
-        return [
-            replace(whole, name=name, basis=normalize(part, dim=0)[None, None], reader=part.norm() * reader[None, None])
-            for name, part in {"ramp": difference - step, "step": step}.items()
-        ]
+    def push(self, dose: float) -> interp.patching.Steer:
+        """An edit that adds this many mean differences to every problem's state."""
+        vector = self.difference[self.direction.layers.index(self.layer)]
+        return interp.patching.Steer(layers=self.layer, at=self.feature.at, vector=vector, scale=dose)
 
 
 def fit_coordinate(sums: SplitSums, feature: interp.Feature, layer: int) -> Coordinate:
@@ -74,22 +61,14 @@ def fit_coordinate(sums: SplitSums, feature: interp.Feature, layer: int) -> Coor
 
 def find_coordinates(sums: SplitSums) -> tuple[dict[str, Coordinate], dict[str, str]]:
     """Each place's projection, and the reason for each place that has none."""
-    validation = solved(sums.model, sums.settings, sums.validation)
     found, gaps = {}, {}
     for place, feature in column_features(sums).items():
         try:
-            pairs = sums.pairs(validation, feature, sums.settings.by_preset(48, 150))
+            choice = mean_difference(sums, feature)
         except TooFew as reason:
             gaps[place] = str(reason)
             continue
-        direction = sums.direction(feature, "mean-diff")
-        swaps = sums.interchange(pairs, feature, [direction], sums.shortlist(pairs, feature, direction)).table
-        ranked = swaps.assign(score=swaps.counterfactual * swaps.kept.fillna(1)).sort_values(["score", "layer"])
-        best, others = ranked.iloc[-1], ranked.iloc[:-1]  # a tie goes to the later layer
-        close_layers = sorted(
-            others.layer[(others.counterfactual >= best.low) & (others.counterfactual > 0.5)].tolist()
-        )
-        found[place] = replace(fit_coordinate(sums, feature, int(best.layer)), close_layers=tuple(close_layers))
+        found[place] = replace(fit_coordinate(sums, feature, choice.layer), close_layers=tuple(choice.close_layers))
     if not found:
         raise TooFew(" ".join(gaps.values()) or "The answers are too short to have a carry.")
     return found, gaps

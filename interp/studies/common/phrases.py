@@ -3,6 +3,21 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from interp.studies.evidence import whole_percent
+
+NEAR_TEN = (8, 9, 10, 11)
+"""The column sums at which a carry is a close call."""
+
+# One thing has one name, by which `results/figures/looks.py` gives it one colour.
+PROBE, ON_DIGITS = "probe accuracy", "control: a probe on the input digits"
+RANDOM_CHANGE = "control: a random change as large"
+SWAPS = {
+    "mean-diff": "swap along the mean difference",
+    "das": "swap along a trained direction",
+    "pattern": "swap along the probe's pattern",
+    "matched": RANDOM_CHANGE,
+}
+
 
 class Operation(NamedTuple):
     name: str
@@ -20,12 +35,15 @@ def span(numbers: Iterable[int]) -> str:
     return f"{values[0]}" if len(set(values)) == 1 else f"{min(values)}\N{EN DASH}{max(values)}"
 
 
-def percent(rates: Iterable[float]) -> str:
-    return span(round(100 * rate) for rate in rates) + "%"
+def percent(shares: float | Iterable[float]) -> str:
+    """One share, or the range of several."""
+    if not isinstance(shares, Iterable):
+        return f"{whole_percent(shares)}%"
+    return span(int(whole_percent(share)) for share in shares) + "%"
 
 
 def with_interval(rate: float, low: float, high: float) -> str:
-    return f"{rate:z.0%} [{100 * low:z.0f}, {100 * high:z.0f}]"
+    return f"{percent(rate)} [{whole_percent(low)}, {whole_percent(high)}]"
 
 
 def layer_span(layers: Iterable[int]) -> str:

@@ -11,7 +11,7 @@ from interp.studies.claims import CAUSAL, Verdict, above, all_of, clears, weakes
 from interp.studies.common.addition import carrying_places, middle_place
 from interp.studies.common.causal import SplitSums, block_layers, split_sums, unless_too_few
 from interp.studies.common.decoys import large_digit
-from interp.studies.common.phrases import in_words
+from interp.studies.common.phrases import RANDOM_CHANGE, in_words, percent
 from interp.studies.common.selection import at_best_layer
 
 READING = (
@@ -106,8 +106,9 @@ def findings(worst: pd.DataFrame, one_token: bool) -> list[str]:
             continue
         sentences.append(
             f"Resampling {what} hurts most at layer {row.layer}, chosen on other sums. There "
-            f"{row.accuracy:.0%} of {row.n} solved sums stay right, against {row.matched:.0%} under a random change of "
-            f"the same size. Of the {row.errors} errors, {row.one_carry_off:.0%} are exactly one carry off."
+            f"{percent(row.accuracy)} of {row.n} solved sums stay right, against {percent(row.matched)} under a random "
+            f"change of the same size. Of the {row.errors} errors, {percent(row.one_carry_off)} are exactly one carry "
+            "off."
         )
     return sentences
 
@@ -120,7 +121,7 @@ def charts() -> list[interp.charts.Chart]:
             panels=["removed", "group"],
             references=["matched"],
             title="Resampling a subspace or a component, on solved problems with and without a carry",
-            labels={"accuracy": "whole-answer accuracy", "matched": "random change of the same size"},
+            labels={"accuracy": "whole-answer accuracy", "matched": RANDOM_CHANGE},
         )
     ]
 
@@ -152,6 +153,6 @@ def carry_direction_is_needed(result: interp.Result) -> Verdict:
 @run.headline
 def worst_layers(result: interp.Result) -> tuple[pd.DataFrame, interp.charts.Curves]:
     title = "Resampling each part, at the layer where it does most harm to other sums"
-    labels = {"accuracy": "share of solved sums that stay right", "matched": "random change of the same size"}
+    labels = {"accuracy": "share of solved sums that stay right", "matched": RANDOM_CHANGE}
     chart = interp.charts.Curves(y="accuracy", panels=["removed"], references=["matched"], title=title, labels=labels)
     return result.tables["worst"], chart

@@ -1,5 +1,6 @@
 """The route from a carrying column's two digits to the digit of the answer that receives the carry."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,9 +8,11 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.claims import CAUSAL, Verdict, above, all_of, clears, weakest
+from interp.studies.claims import CAUSAL, UNSURE, Verdict, above, all_of, clears, weakest
 from interp.studies.common.addition import carrying_places
 from interp.studies.common.causal import SplitSums, TooFew, by_place, split_sums, unless_too_few
+from interp.studies.common.phrases import percent
+from interp.studies.common.slopes import LEAST_SHARE
 from interp.studies.components import circuit_parts
 from interp.studies.components.circuit_parts import BOTH_DIGITS, MATCHED, TOGETHER
 
@@ -27,8 +30,8 @@ READING = (
     "that is left when only the circuit sees the real sum, and every other node writes what it does for a sum with the "
     "opposite carry. So the circuit is what passes the difference on. Whatever both sums need, such as finding the "
     "column, is not in it. In the diagram each line is a position's residual stream, and the heads move things "
-    "between lines. The pairs change both digits of the column, so this is a route for those digits, and is not shown "
-    "to be the carry's alone."
+    "between lines. The pairs change both digits of the column, so this is a route for those digits. It is the "
+    "carry's alone only if its neurons stay level while the column's sum changes on one side of 10."
 )
 IN_ONE_TOKEN = (
     "One token holds each operand, and one the whole answer. So what is said here of a column's digits is measured on "
@@ -139,7 +142,7 @@ def _circuit(row: Any, ranking: pd.DataFrame, meta: Mapping[str, Any]) -> str:
         f"Where the {row.place} column's digits change its sum by ten, and so flip its carry, {row.nodes} of "
         f"{meta['n_nodes']:,} nodes, {n_mlps} of them MLPs, have a faithfulness of {row.faithfulness:.2f} "
         f"({row.low:.2f} to {row.high:.2f}) on {row.n} held-out pairs, and give the right token in "
-        f"{row.top_token:.0%}. Random nodes have {row.random:z.2f}, and the same MLPs with other heads "
+        f"{percent(row.top_token)}. Random nodes have {row.random:z.2f}, and the same MLPs with other heads "
         f"{row.other_heads:z.2f}. Removing the circuit loses {row.lost:.2f}, and removing one random set "
         f"{row.lost_to_random:z.2f}."
     )
@@ -157,7 +160,8 @@ def _head(paths: pd.DataFrame, knockout: pd.DataFrame) -> str:
         f"The main head, which is the highest-ranked at the answer position, is {name}. On {paths.n.iloc[0]} pairs, "
         f"the column's two digits have an effect of {values:z.2f} through its values, and {keys:z.2f} through its "
         f"keys. The paths out of it have these effects: {onward}. With its attention to those digits blocked, "
-        f"{blocked:.0%} of {knockout.n.iloc[0]} solved sums stay right, and with other positions blocked {control:.0%}."
+        f"{percent(blocked)} of {knockout.n.iloc[0]} solved sums stay right, and with other positions blocked "
+        f"{percent(control)}."
     )
 
 
@@ -168,8 +172,13 @@ def _neurons(neurons: pd.DataFrame) -> str:
         f"The strongest neuron found at the answer position is {first['name']}, with an effect of {first.effect:z.2f} "
         f"on held-out pairs. Its activation's held-out R² is {explained}. The top {neurons.neuron.count()} together "
         f"have an effect of {effect[TOGETHER]:z.2f}, and a random change as large as patching their whole MLPs "
-        f"{effect[MATCHED]:z.2f}."
+        f"{effect[MATCHED]:z.2f}. Where the carry stays the same, the strongest follows the column's sum with a slope "
+        f"of {_slopes(first)}. A line through the column's sum gives 1, and the carry alone 0."
     )
+
+
+def _slopes(neuron: pd.Series) -> str:
+    return " and ".join(f"{neuron.get(side, math.nan):z.2f} {side} 10" for side in ("below", "above"))
 
 
 def charts() -> list[interp.charts.Chart]:
@@ -241,4 +250,22 @@ def a_small_circuit_passes_the_carry_on(result: interp.Result) -> Verdict:
         outcome = weakest([above(row.low, row.high, FAITHFUL), clears(row.low, control)])
         controls = f"random {row.random:z.2f}, other heads {row.other_heads:z.2f}"
         verdicts.append(Verdict(outcome, f"{row.place}: {row.faithfulness:.2f} with {row.nodes} nodes ({controls})"))
+    return all_of(verdicts)
+
+
+@run.claim(
+    "The strongest neuron on that route passes on the carry alone, and not the column's sum.",
+    rule="Patched alone on held-out pairs, it gives most of the effect. On each side of 10, leaving out columns of 8 "
+    f"to 11, its activation changes with the column's sum by less than {LEAST_SHARE} of what a line would give. It "
+    "fails if the change is more than that on either side.",
+    by_layer=False,
+)
+def main_neuron_holds_the_carry_alone(result: interp.Result) -> Verdict:
+    verdicts = []
+    for _, neuron in result.tables["neurons"].groupby("place", sort=False).head(1).iterrows():
+        outcomes = [UNSURE] * (not neuron.low >= 0.5)
+        for side in ("below", "above"):
+            low, high = (neuron.get(f"{side}_{end}", math.nan) for end in ("low", "high"))
+            outcomes += [above(-high, -low, -LEAST_SHARE), above(low, high, -LEAST_SHARE)]
+        verdicts.append(Verdict(weakest(outcomes), f"{neuron.place}, {neuron['name']}: {_slopes(neuron)}"))
     return all_of(verdicts)

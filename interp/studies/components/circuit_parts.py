@@ -7,6 +7,7 @@ import pandas as pd
 import interp
 from interp.studies.common.addition import token_at
 from interp.studies.common.causal import SplitSums
+from interp.studies.common.slopes import slope_within_sides
 
 N_SENDERS, N_READERS = 4, 2
 BOTH_DIGITS = "both digits"
@@ -131,11 +132,25 @@ def with_responses(sums: SplitSums, neurons: pd.DataFrame) -> tuple[pd.DataFrame
             "digit": [problem.digit(above) for problem in problems],
         }
         fits.append(key | {f"r2_{variable}": held_out_r2(activation, values) for variable, values in variables.items()})
+        fits[-1] |= slopes(activation, problems, place)
         standard = (activation - activation.mean()) / (activation.std() or 1)
         for total, own in standard.groupby(variables["column_sum"]):
             row = key | {"column_sum": total, "n": len(own), "activation": activation[own.index].mean()}
             rows.append(row | interp.intervals.mean("response", own, groups=[problems[i] for i in own.index]))
     return neurons.merge(pd.DataFrame(fits), how="left"), pd.DataFrame(rows)
+
+
+def slopes(activation: pd.Series, problems: list[interp.Problem], place: str) -> dict[str, float]:
+    """How a neuron follows the column's sum `below` 10 and `above`: 0 if it holds the carry alone, and 1 for a line.
+
+    Each side has its own slope, since a neuron may be silent on one.
+    """
+    means = activation.groupby([problem.carry(place) for problem in problems]).mean()
+    if means.nunique() < 2:
+        return {}
+    scaled = activation.to_numpy() / (means[1] - means[0])
+    below, above = (slope_within_sides(name, problems, place, scaled, [k]) for k, name in enumerate(("below", "above")))
+    return below | above
 
 
 def held_out_r2(values: pd.Series, classes: list[int]) -> float:

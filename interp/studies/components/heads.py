@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.claims import ALGORITHM, CAUSAL, Verdict, above, all_of, clears, weakest
+from interp.studies.claims import ALGORITHM, CAUSAL, Answer, Evidence, Verdict, above, all_of, clears, weakest
 from interp.studies.common.addition import carrying_places, first_written_place, peak, token_at
 from interp.studies.common.causal import SplitSums, TooFew, block_layers, by_place, split_sums, unless_too_few
-from interp.studies.common.phrases import percent, span
+from interp.studies.common.phrases import RANDOM_CHANGE, listed, percent
 from interp.studies.common.selection import at_best_layer, pair_groups
 
 N_EXACT, N_PATTERNS = 12, 4
@@ -139,8 +139,9 @@ def findings(table: pd.DataFrame, tables: dict[str, pd.DataFrame], one_token: bo
             f"Where one operand digit flips the {top.place} carry, the strongest head at the answer position is "
             f"{top.name} ({top.layer - 1}.{top.head} with blocks counted from 0), attending most to "
             f"{' and '.join(pattern.nlargest(2, 'attention').position)}. On {top.n} other pairs, patching it alone "
-            f"gives the source's {'whole answer' if one_token else 'digit'} in {top.moved:.0%}, and a random change of "
-            f"the same size in {top.matched:.0%}. The strongest MLP is in layer {mlp.layer} (effect {mlp.effect:.2f})."
+            f"gives the source's {'whole answer' if one_token else 'digit'} in {percent(top.moved)}, and a random "
+            f"change of the same size in {percent(top.matched)}. The strongest MLP is in layer {mlp.layer} (effect "
+            f"{mlp.effect:.2f})."
         )
         if heads.estimate.nunique() > 1 and heads.effect.nunique() > 1:
             correlation = heads.estimate.corr(heads.effect)
@@ -206,8 +207,18 @@ def one_head_brings_the_carry(result: interp.Result) -> Verdict:
     return all_of(verdicts)
 
 
-@one_head_brings_the_carry.answers(ALGORITHM, "Does one attention head bring the carry, or its digits?")
-def about_the_head(result: interp.Result) -> str:
-    top = result.tables["confirmed"]
-    each = [f"head {one.head} of layer {one.layer} moves {one.moved:.0%} ({one.place})" for one in top.itertuples()]
-    return f"Of {span(top.n)} answers, swapping {', and '.join(each)}. A random change moves {percent(top.matched)}."
+@one_head_brings_the_carry.answers(
+    ALGORITHM,
+    "Does one attention head bring the carry, or its digits?",
+    yes="One attention head brings each carry, or its digits, to the digit that takes it.",
+    no="No single attention head was found to bring the carry.",
+)
+def about_the_head(result: interp.Result) -> Answer:
+    quote, rows = Evidence(), list(result.tables["confirmed"].itertuples())
+    each = [
+        f"{quote.fact(f'head, {row.place}', f'head {row.head} of layer {row.layer}')} moves "
+        f"{quote.share(f'swap of that head, {row.place}', row.moved, row.low, row.high, n=row.n)} ({row.place})"
+        for row in rows
+    ]
+    controls = [quote.share(f"{RANDOM_CHANGE}, {row.place}", row.matched, n=row.n) for row in rows]
+    return quote.answer(f"Swapping {', and '.join(each)}. A random change as large moves {listed(controls)}.")

@@ -10,6 +10,7 @@ import pandas as pd
 import interp
 from interp.studies.common.addition import first_written_place, token_at
 from interp.studies.common.causal import split_sums, unless_too_few
+from interp.studies.common.phrases import percent
 from interp.studies.common.selection import pair_groups
 
 READING = (
@@ -65,7 +66,7 @@ def findings(by_pair: pd.DataFrame, slot: str, one_token: bool) -> list[str]:
     layer, effects = found
     return [
         f"Enough to decide {decided} reaches {where} at layer {layer}: patching that whole state moves "
-        f"the logit difference {effects.mean():.0%} of the way to the source's, in {len(effects)} pairs of solved "
+        f"the logit difference {percent(effects.mean())} of the way to the source's, in {len(effects)} pairs of solved "
         "problems. At no earlier layer is it clearly past halfway."
     ]
 

@@ -1,30 +1,39 @@
 """Errors where each digit is a token: predict them from the carry's projection, and fix them with the true carry."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import interp
 from interp.studies.common.causal import FEWEST, SplitSums, TooFew
 from interp.studies.common.coordinate import Coordinate, find_coordinates
+from interp.studies.common.phrases import percent
 from interp.studies.errors.forecast import AGAINST_THE_TRUTH, forecast
 from interp.studies.errors.mistakes import Written, is_as_long
+from interp.studies.errors.origin import about_the_origin, trace_errors
 
 READING = (
     "The edit sets each carry's projection to that of the average sum with the true carry, where the digit that "
     "receives it is predicted. It uses the true carry, so it is no way to improve the model. It shows that the rest of "
-    "the model finishes the sum once it is given a clear carry there. It does not show where the error arose: a "
-    "clearer signal would also outweigh noise that comes after a perfect one."
+    "the model finishes the sum once it is given a clear carry there. It does not show where the error arose, since a "
+    "clearer signal would also outweigh noise that comes after a perfect one. Copying an erring sum's projection does."
 )
+_KEPT_PROBLEMS = 160
+"""On how many right answers the quick preset checks that they are kept. Every wrong answer is tried."""
 
 
 def explain_by_the_carry(sums: SplitSums, written: Written) -> interp.Result:
     """Predict and fix the wrong answers of the half that nothing was fitted on."""
     coordinates, gaps = find_coordinates(sums)
     interp.advance_study(0.5)
-    table, by_problem = set_the_carry(sums, coordinates, [problem for problem in sums.unfiltered if problem in written])
+    table, by_problem = set_the_carry(sums, coordinates, written)
     layers = {place: coordinate.layer for place, coordinate in coordinates.items()}
     tables, sentences = {"problems": by_problem}, [about_the_fix(table, layers)]
+    tables |= trace_errors(sums, coordinates, written)
+    if "origin" in tables:
+        sentences.append(about_the_origin(tables["origin"].iloc[0]))
 
     # An answer of another length lacks the positions to read.
     numbers = {problem: number for problem, number in written.items() if number is not None and number >= 0}
@@ -41,14 +50,17 @@ def explain_by_the_carry(sums: SplitSums, written: Written) -> interp.Result:
 
 
 def set_the_carry(
-    sums: SplitSums, coordinates: Mapping[str, Coordinate], problems: list[interp.Problem]
+    sums: SplitSums, coordinates: Mapping[str, Coordinate], written: Written
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Write the true carry, the wrong one or noise. Return the rates by condition, and each problem's outcome.
 
     Greedy decoding writes the true answer exactly when the model, fed that answer, prefers each of its tokens and then
     its end. So one pass scores what decoding under the edits would, and the conditions share the layers before them.
     """
-    seed = sums.settings.seed
+    seed, held_out = sums.settings.seed, [problem for problem in sums.unfiltered if problem in written]
+    solved = [problem for problem in held_out if written[problem] == problem.answer]
+    spared = set(solved[sums.settings.by_preset(_KEPT_PROBLEMS, len(solved)) :])
+    problems, own_accuracy = [problem for problem in held_out if problem not in spared], len(solved) / len(held_out)
 
     def set_coordinates(from_carry: Callable[[int], float]) -> list[interp.patching.Replace]:
         return [one.set_to([from_carry(p.carry(place)) for p in problems]) for place, one in coordinates.items()]
@@ -67,11 +79,12 @@ def set_the_carry(
 
     rows = []
     for condition, some in outcomes.groupby("condition", sort=False):
-        row = {"condition": condition, "n": len(some), "n_wrong": int((~some.was_right).sum())}
+        row: dict[str, Any] = {"condition": condition, "n": len(some), "n_wrong": int((~some.was_right).sum())}
         wrong, right = some[~some.was_right], some[some.was_right]
         row |= interp.intervals.rate("mended", wrong.right, groups=[problems[i] for i in wrong.prompt])
         row |= interp.intervals.rate("kept", right.right, prefix="kept_", groups=[problems[i] for i in right.prompt])
-        rows.append(row | {"accuracy": some.right.mean(), "patch_size": some.patch_size.mean()})
+        accuracy = np.nansum([own_accuracy * row["kept"], (1 - own_accuracy) * row["mended"]])
+        rows.append(row | {"accuracy": accuracy, "patch_size": some.patch_size.mean()})
     return pd.DataFrame(rows), outcomes[["condition", "problem", "was_right", "right", "patch_size"]]
 
 
@@ -81,14 +94,14 @@ def about_the_fix(rates: pd.DataFrame, layers: Mapping[str, int]) -> str:
     start, n_right = f"Setting the projection to the true carry's value ({where})", int(true.n - true.n_wrong)
     if true.n_wrong < FEWEST:
         return (
-            f"{start} keeps {true.kept:.0%} of {n_right} right held-out answers. With {true.n_wrong:.0f} wrong ones, "
-            "there are too few to say what it fixes."
+            f"{start} keeps {percent(true.kept)} of {n_right} right held-out answers. With {true.n_wrong:.0f} wrong "
+            "ones, there are too few to say what it fixes."
         )
     return (
-        f"{start} fixes {true.mended:.0%} of {true.n_wrong:.0f} wrong held-out answers, and keeps {true.kept:.0%} of "
-        f"{n_right} right ones. The wrong carry fixes {wrong.mended:.0%} and keeps {wrong.kept:.0%}, and a random "
-        f"patch of the same size {random.mended:.0%} and {random.kept:.0%}. This uses the true carry, so it is "
-        "no way to improve the model. Nor does it show whether the error arose before this layer or after it."
+        f"{start} fixes {percent(true.mended)} of {true.n_wrong:.0f} wrong held-out answers, and keeps "
+        f"{percent(true.kept)} of {n_right} right ones. The wrong carry fixes {percent(wrong.mended)} and keeps "
+        f"{percent(wrong.kept)}, and a random patch of the same size {percent(random.mended)} and "
+        f"{percent(random.kept)}. This uses the true carry, so it is no way to improve the model."
     )
 
 

@@ -10,7 +10,7 @@ import torch
 import interp
 from interp.studies.common.causal import FEWEST, SplitSums, TooFew
 from interp.studies.common.code import answer, fit_answer_code
-from interp.studies.common.phrases import listed
+from interp.studies.common.phrases import RANDOM_CHANGE, listed, percent
 from interp.studies.common.selection import at_layers
 from interp.studies.errors.mistakes import Written
 from interp.studies.errors.readout import about_its_lead, about_the_readout, decode
@@ -28,8 +28,7 @@ Tables = Mapping[str, pd.DataFrame]
 
 def explain_by_the_code(sums: SplitSums, written: Written) -> interp.Result:
     """Fit the code on some sums. On the others decode it, and see which of its parts sides with a wrong answer."""
-    settings, at, held = sums.settings, sums.answer_positions["ones"], set(sums.unfiltered)
-    acts = interp.capture(sums.model, sums.pool, at=at, layers=settings.layers, cache=settings.cache, **settings.format)
+    (acts,), held = sums.states(sums.answer_positions["ones"]), set(sums.unfiltered)
     fit, test = [p for p in written if p not in held], [p for p in written if p in held]
     right = [problem for problem in fit if written[problem] == problem.answer]
     if len(set(map(answer, right))) < FEWEST:
@@ -152,10 +151,10 @@ def findings(tables: Tables) -> list[str]:
         finer = "" if row.part == "mod 10" else f"right {row.part[:-1]} and "
         sentences.append(
             f"Of the held-out answers, {row.n} are {finer}wrong {row.part}. At layer {row.layer}, that part of the "
-            f"code lies on average {row.shift:z.0%} of the way to the wrong number, and {row.control:z.0%} of the way "
-            "to the opposite error. Fading alone would make those equal. Setting it to the true answer's fixes "
-            f"{row.fixed:.0%}, setting the other parts {row.fixed_by_others:.0%}, and a random change as large "
-            f"{row.fixed_at_random:.0%}."
+            f"code lies on average {percent(row.shift)} of the way to the wrong number, and {percent(row.control)} of "
+            "the way to the opposite error. Fading alone would make those equal. Setting it to the true answer's fixes "
+            f"{percent(row.fixed)}, setting the other parts {percent(row.fixed_by_others)}, and a random change as "
+            f"large {percent(row.fixed_at_random)}."
         )
     if rare := [f"{row.part} ({row.n})" for row in tables["parts"].itertuples() if row.n < FEWEST]:
         sentences.append(f"Too few held-out errors lie in these parts to study them: {listed(rare)}.")
@@ -165,13 +164,13 @@ def findings(tables: Tables) -> list[str]:
 def charts() -> list[interp.charts.Chart]:
     labels = {
         "readout": "the readout",
-        "own": "the model's own answers",
-        "calibrated": "the model, with its bias corrected",
-        "control": "the readout, from the operands' embeddings",
-        "imitation": "the readout, fitted on the model's answers",
+        "own": "control: the model's own answers",
+        "calibrated": "control: the model, with its bias corrected",
+        "control": "control: the readout, from the operands' embeddings",
+        "imitation": "control: the readout, fitted on the model's answers",
         "fixed": "fixed by setting that part",
         "fixed_by_others": "fixed by setting the other parts",
-        "fixed_at_random": "fixed by a random change",
+        "fixed_at_random": RANDOM_CHANGE,
         "axis": "share of the wrong answers",
     }
     return [

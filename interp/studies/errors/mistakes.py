@@ -8,7 +8,7 @@ import pandas as pd
 import interp
 from interp.studies.common.addition import CARRY_IN, NO_CARRY_IN, carry_in, carrying_places, places
 from interp.studies.common.causal import FEWEST
-from interp.studies.common.phrases import listed
+from interp.studies.common.phrases import listed, percent
 
 MISSED, SPURIOUS, OTHER, LENGTH = KINDS = ("missed carry", "spurious carry", "other wrong digit", "wrong length")
 
@@ -189,13 +189,14 @@ def about_the_columns(tables: Tables, which: str) -> str:
         if near.any() and not near.all():
             rates = [wrong[some].sum() / rows.n[some].sum() for some in (near, ~near)]
             parts.append(
-                f"The digit above the {place} is the {which} wrong one in {rates[0]:.0%} of sums whose {place} column "
-                f"makes 8 to 10, and in {rates[1]:.0%} of the rest."
+                f"The digit above the {place} is the {which} wrong one in {percent(rates[0])} of sums whose {place} "
+                f"column makes 8 to 10, and in {percent(rates[1])} of the rest."
             )
     if cascades.n and others.n:
         parts.append(
             f"Cascades, where a 9 passes a carry on, are {cascades.n_wrong} of the {len(tables['mistakes'])} wrong "
-            f"answers: {cascades.wrong:.0%} of {cascades.n} cascades are wrong, and {others.wrong:.0%} of other sums."
+            f"answers: {percent(cascades.wrong)} of {cascades.n} cascades are wrong, and {percent(others.wrong)} of "
+            "other sums."
         )
     return " ".join(parts) or "The sums are too alike to compare their columns."
 

@@ -12,6 +12,7 @@ import interp
 from interp.studies.common.addition import token_at
 from interp.studies.common.causal import SplitSums
 from interp.studies.common.code import answer, embeddings
+from interp.studies.common.phrases import percent
 from interp.studies.common.selection import at_best_layer
 from interp.studies.errors.mistakes import Written
 
@@ -96,10 +97,10 @@ def _bias(
 def about_the_readout(best: Any) -> str:
     return (
         f"A linear readout of the state that is fitted on true sums, mostly at layer {best.layer:.0f}, gets "
-        f"{best.readout:.0%} of {best.n:.0f} held-out sums right. The model gets {best.own:.0%}: {best.restricted:.0%} "
-        f"among the possible answers, and {best.calibrated:.0%} with its bias among those corrected. The readout gets "
-        f"{best.imitation:.0%} if it is fitted on the model's own answers, and {best.control:.0%} from the input "
-        "numbers' embeddings."
+        f"{percent(best.readout)} of {best.n:.0f} held-out sums right. The model gets {percent(best.own)}: "
+        f"{percent(best.restricted)} among the possible answers, and {percent(best.calibrated)} with its bias among "
+        f"those corrected. The readout gets {percent(best.imitation)} if it is fitted on the model's own answers, and "
+        f"{percent(best.control)} from the input numbers' embeddings."
     )
 
 

@@ -6,15 +6,14 @@ Where each digit is a token, `carry_errors.py` looks in the carry. Where one tok
 
 from dataclasses import replace
 
-import numpy as np
-
 import interp
-from interp.studies.claims import CAUSAL, ERRS, HOLDS, UNSURE, Verdict, above, beats, clears, weakest
+from interp.studies.claims import CAUSAL, ERRS, HOLDS, UNSURE, Answer, Evidence, Verdict, above, beats, clears, weakest
 from interp.studies.common.addition import (
     answer_positions,
     in_one_token,
     in_several_tokens,
     is_one_token,
+    numbers_written,
     solved,
     with_caveat,
 )
@@ -24,16 +23,17 @@ from interp.studies.common.causal import (
     TooFew,
     not_measured,
     pool_for_pairs,
-    split_sums,
+    shared_sums,
     unless_too_few,
 )
 from interp.studies.common.code import CODE_TERM
 from interp.studies.common.coordinate import COORDINATE_TERM
-from interp.studies.common.phrases import with_interval
+from interp.studies.common.phrases import span
 from interp.studies.errors import mistakes
 from interp.studies.errors.carry_errors import explain_by_the_carry
 from interp.studies.errors.code_errors import OTHER_PARTS, OWN_PART, RANDOM, explain_by_the_code
-from interp.studies.errors.readout import RIVALS, about_the_readout
+from interp.studies.errors.readout import RIVALS
+from interp.studies.tested import TESTED_SUMS, Tested, tested_sums
 
 COLUMNS = ("condition", "n", "mended", "kept")
 NO_ERRORS = Verdict(UNSURE, f"fewer than {FEWEST} wrong answers")
@@ -65,15 +65,17 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Sort the wrong answers of the whole pool, and explain those that are held out."""
     problems = pool_for_pairs(settings)
     one_token = is_one_token(answer_positions(model, settings, problems))
-    sums = split_sums(model, settings, problems, test_share=0.3 if one_token else 0.5)  # a readout needs more to fit on
-    written = written_answers(sums)
-    interp.advance_study(0.25)
-    try:
-        found = explain_by_the_code(sums, written) if one_token else explain_by_the_carry(sums, written)
-    except TooFew as reason:  # the mistakes can still be sorted
-        found = not_measured(reason, COLUMNS)
+    test_share = 0.3 if one_token else 0.5  # a readout needs more to fit on
+    with shared_sums(model, settings, problems, test_share) as sums:
+        written = written_answers(sums)
+        interp.advance_study(0.25)
+        try:
+            found = explain_by_the_code(sums, written) if one_token else explain_by_the_carry(sums, written)
+        except TooFew as reason:  # the mistakes can still be sorted
+            found = not_measured(reason, COLUMNS)
 
     tables = mistakes.sort_mistakes(written, settings.template, one_token) | dict(found.tables)
+    tables[TESTED_SUMS] = tested_sums(settings, (Tested(problem, number) for problem, number in written.items()))
     if "problems" in tables:
         tables["problems"] = tables["problems"].merge(tables["mistakes"][["problem", "kind"]], how="left")
     sentences = [*mistakes.findings(tables, one_token), *found.findings]
@@ -87,9 +89,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
 def written_answers(sums: SplitSums) -> dict[interp.Problem, int | None]:
     """The number that the model writes for each sum, less the right answers that come in unexpected tokens."""
     right = {*sums.test, *solved(sums.model, sums.settings, [*sums.fit, *sums.validation])}
-    others = [problem for problem in sums.pool if problem not in right]
-    numbers = interp.answers(sums.model, others, **sums.settings.format) if others else []
-    decoded = dict(zip(others, numbers, strict=True))
+    decoded = numbers_written(sums.model, sums.settings, [problem for problem in sums.pool if problem not in right])
     return {p: decoded.get(p, p.answer) for p in sums.pool if decoded.get(p) != p.answer}
 
 
@@ -149,6 +149,35 @@ def true_carry_mends_errors(result: interp.Result) -> Verdict:
     return Verdict(outcome, numbers)
 
 
+COPY_RULE = (
+    "A held-out sum with a missed or spurious carry gives its projection to other sums with the same column sum and "
+    "carry in. The share of those that get the carry wrong is higher by {} or more than with the projection of such a "
+    "sum that is solved. Errors that do not come along arise in later layers, or lie off this direction."
+)
+
+
+def errors_come_along(result: interp.Result, least: float) -> Verdict:
+    if "origin" not in result.tables:
+        return Verdict(UNSURE, f"fewer than {FEWEST} held-out carry errors have a solved sum to compare with")
+    row = result.tables["origin"].iloc[0]
+    numbers = f"{row.from_erring:.2f} against {row.from_solved:.2f}, from {row.n_errors:.0f} errors"
+    return Verdict(above(row.low, row.high, least), numbers)
+
+
+@run.claim(
+    "Some carry errors are already in the carry's projection, at the layer where the swap works.",
+    rule=COPY_RULE.format(0.1),
+    unless=in_one_token,
+)
+def some_errors_are_in_the_projection(result: interp.Result) -> Verdict:
+    return errors_come_along(result, 0.1)
+
+
+@run.claim("Most carry errors are already in that projection.", rule=COPY_RULE.format(0.5), unless=in_one_token)
+def most_errors_are_in_the_projection(result: interp.Result) -> Verdict:
+    return errors_come_along(result, 0.5)
+
+
 @run.claim(
     "A linear readout of the state, fitted on true sums, gets more sums right than the model does.",
     rule="On held-out sums, at a layer chosen on others, it beats the model: also when the model is restricted to the "
@@ -191,38 +220,57 @@ def true_part_mends_errors(result: interp.Result) -> Verdict:
     return Verdict(weakest(outcomes), f"{numbers} (other parts {others:.2f}, random {random:.2f})")
 
 
-@readout_beats_the_model.answers(ERRS, "Does a readout that is fitted on true sums do better than it does?")
-def about_the_readouts_lead(result: interp.Result) -> str:
-    return about_the_readout(result.tables["best-readout"].iloc[0])
-
-
-@errors_are_one_carry_off.answers(ERRS, "Are most errors one carry off?")
-def about_carry_errors(result: interp.Result) -> str:
-    wrong, columns = result.tables["mistakes"], result.tables["column-sums"]
+@errors_are_one_carry_off.answers(
+    ERRS,
+    "Are most errors one carry off?",
+    yes="Most of its wrong answers are what a missed or an extra carry would give.",
+    no="Most of its wrong answers are not what a missed or an extra carry would give.",
+)
+def about_carry_errors(result: interp.Result) -> Answer:
+    wrong, quote = result.tables["mistakes"], Evidence()
+    n_wrong = quote.fact("wrong answers", len(wrong))
     if len(wrong) < FEWEST:
-        return f"There are only {len(wrong)} wrong answers to study."
-    share = mistakes.share_of(wrong, wrong.kind.isin([mistakes.MISSED, mistakes.SPURIOUS]))
-    sentence = (
-        f"A missed or extra carry would explain the first wrong token in {with_interval(*share.values())} of "
-        f"{len(wrong)} errors, from {result.tables['cascades'].n.sum()} problems."
+        return quote.answer(f"There are only {n_wrong} wrong answers to study.")
+    share = mistakes.share_of(wrong, wrong.kind.isin([mistakes.MISSED, mistakes.SPURIOUS])).values()
+    control = mistakes.share_of(wrong, wrong.off_by_one).values()
+    return quote.answer(
+        f"Of {quote.fact('problems', result.tables['cascades'].n.sum())} answers, {n_wrong} are wrong. A missed or "
+        f"extra carry would explain the first wrong token in {quote.share('one carry off', *share, n=len(wrong))} of "
+        f"those, and {quote.share('control: one off the other way', *control, n=len(wrong))} are one off the other way."
     )
-    is_close = columns.column_sum.between(8, 10)
-    if is_close.any() and not is_close.all():
-        close, clear = (np.average(columns.digit_wrong, weights=columns.n * some) for some in (is_close, ~is_close))
-        sentence += (
-            f" Columns near the threshold (sums of 8 to 10) lead to the {mistakes.which_digit(in_one_token(result))} "
-            f"wrong digit {close:.0%} of the time, and others {clear:.0%}."
-        )
-    return sentence
 
 
-@true_carry_mends_errors.answers(ERRS, "Does setting the signal by the true carry fix them?")
-def about_fixing_errors(result: interp.Result) -> str:
-    true, random = (result.table.set_index("condition").loc[name] for name in ("true-carry", "random"))
-    if true.n_wrong < FEWEST:
-        return f"There are only {true.n_wrong:.0f} wrong answers to try it on."
-    return (
-        f"It fixes {with_interval(true.mended, true.low, true.high)} of {true.n_wrong:.0f} held-out errors, and a "
-        f"random change as large {random.mended:.0%}. This needs the true carry, and does not show where the error "
-        "arose."
+@some_errors_are_in_the_projection.answers(
+    ERRS,
+    "Are some of those errors already in the carry's signal?",
+    yes="Some of those errors are already in the signal that later layers read.",
+    no="Its carry errors do not come along with the carry's signal, so they arise later or off that direction.",
+)
+def about_the_errors_origin(result: interp.Result) -> Answer | str:
+    if "origin" not in result.tables:
+        return "There are too few such errors to trace."
+    row, quote = result.tables["origin"].iloc[0], Evidence()
+    erring = quote.share("with an erring sum's signal", row.from_erring, n=row.n)
+    solved = quote.share("control: with a solved sum's signal", row.from_solved, n=row.n)
+    return quote.answer(
+        f"Given the signal of an erring sum, at layer {quote.fact('layer', span(result.tables['copies'].layer))}, a "
+        f"like sum gets its carry wrong in {erring}, and given that of a solved one in {solved}. So the error comes "
+        f"along in {quote.share('the difference', row.brought, row.low, row.high, n=row.n)}."
+    )
+
+
+@readout_beats_the_model.answers(
+    ERRS,
+    "Does a readout that is fitted on true sums do better than it does?",
+    yes="Its states hold more right answers than it writes.",
+    no="No better answer was found in its states than the one that it writes.",
+)
+def about_the_readouts_lead(result: interp.Result) -> Answer:
+    best, quote = result.tables["best-readout"].iloc[0], Evidence()
+    readout = quote.share("the readout, at a layer chosen on other sums", best.readout, best.low, best.high, n=best.n)
+    own = quote.share("control: the model's own answers", best.own, n=best.n)
+    calibrated = quote.share("control: the model, with its bias corrected", best.calibrated, n=best.n)
+    return quote.answer(
+        f"A linear readout of the state gets {readout} of held-out sums right. The model gets {own}, and {calibrated} "
+        "with its bias among the possible answers corrected."
     )

@@ -16,6 +16,8 @@ from interp.studies.number_line.number_lists import token_ids
 
 AT = "number"
 """The position of the number's last token, which is the first at which the whole number is known."""
+LEADING = "leading"
+"""The position of its first token. Where a number is several tokens, that one holds nearly all of its size."""
 
 GREATER_THAN = "The war lasted from the year 17{year:02} to the year 17"
 """The task and its metric are from Hanna et al., "How does GPT-2 compute greater-than?"."""
@@ -108,4 +110,4 @@ def _greater_than(model: interp.Model, settings: interp.Settings, cannot_add: st
 
 def _marked(prompt: interp.Prompt, span: str) -> interp.Prompt:
     start, end = prompt.spans[span]
-    return replace(prompt, spans={"target": (start, end), AT: (end - 1, end)})
+    return replace(prompt, spans={"target": (start, end), AT: (end - 1, end), LEADING: (start, start + 1)})

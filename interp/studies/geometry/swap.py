@@ -9,11 +9,24 @@ import numpy as np
 import pandas as pd
 
 import interp
-from interp.studies.claims import FAILS, GEOMETRY, HOLDS, UNSURE, USES, Verdict, above, clears, weakest
+from interp.studies.claims import (
+    FAILS,
+    FROM_WORST_TO_BEST,
+    GEOMETRY,
+    HOLDS,
+    UNSURE,
+    USES,
+    Answer,
+    Evidence,
+    Verdict,
+    above,
+    clears,
+    weakest,
+)
 from interp.studies.common.causal import TooFew, unless_too_few
-from interp.studies.common.phrases import with_interval
+from interp.studies.common.phrases import RANDOM_CHANGE
 from interp.studies.common.selection import at_layers
-from interp.studies.geometry.number_tasks import AT, NumberTask, choose_task
+from interp.studies.geometry.number_tasks import AT, LEADING, NumberTask, choose_task
 from interp.studies.number_line.number_lists import token_ids
 
 FEWEST_NUMBERS, LEAST_GAP = 30, 0.1
@@ -24,6 +37,8 @@ CAPTIONS = {
     "removed": "Look for a part whose removal costs more than a random change as large.",
 }
 REAL, MEAN = "real", "mean"
+TOKENS = {"prompts": "last", "leading": "first"}
+"""The token of the number that each table of scores is about."""
 SOME = 0.1
 """The least share that counts as a part of the behaviour."""
 READING = (
@@ -102,11 +117,12 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
             edits = swaps_and_removals(task, acts, layer, bases).items()
             variants |= {(layer, state): edit for state, edit in edits if is_whole or state in AT_EVERY_LAYER}
         prompts = pd.concat([baselines, task.scores(variants)])
+        at_first_token = {"leading": line_at_the_first_token(task, tokenised)} if is_split else {}
 
     ranks = {name: basis if isinstance(basis, int) else basis.shape[1] for name, basis in bases.items()}
     table, removed = shares(Recovery.by_layer(prompts), ranks, acts.values.shape[-1])
     drawn = curves(table, removed, orderliness).assign(task=task.meta["task"])  # compared models can differ in it
-    tables = {"removed": removed, "layers": gaps, "curves": drawn, "prompts": prompts}
+    tables = {"removed": removed, "layers": gaps, "curves": drawn, "prompts": prompts, **at_first_token}
     meta = task.meta | {"main_layer": main, "n": len(task.tested), "n_numbers": len(task.numbers)}
     meta["tokens_per_number"] = float(np.mean(list(map(len, tokenised))))
     figures, sentences = charts(tables, meta), findings(table, tables, meta)
@@ -136,7 +152,7 @@ def bases_and_controls(numbers: list[int], tokenised: Sequence[Sequence[int]], s
 def write(task: NumberTask, acts: interp.Activations, layer: int, basis: Any, **more: Any) -> interp.patching.Replace:
     """The edit that gives each tested number the state that `fit_basis` gives it."""
     fitted = interp.fit_basis(at_layers(acts, [layer]), task.numbers.values(), basis, seed=task.settings.seed, **more)
-    return interp.patching.Replace(layers=layer, at=AT, values=fitted.select(task.tested).layer(layer))
+    return interp.patching.Replace(layers=layer, at=acts.meta["at"], values=fitted.select(task.tested).layer(layer))
 
 
 def parts_of_the_helix(bases: dict[str, Any]) -> dict[str, Any]:
@@ -182,6 +198,30 @@ def where_the_state_matters(task: NumberTask, acts: interp.Activations) -> tuple
     return pd.concat([*(real.assign(layer=layer) for layer in gaps.layer), scores[scores.state == MEAN]]), gaps
 
 
+def line_at_the_first_token(task: NumberTask, tokenised: Sequence[Sequence[int]]) -> pd.DataFrame:
+    """The line's test at the token that holds a number's size, as a table like `prompts`.
+
+    That token cannot see the rest of the number, so its line is in the mean of the numbers that start with it.
+    """
+    settings, numbers = task.settings, pd.Series(list(task.numbers.values()))
+    acts = interp.capture(task.model, list(task.numbers), at=LEADING, cache=settings.cache, **settings.format)
+    sizes = numbers.groupby([f"{len(spelling)} {spelling[0]}" for spelling in tokenised]).transform("mean")
+    distinct = sorted(set(sizes))
+    shuffled = sizes.map(dict(zip(distinct, random.Random(settings.seed).sample(distinct, len(distinct)), strict=True)))
+    try:
+        baselines, gaps = where_the_state_matters(task, acts)
+    except TooFew:
+        return pd.DataFrame(columns=["layer", "state"])
+    variants: dict[tuple[int, str], Any] = {}
+    for layer in gaps.layer[gaps.tested].tolist():
+        line = sizes.to_numpy()[:, None]
+        variants[layer, "line"] = write(task, acts, layer, line)
+        variants[layer, "shuffled-line"] = write(task, acts, layer, shuffled.to_numpy()[:, None])
+        variants[layer, without("line")] = write(task, acts, layer, {"line": line}, remove="line")
+        variants[layer, random_like("line")] = variants[layer, without("line")].matched(settings.seed)
+    return pd.concat([baselines, task.scores(variants)])
+
+
 def shares(by_layer: dict[int, Recovery], ranks: dict[str, int], width: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     """What each fit recovers, and what is lost with each part."""
     recovered, removed = [], []
@@ -221,9 +261,19 @@ def findings(table: pd.DataFrame, tables: Mapping[str, pd.DataFrame], meta: Mapp
     if meta["tokens_per_number"] > 1:
         sentences.append(
             "A number is several tokens, and only the last is overwritten, where all of it can be known from layer 1 "
-            "on. The model can still read the others, so these shares are of what the last token adds. A line is "
-            "nearly the leading digit, whose token is untouched, so they cannot show that size goes unused."
+            "on. The model can still read the others, so these shares are of what the last token adds."
         )
+        if first := Recovery.by_layer(tables["leading"]).values():
+            alone, lost, to_random = (
+                "{:z.2f} to {:z.2f}".format(
+                    *pd.Series([one.lead(*states)["share"] for one in first]).agg(["min", "max"])
+                )
+                for states in (["line"], [REAL, without("line")], [REAL, random_like("line")])
+            )
+            sentences.append(
+                f"A line is nearly the leading digit. At that digit's own token, over {len(first)} layers, it recovers "
+                f"{alone}. Removing it there costs {lost}, and a random change as large {to_random}."
+            )
     if "last-token" in set(fits.basis):
         sentences.append(
             "A helix spans most of any ten digits' vectors, so it shows a shape only by beating `shuffled-helix` and "
@@ -286,31 +336,31 @@ def charts(tables: Mapping[str, pd.DataFrame], meta: Mapping[str, Any]) -> list[
             beside=["random"],
             where={"layer": [layer]},
             title=f"Each part removed from the real state, at layer {layer}",
-            labels={"axis": "share lost", "lost": "the part removed", "random": "a random change as large"},
+            labels={"axis": "share lost", "lost": "the part removed", "random": RANDOM_CHANGE},
         ),
     ]
 
 
-def at_some_layer(result: interp.Result, judge: Callable[[Recovery], Verdict]) -> Verdict:
+def at_some_layer(result: interp.Result, judge: Callable[[Recovery], Verdict], table: str = "prompts") -> Verdict:
     """A claim holds if it holds at one layer, and fails if it fails at all. Intervals are widened for that choice.
 
     The numbers are those of the main layer, unless another comes out better.
     """
-    by_layer = Recovery.by_layer(result.tables["prompts"], widened=True)
+    if not (by_layer := Recovery.by_layer(result.tables[table], widened=True)):
+        return Verdict(UNSURE, "the state there changes too little to score")
     judged = {layer: judge(one) for layer, one in by_layer.items()}
     main = result.meta["main_layer"]
-    layer = max(judged, key=lambda layer: ([FAILS, UNSURE, HOLDS].index(judged[layer].outcome), layer == main))
+    layer = max(judged, key=lambda layer: (FROM_WORST_TO_BEST.index(judged[layer].outcome), layer == main))
     where = f"{result.meta['task']}, at layer {layer} (layers tried: {len(judged)})"
     return Verdict(judged[layer].outcome, f"{where}: {judged[layer].numbers}")
 
 
 @run.claim(
-    "Written alone in place of the state at a number's last token, a line returns most of the behaviour.",
+    "Written alone in place of the state at a number's last token or its first, a line returns most of the behaviour.",
     rule="At some layer, a line fitted on other numbers recovers 0.5 or more, and more than one fitted to shuffled "
     "values. Removing it from the real state costs more than a random change as large. It fails if, at every layer "
     f"tried, the line recovers less than 0.5 and removing it costs less than {SOME}. Where a number is several "
-    "tokens, the line is nearly its leading digit, whose own token is left as it is. A failure then does not show "
-    "that size goes unused.",
+    "tokens, the line is nearly its leading digit, so it must fail at that digit's token too.",
 )
 def number_line_is_used(result: interp.Result) -> Verdict:
     def judge(one: Recovery) -> Verdict:
@@ -321,7 +371,9 @@ def number_line_is_used(result: interp.Result) -> Verdict:
         recovers, costs = ("{share:z.2f} ({low:z.2f} to {high:z.2f})".format(**share) for share in (line, lost))
         return Verdict(outcome, f"it recovers {recovers}; removing it costs {costs}, random {to_random['share']:z.2f}")
 
-    return at_some_layer(result, judge)
+    found = {token: at_some_layer(result, judge, table) for table, token in TOKENS.items() if table in result.tables}
+    best = max((one.outcome for one in found.values()), key=FROM_WORST_TO_BEST.index)
+    return Verdict(best, "; ".join(f"{token} token, {one.numbers}" for token, one in found.items()))
 
 
 @run.claim(
@@ -342,14 +394,23 @@ def periods_are_used(result: interp.Result) -> Verdict:
     return at_some_layer(result, judge)
 
 
-@number_line_is_used.answers(USES, "Does it read a number line at a number's last token?")
-def about_the_line(result: interp.Result) -> str:
-    lines = result.table.query("basis == 'line'")
-    by_layer = Recovery.by_layer(result.tables["prompts"], widened=True).values()
-    worst = max((one.lead(REAL, without("line")) for one in by_layer), key=lambda lost: lost["high"])
-    other_tokens = " Its other tokens were not tested." if result.meta["tokens_per_number"] > 1 else ""
-    return (
-        f"On {result.meta['task']}, the line alone restores at best {max(0, lines.recovered.max()):.0%} of what a "
-        f"number's last token adds. Removing it costs up to {with_interval(*worst.values())}."
-        f"{other_tokens}"
-    )
+@number_line_is_used.answers(
+    USES,
+    "Is a number line enough to stand in for a number's state?",
+    yes="It reads a number's size from a line.",
+    no="It was not found to read a number's size from a line.",
+)
+def about_the_line(result: interp.Result) -> Answer:
+    quote, sentences = Evidence(), [f"The task is {result.meta['task']}."]
+    for table, token in TOKENS.items():
+        if table in result.tables and (layers := Recovery.by_layer(result.tables[table], widened=True).values()):
+            alone = max((one.lead("line") for one in layers), key=lambda found: found["share"])
+            worst = max(layers, key=lambda one: one.lead(REAL, without("line"))["share"])
+            lost, to_random = (worst.lead(REAL, state("line")).values() for state in (without, random_like))
+            sentences.append(
+                f"At a number's {token} token, the line alone restores at best "
+                f"{quote.share(f'the line alone, {token} token', *alone.values())} of what that token adds. Removing "
+                f"it costs up to {quote.share(f'lost without the line, {token} token', *lost)}, and a random change "
+                f"{quote.share(f'{RANDOM_CHANGE}, {token} token', *to_random)}."
+            )
+    return quote.answer(" ".join(sentences))

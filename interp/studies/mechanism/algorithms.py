@@ -152,6 +152,8 @@ def swap_the_carry(sums: SplitSums, acts: dict[str, interp.Activations], layers:
     n_training, n_test = 16 if is_small else settings.by_preset(128, 512), settings.pairs or settings.by_preset(64, 300)
     schedule: dict[str, Any] = {"steps": 8 if is_small else settings.by_preset(36, 160), "seed": settings.seed}
     ranks = [rank for rank in RANKS if rank < model.cfg.d_model]
+    if settings.preset == "quick":  # the highest rank has the best chance, and only a swap that works needs a twin
+        ranks, schedule["train_control"] = ranks[-1:], False
 
     def tested(feature: interp.Feature, method: str, direction: Any, control: Any) -> pd.DataFrame:
         pairs = sums.pairs(sums.test, feature, n_test)
@@ -163,9 +165,9 @@ def swap_the_carry(sums: SplitSums, acts: dict[str, interp.Activations], layers:
             table[table.direction == direction.name][columns].merge(controls).assign(method=method, rank=direction.rank)
         )
 
-    def learned(feature: interp.Feature, rank: int) -> pd.DataFrame:
+    def learned(feature: interp.Feature, rank: int, at_layers: list[int]) -> pd.DataFrame:
         training = sums.pairs(teachable, feature, n_training)
-        options = {"layers": layers[feature.at], "rank": rank, **schedule, **settings.format}
+        options = {"layers": at_layers, "rank": rank, **schedule, **settings.format}
         table = tested(feature, "DAS", *interp.patching.fit_das(model, training, feature, **options))
         interp.advance_study(0.45 / (len(acts) * len(ranks) + 1))
         return table
@@ -175,6 +177,6 @@ def swap_the_carry(sums: SplitSums, acts: dict[str, interp.Activations], layers:
         carry = replace(interp.Feature.carry("ones"), at=at)
         mean_diff = interp.patching.fit_direction(own.select(sums.fit), carry.value, "mean-diff")
         tables.append(tested(carry, "mean difference", mean_diff, mean_diff.matched(settings.seed)))
-        tables += [learned(carry, rank) for rank in ranks]
+        tables += [learned(carry, rank, layers[at]) for rank in ranks]
     last_digit = replace(interp.Feature.answer_digit("ones"), at=sums.answer_positions["ones"])
-    return pd.concat([*tables, learned(last_digit, ranks[-1])])
+    return pd.concat([*tables, learned(last_digit, ranks[-1], layers[last_digit.at][-1:])])

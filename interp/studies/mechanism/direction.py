@@ -11,6 +11,7 @@ from interp.studies.common.causal import SplitSums, TooFew, by_place
 from interp.studies.common.coordinate import Coordinate, find_coordinates
 from interp.studies.common.selection import pair_groups
 from interp.studies.mechanism.disputed_sources import build_sources, dose, mean_by_layer, response, swap_from
+from interp.studies.mechanism.pushes import about_the_pushes, push
 from interp.studies.mechanism.scores import (
     BEST_BIT,
     are_the_same,
@@ -44,7 +45,12 @@ def fit_hypotheses(sums: SplitSums, accounts: Sequence[interp.Account]) -> inter
     tables = {name: by_place({place: found[place][name] for place in found}) for name in next(iter(found.values()))}
     close_layers = {place: list(coordinates[place].close_layers) for place in found}
     table, meta = tables.pop("r2"), {**sums.meta, "untested_places": list(gaps), "close_layers": close_layers}
-    sentences = [*findings(tables, sums.one_token), *gaps.values(), *about_close_layers(close_layers)]
+    sentences = [
+        *findings(tables, sums.one_token),
+        *about_the_pushes(tables["pushes"]),
+        *gaps.values(),
+        *about_close_layers(close_layers),
+    ]
     return interp.Result("mechanism", table, meta, tables, charts(tables), sentences, READING)
 
 
@@ -57,11 +63,11 @@ def compare(sums: SplitSums, place: str, coordinate: Coordinate, accounts: Seque
     if explained.r2.isna().any():
         raise TooFew(f"At layer {coordinate.layer}, the states hold nothing of the {carry.name}: they are all alike.")
 
-    # The direction is used only if a swap along it moves answers, and its ramp only if that part moves them.
+    # The direction is used only if a swap along it moves answers, and its ramp only if pushes show that.
     direction = coordinate.direction.select([coordinate.layer])
     pairs = sums.pairs(sums.test, carry, settings.pairs or settings.by_preset(80, 300))
-    parts = coordinate.ramp_and_step(sums.training(carry), [problem.column(place) for problem in sums.fit])
-    use = sums.interchange(pairs, carry, [direction, direction.matched(settings.seed), *parts]).table
+    use = sums.interchange(pairs, carry, [direction, direction.matched(settings.seed)]).table
+    tables |= push(sums, place, coordinate)
 
     # Second test: how well does each predict what a swap does, from sources on which they disagree?
     sources = build_sources(sums, place)

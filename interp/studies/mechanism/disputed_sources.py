@@ -12,6 +12,7 @@ import interp
 from interp.studies.common.addition import CARRY_IN, NO_CARRY_IN, carry_in
 from interp.studies.common.causal import FEWEST, SplitSums, TooFew
 from interp.studies.common.coordinate import Coordinate
+from interp.studies.common.preference import whose_carry_moves_one_digit, with_other_carry
 from interp.studies.common.selection import pair_groups
 
 DISPUTED = (8, 9, 10)
@@ -26,7 +27,7 @@ def build_sources(sums: SplitSums, place: str) -> list[interp.Problem]:
     """
     rng, seen = random.Random(sums.settings.seed), {p.group for p in (*sums.fit, *sums.validation)}
     carries = (0,) if place == "ones" else (0, 1)
-    each = sums.settings.by_preset(8, 24) // len(carries)
+    each = sums.settings.by_preset(4, 24) // len(carries)
     sources: dict[tuple[int, int], interp.Problem] = {}
     for column, incoming in itertools.product(range(19), carries):
         wanted = len(sources) + each * (6 if column in DISPUTED else 1)
@@ -62,15 +63,12 @@ def swap_from(sums: SplitSums, place: str, coordinate: Coordinate, sources: Sequ
     """
     carry, above = coordinate.feature, str(coordinate.feature.place)
 
-    def with_other_carry(base: interp.Problem, source: interp.Problem | None = None) -> int:
-        return base.answer + (1 - 2 * base.carry(place)) * 10 ** interp.PLACES.index(above)
-
     def digits(base: interp.Problem) -> tuple[int, int]:
         without = base.digit(above) - base.carry(place)
         return without, without + 1
 
     rng, pairs = random.Random(sums.settings.seed), []
-    bases = [base for base in sums.test if 1 <= digits(base)[0] <= 8]  # so that no other digit changes with the carry
+    bases = whose_carry_moves_one_digit(sums.test, place)
     for source, carries in itertools.product(sources, (0, 1)):
         # A swap that copies the source's digit must not pass for either outcome.
         if fitting := [b for b in bases if b.carry(place) == carries and source.digit(above) not in digits(b)]:
@@ -79,7 +77,7 @@ def swap_from(sums: SplitSums, place: str, coordinate: Coordinate, sources: Sequ
         raise TooFew(f"Too few sources and solved bases can be made to test hypotheses about the {carry.name}.")
 
     # Every pair counts as differing, so that each is scored both for the base's own carry and for the other.
-    either_way = replace(carry, value=str, counterfactual=with_other_carry)
+    either_way = replace(carry, value=str, counterfactual=lambda base, _: with_other_carry(base, place))
     direction = coordinate.direction.select([coordinate.layer])
     swaps = sums.interchange(pairs, either_way, [direction, direction.matched(sums.settings.seed)]).tables["pairs"]
     swaps["base_carries"] = swaps.base_problem.map({str(base): bool(base.carry(place)) for base in bases})

@@ -6,9 +6,20 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.claims import FAILS, FROM_WORST_TO_BEST, HOLDS, UNSURE, Verdict, above, clears, weakest
+from interp.studies.claims import (
+    FAILS,
+    FROM_WORST_TO_BEST,
+    HOLDS,
+    UNSURE,
+    Answer,
+    Evidence,
+    Verdict,
+    above,
+    clears,
+    weakest,
+)
 from interp.studies.common.addition import peak
-from interp.studies.common.phrases import listed, percent, span, with_interval
+from interp.studies.common.phrases import RANDOM_CHANGE, listed, percent, span
 from interp.studies.mechanism.algorithms import CARRY, TEN_MORE
 from interp.studies.mechanism.last_digits import (
     ALL,
@@ -157,11 +168,11 @@ def about_the_rivals(tables: Tables, is_partial: bool) -> str:
 
 def about_a_place(tables: Tables, place: Any) -> str:
     def share(edit: str, outcome: str, pairs: str = ALL) -> str:
-        return f"{rate_at(tables, place, edit, outcome, pairs).rate:.0%}"
+        return f"{percent(rate_at(tables, place, edit, outcome, pairs).rate)}"
 
     return (
         f"At {place.site} and layer {place.layer}, where the sum modulo 100 has an R² of {place.tens_r2:z.2f}, new "
-        f"last digits give {place.rate:.0%} of {place.n} answers the new last digit, and a random change as large "
+        f"last digits give {percent(place.rate)} of {place.n} answers the new last digit, and a random change as large "
         f"{share(MATCHED, NEW_DIGIT)}. Where they flip the carry, {share(LAST_DIGITS, TRUE_SUM, FLIPS)} of answers are "
         f"the true new sum and {share(LAST_DIGITS, NEAREST, FLIPS)} the nearest number that ends so. Where they do "
         f"not, those shares are {share(LAST_DIGITS, TRUE_SUM, STAYS)} and {share(LAST_DIGITS, NEAREST, STAYS)}. The "
@@ -170,25 +181,33 @@ def about_a_place(tables: Tables, place: Any) -> str:
     )
 
 
-def about_carrying(tables: Tables) -> str:
-    most = peak(rates(tables, LAST_DIGITS, TRUE_SUM, FLIPS), "rate")
-    return (
-        f"New last digits that should flip the carry give the true new sum in at most "
-        f"{with_interval(most.rate, most.low, most.high)} of {most.n} pairs (at {_PLAINLY[most.site]}, layer "
-        f"{most.layer}). The best of the swaps of the carry that were tried moves "
-        f"{carry_swaps(tables).counterfactual.max():.0%}."
+def about_carrying(tables: Tables) -> Answer:
+    quote, most = Evidence(), peak(rates(tables, LAST_DIGITS, TRUE_SUM, FLIPS), "rate")
+    swap = peak(carry_swaps(tables), "counterfactual")
+    true_sum = quote.share("new last digits: the true new sum", most.rate, most.low, most.high, n=most.n)
+    moved = quote.share("the best swap of the carry", swap.counterfactual, swap.low, swap.high, n=swap.n)
+    return quote.answer(
+        f"New last digits that should flip the carry give the true new sum in at most {true_sum} of pairs (at "
+        f"{_PLAINLY[most.site]}, layer {quote.fact('layer', most.layer)}). The best swap of the carry that was tried "
+        f"moves {moved}."
     )
 
 
-def about_following_the_size(tables: Tables) -> str:
+def about_following_the_size(tables: Tables) -> Answer | str:
     if (place := earliest_place(tables)) is None:
         return "Before the tens are worked out, no edit is shown to change most last digits."
-    nearest, size = rate_at(tables, place, LAST_DIGITS, NEAREST), rate_at(tables, place, SIZE, TEN_OFF)
-    return (
-        f"With new last digits at {_PLAINLY[place.site]} (layer {place.layer}), "
-        f"{with_interval(nearest.rate, nearest.low, nearest.high)} of {nearest.n} answers are the nearest number that "
-        f"ends so, and {rate_at(tables, place, LAST_DIGITS, TRUE_SUM).rate:.0%} the true new sum. The change in size "
-        f"alone moves the tens in {with_interval(size.rate, size.low, size.high)}."
+    quote = Evidence()
+
+    def share(measure: str, edit: str, outcome: str) -> str:
+        row = rate_at(tables, place, edit, outcome)
+        return quote.share(measure, row.rate, row.low, row.high, n=row.n)
+
+    return quote.answer(
+        f"With new last digits at {_PLAINLY[place.site]} (layer {quote.fact('layer', place.layer)}), "
+        f"{share(f'{NEAREST}, with new last digits', LAST_DIGITS, NEAREST)} of answers are the nearest number that "
+        f"ends so, and {share(f'{TRUE_SUM}, with new last digits', LAST_DIGITS, TRUE_SUM)} the true new sum. The "
+        f"change in size alone moves the tens in {share(f'{TEN_OFF}, with a new size', SIZE, TEN_OFF)}, and a random "
+        f"change in {share(RANDOM_CHANGE, MATCHED, TEN_OFF)}."
     )
 
 
@@ -200,9 +219,9 @@ def about_the_steps(tables: Tables, place: Any) -> str:
     if is_close.all() or not is_close.any():
         return ""
     return (
-        f" The last digits alone give the true sum in {is_true[is_close].mean():.0%} of the {is_close.sum()} pairs "
-        f"whose sum moves by 6, and in {is_true[~is_close].mean():.0%} of the {(~is_close).sum()} where it moves by 7 "
-        "or 8."
+        f" The last digits alone give the true sum in {percent(is_true[is_close].mean())} of the {is_close.sum()} "
+        f"pairs whose sum moves by 6, and in {percent(is_true[~is_close].mean())} of the {(~is_close).sum()} where it "
+        "moves by 7 or 8."
     )
 
 
@@ -215,8 +234,8 @@ def about_the_places(tables: Tables) -> list[str]:
             most = peak(real[real.site == site], "rate")
             sentences.append(
                 f"At {site}, new last digits are not shown to do more than a random change. At the best of the layers "
-                f"tried ({most.layer}), {most.rate:.0%} of {most.n} answers take the new last digit, against "
-                f"{rate_at(tables, most, MATCHED, NEW_DIGIT).rate:.0%}."
+                f"tried ({most.layer}), {percent(most.rate)} of {most.n} answers take the new last digit, against "
+                f"{percent(rate_at(tables, most, MATCHED, NEW_DIGIT).rate)}."
             )
         else:
             late = " The tens are worked out by then, so this tells no rivals apart." * (place.tens_r2 >= 0.5)
@@ -225,7 +244,7 @@ def about_the_places(tables: Tables) -> list[str]:
 
 
 def about_the_training(control: pd.DataFrame) -> str:
-    each = listed(f"{row.counterfactual:.0%} at layer {row.layer}" for row in control.itertuples())
+    each = listed(f"{percent(row.counterfactual)} at layer {row.layer}" for row in control.itertuples())
     return (
         f"With the same training, DAS moves the answer's last digit alone in {each}. Where that is low, and at the "
         "operand, its failure at the carry says little."
@@ -242,11 +261,11 @@ def about_the_carry(tables: Tables) -> str:
     ]
     best = swaps.groupby("method", sort=False).counterfactual.max()
     return (
-        f"Moving the ones column by ten at {ANSWER} flips the carry alone in at most {best.iloc[0]:.0%} of answers, "
-        f"and in {best.iloc[1]:.0%} if the change is tripled. The carry was also swapped at {listed(where)}, in "
-        f"{span(das.n)} pairs. Its mean difference moves at most {best['mean difference']:.0%}, and DAS at ranks "
-        f"{listed(map(str, das['rank'].unique()))} at most {best['DAS']:.0%} ({percent([das.control.max()])} with "
-        f"shuffled targets). {about_the_training(control)}"
+        f"Moving the ones column by ten at {ANSWER} flips the carry alone in at most {percent(best.iloc[0])} of "
+        f"answers, and in {percent(best.iloc[1])} if the change is tripled. The carry was also swapped at "
+        f"{listed(where)}, in {span(das.n)} pairs. Its mean difference moves at most "
+        f"{percent(best['mean difference'])}, and DAS at rank {listed(map(str, das['rank'].unique()))} at most "
+        f"{percent(best['DAS'])} (its control: {percent(das.control.max())}). {about_the_training(control)}"
     )
 
 
@@ -254,8 +273,9 @@ def findings(tables: Tables, is_partial: bool) -> list[str]:
     sentences = [about_the_rivals(tables, is_partial), *about_the_places(tables), about_the_carry(tables)]
     for dose in tables["doses"].dropna().tail(1).itertuples():
         sentences.append(
-            f"At layer {dose.layer}, moving the column part of the way flips the carry in {dose.near:.0%} of sums "
-            f"whose column is near 10, and in {dose.far:.0%} of those where it is far. A bit would give equal shares."
+            f"At layer {dose.layer}, moving the column part of the way flips the carry in {percent(dose.near)} of sums "
+            f"whose column is near 10, and in {percent(dose.far)} of those where it is far. A bit would give equal "
+            "shares."
         )
     return sentences
 
@@ -264,7 +284,7 @@ def charts() -> list[interp.charts.Chart]:
     labels = {
         "rate": "share of answers",
         "counterfactual": "moved",
-        "control": "its control",
+        "control": "control",
         "axis": "share of answers",
     }
     return [

@@ -6,19 +6,25 @@ answer, `algorithms.py` first has to ask whether there is a carry at all.
 
 from collections.abc import Sequence
 
+import pandas as pd
+
 import interp
-from interp.studies.claims import ALGORITHM, CAUSAL, FAILS, HOLDS, UNSURE, Verdict
-from interp.studies.common.causal import is_trial, split_sums, unless_too_few
+from interp.studies.claims import ALGORITHM, CAUSAL, FAILS, HOLDS, KNOWS, UNSURE, Answer, Evidence, Verdict, above
+from interp.studies.common.causal import is_trial, shared_sums, unless_too_few
 from interp.studies.common.coordinate import COORDINATE_TERM
-from interp.studies.common.phrases import layer_span, percent
+from interp.studies.common.phrases import listed, span
+from interp.studies.common.slopes import LEAST_SHARE
 from interp.studies.mechanism import rivals
 from interp.studies.mechanism.algorithms import intervene
 from interp.studies.mechanism.direction import fit_hypotheses
+from interp.studies.mechanism.pushes import judge_pushes
 from interp.studies.mechanism.summary import each_place, judge_accounts, reason_for_doubt, step_layer
 from interp.studies.swaps.verdicts import for_every_place
 
 CAPTIONS = {
     "main": "Look for a hypothesis above the broken line, which is the most that any 0-or-1 variable could explain.",
+    "thresholds": "Look for a slope on each side of 10, which an amount gives, or for two flat levels, which a bit "
+    "gives.",
     "accounts": "Look for a hypothesis that leads in both tests.",
     "dose": "Look for a jump at 10, or a carry in that lifts a column of 9. A steady rise is what any sum of digit "
     "vectors gives.",
@@ -32,7 +38,7 @@ CAPTIONS = {
     "size": "Look for whether size alone moves the tens, with the last digit unchanged. The two edits together should "
     "give the true sum, or else they miss something that the model uses.",
     "carry": "Look for any attempt that moves most answers, while its control does not. The control is a random change "
-    "as large or, for DAS, the same training on shuffled targets.",
+    "as large or, for DAS, its untrained start. In the paper preset it is the same training on shuffled targets.",
 }
 TERMS = COORDINATE_TERM | {
     "Rival hypotheses": "what the projection might hold: the true carry; a lookahead, which ignores any carry in; "
@@ -46,10 +52,10 @@ TERMS = COORDINATE_TERM | {
 @unless_too_few("place", "layer", "hypothesis", "r2", "low", "high")
 def run(model: interp.Model, settings: interp.Settings, own_accounts: Sequence[interp.Account] = ()) -> interp.Result:
     """The user's own hypotheses are about the carry's direction, so with them that test is made for any tokenizer."""
-    sums = split_sums(model, settings, test_share=0.5)
-    if own_accounts or not sums.one_token:
-        return fit_hypotheses(sums, [*interp.ACCOUNTS, *own_accounts])
-    tables = intervene(sums)
+    with shared_sums(model, settings) as sums:
+        if own_accounts or not sums.one_token:
+            return fit_hypotheses(sums, [*interp.ACCOUNTS, *own_accounts])
+        tables = intervene(sums)
     tables["carry"] = rivals.with_names(tables["carry"])
     is_partial = is_trial(settings) or len(sums.layers_to_choose_from()) < model.cfg.n_layers
     sentences, table = rivals.findings(tables, is_partial), tables.pop("edits")
@@ -82,16 +88,46 @@ def direction_holds_the_schoolbook_carry(result: interp.Result) -> Verdict:
 
 
 @run.claim(
-    "A graded variable, such as the column's sum, fits the carry's direction better than any bit does.",
-    rule=f"{WINS_RULE}only graded hypotheses are left. They explain most of the projection, and more than any bit "
-    "could. A swap of the ramp's part of the mean difference moves more answers than one of the step's part. "
-    "Random digit vectors that are only added up fit likewise, and the two parts' patches differ in size. So this "
-    "describes the states, and does not show that the model responds to the amount.",
+    "Along the carry's direction, the state follows the column's sum, if only as any two digit vectors added up would.",
+    rule="At the layer chosen on other sums, a line in the sum of the column's two digits explains most of the "
+    "projection on held-out sums. This is about what the state holds, and not about what the model uses.",
     whole_curve=True,
     unless=has_no_direction,
 )
-def direction_holds_a_graded_amount(result: interp.Result) -> Verdict:
-    return for_every_place(result, judge_accounts(result.tables, lambda accounts: accounts.graded))
+def state_follows_the_column_sum(result: interp.Result) -> Verdict:
+    rows = result.tables["accounts"].query("hypothesis == 'column-sum'")
+    verdicts = [Verdict(above(row.low, row.high, 0.5), f"{row.place}: R² {row.r2:z.2f}") for row in rows.itertuples()]
+    return for_every_place(result, verdicts)
+
+
+PUSH_RULE = (
+    "Held-out sums, solved or not, all get the same pushes along the carry's mean difference, at the layer chosen on "
+    "other sums. Those must flip most carries, and more than random pushes as large do. At each place, "
+)
+
+
+@run.claim(
+    "The model's carry is graded: on one side of 10, a column that is nearer to 10 flips at a smaller push.",
+    rule=f"{PUSH_RULE}leaving out columns of 8 to 11, the push that flips a carry changes with the column's sum by "
+    f"at least {LEAST_SHARE} of what a pure amount would give. A bit gives 0, whatever ramp is left over beside it. "
+    "The amount need not all lie along this direction.",
+    whole_curve=True,
+    unless=has_no_direction,
+)
+def carry_acts_as_an_amount(result: interp.Result) -> Verdict:
+    return for_every_place(result, judge_pushes(result.tables["pushes"], "slope"))
+
+
+@run.claim(
+    "A column's sum matters beyond what its two digits add up to linearly: the push that flips a carry jumps at 10.",
+    rule=f"{PUSH_RULE}with a weight fitted for each value of the two digits, the push that flips a carry still differs "
+    f"by at least {LEAST_SHARE} of a mean difference between sums that carry and sums that do not. A bit gives 1, and "
+    "any weighted sum of the digits 0.",
+    whole_curve=True,
+    unless=has_no_direction,
+)
+def signal_jumps_at_ten(result: interp.Result) -> Verdict:
+    return for_every_place(result, judge_pushes(result.tables["pushes"], "jump"))
 
 
 @run.claim(
@@ -123,17 +159,64 @@ def ramp_becomes_a_step(result: interp.Result) -> Verdict:
     return for_every_place(result, verdicts)
 
 
-@direction_holds_a_graded_amount.answers(ALGORITHM, "Does the column's sum fit the signal better than 0/1?")
-def about_the_column_sum(result: interp.Result) -> str:
-    rows = result.tables["accounts"].query("hypothesis == 'column-sum'")
-    sentence = (
-        f"At {layer_span(rows.layer)}, the sum of the column's two digits explains {percent(rows.r2.clip(lower=0))} of "
-        f"the variance along the swapped direction. No 0/1 variable could explain more than {percent(rows.best_bit)}."
-        " Any sum of digit vectors would fit so too: this does not show that the model uses the amount."
+@state_follows_the_column_sum.answers(
+    KNOWS,
+    "Does it hold a column's sum where that column's carry is needed?",
+    yes="Just before it writes a digit, its state holds the sum of the column that carries into that digit.",
+    no="Along the carry's direction, its state does not follow the column's sum.",
+)
+def about_the_column_sum(result: interp.Result) -> Answer:
+    rows, quote = result.tables["accounts"].query("hypothesis == 'column-sum'"), Evidence()
+    each = [
+        f"{quote.share(f'column-sum, {row.place}', row.r2, row.low, row.high, n=row.n)} for the {row.place}"
+        for row in rows.itertuples()
+    ]
+    return quote.answer(
+        f"Along one direction at layer {quote.fact('layer', span(rows.layer))}, that sum explains {listed(each)} of "
+        "the variance. Adding up any vectors for the two digits would do so too."
     )
-    if any(result.meta["close_layers"].values()):
-        sentence += " Swaps score about the same at other layers, which this does not cover."
-    return sentence
+
+
+def quoted_pushes(quote: Evidence, pushes: pd.DataFrame, measure: str) -> str:
+    n = "n_slope" if measure == "slope" else "n"
+    return listed(
+        quote.score(f"{measure}, {row.place}", row[measure], row[f"{measure}_low"], row[f"{measure}_high"], n=row[n])
+        + f" for the {row.place}"
+        for _, row in pushes.iterrows()
+    )
+
+
+@carry_acts_as_an_amount.answers(
+    ALGORITHM,
+    "Does the carry act as an amount, and not just 0 or 1?",
+    yes="Its carry acts as an amount: the nearer a column's sum is to 10, the less it takes to flip its carry.",
+    no="On either side of 10, the carry is as hard to flip whatever the column's sum.",
+)
+def about_the_slope(result: interp.Result) -> Answer:
+    pushes, quote = result.tables["pushes"], Evidence()
+    slopes, layer = quoted_pushes(quote, pushes, "slope"), quote.fact("layer", span(pushes.layer))
+    return quote.answer(
+        f"At layer {layer}, on one side of 10, the push that flips a carry follows the column's sum with a slope of "
+        f"{slopes}. A pure amount gives {quote.score('control: a pure amount', 1)}, and a bit "
+        f"{quote.score('control: a pure bit', 0)}."
+        + " Swaps work about as well at other layers, which this does not cover."
+        * any(result.meta["close_layers"].values())
+    )
+
+
+@signal_jumps_at_ten.answers(
+    ALGORITHM,
+    "Does it jump at 10, beyond what the two digits add up to?",
+    yes="The carry's signal jumps where a column reaches 10.",
+    no="The carry's signal acts like a weighted sum of the column's two digits, with little or no jump at 10.",
+)
+def about_the_jump(result: interp.Result) -> Answer:
+    quote = Evidence()
+    return quote.answer(
+        f"That push jumps by {quoted_pushes(quote, result.tables['pushes'], 'jump')}. A pure bit gives "
+        f"{quote.score('control: a pure bit', 1)}, and a weighted sum of the digits "
+        f"{quote.score('control: a weighted sum of the digits', 0)}."
+    )
 
 
 CARRIES_RULE = (
@@ -144,7 +227,8 @@ CARRIES_RULE = (
 )
 NO_CARRY_RULE = (
     " Nowhere do new last digits bring their carry in most pairs, and no swap of the carry that was tried moves most "
-    "answers: not the mean difference, nor DAS at ranks 1, 4 and 16, at the answer position or at the second operand."
+    "answers: not the mean difference, nor DAS at rank 16 (in the paper preset, also 1 and 4), at the answer position "
+    "or at the second operand."
 )
 
 
@@ -197,11 +281,21 @@ def one_token_is_looked_up(result: interp.Result) -> Verdict:
     return rivals.judge(rival_tables(result))[rivals.LOOK_UP]
 
 
-@one_token_has_a_schoolbook_carry.answers(ALGORITHM, "Do the last digits pass a carry into a one-token answer?")
-def about_the_schoolbook(result: interp.Result) -> str:
+@one_token_has_a_schoolbook_carry.answers(
+    ALGORITHM,
+    "Do the last digits pass a carry into a one-token answer?",
+    yes="It passes a carry on from the last digits, as the schoolbook does.",
+    no="In most sums, no schoolbook carry was found to pass from the last digits to the tens.",
+)
+def about_the_schoolbook(result: interp.Result) -> Answer:
     return rivals.about_carrying(rival_tables(result))
 
 
-@one_token_goes_by_size.answers(ALGORITHM, "Do most answers' tens follow the numbers' size instead?")
-def about_the_size(result: interp.Result) -> str:
+@one_token_goes_by_size.answers(
+    ALGORITHM,
+    "Do most answers' tens follow the numbers' size?",
+    yes="It combines a rough size of the sum with an exact last digit.",
+    no="Its tens do not simply follow the numbers' size.",
+)
+def about_the_size(result: interp.Result) -> Answer | str:
     return rivals.about_following_the_size(rival_tables(result))

@@ -9,8 +9,9 @@ import pandas as pd
 import interp
 from interp.studies.claims import FAILS, HOLDS, UNSURE, Verdict
 from interp.studies.common.addition import CARRY_IN
-from interp.studies.common.phrases import in_words
+from interp.studies.common.phrases import RANDOM_CHANGE, in_words, percent
 from interp.studies.mechanism.disputed_sources import DISPUTED
+from interp.studies.mechanism.pushes import judge_pushes
 from interp.studies.mechanism.scores import BEST_BIT
 
 READING = (
@@ -18,7 +19,7 @@ READING = (
     "and 1 for the average sum with one. Each of the rival hypotheses is scored twice on held-out sums: for how much "
     "of the projection it explains, and for how well it predicts what a swap of the projection does. The winner is the "
     "best of those tried, along this one direction. The model may hold other variables in other directions. Any states "
-    "that add up vectors for the two digits give a ramp, so a graded winner does not show that the model uses the "
+    "that add up vectors for the two digits give a ramp, so only the pushes show whether the model uses the "
     "amount."
 )
 
@@ -32,7 +33,7 @@ def each_place(tables: Tables) -> Iterator[tuple[str, dict[str, pd.DataFrame]]]:
 
 def reason_for_doubt(tables: Tables) -> str:
     """The reason why no hypothesis can be named the winner at one place, or nothing if one can."""
-    real, matched, ramp, step = tables["use"].itertuples()
+    real, matched = tables["use"].itertuples()
     if not (real.low >= 0.5 and real.low > matched.high):
         return "the swap is not shown to move most answers"
     left, leads = tables["accounts"].query("standing"), tables["leads"]
@@ -40,7 +41,7 @@ def reason_for_doubt(tables: Tables) -> str:
         return "none is shown to explain most of the projection"
     if left.graded.all() and not leads.ahead[leads.hypothesis.isin(left.hypothesis) & (leads.rival == BEST_BIT)].any():
         return "a bit that none of them describes could explain as much"
-    if left.graded.all() and not ramp.low > step.high:
+    if left.graded.all() and judge_pushes(tables["pushes"], "slope")[0].outcome != HOLDS:
         return "the ramp that the projection shows is not shown to be what moves the answer"
     return ""
 
@@ -73,7 +74,7 @@ def findings(tables: Tables, one_token: bool) -> list[str]:
 
 def about_the_winner(place: str, tables: Tables, one_token: bool) -> str:
     accounts = tables["accounts"].sort_values("r2", ascending=False)
-    real, matched, ramp, step = tables["use"].itertuples()
+    real, matched = tables["use"].itertuples()
     names = tables["accounts"].groupby("same_as").hypothesis.agg(_with_its_other_names)
     distinct = accounts[accounts.hypothesis == accounts.same_as]
     left = list(names[distinct.hypothesis[distinct.standing]])
@@ -90,9 +91,8 @@ def about_the_winner(place: str, tables: Tables, one_token: bool) -> str:
     scores = ", ".join(f"{row.hypothesis} {row.r2:.2f} and {row.swap_r2:.2f}" for row in distinct.itertuples())
     return (
         f"For the {place} carry, {outcome}. At {in_words(real.position, one_token)} and layer {real.layer}, a swap of "
-        f"the projection moves {real.counterfactual:.0%} of {real.n} pairs, and a random one of the same size "
-        f"{matched.counterfactual:.0%}. The ramp's part of it alone moves {ramp.counterfactual:.0%} (patch size "
-        f"{ramp.patch_size:.3g}), and the step's {step.counterfactual:.0%} (patch size {step.patch_size:.3g}). The "
+        f"the projection moves {percent(real.counterfactual)} of {real.n} pairs, and a random one of the same size "
+        f"{percent(matched.counterfactual)}. The "
         f"held-out R², for the projection and for what swaps do, is: {scores}. The best possible bit explains "
         f"{accounts.best_bit.iloc[0]:.2f} of the projection."
     )
@@ -117,10 +117,10 @@ def about_the_dose(place: str, tables: Tables) -> str:
     dose, trials = tables["dose"], tables["trials"]
     cells = []
     for row in dose[dose.column_sum.isin(DISPUTED)].itertuples():
-        cell = f"{row.carries:.0%} for {row.column_sum}"
+        cell = f"{percent(row.carries)} for {row.column_sum}"
         cells.append(f"{cell} {CARRY_IN}" if row.carry_in == CARRY_IN else cell)
     far = {"5 or less": trials[trials.column_sum <= 5], "13 or more": trials[trials.column_sum >= 13]}
-    cells += [f"{some.carries.mean():.0%} for {name}" for name, some in far.items() if len(some)]
+    cells += [f"{percent(some.carries.mean())} for {name}" for name, some in far.items() if len(some)]
     return (
         f"Given the projection of a source, whether the model solves that source or not, the share of bases that "
         f"write a carry is, by the sum of its {place} column: {', '.join(cells)}."
@@ -157,7 +157,8 @@ def charts(tables: Tables) -> list[interp.charts.Chart]:
         "column_sum": "the column's sum",
         "coordinate": "projection",
         "carries": "share that write a carry",
-        "matched": "random swap of the same size",
+        "matched": RANDOM_CHANGE,
+        "threshold": "push at which it starts to carry",
         "best_bit": "the most that any bit could explain",
         "hypothesis": "",
         "axis": "held-out R²",
@@ -169,6 +170,15 @@ def charts(tables: Tables) -> list[interp.charts.Chart]:
     return [
         interp.charts.Curves(
             y="r2", hue=["hypothesis"], references=["best_bit"], title="What the carry's direction holds", **common
+        ),
+        interp.charts.Curves(
+            name="thresholds",
+            table="thresholds",
+            x="column_sum",
+            y="threshold",
+            limits=None,
+            title="How far a state must be pushed, in mean differences, for its digit to take a carry",
+            **common,
         ),
         interp.charts.Dots(
             name="accounts",

@@ -9,7 +9,7 @@ import pandas as pd
 
 import interp
 from interp.studies.claims import FAILS, HOLDS, NUMBER_LINE, UNSURE, Verdict
-from interp.studies.common.phrases import listed
+from interp.studies.common.phrases import listed, percent
 from interp.studies.number_line.number_lists import (
     LABELS,
     NULLS,
@@ -131,13 +131,15 @@ def findings(table: pd.DataFrame, rises: pd.DataFrame, null: pd.DataFrame) -> li
     for row in rows[rows.role != "bare"].itertuples():
         sentence = f"'{row.prompt}' has {rise_of(row)}, and ends at {last[row.prompt]:.2f}."
         if row.role in ("control", OUR_CONTROL):
-            sentences.append(f"The control {sentence} A number goes on after it in {row.number_next:.0%} of prompts.")
+            sentences.append(
+                f"The control {sentence} A number goes on after it in {percent(row.number_next)} of prompts."
+            )
         elif row.next_token == " ":
-            sentences.append(f"{sentence} But the next token is a space in {row.next_token_share:.0%} of prompts.")
+            sentences.append(f"{sentence} But the next token is a space in {percent(row.next_token_share)} of prompts.")
         else:
             sentences.append(
-                f"{sentence} A number comes next in {row.number_next:.0%} of prompts, and the right one in "
-                f"{row.solved:.0%}."
+                f"{sentence} A number comes next in {percent(row.number_next)} of prompts, and the right one in "
+                f"{percent(row.solved)}."
             )
     if (rows.role == OURS).any():
         failed = listed(f"'{prompt}'" for prompt in where_a_number_is_due(rows).loc[lambda due: ~is_solved(due)].prompt)

@@ -3,7 +3,7 @@
 import pandas as pd
 
 import interp
-from interp.studies.claims import FAILS, HOLDS, KNOWS, NUMBER_LINE, UNSURE, Verdict, weakest, whether
+from interp.studies.claims import FAILS, HOLDS, KNOWS, NUMBER_LINE, UNSURE, Answer, Evidence, Verdict, weakest, whether
 from interp.studies.number_line.number_lists import (
     LABELS,
     NULLS,
@@ -32,8 +32,9 @@ READING = (
     "first tokens lie together in any model, so only a score above the tokens' line shows a learned order."
 )
 CAPTIONS = {
-    "main": "Look for a curve that clears the upper broken line. Numbers that share their first tokens lie together "
-    "in any model, so only a score above that line shows a learned order.",
+    "main": "Look for a curve that clears the bar for a yes, which is the highest broken line. Numbers that share "
+    "their first tokens lie together in any model, and the best of many layers may pass that by luck. The verdict is "
+    "on the last token and Euclidean distance, with BOS.",
 }
 TERMS = {
     "Pooling": "how a number of several tokens gets one state: that of its last token, or the mean of them all.",
@@ -53,7 +54,8 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     null = null_levels(model, settings)
     shapes = pd.DataFrame(shape_of(rows, least_change(null)) for rows in curves)
     tables = {"shapes": shapes.astype({"valley": "Int64", "rebound": "Int64"}), "null": null}
-    table, figures = with_nulls(pd.concat(curves), null), charts(settings.item_texts)
+    table = with_nulls(pd.concat(curves), null).assign(bar=min(1, token_ceiling(null, 5)))
+    figures = charts(settings.item_texts)
     meta = {"published_rows": published_rows()} if settings.items == "0..200" else {}
     return interp.Result("orderliness", table, meta, tables, figures, findings(tables["shapes"], null), READING)
 
@@ -115,9 +117,9 @@ def charts(items: tuple[str, ...]) -> list[interp.charts.Chart]:
             y="orderliness",
             hue=["bos"],
             panels=["pooling", "metric"],
-            references=NULLS,
+            references=[*NULLS, "bar"],
             title=f"Orderliness of {items[0]} to {items[-1]}, by pooling and distance",
-            labels=LABELS,
+            labels=LABELS | {"bar": "the bar for a yes"},
         )
     ]
 
@@ -172,18 +174,24 @@ def decline_has_two_phases(result: interp.Result) -> Verdict:
     return Verdict(two_phases(shape, null), f"{numbers}; tokens {null.token_null.item():.2f}")
 
 
-@numbers_are_ordered.answers(KNOWS, "Do numbers line up by size at their last token?")
-def about_the_order(result: interp.Result) -> str:
-    shapes, null = result.tables["shapes"].query("metric == 'euclidean'"), result.tables["null"]
-    last = rows_to_judge(shapes).query("pooling == 'last'").iloc[0].orderliness
-    mean = shapes.query("pooling == 'mean'").orderliness.max()
+@numbers_are_ordered.answers(
+    KNOWS,
+    "Do numbers line up by size at their last token?",
+    yes="Its states put numbers in order of size.",
+    no="At a number's last token, no order by size was found beyond what its tokens give.",
+)
+def about_the_order(result: interp.Result) -> Answer:
+    shapes, null = rows_to_judge(result.tables["shapes"].query("metric == 'euclidean'")), result.tables["null"]
+    quote, (last, mean) = Evidence(), shapes.orderliness
     sentence = (
-        f"The best order score there is {last:.2f} (a perfect line: 1; random states for the same tokens: up to "
-        f"{min(1, token_ceiling(null, 2)):.2f})."
+        f"The best layer's order score there is {quote.score('at the last token', last)}, where a perfect line scores "
+        f"one. Random states for the same tokens give up to "
+        f"{quote.score('control: the most that the tokens give', min(1, token_ceiling(null, 2)))}, and a yes takes "
+        f"{quote.score('control: the bar for a yes', min(1, token_ceiling(null, 5)))}."
     )
-    if beyond_tokens(mean, null) == HOLDS != beyond_tokens(last, null):
-        sentence += f" Averaged over a number's tokens, the model's states do beat that: {mean:.2f}."
-    return sentence
+    if null.tokens_per_item.item() > 1:
+        sentence += f" Averaged over a number's tokens, the score is {quote.score('as the mean of the tokens', mean)}."
+    return quote.answer(sentence)
 
 
 @run.headline

@@ -1,89 +1,118 @@
-"""Does the model use the carry? Swap it between problems, where the digit that receives it is predicted and before."""
+"""Does the model use the carry? Swap it between problems, where the digit that receives it is predicted."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import pandas as pd
 
 import interp
-from interp.studies.claims import CAUSAL, HOLDS, UNSURE, USES, Verdict, above, clears, weakest
-from interp.studies.common.addition import carry_in
-from interp.studies.common.causal import split_sums, unless_too_few
-from interp.studies.common.phrases import layer_span, percent, span, with_interval
-from interp.studies.swaps.protocol import column_hypotheses, swap_each
+from interp.studies.claims import CAUSAL, KNOWS, UNSURE, USES, Answer, Evidence, Verdict, above, clears, weakest
+from interp.studies.common.causal import FEWEST, SplitSums, by_place, shared_sums, unless_too_few
+from interp.studies.common.phrases import NEAR_TEN, ON_DIGITS, RANDOM_CHANGE, SWAPS, listed, percent, span
+from interp.studies.swaps import computed
+from interp.studies.swaps.example import worked_example
+from interp.studies.swaps.protocol import SwapFindings, beside_matched, column_hypotheses, swap_each
 from interp.studies.swaps.sizes import sizes_for
-from interp.studies.swaps.summary import CAPTIONS, COLUMNS, TERMS, best_swap, swap_result
-from interp.studies.swaps.verdicts import (
-    MOVES_RULE,
-    USED_RULE,
-    each_is_used,
-    for_every_place,
-    is_used,
-    moves_the_answer,
-    rows_of,
-)
+from interp.studies.swaps.summary import CAPTIONS, COLUMNS, TERMS, best_swap, on_few_pairs, swap_result
+from interp.studies.swaps.verdicts import MOVES_RULE, USED_RULE, each_is_used, for_every_place, moves_the_answer
 
-LEAD_CAPTION = (
-    "Look for where orange is high: there the model uses this direction. Blue shows a carry of the model's own only "
-    "above the probe on raw digits. All is measured just before the digit that takes the carry. Orange can be low "
-    "because the signal is still at other tokens, or because the digit is already decided. Intervals are 95%."
-)
-LEAD_LINES = {
-    "readable: probe accuracy": "a probe predicts the carry",
-    "used: swap along the mean difference": "a swap of the mean carry direction works",
-    "random swap of the same size": "control: a random change as large",
+OWN_CAPTIONS = {
+    "lead": "Look for where a swap is high: there the model uses this direction. The probe shows a carry of the "
+    "model's own only above the probe on the input digits. All is measured just before the digit that takes the "
+    "carry. A swap can be low because the signal is still at other tokens, or because the digit is already decided.",
+    "computed": "Look for the layer at which the carry leaves its control, beside the layer at which the swap starts "
+    "to work. States that only hold the digits score 0 here.",
 }
 
 
-@interp.study(topic=CAUSAL, captions=CAPTIONS | {"lead": LEAD_CAPTION}, terms=TERMS)
+@interp.study(topic=CAUSAL, captions=CAPTIONS | OWN_CAPTIONS, terms=TERMS)
 @unless_too_few(*COLUMNS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
-    """Put the ones and the tens carry through the swap protocol, and try each one's direction on the other."""
-    sums = split_sums(model, settings)
-    hypotheses = column_hypotheses(sums)
-    swaps, gaps = swap_each(sums, hypotheses, sizes_for(settings))
+    """Put the ones and the tens carry through the swap protocol.
+
+    Then try the swap where the carry is a close call, and look for a carry in the layers before the swap works.
+    """
+    with shared_sums(model, settings) as sums:
+        hypotheses, sizes = column_hypotheses(sums), sizes_for(settings)
+        at_operand = {place: [f"b.{place}"] for place, one in hypotheses.items() if len(one.positions) > 1}
+        if not sums.one_token:
+            sums.states(*(at for own in at_operand.values() for at in own))  # in the same pass as the answer's
+        swaps, gaps = swap_each(sums, hypotheses, sizes, share=0.85)
+        near = {place: near_ten(sums, place, swap.best, sizes.test_pairs) for place, swap in swaps.items()}
+        early = {
+            place: computed.probe_beyond_the_digits(
+                sums, place, [*at_operand.get(place, []), hypotheses[place].feature.at], layer
+            )
+            for place, swap in swaps.items()
+            if (layer := first_working_layer(swap)) is not None
+        }
+        interp.advance_study(0.15)
+
     result = swap_result(sums, hypotheses, swaps, gaps)
-    return replace(result, meta={**result.meta, "worked_example": worked_example(result)})
-
-
-def worked_example(result: interp.Result) -> dict[str, Any]:
-    """One swap, step by step. It is the first pair with the commoner outcome, so it is typical and not picked."""
-    best = result.table[result.table.best].iloc[0]
-    pairs = rows_of(result.tables["whole-answer-pairs"], best).query("differs")
-    works = bool(pairs.counterfactual.mean() > 0.5)
-    alike = pairs[pairs.counterfactual == works]
-    pair, carry = alike.iloc[0], interp.Feature.carry(best.place)
-    base, source = (
-        interp.Problem(int(a), int(b)) for a, b in (pair.base_problem.split("+"), pair.source_problem.split("+"))
+    own = {
+        name: by_place(each)
+        for name, each in {"near-ten": near, "computed": early}.items()
+        if any(map(len, each.values()))
+    }
+    return replace(
+        result,
+        meta={**result.meta, "worked_example": worked_example(result)},
+        tables={**result.tables, **own},
+        charts=[*result.charts, *[COMPUTED_CHART] * ("computed" in own)],
+        findings=[*result.findings, *findings(own)],
     )
-    expected = carry.counterfactual(base, source)
-    steps = [
-        ["The base is the sum being worked on", *worked_column(base, best.place)],
-        ["The source is another sum", *worked_column(source, best.place)],
-        [
-            "After the swap, the model wrote",
-            f"{base.a} + {base.b} = {pair.written or '(no number)'}",
-            f"The base's digits with the source's carry make {expected}.",
-        ],
-    ]
-    predicted = "whole answer" if result.meta["one_token"] else f"{carry.place} digit"
-    text = (
-        f"The model reads the base. At layer {best.layer}, at the token that predicts the {predicted}, one "
-        "direction of its state is overwritten with the value that it has in the source. Nothing else is touched. If "
-        f"that direction holds the carry and the model uses it, the answer becomes {expected}, the counterfactual. "
-        f"That is neither sum's own answer, so copying cannot give it. The answer "
-        f"{'became' if works else 'did not become'} the counterfactual in {len(alike)} of the {len(pairs)} pairs that "
-        "were written out, and this is the first of them."
+
+
+def near_ten(sums: SplitSums, place: str, best: interp.patching.Direction, n: int) -> pd.DataFrame:
+    """The best swap, from sources whose column makes 8 to 11: solved ones, and then any. Too few pairs give no row."""
+    feature, seed, tables = interp.Feature.carry(place), sums.settings.seed, []
+    for name, problems in {"solved": sums.test, "unfiltered": sums.unfiltered}.items():
+        sources = [problem for problem in problems if problem.column(place) in NEAR_TEN]
+        pairs = interp.feature_pairs(sums.test, feature, n, sources=sources, seed=seed) if sources else []
+        if len(pairs) < min(n, FEWEST):
+            return pd.DataFrame()
+        directions = [best, replace(best.matched(seed), name=f"{best.name}-matched")]
+        tables.append(beside_matched(sums.interchange(pairs, feature, directions, best.layers).table, name))
+    return pd.concat(tables)
+
+
+def first_working_layer(swap: SwapFindings) -> int | None:
+    """The first layer at which a swap moves most answers, in the screen or on the test pairs."""
+    rows = pd.concat([swap.tables["screen"], swap.rates]).query(
+        "direction in ('mean-diff', 'das') and counterfactual > 0.5"
     )
-    return {"title": "What a swap is", "steps": steps, "text": text, "works": works}
+    return None if rows.empty else int(rows.layer.min())
 
 
-def worked_column(problem: interp.Problem, place: str) -> tuple[str, str]:
-    """The sum, and a sentence on whether its column at this place carries."""
-    terms = [problem.digit(place, "a"), problem.digit(place, "b")] + [1] * carry_in(problem, place)
-    outcome = "1 is carried" if problem.carry(place) else "nothing is carried"
-    column = f"The {place} make {' + '.join(map(str, terms))} = {sum(terms)}, so {outcome}."
-    return f"{problem.a} + {problem.b} = {problem.answer}", column
+def findings(tables: Mapping[str, pd.DataFrame]) -> list[str]:
+    sentences = []
+    for place, rows in tables["near-ten"].groupby("place", sort=False) if "near-ten" in tables else ():
+        solved, unfiltered = rows.itertuples()
+        sentences.append(
+            f"Where the source's {place} column makes 8 to 11, the chosen swap moves {percent(solved.counterfactual)} "
+            f"of {solved.n} pairs of solved problems, and {percent(unfiltered.counterfactual)} of {unfiltered.n} with "
+            f"unfiltered sources. A random patch of the same size moves {percent(solved.matched)} of the first."
+        )
+    for row in computed.best_before_use(tables["computed"]).itertuples() if "computed" in tables else ():
+        sentences.append(
+            f"Before layer {row.used_from}, where a swap first moves most answers, the part of the {row.place} carry "
+            f"that no weighted sum of the digits gives is read with a held-out R² of at most {row.r2:z.2f} (at "
+            f"{row.position}, layer {row.layer}). The same part of a carry of relabelled digits gets "
+            f"{row.control:z.2f}."
+        )
+    return sentences
+
+
+COMPUTED_CHART = interp.charts.Curves(
+    name="computed",
+    table="computed",
+    y="r2",
+    hue=["target"],
+    panels=["panel"],
+    limits=(-0.1, 1),
+    title="Reading what no weighted sum of the digits gives",
+    labels={"r2": "held-out R²"},
+)
 
 
 @run.lead
@@ -92,18 +121,19 @@ def readable_versus_used(result: interp.Result) -> tuple[pd.DataFrame, interp.ch
     if result.meta.get("one_token"):
         return None
     curves = result.tables["readable-versus-used"]
-    lines = [curves[curves.signal == signal].assign(signal=name) for signal, name in LEAD_LINES.items()]
-    learned = result.table[result.table.best & (result.table.direction == "das")]  # the opening quotes these points
-    lines.append(learned.assign(signal="a swap of a direction trained for it", rate=learned.counterfactual))
     chart = interp.charts.Curves(
         y="rate",
         hue=["signal"],
         panels=["feature"],
         references=["operands"],
-        title="Where a probe predicts the carry, and where a swap moves it",
-        labels={"rate": "share of problems", "operands": "control: a probe on the raw digits"},
+        title="Where a probe predicts the carry, and where a swap moves it" + on_few_pairs(curves),
+        labels={"rate": "share of problems", "operands": ON_DIGITS},
     )
-    return pd.concat(lines)[["model", "feature", "signal", "layer", "rate", "low", "high", "operands"]], chart
+    columns = ["model", "feature", "signal", "layer", "n", "rate", "low", "high", "operands"]
+    return curves[curves.signal != SWAPS["pattern"]][columns], chart
+
+
+run.headline(best_swap)
 
 
 @run.claim(
@@ -124,79 +154,129 @@ def probe_pattern_is_used(result: interp.Result) -> Verdict:
     return for_every_place(result, [moves_the_answer(result, row) for row in patterns.itertuples()])
 
 
-def swaps_when_first_readable(result: interp.Result, place: str) -> pd.DataFrame:
-    """The rows of the first layer at which the probe is halfway from the majority rate to 1."""
-    table, curves = result.table, result.tables["readable-versus-used"].query("place == @place")
-    first = curves.layer[curves.rate >= (1 + curves.majority) / 2].min()  # only the probe's rows have a majority
-    return table[(table.place == place) & (table.layer == first)]
+def no_swap_works(result: interp.Result) -> str:
+    return "" if "computed" in result.tables else "no swap that was tried moves most carries"
+
+
+def for_places_in(rows: pd.DataFrame, result: interp.Result, verdicts: list[Verdict]) -> Verdict:
+    """Join the verdicts of a table that may lack a place."""
+    lacking = sorted(set(result.table.place) - set(rows.place))
+    return for_every_place(result, verdicts + [Verdict(UNSURE, f"{place}: not measured") for place in lacking])
 
 
 @run.claim(
-    "At that position, a swap already works at the first layer where a probe predicts the carry.",
-    rule="The claim of use holds. At the first layer where the probe is halfway from the majority rate to 1, a swap "
-    "along the mean difference moves most answers, and more than a random one of the same size. A probe can predict "
-    "the carry from the operands' digits alone, so a failure does not show that the model holds a carry which it "
-    "does not yet use.",
-    whole_curve=True,
+    "That swap moves most answers even where the source's column makes 8 to 11.",
+    rule="Along the direction and at the layer chosen on all column sums, most answers become the counterfactual, "
+    "with solved and with unfiltered sources, and more than under a random patch of the same size.",
+    unless=no_swap_works,
 )
-def carry_is_used_once_readable(result: interp.Result) -> Verdict:
-    verdicts = []
-    for best in result.table[result.table.best].itertuples():
-        there = swaps_when_first_readable(result, best.place).set_index("direction")
-        if there.empty:
-            verdicts.append(Verdict(UNSURE, f"{best.place}: never readable"))
-            continue
-        real, matched = there.loc["mean-diff"], there.loc["matched"]
-        outcomes = [above(real.low, real.high, 0.5), clears(real.low, matched.high)]
-        numbers = (
-            f"{best.place}: {real.counterfactual:.2f} at layer {real.layer} (matched {matched.counterfactual:.2f})"
+def swap_works_near_ten(result: interp.Result) -> Verdict:
+    if (near := result.tables.get("near-ten")) is None:
+        return Verdict(UNSURE, "too few such sources")
+    verdicts = [
+        Verdict(
+            weakest([above(row.low, row.high, 0.5), clears(row.low, row.matched_high)]),
+            f"{row.place}: {row.counterfactual:.2f} {row.sources} (matched {row.matched:.2f})",
         )
-        if (used := is_used(result, best).outcome) != HOLDS:
-            numbers += f", and use at the best layer: {used}"
-        verdicts.append(Verdict(weakest([*outcomes, used]), numbers))
-    return for_every_place(result, verdicts)
-
-
-@carry_is_used.answers(USES, "Does a carry signal decide most answers?")
-def about_the_swap(result: interp.Result) -> str:
-    best = result.table[result.table.best]
-    rows = best[["place", "direction"]].merge(result.tables["sources"].query("sources == 'solved'"))
-    is_tuned = rows.direction == "das"
-    tuned = " along a direction trained on other problems" if is_tuned.all() else ""
-    each = [
-        f"{with_interval(one.counterfactual, one.low, one.high)} for the {one.place}"
-        + (" (along a trained direction)" if one.direction == "das" and not tuned else "")
-        for one in rows.itertuples()
+        for row in near.itertuples()
     ]
+    return for_places_in(near, result, verdicts)
+
+
+@run.claim(
+    "A carry, beyond any weighted sum of the digits, can be read before the layer at which a swap starts to move it.",
+    rule="Weights for the operands' digits are fitted to the carry, and what they leave is the target. At the second "
+    "operand's digit or at the answer position, at some earlier layer, a ridge regression reads most of that on "
+    "held-out sums, and more than for a carry of relabelled digits. It fails if no such layer could give most. A carry "
+    "that is held at another token, or that no linear readout finds, would be missed.",
+    whole_curve=True,
+    unless=no_swap_works,
+)
+def carry_is_computed_before_use(result: interp.Result) -> Verdict:
+    best = computed.best_before_use(result.tables["computed"])
+    verdicts = [
+        Verdict(
+            weakest([above(row.low, row.highest, 0.5), clears(row.low, row.control_high)]),
+            f"{row.place}: R² {row.r2:z.2f} at {row.position}, layer {row.layer} (relabelled {row.control:z.2f})",
+        )
+        for row in best.itertuples()
+    ]
+    return for_places_in(best, result, verdicts)
+
+
+def quoted_swaps(quote: Evidence, rows: pd.DataFrame, sources: str = "") -> tuple[str, str]:
+    """In words: the swap's rate at each place, and its control's."""
+    real = [
+        quote.share(f"{SWAPS[row.direction]}, {row.place}{sources}", row.counterfactual, row.low, row.high, n=row.n)
+        + f" for the {row.place}"
+        for row in rows.itertuples()
+    ]
+    controls = [
+        quote.share(f"{RANDOM_CHANGE}, {row.place}{sources}", row.matched, n=row.n) for row in rows.itertuples()
+    ]
+    return listed(real), listed(controls)
+
+
+@carry_is_used.answers(
+    USES,
+    "Does a carry signal decide most answers?",
+    yes="One direction of its state decides whether a digit takes a carry.",
+    no="No direction that was tried decides whether a digit takes a carry.",
+)
+def about_the_swap(result: interp.Result) -> Answer:
+    best, quote = result.table[result.table.best], Evidence()
+    rows = best[["place", "direction"]].merge(result.tables["sources"].query("sources == 'solved'"))
+    real, controls = quoted_swaps(quote, rows)
+    trained = rows.place[rows.direction == "das"].tolist()
+    which = "The directions were" if len(trained) == len(rows) > 1 else f"That of the {' and '.join(trained)} was"
     where, what = (
         ("the answer", "it") if result.meta.get("one_token") else ("the digit that takes the carry", "that digit")
     )
-    return (
-        f"Just before {where}, a swap at {layer_span(rows.layer)}{tuned} gives {what} the "
-        f"other problem's carry: {' and '.join(each)}, of {span(rows.n)} swaps each. A random change as large does "
-        f"so in {percent(rows.matched)}."
-        + " This averages over column sums, and ones near 10 may be harder."
-        * bool((rows.low > rows.matched_high).any())
+    return quote.answer(
+        f"Just before {where}, a swap at layer {quote.fact('layer', span(rows.layer))} gives {what} another problem's "
+        f"carry in {real}. A random change as large does so in {controls}."
+        + f" {which} trained on other problems."
+        * bool(trained)
     )
 
 
-@carry_is_used_once_readable.answers(USES, "Does that swap work as early as a probe does?")
-def about_the_timing(result: interp.Result) -> str:
-    found = [swaps_when_first_readable(result, place) for place in result.table.place.unique()]
-    there = pd.concat(found).query("direction == 'mean-diff'")
-    if there.empty:
-        return "No probe reads it well there."
-    from_digits = result.tables["readable-versus-used"].operands.dropna()
-    sentence = (
-        f"A probe first predicts it there at {layer_span(there.layer)}, where a swap moves "
-        f"{percent(there.counterfactual)} of answers. It may be reading only the digits, which alone give "
-        f"{percent(from_digits)}."
+@swap_works_near_ten.answers(
+    USES,
+    "Does it also where that problem's column makes 8 to 11?",
+    yes="A swap moves the carry even where the column's sum is close to 10.",
+    no="A swap does not move most carries where the column's sum is close to 10.",
+)
+def about_close_calls(result: interp.Result) -> Answer | str:
+    if (near := result.tables.get("near-ten")) is None:
+        return "There are too few such problems."
+    quote = Evidence()
+    solved, controls = quoted_swaps(quote, near[near.sources == "solved"])
+    any_source = [
+        quote.share(f"{SWAPS[row.direction]}, {row.place}, any source", row.counterfactual, row.low, row.high, n=row.n)
+        for row in near[near.sources == "unfiltered"].itertuples()
+    ]
+    return quote.answer(
+        f"There it moves {solved}, and a random change {controls}. If the model need not get the other problem right, "
+        f"it moves {listed(any_source)}."
     )
-    elsewhere = result.tables["best-positions"]
-    at_operands = elsewhere[elsewhere.position.str.contains(" + ", regex=False) & (elsewhere.low > 0.5)]
-    if at_operands.layer.min() < result.table.layer[result.table.best].min():
-        sentence += " At the input numbers' tokens early swaps do work, perhaps by changing their digits."
-    return sentence
 
 
-run.headline(best_swap)
+@carry_is_computed_before_use.answers(
+    KNOWS,
+    "Is a carry worked out before the layer that uses it?",
+    yes="It holds a carry, and not only the digits, in layers before the one that uses it.",
+    no="No carry beyond the digits themselves is found before the layer that uses it.",
+)
+def about_the_timing(result: interp.Result) -> Answer | str:
+    if (best := computed.best_before_use(result.tables["computed"])).empty:
+        return "A swap works from the first layer on."
+    quote, rows = Evidence(), list(best.itertuples())
+    real = [
+        quote.score(f"{computed.CARRY}, {r.place}", r.r2, r.low, r.high, n=r.n) + f" for the {r.place}" for r in rows
+    ]
+    controls = [quote.score(f"{computed.SCRAMBLED}, {r.place}", r.control, n=r.n) for r in rows]
+    return quote.answer(
+        f"Before layer {quote.fact('first layer at which a swap works', span(best.used_from))}, the part of a carry "
+        f"that no weighted sum of the digits gives is read with an R² of at most {listed(real)}. With the digits "
+        f"relabelled, it is {listed(controls)}."
+    )

@@ -1,14 +1,12 @@
 """Does the model use digits? Swap an operand's digit at its token, and each result digit where it is predicted."""
 
-from dataclasses import replace
-
 import interp
 from interp.studies.claims import CAUSAL, Verdict
 from interp.studies.common.addition import middle_place, places
-from interp.studies.common.causal import split_sums, unless_too_few
+from interp.studies.common.causal import shared_sums, unless_too_few
 from interp.studies.common.decoys import column_sum
 from interp.studies.swaps.protocol import Hypothesis, swap_each
-from interp.studies.swaps.sizes import PAPER, QUICK, sizes_for
+from interp.studies.swaps.sizes import sizes_for
 from interp.studies.swaps.summary import CAPTIONS, COLUMNS, TERMS, best_swap, swap_result
 from interp.studies.swaps.verdicts import USED_RULE, each_is_used
 
@@ -26,12 +24,11 @@ IN_ONE_TOKEN = (
 @unless_too_few(*COLUMNS)
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     """Put a digit of `b`, and every digit of the result, through the swap protocol."""
-    sums = split_sums(model, settings)
-    place = middle_place(sums.pool)
-    hypotheses = {f"b.{place}": operand_digit(place)}
-    hypotheses |= {f"answer.{place}": answer_digit(place) for place in reversed(places(sums.pool))}
-    sizes = sizes_for(settings, replace(QUICK, test_pairs=40, das_layers=1), replace(PAPER, test_pairs=200))
-    swaps, gaps = swap_each(sums, hypotheses, sizes)
+    with shared_sums(model, settings) as sums:
+        place = middle_place(sums.pool)
+        hypotheses = {f"b.{place}": operand_digit(place)}
+        hypotheses |= {f"answer.{place}": answer_digit(place) for place in reversed(places(sums.pool))}
+        swaps, gaps = swap_each(sums, hypotheses, sizes_for(settings))
     return swap_result(sums, hypotheses, swaps, [IN_ONE_TOKEN if sums.one_token else EXPECTED, *gaps])
 
 
