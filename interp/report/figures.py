@@ -99,7 +99,7 @@ def evidence_figure(name: str, question: str, answer: Answer) -> Shown | None:
     figure.axes[0].update_datalim([(0, 0), (100 if is_share else 1, 0)])
     figure.axes[0].autoscale(axis="x")
     png, pdf = (Download(f"{name}.{kind}", image(figure, kind)) for kind in ("png", "pdf"))
-    caption = "Look for the coloured dots beside the grey controls. Bars are 95% intervals."
+    caption = "The answer's numbers, with any controls in grey. Bars are 95% intervals."
     return Shown(question, caption, png, pdf, Download(f"{name}.csv", to_csv(table)[0]))
 
 

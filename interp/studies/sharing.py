@@ -24,8 +24,8 @@ class PoolWork:
     prefixes: KeptPrefixes
     states: dict[Any, Any] = field(default_factory=dict)
     """The pool's activations, by position."""
-    fits: dict[Hashable, Any] = field(default_factory=dict)
-    """Directions, and the layers that were chosen for them."""
+    found: dict[Hashable, Any] = field(default_factory=dict)
+    """Smaller things, such as directions and the layers that were chosen for them."""
 
 
 @dataclass(eq=False)

@@ -19,7 +19,7 @@ from interp.report import figures
 from interp.report.glossary import TERMS
 from interp.report.sections import ModelSection
 from interp.studies.catalogue import STUDIES
-from interp.studies.swaps.carry import worked_column, worked_example
+from interp.studies.swaps.example import worked_column, worked_example
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 
@@ -40,7 +40,9 @@ def results(done):
 
 
 def text_of(page):
-    return " ".join(html.unescape(re.sub(r"<style>.*</style>|<[^>]+>", "", page, flags=re.DOTALL)).split())
+    return " ".join(
+        html.unescape(re.sub(r"<style>.*</style>|<script>.*</script>|<[^>]+>", "", page, flags=re.DOTALL)).split()
+    )
 
 
 def section(results):
@@ -55,16 +57,16 @@ def test_the_opening_gives_each_verdict_with_its_numbers(done, results):
     opening = text_of(done.report.read_text().partition("<nav>")[0])
     verdicts = pd.read_csv(done.report.with_name("verdicts.csv")).set_index("claim").verdict
     found = by_claim(results)
-    assert len(found) == 6 and all(heading in opening for heading in (claims.KNOWS, claims.USES, claims.ERRS))
+    assert len(found) == 7 and all(heading in opening for heading in (claims.KNOWS, claims.USES, claims.ERRS))
     for answer in found.values():
-        assert f"{WORDS[verdicts[answer.claim.text]]} {answer.claim.question} {answer.answer}" in opening
+        assert f"{WORDS[verdicts[answer.claim.text]]} {answer.claim.question} {answer.answer.sentence}" in opening
     best = results["carry-swap"].table.query("best").iloc[0]
-    assert f"layer {best.layer} " in found["carry_is_used"].answer
+    assert f"layer {best.layer} " in found["carry_is_used"].answer.sentence
     assert (
         f"{best.counterfactual:.0%} [{100 * best.low:.0f}, {100 * best.high:.0f}] for the ones"
-        in found["carry_is_used"].answer
+        in found["carry_is_used"].answer.sentence
     )
-    assert "head 1 of layer 1 moves 100%" in found["one_head_brings_the_carry"].answer
+    assert "head 1 of layer 1 moves 100%" in found["one_head_brings_the_carry"].answer.sentence
     assert not re.search(
         r"\b(slot|BOS|DAS|counterfactual|mean-diff|operand|orderliness|decoy)", opening.split("more studies")[0]
     )
@@ -74,7 +76,7 @@ def test_a_swap_that_does_nothing_is_a_no(results):
     swap = results["carry-swap"]
     idle = swap.tables["sources"].assign(counterfactual=0.0, low=0.0, high=0.14)
     answer = by_claim({"carry-swap": replace(swap, tables={**swap.tables, "sources": idle})})["carry_is_used"]
-    assert answer.verdict.outcome == "does not hold" and " 0% [0, 14] for the ones" in answer.answer
+    assert answer.verdict.outcome == "does not hold" and " 0% [0, 14] for the ones" in answer.answer.sentence
 
 
 def test_a_model_that_cannot_add_gets_no_yes(load, tmp_path):
@@ -93,10 +95,10 @@ def test_failing_on_one_studys_prompts_is_not_said_of_the_rest(results):
     assert said == f"{section(results).ability} (With the other prompts of carry: {other})"
 
 
-def test_studies_that_were_not_run_take_one_line_with_their_command(done):
+def test_studies_that_were_not_run_are_listed_with_their_command(done):
     page = done.report.read_text()
-    (line,) = re.findall(r'class="quiet not-run">(.*?)</p>', page, re.DOTALL)
-    words = shlex.split(text_of(line).partition(": ")[2])
+    (line,) = re.findall(r'class="command">(.*?)</code>', page, re.DOTALL)
+    words = shlex.split(text_of(line))
     assert words[2 : words.index("--model")] == [name for name in STUDIES if name not in RUN]
     assert words[words.index("--template") + 1] == TEMPLATE and words[-2:] == ["--out", str(done.report.parent)]
     assert ">not run<" not in page
@@ -105,19 +107,21 @@ def test_studies_that_were_not_run_take_one_line_with_their_command(done):
 def test_every_link_leads_somewhere_and_every_figure_has_a_caption_and_a_table(done, results):
     page = done.report.read_text()
     assert set(re.findall(r'href="#([^"]+)"', page)) <= set(re.findall(r' id="([^"]+)"', page))
-    shown = re.findall(r"<figure>(.*?)</figure>", page, re.DOTALL)
+    shown = re.findall(
+        r"<figure (.*?)</figure>", re.sub(r'(?s)<section class="behind".*?</section>', "", page), re.DOTALL
+    )
     assert len(shown) == 1 + sum(len(result.charts) for result in results.values())
     assert all("Look for" in figure and 'href="data:text/csv' in figure for figure in shown)
     for result in results.values():
         assert {chart.name or "main" for chart in result.charts} <= judging.captioned_charts(result.name)
 
 
-def test_a_large_table_is_linked_in_the_folder(done, monkeypatch):
+def test_a_large_table_is_named_and_not_linked(done, monkeypatch):
     monkeypatch.setattr(figures, "_LARGEST_DOWNLOAD", 0)
     page = interp.write_report(done.report.parent).read_text()
     monkeypatch.undo()
     interp.write_report(done.report.parent)
-    linked = re.findall(r'download="[^"]+" href="(?!data:)([^"]+)"', page)
+    linked = re.findall(r'class="left-out">The table <code>([^<]+)', page)
     assert len(linked) > 5 and all((done.report.parent / file).is_file() for file in linked)
 
 

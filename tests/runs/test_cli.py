@@ -11,6 +11,7 @@ from unittest.mock import Mock
 
 import pytest
 import submitit
+from browser import run_in_page
 from matplotlib.figure import Figure
 
 import interp
@@ -271,27 +272,9 @@ def test_one_job_per_model_gathered_in_one_report_that_a_browser_shows(checkpoin
         compared.groupby("model").depth.max().tolist() == [1, 1, 1] and compared.model.str.contains("published").any()
     )
 
-    browser = shutil.which("chromium") or shutil.which("google-chrome")
-    if not browser and not os.environ.get("CI"):
-        pytest.skip("there is no Chromium to open the report in")
-    frames = "".join(f'<iframe src="results/report.html" width="{width}"></iframe>' for width in (1200, 360))
-    measure = """<script>onload = () => document.body.textContent = [...document.querySelectorAll("iframe")]
-        .map(frame => frame.contentDocument)
-        .map(page => `drawn=${[...page.images].filter(image => image.naturalWidth).length}/${page.images.length}
-            fits=${page.documentElement.scrollWidth <= page.documentElement.clientWidth} `).join("")</script>"""
-    (tmp_path / "frames.html").write_text(frames + measure)
-    quiet = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
-    flags = [
-        *quiet.split(),
-        "headless",
-        "dump-dom",
-        "allow-file-access-from-files",
-        f"user-data-dir={tmp_path / 'profile'}",
-    ]
-    flags += ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = [browser, *(f"--{flag}" for flag in flags), (tmp_path / "frames.html").as_uri()]
-    seen = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    assert re.findall(r"drawn=(\S+)\s+fits=(\w+)", seen) == [("3/3", "true")] * 2
+    script = """return [[...page.images].map(image => image.naturalWidth > 0),
+        page.documentElement.scrollWidth <= page.documentElement.clientWidth]"""
+    assert run_in_page(done.report, script, widths=(1200, 360)) == [[[True] * 5, True]] * 2
 
 
 def test_python_has_the_same_settings_as_the_flags(tmp_path):

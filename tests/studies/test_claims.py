@@ -5,6 +5,7 @@ from judging import CLAIMS_BY_NAME, FAILS, HOLDS, UNSURE, study_of, verdict
 from planted_one_token import ALGORITHMS
 
 NO_MODEL = {"operands' vectors": FAILS, "a vector for each sum": FAILS}
+BITS = ("carry", "three-way", "larger threshold", "decoy")
 
 
 def only_for(algorithm):
@@ -44,6 +45,7 @@ CASES = {
         "helix read by its line": HOLDS,
         "helix read by two circles": FAILS,
         "helix read by a slow circle": FAILS,
+        "narrow adder": HOLDS,  # at the tens digit's token
     },
     "periods_are_used": {
         "helix read by two circles": HOLDS,
@@ -61,20 +63,20 @@ CASES = {
     "movements_come_in_order": {"movements in order": HOLDS, "movements reversed": FAILS, "early answer alone": UNSURE},
     "carry_is_used": {"adder": HOLDS, "late": HOLDS, "shortcut": FAILS, "whole numbers": FAILS},
     "probe_pattern_is_used": {"adder": HOLDS, "shortcut": FAILS},
-    "carry_is_used_once_readable": {"adder": HOLDS, "late": FAILS},
+    "swap_works_near_ten": {"carry": HOLDS, "hedged": FAILS},
+    "carry_is_computed_before_use": {"early copy": HOLDS, "carry": FAILS, "late": FAILS},
     "digits_are_used": {"narrow adder": HOLDS, "whole numbers": FAILS},
     "carry_direction_is_needed": {"adder": HOLDS, "shortcut": FAILS, "narrow adder": UNSURE},
     "one_head_brings_the_carry": {"adder": HOLDS, "shared": FAILS},
     "a_small_circuit_passes_the_carry_on": {"narrow adder": HOLDS, "scattered": FAILS},
     "borrow_is_used": {"one direction": HOLDS, "two directions": HOLDS, "borrows by a decoy": FAILS},
+    "main_neuron_holds_the_carry_alone": {"bit in one neuron": HOLDS, "narrow adder": FAILS},
+    "borrow_has_its_own_direction": {"two directions": HOLDS, "one direction": FAILS, "digits passed on": FAILS},
     "one_direction_serves_both": {"one direction": HOLDS, "two directions": FAILS},
     "direction_holds_the_schoolbook_carry": {"carry": HOLDS, "lookahead": FAILS, "potential": FAILS, "decoy": FAILS},
-    "direction_holds_a_graded_amount": {
-        "column-sum": HOLDS,
-        "three-way": FAILS,
-        "larger threshold": UNSURE,
-        "bit beside a ramp": UNSURE,
-    },
+    "state_follows_the_column_sum": {"column-sum": HOLDS, "decoy": FAILS},
+    "carry_acts_as_an_amount": {"column-sum": HOLDS, "potential": HOLDS, **dict.fromkeys(BITS, FAILS)},
+    "signal_jumps_at_ten": {"carry": HOLDS, "column-sum": FAILS, "potential": FAILS, "decoy": FAILS},
     "ramp_becomes_a_step": {
         "carry": HOLDS,
         "column-sum": FAILS,
@@ -83,7 +85,9 @@ CASES = {
     },
     "errors_are_one_carry_off": {"lookahead": HOLDS, "slips": FAILS, "carry": UNSURE},
     "states_predict_errors": {"slips": HOLDS, "lookahead": FAILS, "carry": UNSURE},
-    "true_carry_mends_errors": {"lookahead": HOLDS, "slips": FAILS, "carry": UNSURE},
+    "true_carry_mends_errors": {"noise before": HOLDS, "noise after": HOLDS, "slips": FAILS, "carry": UNSURE},
+    "some_errors_are_in_the_projection": {"noise before": HOLDS, "noise after": FAILS, "carry": UNSURE},
+    "most_errors_are_in_the_projection": {"noise before": HOLDS, "noise after": FAILS},
     "readout_beats_the_model": {"slips in output": HOLDS, "slips in circles": UNSURE, "operands' vectors": FAILS},
     "true_part_mends_errors": {"slips in circles": HOLDS, "slips in output": FAILS, "operands' vectors": UNSURE},
     "residues_are_held_before_the_answer": {"one token, size": HOLDS, **NO_MODEL},

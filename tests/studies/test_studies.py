@@ -77,16 +77,14 @@ def test_every_study_runs_on_a_model_that_cannot_add_and_says_so(load, study, re
 def test_carry_swap_on_the_planted_model(result_of, name, pairs):
     result = result_of("carry-swap", name)
     assert set(result.table.direction) == {"full", "probe", "mean-diff", "das", "random", "pattern", "matched"}
-    assert result.table.query("layer == 0").counterfactual.max() == 0
-    assert set(result.tables["transfer"].test) == {"same", "2 digits"}  # it knows no other length or template
+    assert result.tables["screen"].query("layer == 0").counterfactual.max() == 0
     best = result.table[result.table.best].iloc[0]
     assert f"{best.counterfactual:.0%} of {pairs} pairs" in result.findings[0]
     assert set(result.tables["sources"].sources) == {"solved", "unfiltered"}
-    sizes = result.table.pivot(index="layer", columns="direction").patch_size
+    sizes = result.tables["sizes"].pivot(index="layer", columns="direction").patch_size
     assert sizes["matched"].tolist() == pytest.approx(sizes["mean-diff"].tolist(), abs=1e-4)
     position = "the tens digit's position" if name == "adder" else "the answer position"
     assert [ax.get_title() for ax in result.plot().axes] == [f"ones carry, at {position}"]
-    assert "a.ones + b.ones" in set(result.tables["positions"].position)
 
 
 @pytest.mark.parametrize("name", ["narrow adder", "whole numbers"])

@@ -29,4 +29,4 @@ def captioned_charts(study):
 
 def opening_answers(result):
     """The sentences with which the report answers its opening questions from this result alone."""
-    return [claim.answer(result) for claim in records.study_of(result).claims if claim.question]
+    return [claim.answer(result).sentence for claim in records.study_of(result).claims if claim.question]

@@ -96,6 +96,15 @@ def scattered_adder(n_heads=300):
     return model
 
 
+def adder_with_a_bit_neuron():
+    """The adder of single digits, in which one neuron saturates at 1, and so holds the carry and nothing else."""
+    model = Planted("digits").model
+    mlp = model.blocks[1].mlp
+    mlp.W_out[1] = 0
+    mlp.act_fn = lambda x: x.relu().minimum(torch.tensor([1.0, 99, 99, 99]))
+    return model
+
+
 def wide_adder(twist=None):
     """The adder of single digits in 1,536 dimensions, where a random change does as little harm as in a real model.
 

@@ -67,15 +67,22 @@ class Neurons:
         self.line({a: -1, b: 1}, 9, {to: 1}, where | {minus: 1})
 
 
-def column_adder(account, *, borrow_apart=False, slips=False, size=LARGE):
+def column_adder(account, *, borrow_apart=False, slips=False, size=LARGE, twist=None):
     """With `borrow_apart` the borrow has a direction of its own. At a small `size`, the variable no longer dwarfs the
     column sums that are left over beside it.
 
     With `slips`, the last digit is 3 too high when the operands' digit sums are within 1 of each other. That is hard
     to see in the operands, and plain in the state.
+
+    The twists:
+    - `noise before` and `noise after` add 0.3 to the variable where those digit sums are within 3 of each other. One
+      does so where the variable is written, and the other where it is read, so both make the same errors.
+    - `early copy` writes each true carry a layer early, on an axis that nothing reads.
+    - `hedged` writes a half for columns of 8 to 11, and breaks the tie with a faint true carry.
+    - `digits` passes on a column's two digits, whatever the operation, and leaves it to layer 3 to combine them.
     """
     tokenizer = tiny.tokenizer("digits")
-    shape = {"n_layers": 5, "d_model": 48, "n_heads": 7, "d_head": 1, "d_mlp": 24, "n_ctx": 64}
+    shape = {"n_layers": 5, "d_model": 48, "n_heads": 7, "d_head": 1, "d_mlp": 32, "n_ctx": 64}
     cfg = HookedTransformerConfig(
         **shape, d_vocab=len(tokenizer), act_fn="relu", normalization_type=None, device="cpu", model_name=account
     )
@@ -95,7 +102,27 @@ def column_adder(account, *, borrow_apart=False, slips=False, size=LARGE):
         columns.column(k, f"s{k}", {})
 
     tens, ones, threshold = ACCOUNTS[account]
-    for minus in (0, 1):
+    difference = {name: 1 if name[0] == "a" else -1 for name in OPERANDS}
+    if twist in ("noise before", "noise after"):
+        noise = {"carry": 0.3 * size} if twist == "noise before" else {"slip": 0.3}
+        for slot in ("at 7", "at 8"):
+            variable.step(difference, -3, noise, {slot: 1})
+            variable.step(difference, 4, {name: -weight for name, weight in noise.items()}, {slot: 1})
+    elif twist == "early copy":
+        columns.step({"a0": 1, "b0": 1}, 10, {"borrow": size}, {"at 8": 1})
+        columns.step({"a1": 10, "b1": 10, "a0": 1, "b0": 1}, 100, {"borrow": size}, {"at 7": 1})
+    elif twist == "hedged":
+        for slot, ((reads, least, _),) in (("at 7", tens), ("at 8", ones)):
+            variable.step(reads, least, {"slip": 0.2}, {slot: 1})
+        tens, ones = ([({name: 1}, 8, 0.5), ({name: 1}, 12, 0.5)] for name in ("s1", "s0"))
+        threshold = 0.6
+    elif twist == "digits":
+        for slot, k in (("at 7", 1), ("at 8", 0)):
+            variable.line({f"a{k}": 1}, 0, {"carry": size}, {slot: 1})
+            variable.line({f"b{k}": 1}, 0, {"borrow": size}, {slot: 1})
+        total.step({"carry": 20 / size, "borrow": 20 / size}, 190.5, {"total": 1}, {"minus again": 0})
+        total.step({"carry": -20 / size, "borrow": 20 / size}, 10.5, {"total": 1}, {"minus again": 1})
+    for minus in () if twist == "digits" else (0, 1):
         held = "borrow" if minus and borrow_apart else "carry"
         for slot, formula in (("at 7", tens), ("at 8", ones)):
             where = {slot: 1, "minus": minus}
@@ -104,11 +131,11 @@ def column_adder(account, *, borrow_apart=False, slips=False, size=LARGE):
             else:
                 for reads, least, height in formula:
                     variable.step(reads, least, {held: size * height}, where)
-        total.step({held: 200 / size}, 200 * threshold + 0.5, {"total": 1}, {"minus again": minus})
+        reads = {held: 200 / size, "slip": 0 if slips else 200}
+        total.step(reads, 200 * threshold + 0.5, {"total": 1}, {"minus again": minus})
     for k in (0, 1, 2):
         total.column(k, "total", {f"at {9 - k}": 1}, " again")
     if slips:
-        difference = {name: 1 if name[0] == "a" else -1 for name in OPERANDS}
         variable.step(difference, -1, {"slip": 1}, {})
         variable.step(difference, 2, {"slip": -1}, {})
         total.line({"slip": 3}, 0, {"total": 1}, {"at 9": 1})

@@ -124,7 +124,7 @@ class Trail(Chart):
 @checked
 @dataclass(frozen=True, kw_only=True)
 class Dots(Chart):
-    """A dot at `x` for each category of `y`, with its interval.
+    """A dot at `x` for each category of `y`, with its interval. `labels={"column: value": "text"}` renames a category.
 
     Args:
         beside: Further columns like `x`, drawn in the same panel.

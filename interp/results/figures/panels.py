@@ -184,7 +184,10 @@ class Painter:
         ax.set(xticks=[], yticks=[])
 
     def _dots(self, ax: Axes, chart: Dots, rows: pd.DataFrame) -> None:
-        columns, names = [chart.x, *chart.beside], list(map(str, rows[chart.y]))
+        columns, names = (
+            [chart.x, *chart.beside],
+            [chart.labels.get(f"{chart.y}: {name}", str(name)) for name in rows[chart.y]],
+        )
         for i, column in enumerate(columns):
             y = np.arange(len(rows)) + 0.3 * (i - (len(columns) - 1) / 2)
             errors = _error_bars(rows, column, chart.x)

@@ -250,7 +250,7 @@ NOT_WRITTEN = Verdict(UNSURE, "the model solves too few problems to write a digi
 @run.claim(
     "Each digit that varies among the answers can be rewritten through its size and residues.",
     rule="Before the last layer, at a layer chosen on other sums, the whole answer becomes the new number in most "
-    "solved sums with held-out answers, and in more than under a random change of the same size.",
+    "solved sums with held-out answers, and in more than under a random change as large.",
 )
 def digits_are_written_through_the_code(result: interp.Result) -> Verdict:
     if "best" not in result.tables:

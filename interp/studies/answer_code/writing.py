@@ -16,6 +16,8 @@ from interp.studies.tested import TESTED_SUMS, Tested, tested_sums
 
 _SCREENED = 16
 """How many sums are tried at every layer."""
+_CLOSE = 0.25
+"""On so few sums, a layer that is behind by this much may really be the better."""
 _OUTCOMES = ("counterfactual", "matched", "direct")
 
 
@@ -90,13 +92,19 @@ def edits_of(
     return variants
 
 
-def write(sums: SplitSums, digit: Digit, new: Mapping[interp.Problem, int], layers: Iterable[int]) -> pd.DataFrame:
-    """For each layer and problem, whether the model's whole answer is the new one: under the edit, and its controls."""
-    settings = sums.settings
-    prompts = [problem.prompt(settings.template, answer=number) for problem, number in new.items()]
-    options: dict[str, Any] = {"metric": "accuracy", "columns": ("layer", "outcome"), **settings.format}
-    measured = interp.patching.measure(sums.model, prompts, edits_of(sums, digit, new, layers), **options)
-    cells = measured.tables["prompts"].pivot(index=["layer", "prompt"], columns="outcome")
+def write(sums: SplitSums, digit: Digit, new: Mapping[interp.Problem, int], layers: Sequence[int]) -> pd.DataFrame:
+    """For each layer and problem, whether the edit gives the whole new answer, and each control the new digit's token.
+
+    That asks less of the controls, and spares decoding under them.
+    """
+    edits, prompts = edits_of(sums, digit, new, layers), _with_new_answers(sums, new)
+    real = {key: edit for key, edit in edits.items() if key[1] == "counterfactual"}
+    options: dict[str, Any] = {"metric": "accuracy", "columns": ("layer", "outcome"), **sums.settings.format}
+    whole = interp.patching.measure(sums.model, prompts, real, **options)
+    controls = _gives_the_token(sums, digit, new, {key: edit for key, edit in edits.items() if key not in real})
+    cells = pd.concat([whole.tables["prompts"], controls.tables["prompts"]]).pivot(
+        index=["layer", "prompt"], columns="outcome"
+    )
     table = cells["value"][list(_OUTCOMES)].astype(bool).assign(patch_size=cells["patch_size"].counterfactual)
     about = [
         {"prompt": i, "digit": digit.place, "problem": str(problem), "answer": problem.answer, "new": new[problem]}
@@ -105,26 +113,34 @@ def write(sums: SplitSums, digit: Digit, new: Mapping[interp.Problem, int], laye
     return pd.DataFrame(about).merge(table.reset_index()).drop(columns="prompt").sort_values("layer", kind="stable")
 
 
+def _with_new_answers(sums: SplitSums, new: Mapping[interp.Problem, int]) -> list[interp.Prompt]:
+    return [problem.prompt(sums.settings.template, answer=number) for problem, number in new.items()]
+
+
+def _gives_the_token(
+    sums: SplitSums, digit: Digit, new: Mapping[interp.Problem, int], edits: Mapping[tuple[int, str], Any]
+) -> interp.Result:
+    """Measure whether the likeliest token at the digit's position is that of the new answer."""
+    model, format, wanted = sums.model, sums.settings.format, {}
+    for prompt in _with_new_answers(sums, new):
+        tokens = interp.tokens(model, prompt, **format)
+        wanted[prompt] = tokens.id[token_at(tokens, digit.at).position + 1]
+    options: dict[str, Any] = {"at": digit.at, "columns": ("layer", "outcome"), **format}
+    return interp.patching.measure(
+        model, wanted, edits, metric=lambda logits, p: logits[-1].argmax() == wanted[p], **options
+    )
+
+
 def screen(sums: SplitSums, digit: Digit) -> pd.DataFrame:
     """By layer, how often the edit and `direct` give the new digit's token, in a few sums that are not tested on."""
-    model, settings = sums.model, sums.settings
-    if not (
-        new := digit.new_answers(solved(model, settings, sums.validation[: 3 * _SCREENED])[:_SCREENED], settings.seed)
-    ):
+    few = solved(sums.model, sums.settings, sums.validation[: 2 * _SCREENED])[:_SCREENED]
+    if not (new := digit.new_answers(few, sums.settings.seed)):
         return pd.DataFrame()
-    wanted = {}
-    for problem, number in new.items():
-        tokens = interp.tokens(model, prompt := problem.prompt(settings.template, answer=number), **settings.format)
-        wanted[prompt] = tokens.id[token_at(tokens, digit.at).position + 1]
+    edits = edits_of(sums, digit, new, sums.layers_to_choose_from())
 
     def hits(outcome: str, layers: Iterable[int]) -> pd.DataFrame:
-        variants = {
-            layer: edit for (layer, name), edit in edits_of(sums, digit, new, layers).items() if name == outcome
-        }
-        options: dict[str, Any] = {"at": digit.at, **settings.format}
-        return interp.patching.measure(
-            model, wanted, variants, metric=lambda logits, p: int(logits[-1].argmax()) == wanted[p], **options
-        ).table.rename(columns={"variant": "layer", "value": outcome})
+        chosen = {(layer, outcome): edits[layer, outcome] for layer in layers}
+        return _gives_the_token(sums, digit, new, chosen).table.rename(columns={"value": outcome})
 
     table = hits("counterfactual", sums.layers_to_choose_from())[["layer", "n", "counterfactual", "low", "high"]]
     working = table.layer[table.counterfactual > 0].tolist() or table.layer.tail(1).tolist()
@@ -132,10 +148,14 @@ def screen(sums: SplitSums, digit: Digit) -> pd.DataFrame:
 
 
 def _shortlist(screened: pd.DataFrame) -> list[int]:
-    """The two layers where the edit works best, and the one where it most leads `direct`. A tie goes to the later."""
+    """The layer where the edit works best, any close second, and the one where it most leads `direct`.
+
+    A tie goes to the later layer.
+    """
     ranked = screened.assign(lead=(screened.counterfactual - screened.direct).fillna(-1))
-    best, indirect = (ranked.sort_values([score, "layer"]).layer for score in ("counterfactual", "lead"))
-    return sorted({*best.tail(2).tolist(), *indirect.tail(1).tolist()})
+    best, indirect = (ranked.sort_values([score, "layer"]) for score in ("counterfactual", "lead"))
+    close = best[best.counterfactual >= best.counterfactual.max() - _CLOSE]
+    return sorted({*close.layer.tail(2).tolist(), *indirect.layer.tail(1).tolist()})
 
 
 def _decoded(

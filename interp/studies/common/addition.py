@@ -23,7 +23,7 @@ _CURE = "Use a template after which it writes the number at once, with chat off.
 CARRY_IN, NO_CARRY_IN = "with a carry in", "no carry in"
 """The labels of the rows in a table by column sum."""
 
-CONTROLS = {"majority": "control: the commonest class", "control": "control: shuffled labels", "operands": ON_DIGITS}
+CONTROLS = {"operands": ON_DIGITS, "majority": "control: the commonest class", "control": "control: shuffled labels"}
 
 
 def warn_of_unused(settings: interp.Settings, n: int, which: str) -> None:

@@ -35,6 +35,12 @@ def embeddings(sums: SplitSums, at: str) -> interp.Activations:
 
     A digit that an operand lacks gets zeros. Digits that share a token in every problem count once.
     """
+    if ("embeddings", at) not in sums.work.found:
+        sums.work.found["embeddings", at] = _embeddings(sums, at)
+    return sums.work.found["embeddings", at]
+
+
+def _embeddings(sums: SplitSums, at: str) -> interp.Activations:
     settings, in_answer = sums.settings, list(dict.fromkeys(sums.answer_positions.values()))
     spans = [problem.prompt(settings.template).spans for problem in sums.pool]
     digits = sorted({name for own in spans for name in own if name.startswith(("a.", "b."))})

@@ -59,6 +59,6 @@ def choose_layer(sums: SplitSums, feature: interp.Feature, direction: interp.pat
 def mean_difference(sums: SplitSums, feature: interp.Feature) -> LayerChoice:
     """The feature's mean difference, and its causal layer. The studies of a run find these once between them."""
     key = feature.name, feature.at, tuple(sums.fit), tuple(sums.validation)
-    if key not in sums.work.fits:
-        sums.work.fits[key] = choose_layer(sums, feature, sums.direction(feature, "mean-diff"))
-    return sums.work.fits[key]
+    if key not in sums.work.found:
+        sums.work.found[key] = choose_layer(sums, feature, sums.direction(feature, "mean-diff"))
+    return sums.work.found[key]

@@ -107,8 +107,7 @@ def findings(worst: pd.DataFrame, one_token: bool) -> list[str]:
         sentences.append(
             f"Resampling {what} hurts most at layer {row.layer}, chosen on other sums. There "
             f"{percent(row.accuracy)} of {row.n} solved sums stay right, against {percent(row.matched)} under a random "
-            f"change of the same size. Of the {row.errors} errors, {percent(row.one_carry_off)} are exactly one carry "
-            "off."
+            f"change as large. Of the {row.errors} errors, {percent(row.one_carry_off)} are exactly one carry off."
         )
     return sentences
 
@@ -129,7 +128,7 @@ def charts() -> list[interp.charts.Chart]:
 @run.claim(
     "It needs the carry's mean-difference direction.",
     rule="At the worst layer, chosen on other sums, resampling it breaks a tenth of the answers or more, most of "
-    "them by exactly one carry, and more than a random change of the same size does. Where a decoy is not the carry, "
+    "them by exactly one carry, and more than a random change as large does. Where a decoy is not the carry, "
     "the model solves sums at least half as often as elsewhere.",
 )
 def carry_direction_is_needed(result: interp.Result) -> Verdict:

@@ -140,7 +140,7 @@ def findings(table: pd.DataFrame, tables: dict[str, pd.DataFrame], one_token: bo
             f"{top.name} ({top.layer - 1}.{top.head} with blocks counted from 0), attending most to "
             f"{' and '.join(pattern.nlargest(2, 'attention').position)}. On {top.n} other pairs, patching it alone "
             f"gives the source's {'whole answer' if one_token else 'digit'} in {percent(top.moved)}, and a random "
-            f"change of the same size in {percent(top.matched)}. The strongest MLP is in layer {mlp.layer} (effect "
+            f"change as large in {percent(top.matched)}. The strongest MLP is in layer {mlp.layer} (effect "
             f"{mlp.effect:.2f})."
         )
         if heads.estimate.nunique() > 1 and heads.effect.nunique() > 1:
@@ -197,7 +197,7 @@ def charts() -> list[interp.charts.Chart]:
 @run.claim(
     "One head brings each carry to the answer position, or the digits that it is made from.",
     rule="Chosen on some pairs and patched alone on others, it gives most answers the source's token, more than a "
-    "random change of the same size does.",
+    "random change as large does.",
 )
 def one_head_brings_the_carry(result: interp.Result) -> Verdict:
     verdicts = []

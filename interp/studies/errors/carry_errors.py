@@ -9,7 +9,7 @@ import pandas as pd
 import interp
 from interp.studies.common.causal import FEWEST, SplitSums, TooFew
 from interp.studies.common.coordinate import Coordinate, find_coordinates
-from interp.studies.common.phrases import percent
+from interp.studies.common.phrases import ON_DIGITS, RANDOM_CHANGE, percent
 from interp.studies.errors.forecast import AGAINST_THE_TRUTH, forecast
 from interp.studies.errors.mistakes import Written, is_as_long
 from interp.studies.errors.origin import about_the_origin, trace_errors
@@ -100,7 +100,7 @@ def about_the_fix(rates: pd.DataFrame, layers: Mapping[str, int]) -> str:
     return (
         f"{start} fixes {percent(true.mended)} of {true.n_wrong:.0f} wrong held-out answers, and keeps "
         f"{percent(true.kept)} of {n_right} right ones. The wrong carry fixes {percent(wrong.mended)} and keeps "
-        f"{percent(wrong.kept)}, and a random patch of the same size {percent(random.mended)} and "
+        f"{percent(wrong.kept)}, and a random change as large {percent(random.mended)} and "
         f"{percent(random.kept)}. This uses the true carry, so it is no way to improve the model."
     )
 
@@ -121,6 +121,18 @@ def about_the_forecast(forecast: pd.DataFrame) -> str:
 
 def charts(has_forecast: bool) -> list[interp.charts.Chart]:
     labels = {"mended": "wrong answers fixed", "kept": "right answers kept", "auc": "held-out AUC (0.5 is chance)"}
+    labels |= {
+        "condition: none": "control: no edit",
+        "condition: true-carry": "the true carry",
+        "condition: wrong-carry": "control: the wrong carry",
+        "condition: random": RANDOM_CHANGE,
+        "predictor: state": "a probe on the states",
+        "predictor: coordinate": "the projection",
+        "predictor: operands": ON_DIGITS,
+        "predictor: operands, forest": "control: a forest on the input digits",
+        "predictor: shuffled labels": "control: shuffled labels",
+        f"predictor: {AGAINST_THE_TRUTH}": "the projection, against the true carry",
+    }
     fixing = interp.charts.Dots(
         x="mended", beside=["kept"], y="condition", title="Setting the carry", labels=labels | {"axis": "share"}
     )

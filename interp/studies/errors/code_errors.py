@@ -11,7 +11,7 @@ import interp
 from interp.studies.common.causal import FEWEST, SplitSums, TooFew
 from interp.studies.common.code import answer, fit_answer_code
 from interp.studies.common.phrases import RANDOM_CHANGE, listed, percent
-from interp.studies.common.selection import at_layers
+from interp.studies.common.selection import at_layers, evenly_spaced
 from interp.studies.errors.mistakes import Written
 from interp.studies.errors.readout import about_its_lead, about_the_readout, decode
 
@@ -29,6 +29,8 @@ Tables = Mapping[str, pd.DataFrame]
 def explain_by_the_code(sums: SplitSums, written: Written) -> interp.Result:
     """Fit the code on some sums. On the others decode it, and see which of its parts sides with a wrong answer."""
     (acts,), held = sums.states(sums.answer_positions["ones"]), set(sums.unfiltered)
+    if sums.settings.preset == "quick" and sums.settings.layers is None:  # a whole answer can be read only late
+        acts = at_layers(acts, sorted({*evenly_spaced(list(acts.layers), 6), *acts.layers[-6:]}))
     fit, test = [p for p in written if p not in held], [p for p in written if p in held]
     right = [problem for problem in fit if written[problem] == problem.answer]
     if len(set(map(answer, right))) < FEWEST:

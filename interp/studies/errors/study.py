@@ -130,7 +130,7 @@ def states_predict_errors(result: interp.Result) -> Verdict:
 
 @run.claim(
     "Writing the true carry along the carry's direction fixes most wrong answers.",
-    rule="On held-out sums it fixes most wrong answers, more than the wrong carry or a random patch of the same size "
+    rule="On held-out sums it fixes most wrong answers, more than the wrong carry or a random change as large "
     "does, and keeps 0.9 of the right ones.",
     unless=in_one_token,
 )
@@ -242,8 +242,8 @@ def about_carry_errors(result: interp.Result) -> Answer:
 
 @some_errors_are_in_the_projection.answers(
     ERRS,
-    "Are some of those errors already in the carry's signal?",
-    yes="Some of those errors are already in the signal that later layers read.",
+    "Are some carry errors already in the carry's signal?",
+    yes="Some carry errors are already in the signal that later layers read.",
     no="Its carry errors do not come along with the carry's signal, so they arise later or off that direction.",
 )
 def about_the_errors_origin(result: interp.Result) -> Answer | str:

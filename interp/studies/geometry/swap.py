@@ -396,7 +396,7 @@ def periods_are_used(result: interp.Result) -> Verdict:
 
 @number_line_is_used.answers(
     USES,
-    "Is a number line enough to stand in for a number's state?",
+    "Does it read a number's size from a line?",
     yes="It reads a number's size from a line.",
     no="It was not found to read a number's size from a line.",
 )

@@ -1,6 +1,6 @@
 """The method of `mechanism` where the answer is one token: interventions on which the rival algorithms disagree."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -12,12 +12,15 @@ from jaxtyping import Float
 from numpy import ndarray
 
 import interp
-from interp.studies.common.addition import solved
+from interp.studies.common.addition import peak, solved
 from interp.studies.common.causal import FEWEST, SplitSums, TooFew, is_trial
 from interp.studies.common.code import answer, last_digits
 from interp.studies.common.selection import at_layers, evenly_spaced
 from interp.studies.mechanism.last_digits import (
+    ALL,
     ANSWER,
+    LAST_DIGITS,
+    NEW_DIGIT,
     OPERANDS,
     WHOLE_STATE,
     Pair,
@@ -68,7 +71,7 @@ def intervene(sums: SplitSums) -> dict[str, pd.DataFrame]:
     for split in at_answer:
         variants |= edits_of(ANSWER, [split], settings.seed)
         variants[ANSWER, split.layer, WHOLE_STATE] = interp.patching.Replace(layers=split.layer, at=at, source=sources)
-    trials = trials_of(sums, pairs, variants)
+    trials = trials_of(sums, pairs, variants) if settings.preset == "paper" else _screened_trials(sums, pairs, variants)
     edits = outcome_rates(trials).merge(_tens_worked_out(sums, acts, sorted({*early, *late})))
     interp.advance_study(0.3)
 
@@ -76,6 +79,22 @@ def intervene(sums: SplitSums) -> dict[str, pd.DataFrame]:
     searched = {at: sorted({handover, late[-1]}), positions["b"]: early[-1:]}
     swaps = swap_the_carry(sums, {positions[number]: acts[number] for number in ("answer", "b")}, searched)
     return {"edits": edits, "trials": trials, "carry": pd.concat([added, swaps]), "doses": doses}
+
+
+def _screened_trials(
+    sums: SplitSums, pairs: Sequence[Pair], variants: Mapping[tuple[str, int, str], Any]
+) -> pd.DataFrame:
+    """Try new last digits everywhere. At the operands, where edits cost most, try the others at one layer.
+
+    That is the first at which most answers take the new last digit, or else the one at which most often they do.
+    """
+    first = {key: edits for key, edits in variants.items() if key[0] == ANSWER or key[2] == LAST_DIGITS}
+    trials = trials_of(sums, pairs, first)
+    rates = outcome_rates(trials[trials.site == OPERANDS])
+    rates = rates[(rates.outcome == NEW_DIGIT) & (rates.pairs == ALL)]
+    layer = next(iter(rates.layer[rates.low >= 0.5]), peak(rates, "rate").layer)
+    rest = {key: edits for key, edits in variants.items() if key[1] == layer and key not in first}
+    return pd.concat([trials, trials_of(sums, pairs, rest)], ignore_index=True)
 
 
 def _handover(sums: SplitSums, pairs: Sequence[Pair]) -> int:
@@ -144,7 +163,8 @@ def _near_against_far(bases: list[interp.Problem], shares: Float[ndarray, "base"
 def swap_the_carry(sums: SplitSums, acts: dict[str, interp.Activations], layers: dict[str, list[int]]) -> pd.DataFrame:
     """At each position, swap the ones carry along its mean difference, and along subspaces that DAS learns.
 
-    DAS is also given the answer's last digit to learn. If it fails at that too, its failure at the carry says little.
+    In the paper preset, DAS is also given the last digit to learn. If it fails at that too, its failure at the carry
+    says little.
     """
     model, settings = sums.model, sums.settings
     is_small = is_trial(settings)
@@ -169,7 +189,7 @@ def swap_the_carry(sums: SplitSums, acts: dict[str, interp.Activations], layers:
         training = sums.pairs(teachable, feature, n_training)
         options = {"layers": at_layers, "rank": rank, **schedule, **settings.format}
         table = tested(feature, "DAS", *interp.patching.fit_das(model, training, feature, **options))
-        interp.advance_study(0.45 / (len(acts) * len(ranks) + 1))
+        interp.advance_study(0.45 / (len(acts) * len(ranks) + (settings.preset == "paper")))
         return table
 
     tables = []
@@ -178,5 +198,7 @@ def swap_the_carry(sums: SplitSums, acts: dict[str, interp.Activations], layers:
         mean_diff = interp.patching.fit_direction(own.select(sums.fit), carry.value, "mean-diff")
         tables.append(tested(carry, "mean difference", mean_diff, mean_diff.matched(settings.seed)))
         tables += [learned(carry, rank, layers[at]) for rank in ranks]
-    last_digit = replace(interp.Feature.answer_digit("ones"), at=sums.answer_positions["ones"])
-    return pd.concat([*tables, learned(last_digit, ranks[-1], layers[last_digit.at][-1:])])
+    if settings.preset == "paper":
+        last_digit = replace(interp.Feature.answer_digit("ones"), at=sums.answer_positions["ones"])
+        tables.append(learned(last_digit, ranks[-1], layers[last_digit.at]))
+    return pd.concat(tables)

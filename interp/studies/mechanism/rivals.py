@@ -228,7 +228,8 @@ def about_the_steps(tables: Tables, place: Any) -> str:
 def about_the_places(tables: Tables) -> list[str]:
     """At each site, the first layer where the edit changes more last digits than its control does."""
     real, matched = (rates(tables, edit, NEW_DIGIT) for edit in (LAST_DIGITS, MATCHED))
-    working, sentences = real[real.low.to_numpy() > matched.high.to_numpy()], []
+    real = real.merge(matched[["site", "layer", "high"]].rename(columns={"high": "matched_high"}))
+    working, sentences = real[real.low > real.matched_high], []
     for site in (OPERANDS, ANSWER):
         if (place := next(working[working.site == site].itertuples(), None)) is None:
             most = peak(real[real.site == site], "rate")
@@ -244,6 +245,8 @@ def about_the_places(tables: Tables) -> list[str]:
 
 
 def about_the_training(control: pd.DataFrame) -> str:
+    if control.empty:
+        return "DAS may fail for lack of training, which the paper preset checks."
     each = listed(f"{percent(row.counterfactual)} at layer {row.layer}" for row in control.itertuples())
     return (
         f"With the same training, DAS moves the answer's last digit alone in {each}. Where that is low, and at the "

@@ -72,8 +72,8 @@ def has_no_rivals(result: interp.Result) -> str:
 
 WINS_RULE = (
     "At the layer chosen on other sums, a swap along the mean difference moves most answers, and more than a random "
-    "one of the same size. A hypothesis is ruled out by another that is ahead of it in explaining the projection or "
-    "in predicting swaps, and behind in neither. A tie goes to fewer parameters. At each place, "
+    "change as large. A hypothesis is ruled out by another that is ahead of it in explaining the projection or in "
+    "predicting swaps, and behind in neither. A tie goes to fewer parameters. At each place, "
 )
 
 
@@ -172,8 +172,8 @@ def about_the_column_sum(result: interp.Result) -> Answer:
         for row in rows.itertuples()
     ]
     return quote.answer(
-        f"Along one direction at layer {quote.fact('layer', span(rows.layer))}, that sum explains {listed(each)} of "
-        "the variance. Adding up any vectors for the two digits would do so too."
+        f"Along one direction at layer {quote.fact('layer', span(rows.layer))}, the share of variance that this sum "
+        f"explains is {listed(each)}. Adding up any vectors for the two digits would do so too."
     )
 
 
@@ -206,15 +206,15 @@ def about_the_slope(result: interp.Result) -> Answer:
 
 @signal_jumps_at_ten.answers(
     ALGORITHM,
-    "Does it jump at 10, beyond what the two digits add up to?",
+    "Does the carry jump at 10, beyond what the two digits add up to?",
     yes="The carry's signal jumps where a column reaches 10.",
     no="The carry's signal acts like a weighted sum of the column's two digits, with little or no jump at 10.",
 )
 def about_the_jump(result: interp.Result) -> Answer:
     quote = Evidence()
     return quote.answer(
-        f"That push jumps by {quoted_pushes(quote, result.tables['pushes'], 'jump')}. A pure bit gives "
-        f"{quote.score('control: a pure bit', 1)}, and a weighted sum of the digits "
+        f"There, the push that flips a carry jumps by {quoted_pushes(quote, result.tables['pushes'], 'jump')}. A pure "
+        f"bit gives {quote.score('control: a pure bit', 1)}, and a weighted sum of the digits "
         f"{quote.score('control: a weighted sum of the digits', 0)}."
     )
 

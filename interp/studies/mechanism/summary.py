@@ -91,7 +91,7 @@ def about_the_winner(place: str, tables: Tables, one_token: bool) -> str:
     scores = ", ".join(f"{row.hypothesis} {row.r2:.2f} and {row.swap_r2:.2f}" for row in distinct.itertuples())
     return (
         f"For the {place} carry, {outcome}. At {in_words(real.position, one_token)} and layer {real.layer}, a swap of "
-        f"the projection moves {percent(real.counterfactual)} of {real.n} pairs, and a random one of the same size "
+        f"the projection moves {percent(real.counterfactual)} of {real.n} pairs, and a random change as large "
         f"{percent(matched.counterfactual)}. The "
         f"held-out R², for the projection and for what swaps do, is: {scores}. The best possible bit explains "
         f"{accounts.best_bit.iloc[0]:.2f} of the projection."

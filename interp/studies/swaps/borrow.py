@@ -156,7 +156,7 @@ def about_the_exchange(rows: pd.DataFrame) -> str:
         f"{percent(moved['other'])} of {other.n} pairs, and one along its own in {percent(moved['own'])} (cosine "
         f"{other.cosine:.2f}). Written along the other's at the size of its own, it moves "
         f"{percent(moved['other, full size'])} with a carry standing for a borrow, and "
-        f"{percent(moved['other, full size, reversed'])} with a carry standing for none. A random patch of that size "
+        f"{percent(moved['other, full size, reversed'])} with a carry standing for none. A random change as large "
         f"moves {percent(moved['matched'])}."
     ) + (
         f" Along the direction that the same digits have in sums, at that size, it moves {percent(moved[OF_DIGITS])}."

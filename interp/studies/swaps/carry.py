@@ -6,12 +6,12 @@ from dataclasses import replace
 import pandas as pd
 
 import interp
-from interp.studies.claims import CAUSAL, KNOWS, UNSURE, USES, Answer, Evidence, Verdict, above, clears, weakest
+from interp.studies.claims import CAUSAL, FAILS, KNOWS, UNSURE, USES, Answer, Evidence, Verdict, above, clears, weakest
 from interp.studies.common.causal import FEWEST, SplitSums, by_place, shared_sums, unless_too_few
 from interp.studies.common.phrases import NEAR_TEN, ON_DIGITS, RANDOM_CHANGE, SWAPS, listed, percent, span
 from interp.studies.swaps import computed
 from interp.studies.swaps.example import worked_example
-from interp.studies.swaps.protocol import SwapFindings, beside_matched, column_hypotheses, swap_each
+from interp.studies.swaps.protocol import beside_matched, column_hypotheses, swap_each
 from interp.studies.swaps.sizes import sizes_for
 from interp.studies.swaps.summary import CAPTIONS, COLUMNS, TERMS, best_swap, on_few_pairs, swap_result
 from interp.studies.swaps.verdicts import MOVES_RULE, USED_RULE, each_is_used, for_every_place, moves_the_answer
@@ -44,7 +44,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
                 sums, place, [*at_operand.get(place, []), hypotheses[place].feature.at], layer
             )
             for place, swap in swaps.items()
-            if (layer := first_working_layer(swap)) is not None
+            if (layer := first_working_layer(swap.tables["screen"], swap.rates)) is not None
         }
         interp.advance_study(0.15)
 
@@ -76,11 +76,9 @@ def near_ten(sums: SplitSums, place: str, best: interp.patching.Direction, n: in
     return pd.concat(tables)
 
 
-def first_working_layer(swap: SwapFindings) -> int | None:
+def first_working_layer(screen: pd.DataFrame, tested: pd.DataFrame) -> int | None:
     """The first layer at which a swap moves most answers, in the screen or on the test pairs."""
-    rows = pd.concat([swap.tables["screen"], swap.rates]).query(
-        "direction in ('mean-diff', 'das') and counterfactual > 0.5"
-    )
+    rows = pd.concat([screen, tested]).query("direction in ('mean-diff', 'das') and counterfactual > 0.5")
     return None if rows.empty else int(rows.layer.min())
 
 
@@ -91,7 +89,7 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> list[str]:
         sentences.append(
             f"Where the source's {place} column makes 8 to 11, the chosen swap moves {percent(solved.counterfactual)} "
             f"of {solved.n} pairs of solved problems, and {percent(unfiltered.counterfactual)} of {unfiltered.n} with "
-            f"unfiltered sources. A random patch of the same size moves {percent(solved.matched)} of the first."
+            f"unfiltered sources. A random change as large moves {percent(solved.matched)} of the first."
         )
     for row in computed.best_before_use(tables["computed"]).itertuples() if "computed" in tables else ():
         sentences.append(
@@ -155,7 +153,8 @@ def probe_pattern_is_used(result: interp.Result) -> Verdict:
 
 
 def no_swap_works(result: interp.Result) -> str:
-    return "" if "computed" in result.tables else "no swap that was tried moves most carries"
+    is_moved = first_working_layer(result.tables["screen"], result.table) is not None
+    return "" if is_moved else "no swap that was tried moves most carries"
 
 
 def for_places_in(rows: pd.DataFrame, result: interp.Result, verdicts: list[Verdict]) -> Verdict:
@@ -167,7 +166,7 @@ def for_places_in(rows: pd.DataFrame, result: interp.Result, verdicts: list[Verd
 @run.claim(
     "That swap moves most answers even where the source's column makes 8 to 11.",
     rule="Along the direction and at the layer chosen on all column sums, most answers become the counterfactual, "
-    "with solved and with unfiltered sources, and more than under a random patch of the same size.",
+    "with solved and with unfiltered sources, and more than under a random change as large.",
     unless=no_swap_works,
 )
 def swap_works_near_ten(result: interp.Result) -> Verdict:
@@ -185,22 +184,23 @@ def swap_works_near_ten(result: interp.Result) -> Verdict:
 
 @run.claim(
     "A carry, beyond any weighted sum of the digits, can be read before the layer at which a swap starts to move it.",
-    rule="Weights for the operands' digits are fitted to the carry, and what they leave is the target. At the second "
-    "operand's digit or at the answer position, at some earlier layer, a ridge regression reads most of that on "
-    "held-out sums, and more than for a carry of relabelled digits. It fails if no such layer could give most. A carry "
-    "that is held at another token, or that no linear readout finds, would be missed.",
+    rule="Weights for the operands' digits are fitted to the carry and to the states, and taken out of both. At the "
+    "second operand's digit or at the answer position, at some earlier layer, a ridge regression then reads most of "
+    "what is left of the carry on held-out sums, and more than for a carry of relabelled digits. It fails if no such "
+    f"layer could give most, while a carry that is planted in the states, at {computed.PLANTED_SIZE} of their spread, "
+    "is read. A carry that is held at another token, or that no linear readout finds, would be missed.",
     whole_curve=True,
     unless=no_swap_works,
 )
 def carry_is_computed_before_use(result: interp.Result) -> Verdict:
-    best = computed.best_before_use(result.tables["computed"])
-    verdicts = [
-        Verdict(
-            weakest([above(row.low, row.highest, 0.5), clears(row.low, row.control_high)]),
-            f"{row.place}: R² {row.r2:z.2f} at {row.position}, layer {row.layer} (relabelled {row.control:z.2f})",
-        )
-        for row in best.itertuples()
-    ]
+    if "computed" not in result.tables:
+        return Verdict(UNSURE, "there are too few sums to fit on")
+    best, verdicts = computed.best_before_use(result.tables["computed"]), []
+    for row in best.itertuples():
+        outcome = weakest([above(row.low, row.highest, 0.5), clears(row.low, row.control_high)])
+        controls = f"relabelled {row.control:z.2f}, planted {row.planted:z.2f}"
+        numbers = f"{row.place}: R² {row.r2:z.2f} at {row.position}, layer {row.layer} ({controls})"
+        verdicts.append(Verdict(UNSURE if outcome == FAILS and row.planted < 0.5 else outcome, numbers))
     return for_places_in(best, result, verdicts)
 
 
@@ -228,7 +228,9 @@ def about_the_swap(result: interp.Result) -> Answer:
     rows = best[["place", "direction"]].merge(result.tables["sources"].query("sources == 'solved'"))
     real, controls = quoted_swaps(quote, rows)
     trained = rows.place[rows.direction == "das"].tolist()
-    which = "The directions were" if len(trained) == len(rows) > 1 else f"That of the {' and '.join(trained)} was"
+    which = (
+        "The directions were" if len(trained) == len(rows) > 1 else f"The direction for the {' and '.join(trained)} was"
+    )
     where, what = (
         ("the answer", "it") if result.meta.get("one_token") else ("the digit that takes the carry", "that digit")
     )
@@ -242,7 +244,7 @@ def about_the_swap(result: interp.Result) -> Answer:
 
 @swap_works_near_ten.answers(
     USES,
-    "Does it also where that problem's column makes 8 to 11?",
+    "Does the swap work where the other problem's column makes 8 to 11?",
     yes="A swap moves the carry even where the column's sum is close to 10.",
     no="A swap does not move most carries where the column's sum is close to 10.",
 )
@@ -268,15 +270,16 @@ def about_close_calls(result: interp.Result) -> Answer | str:
     no="No carry beyond the digits themselves is found before the layer that uses it.",
 )
 def about_the_timing(result: interp.Result) -> Answer | str:
-    if (best := computed.best_before_use(result.tables["computed"])).empty:
-        return "A swap works from the first layer on."
+    if "computed" not in result.tables or (best := computed.best_before_use(result.tables["computed"])).empty:
+        return "There are too few sums, or no earlier layer, to look in."
     quote, rows = Evidence(), list(best.itertuples())
     real = [
         quote.score(f"{computed.CARRY}, {r.place}", r.r2, r.low, r.high, n=r.n) + f" for the {r.place}" for r in rows
     ]
-    controls = [quote.score(f"{computed.SCRAMBLED}, {r.place}", r.control, n=r.n) for r in rows]
+    controls = [quote.score(f"{computed.RELABELLED}, {row.place}", row.control, n=row.n) for row in rows]
+    planted = [quote.score(f"control: a small planted carry, {row.place}", row.planted, n=row.n) for row in rows]
     return quote.answer(
         f"Before layer {quote.fact('first layer at which a swap works', span(best.used_from))}, the part of a carry "
         f"that no weighted sum of the digits gives is read with an R² of at most {listed(real)}. With the digits "
-        f"relabelled, it is {listed(controls)}."
+        f"relabelled it is {listed(controls)}, and with a small carry planted in the states {listed(planted)}."
     )

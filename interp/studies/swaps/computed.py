@@ -2,76 +2,104 @@
 
 import random
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from numpy import ndarray
-from sklearn.linear_model import LinearRegression, RidgeCV
-from sklearn.preprocessing import StandardScaler
+from scipy.linalg import null_space
+from sklearn.linear_model import RidgeCV
 
 import interp
-from interp.studies.common.addition import carry_in
-from interp.studies.common.causal import SplitSums
+from interp.studies.common.addition import carry_in, places
+from interp.studies.common.causal import FEWEST, SplitSums
 
-CARRY, CASCADE, SCRAMBLED = "the carry", "cascades", "control: the carry of relabelled digits"
-_PENALTIES = np.logspace(-1, 5, 13)
+CARRY, CASCADE, RELABELLED = "the carry", "cascades", "control: the carry of relabelled digits"
+PLANTED_SIZE = 0.1
+"""The length of the planted carry's vector, as a share of the states' spread."""
+_PENALTIES = np.logspace(-1, 6, 15)
+
+
+class BeyondTheDigits:
+    """A ridge regression in which both the states and the targets first lose all that the digits' weights explain.
+
+    States that only add up vectors for the digits then predict nothing. States that mix two digits in an arbitrary way
+    predict `RELABELLED` as well as the carry: it is the carry that the problem would have with other digits.
+    """
+
+    def __init__(
+        self, fit: Sequence[interp.Problem], held_out: Sequence[interp.Problem], place: str, seed: int
+    ) -> None:
+        problems, self.held_out, self.n_fit, self.seed = [*fit, *held_out], held_out, len(fit), seed
+        digits = np.array(
+            [[[p.digit(column, operand) for column in places(fit)] for operand in ("a", "b")] for p in problems]
+        )
+        self.targets = _targets(problems, digits, place, seed)
+        one_hot = np.eye(10)[digits].reshape(len(problems), -1)
+        self.from_digits = one_hot[self.n_fit :] @ np.linalg.pinv(one_hot[: self.n_fit])
+        # Plain residuals depend on one another, which would mislead the leave-one-out choice of a penalty.
+        self.contrasts = null_space(one_hot[: self.n_fit].T).T
+
+    def scores(self, states: Float[ndarray, "problem d"], among: int = 1) -> list[dict[str, Any]]:
+        """Each target's held-out R². The states are those of the problems to fit, and then of those held out."""
+        (x_fit, x_held), (y_fit, y_held) = self._what_is_left(states), self._what_is_left(self.targets.to_numpy())
+        scale = np.sqrt(np.square(x_fit).mean(0)) + 1e-4 * np.abs(states).max() + 1e-30  # so that rounding stays small
+        ridge = RidgeCV(_PENALTIES, fit_intercept=False, alpha_per_target=True).fit(x_fit / scale, y_fit)
+        errors, baseline, rows = (ridge.predict(x_held / scale) - y_held) ** 2, y_held.round(9) ** 2, []
+        for i, target in enumerate(self.targets):
+            r2 = interp.intervals.r_squared("r2", errors[:, i], baseline[:, i], groups=self.held_out, among=among)
+            rows.append({"target": target, "n": len(errors)} | r2)
+        return rows
+
+    def with_a_planted_carry(self, states: Float[ndarray, "problem d"]) -> float:
+        """The carry's R² once it is added to the states in a random direction, which shows the probe's power."""
+        direction = np.random.default_rng(self.seed).normal(size=states.shape[1])
+        size = PLANTED_SIZE * (np.sqrt(states.var(0).sum()) or 1) / np.linalg.norm(direction)
+        return float(self.scores(states + size * np.outer(self.targets[CARRY], direction))[0]["r2"])
+
+    def _what_is_left(self, values: Float[ndarray, "problem k"]) -> tuple[ndarray, ndarray]:
+        fit, held_out = np.split(values, [self.n_fit])
+        return self.contrasts @ fit, held_out - self.from_digits @ fit
+
+
+def _targets(problems: Sequence[interp.Problem], digits: ndarray, place: str, seed: int) -> pd.DataFrame:
+    rng, n_columns = random.Random(seed), interp.PLACES.index(place) + 1
+    relabelled = sum(np.array(rng.sample(range(10), 10))[digits[:, operand, :n_columns]] for operand in range(2))
+    targets = {
+        CARRY: [problem.carry(place) for problem in problems],
+        RELABELLED: relabelled @ 10 ** np.arange(n_columns) >= 10**n_columns,
+    }
+    if n_columns > 1:
+        targets[CASCADE] = [problem.column(place) == 9 and carry_in(problem, place) for problem in problems]
+    return pd.DataFrame(targets).astype(float)
 
 
 def probe_beyond_the_digits(sums: SplitSums, place: str, positions: Sequence[str], used_from: int) -> pd.DataFrame:
-    """By position and layer, the held-out R² of a ridge regression for each of the `targets_beyond_the_digits`.
+    """The scores by position and layer. `planted` is that of a planted carry, at the last layer before `used_from`.
 
     The intervals hold at once for all positions and all layers before `used_from`, where the claim is made.
     """
-    fit, held_out = [*sums.fit, *sums.validation], sums.unfiltered
-    targets = targets_beyond_the_digits(fit, held_out, place, sums.settings.seed)
-    y_fit, y_held = np.split(targets.to_numpy(), [len(fit)])
-    baseline, rows = (y_held - y_fit.mean(0)) ** 2, []
+    fit, rows = [*sums.fit, *sums.validation], []
+    probe = BeyondTheDigits(fit, sums.unfiltered, place, sums.settings.seed)
+    if len(probe.contrasts) < FEWEST:  # the digits' weights take up nearly all of so few sums
+        return pd.DataFrame()
     for at in positions:
-        acts = sums.acts(interp.Feature.carry(place), at).select([*fit, *held_out])
-        among = len(positions) * max(1, sum(layer < used_from for layer in acts.layers))
+        acts = sums.acts(interp.Feature.carry(place), at).select([*fit, *sums.unfiltered])
+        earlier = [layer for layer in acts.layers if layer < used_from] or [acts.layers[0]]
+        about = {"position": at, "panel": f"{place} carry, at {sums.in_words(at)}", "used_from": used_from}
+        about["planted"] = probe.with_a_planted_carry(acts.layer(earlier[-1]).double().numpy())
         for layer in acts.layers:
-            errors = (_predicted(acts.layer(layer).double().numpy(), y_fit) - y_held) ** 2
-            for i, target in enumerate(targets):
-                row = {"position": at, "layer": layer, "target": target, "n": len(held_out), "used_from": used_from}
-                r2 = interp.intervals.r_squared("r2", errors[:, i], baseline[:, i], groups=held_out, among=among)
-                rows.append(row | r2 | {"panel": f"{place} carry, at {sums.in_words(at)}"})
+            scores = probe.scores(acts.layer(layer).double().numpy(), among=len(positions) * len(earlier))
+            rows += [{"layer": layer} | row | about for row in scores]
     return pd.DataFrame(rows).dropna(subset="r2")
 
 
-def targets_beyond_the_digits(
-    fit: Sequence[interp.Problem], held_out: Sequence[interp.Problem], place: str, seed: int
-) -> pd.DataFrame:
-    """What is left of the carry, of cascades and of a control, once a weight for each digit has been fitted.
-
-    States that only add up vectors for the digits predict none of these. States that mix the two digits in an arbitrary
-    way predict the control as well as the carry: it is the carry that the problem would have with other digits.
-    """
-    problems, rng = [*fit, *held_out], random.Random(seed)
-    columns = interp.PLACES[: interp.PLACES.index(place) + 1]
-    digits = np.array([[[p.digit(column, operand) for column in columns] for operand in ("a", "b")] for p in problems])
-    relabelled = np.array([np.array(rng.sample(range(10), 10))[digits[:, i]] for i in range(2)]).sum(0)
-    targets = {
-        CARRY: [p.carry(place) for p in problems],
-        SCRAMBLED: relabelled @ 10 ** np.arange(len(columns)) >= 10 ** len(columns),
-    }
-    if len(columns) > 1:
-        targets[CASCADE] = [p.column(place) == 9 and carry_in(p, place) for p in problems]
-    table, one_hot = pd.DataFrame(targets).astype(float), np.eye(10)[digits].reshape(len(problems), -1)
-    left = table - LinearRegression().fit(one_hot[: len(fit)], table[: len(fit)]).predict(one_hot)
-    return left.round(9)  # so that a target which the digits give exactly leaves nothing
-
-
-def _predicted(states: Float[ndarray, "n d"], y_fit: Float[ndarray, "fit target"]) -> Float[ndarray, "held target"]:
-    """Fit on the first rows, and predict the rest."""
-    fit, held_out = np.split(StandardScaler().fit(states[: len(y_fit)]).transform(states), [len(y_fit)])
-    return RidgeCV(_PENALTIES, alpha_per_target=True).fit(fit, y_fit).predict(held_out)
-
-
 def best_before_use(computed: pd.DataFrame) -> pd.DataFrame:
-    """For each place, the carry's row that is best before the layer of use, with the control's score there."""
+    """For each place, the carry's best row before the layer of use, with its `control` and the worst `planted`."""
     before = computed[computed.layer < computed.used_from]
-    control = before[before.target == SCRAMBLED][["place", "position", "layer", "r2", "high"]]
+    control = before[before.target == RELABELLED][["place", "position", "layer", "r2", "high"]]
     rows = before[before.target == CARRY].merge(control.rename(columns={"r2": "control", "high": "control_high"}))
-    rows = rows.assign(highest=rows.groupby("place").high.transform("max"))
-    return rows.loc[rows.groupby("place", sort=False).r2.idxmax()]
+    of_place = rows.groupby("place", sort=False)
+    rows = rows.assign(highest=of_place.high.transform("max"), planted=of_place.planted.transform("min"))
+    return rows.loc[of_place.r2.idxmax()]

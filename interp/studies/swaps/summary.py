@@ -87,9 +87,9 @@ def about_the_best(best: Any, tables: Mapping[str, pd.DataFrame], one_token: boo
         f"Swapping the {best.feature} at {in_words(best.position, one_token)}, at the layer and along the direction "
         f"chosen on other pairs (layer {best.layer}, {best.direction}, rank {best.rank}), gives the counterfactual "
         f"{scored} in {percent(best.counterfactual)} of {best.n} pairs of solved problems, and in "
-        f"{percent(unfiltered.counterfactual)} of {unfiltered.n} with unfiltered sources. A random patch of the same "
-        f"size gives {percent(solved.matched)}. Control pairs keep their {scored} in {percent(best.kept)}, and the "
-        f"answer's other digits survive in {percent(others_kept)}."
+        f"{percent(unfiltered.counterfactual)} of {unfiltered.n} with unfiltered sources. A random change as large "
+        f"gives {percent(solved.matched)}. Control pairs keep their {scored} in {percent(best.kept)}, and the answer's "
+        f"other digits survive in {percent(others_kept)}."
     )
 
 
@@ -138,7 +138,7 @@ def about_positions(best: Any, chosen: pd.DataFrame, by_layer: pd.DataFrame, one
             sentences.append(
                 f"{start} most of {row.n} pairs at {len(most)} of the {len(tried)} layers tried, from {most.min()} to "
                 f"{most.max()}. At the best (mostly layer {row.layer}) it moves {percent(row.counterfactual)}, and "
-                f"{percent(row.whole)} with the other digits intact. A random patch of that size moves "
+                f"{percent(row.whole)} with the other digits intact. A random change as large moves "
                 f"{percent(row.matched)}."
             )
     return sentences

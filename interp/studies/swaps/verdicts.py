@@ -10,9 +10,9 @@ from interp.studies.common.causal import FEWEST
 from interp.studies.common.selection import pair_groups
 
 MOVES_RULE = (
-    "most answers become the counterfactual, with solved and with unfiltered sources, more than under a random patch "
-    "of the same size, and most control pairs are kept. Where a decoy disagrees, more answers follow the feature, and "
-    "the model solves those sources at least half as often as any"
+    "most answers become the counterfactual, with solved and with unfiltered sources, more than under a random change "
+    "as large, and most control pairs are kept. Where a decoy disagrees, more answers follow the feature, and the "
+    "model solves those sources at least half as often as any"
 )
 USED_RULE = (
     f"Before the last layer, at the layer and along the direction chosen on other pairs, {MOVES_RULE}. Most answers "

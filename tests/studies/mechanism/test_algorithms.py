@@ -32,9 +32,7 @@ def test_the_planted_algorithm_is_named_with_what_was_tried(result_of, algorithm
     result = result_of("mechanism", f"one token, {algorithm}")
     assert result.findings[0] == f"Of four rival algorithms, the edits of the ones column fit {NAMES[algorithm]}."
     das = result.tables["carry"].query("method == 'DAS' and feature == 'ones carry'")
-    assert set(zip(das.position, das["rank"], strict=True)) == {
-        (at, k) for at in ("last", "b.ones") for k in (1, 4, 16)
-    }
+    assert set(zip(das.position, das["rank"], strict=True)) == {("last", 16), ("b.ones", 16)}
     assert "slot" not in " ".join(result.findings) and all(judging.opening_answers(result))
 
 
@@ -85,3 +83,11 @@ def test_one_layer_names_no_algorithm():
     assert result.findings[0].startswith("No algorithm is named") and set(judging.outcomes(result).values()) == {
         "cannot tell"
     }
+
+
+@pytest.mark.slow
+def test_the_paper_preset_tries_every_rank_and_names_the_same_algorithm():
+    result = interp.run_study("mechanism", adder("size"), replace(SETTINGS, preset="paper"))
+    das = result.tables["carry"].query("method == 'DAS'")
+    assert set(das["rank"]) == {1, 4, 16} and das.feature.nunique() == 2
+    assert result.findings[0].endswith(f"fit {rivals.SIZE_AND_DIGIT}.")

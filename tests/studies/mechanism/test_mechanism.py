@@ -46,7 +46,7 @@ def test_a_planted_account_is_identified(result_of, account):
 def test_a_cascade_tells_the_schoolbook_from_the_lookahead_though_one_cannot_solve_it(result_of):
     for account, effect in {"carry": 1, "lookahead": 0}.items():
         dose = result_of("mechanism", account).tables["dose"].query("place == 'tens' and 8 <= column_sum <= 10")
-        assert list(dose.n) == [24] * 6 and list(dose.carries) == [0, 0, 0, effect, 1, 1]
+        assert list(dose.n) == [12] * 6 and list(dose.carries) == [0, 0, 0, effect, 1, 1]
         assert list(dose.solved) == [1, 1, 1, effect, 1, 1]
 
 
@@ -75,9 +75,9 @@ def test_a_bit_that_no_account_describes_does_not_pass_for_a_ramp_and_ones_own_a
 
 def test_a_ramp_that_is_only_left_over_is_not_named(result_of):
     left_over = interp.run_study("mechanism", column_adder("carry", size=6.0), replace(SETTINGS, layers=[2]))
-    for result, ramp, step in [(left_over, 0, 1), (result_of("mechanism", "column-sum"), 1, 0)]:
-        moved = result.tables["use"].query("place == 'tens'").set_index("direction").counterfactual
-        assert (moved["ramp"], moved["step"]) == pytest.approx((ramp, step), abs=0.1)
+    for result, slope, jump in [(left_over, 0, 1), (result_of("mechanism", "column-sum"), 1, 0)]:
+        row = result.tables["pushes"].query("place == 'tens'").iloc[0]
+        assert (row.slope, row.jump) == pytest.approx((slope, jump), abs=0.25)
     assert "no hypothesis is named, since the ramp" in left_over.findings[3]
 
 
@@ -87,7 +87,7 @@ def test_a_layer_that_does_as_well_is_named_since_another_account_may_win_there(
     (chosen,) = set(result.tables["use"].query("place == 'tens'").layer)
     (other,) = {1, 2} - {chosen}
     assert result.meta["close_layers"]["tens"] == [other] and result.findings[-1].endswith(f"`--layers {other}`.")
-    assert "the same at other layers" in opening_answers(result)[0]
+    assert "as well at other layers" in " ".join(opening_answers(result))
 
     at_one_layer = interp.run_study("mechanism", column_adder("carry", size=6.0), replace(SETTINGS, layers=[1]))
     assert at_one_layer.findings[3].startswith("For the tens carry, the hypothesis that fits best is potential")

@@ -34,7 +34,6 @@ def test_subtractions_alone_are_swapped_and_not_compared():
         "borrow-swap", column_adder("carry"), replace(SETTINGS, problems=SUBTRACTIONS[:300], layers=[2], pairs=24)
     )
     assert result.findings[-2].endswith("None of your problems is a sum.") and "exchange" not in result.tables
-    assert set(result.tables["transfer"].test) >= {"same", "other column"}
 
 
 @pytest.mark.parametrize(
