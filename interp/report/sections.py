@@ -168,10 +168,9 @@ class ModelSection:
 
     @property
     def not_run(self) -> list[str]:
-        """The built-in studies that have no result, less those that have no meaning for the run's operation."""
+        """The built-in studies whose name no result has, less those that have no meaning for the run's operation."""
         op = next((one["op"] for result in self.results.values() if (one := recorded_settings(result.meta))), "+")
-        done = {study.name for study in self.studies if study.is_built_in}
-        return [name for name in STUDIES if name not in done and takes_operation(name, op)]
+        return [name for name in STUDIES if name not in self.results and takes_operation(name, op)]
 
     @property
     def command_for_the_rest(self) -> str:

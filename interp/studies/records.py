@@ -22,6 +22,8 @@ from interp.studies.finding import users_error
 from interp.studies.study import Study
 
 KEY, VERSION = "about_study", 1
+METHODS_VERSION = 3
+"""Raise this when the built-in rules can no longer judge saved results: if they need new tables, or wider intervals."""
 
 
 def study_of(result: Result) -> Study:
@@ -32,14 +34,14 @@ def study_of(result: Result) -> Study:
     if result.name not in STUDIES or "settings" not in result.meta:  # a library result may bear a study's name
         return Study()
     study = built_in(result.name)
-    return study if "intervals" in result.meta else _outdated(study, result.name)
+    return study if result.meta.get("methods") == METHODS_VERSION else _outdated(study, result.name)
 
 
 def _outdated(study: Study, name: str) -> Study:
-    """Release 0.1.0 saved narrower intervals and fewer controls, so its results are shown but not judged."""
-    reason = f"this result was saved by an earlier release, whose intervals were too narrow: run {name} again"
+    """A result of other methods is shown, but not judged."""
+    reason = f"this result was saved by another release, whose intervals and controls differ: run {name} again"
     judge, sentence = _always(Verdict(UNSURE, reason)), _always(f"{reason.capitalize()}.")
-    claims = [replace(claim, judge=judge, sentence=sentence, by_layer=False) for claim in study.claims]
+    claims = [replace(claim, judge=judge, sentence=sentence, by_layer=False, unless=None) for claim in study.claims]
     summaries = {kind: summary for kind, summary in study.summaries.items() if kind != "lead"}
     return replace(study, claims=claims, summaries=summaries)
 

@@ -27,9 +27,6 @@ from interp.studies.study import Study
 from interp.tasks.arithmetic.accounts import ACCOUNTS, Account
 from interp.tasks.arithmetic.templates import templates_used
 
-INTERVALS_VERSION = 2
-"""The version of the methods behind `low` and `high`. Release 0.1.0 recorded none."""
-
 
 @checked
 def run_study(study: StudyLike | NamedStudy, model: Any, settings: Settings | None = None) -> Result:
@@ -60,7 +57,7 @@ def run_study(study: StudyLike | NamedStudy, model: Any, settings: Settings | No
     meta: dict[str, Any] = interp.provenance(model, **settings.format) | {"seeds": [settings.seed], **result.meta}
     if meta["template"] in (None, settings.template):
         meta["template"] = settings.template if settings.template in used else None
-    meta |= {"settings": settings.record() | no_sums, "warnings": notes, "intervals": INTERVALS_VERSION}
+    meta |= {"settings": settings.record() | no_sums, "warnings": notes, "methods": records.METHODS_VERSION}
     findings, layers = list(result.findings), list(settings.layers or ())
     if layers and len(layers) <= meta["n_layers"] and "layer" in result.table and len(result.table):
         findings.append(f"Only layers {', '.join(map(str, layers))} were run, and the findings are about those alone.")

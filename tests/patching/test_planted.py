@@ -88,6 +88,15 @@ def test_das_trains_alike_on_both_paths_and_is_not_tested_on_its_own_pairs(model
         patching.interchange(model, pairs(TRAIN), CARRY, directions=[loaded])
 
 
+def test_das_learns_the_same_without_its_control(model):
+    options = {"layers": [1, 2], "rank": 2, "steps": 6}
+    learned, _ = patching.fit_das(model, pairs(TRAIN), CARRY, **options)
+    alone, start = patching.fit_das(model, pairs(TRAIN), CARRY, train_control=False, **options)
+    with_control, without, untrained = (one.basis.mT @ one.basis for one in (learned, alone, start))
+    assert (with_control - without).abs().max() < 1e-3 and (without - untrained).abs().max() > 0.02
+    assert start.name == "das-start"
+
+
 def test_directions_by_hand(planted):
     acts = interp.capture(planted.model, TRAIN, template=TEMPLATE, layers=2)
     carried = torch.tensor([bool(CARRY.value(p)) for p in TRAIN])

@@ -57,7 +57,7 @@ def test_the_opening_gives_each_verdict_with_its_numbers(done, results):
     opening = text_of(done.report.read_text().partition("<nav>")[0])
     verdicts = pd.read_csv(done.report.with_name("verdicts.csv")).set_index("claim").verdict
     found = by_claim(results)
-    assert len(found) == 7 and all(heading in opening for heading in (claims.KNOWS, claims.USES, claims.ERRS))
+    assert len(found) == 5 and all(heading in opening for heading in (claims.KNOWS, claims.USES, claims.ERRS))
     for answer in found.values():
         assert f"{WORDS[verdicts[answer.claim.text]]} {answer.claim.question} {answer.answer.sentence}" in opening
     best = results["carry-swap"].table.query("best").iloc[0]

@@ -123,7 +123,7 @@ def test_a_failing_study_or_model_does_not_stop_the_others(interp_, small, tmp_p
     (tmp_path / "mine.py").write_text(OWN_STUDY.format(broken=False))
     assert interp_("run", "mine.py", *small)[0] == 0
     page = (tmp_path / "results/report.html").read_text()
-    assert "Failed: mine" not in page and "&lt;script&gt;" in page and "<script" not in page
+    assert "Failed: mine" not in page and "&lt;script&gt;" in page and page.count("<script") == 1  # the lookup's
     (link,) = re.findall(r'download="mine.csv" href="data:[^,]*,([^"]*)"', page)
     assert base64.b64decode(html.unescape(link)) == (tmp_path / "results/my-llama-run/mine.csv").read_bytes()
     assert Result.load("results/my-llama-run/mine.csv").table.seed.tolist() == [42, 42]

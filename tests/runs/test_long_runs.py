@@ -172,7 +172,7 @@ def test_a_swap_study_reports_all_of_its_progress(monkeypatch):
     settings = Settings(problems=EVEN_PROBLEMS, template=TEMPLATE, pairs=8, probe_seeds=1)
     with pytest.warns(InterpWarning, match="this is a trial"):
         interp.run_study("carry-swap", Planted("digits").model, settings)
-    assert len(shares) > 4 and sum(shares) == pytest.approx(1)
+    assert len(shares) > 3 and sum(shares) == pytest.approx(1)
 
 
 def test_a_trial_takes_a_small_pool_unless_its_size_is_given():

@@ -90,7 +90,7 @@ def test_results_of_the_first_release_are_shown_but_not_judged(tmp_path):
     assert "Swapping the ones carry" in page and 'download="carry-swap.pairs.csv"' in page
     table = pd.read_csv(tmp_path / "verdicts.csv").query("verdict != 'not run'").set_index("study")
     assert set(table.index) == {"carry", "lens", "carry-swap"} and set(table.verdict) == {"cannot tell"}
-    assert all("an earlier release" in numbers for numbers in table.numbers) and ">Yes<" not in page
+    assert all("another release" in numbers for numbers in table.numbers) and ">Yes<" not in page
 
 
 def test_a_trial_refutes_no_claim(swapped):

@@ -19,7 +19,8 @@ def run_in_page(report, script, widths):
         pytest.skip("there is no Chromium to open the report in")
     frames = "".join(f'<iframe src="{report.name}" width="{width}" height="800"></iframe>' for width in widths)
     measure = f"""<script>onload = () => document.body.textContent = JSON.stringify(
-        [...document.querySelectorAll("iframe")].map(frame => frame.contentDocument).map(page => {{ {script} }}))</script>"""
+        [...document.querySelectorAll("iframe")].map(frame => frame.contentDocument).map(page => {{ {script} }})
+    )</script>"""
     (outer := report.with_name("frames.html")).write_text(measure + frames)
     flags = [*QUIET.split(), "headless", "dump-dom", "allow-file-access-from-files", "hide-scrollbars"]
     flags += [

@@ -80,7 +80,9 @@ def fit_das(
     found = rng.sample(found, min(len(found), steps * batch_size))
     shuffled = rng.sample([pair.target for pair in found], len(found))
     start = torch.stack([gaussian((rank, *shape), seed, layer) for layer in chosen])
-    targets = [[pair.target, other][: 1 + train_control] for pair, other in zip(found, shuffled, strict=True)]
+    targets = [
+        [pair.target, other] if train_control else [pair.target] for pair, other in zip(found, shuffled, strict=True)
+    ]
     examples = [(pair.base, pair.source, pair.slot, pair.positions(feature.at)) for pair in found]
     saved = PartialResult(model, "das", examples, targets, site, chosen, start, steps, batch_size, learning_rate)
     if (tensors := saved.load()) is None:

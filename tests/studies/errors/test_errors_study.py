@@ -80,7 +80,7 @@ def test_the_random_patch_is_as_large_as_the_true_one(result_of):
 def test_one_pass_scores_what_decoding_under_the_edits_does():
     sums = split_sums(column_adder("decoy"), SETTINGS)
     coordinates, problems = find_coordinates(sums)[0], sums.unfiltered
-    _, outcomes = carry_errors.set_the_carry(sums, coordinates, problems)
+    _, outcomes = carry_errors.set_the_carry(sums, coordinates, dict.fromkeys(problems))
     edits = [one.set_to([float(p.carry(place)) for p in problems]) for place, one in coordinates.items()]
     for condition, some in {
         "none": [],
