@@ -80,9 +80,8 @@ def fit_das(
     found = rng.sample(found, min(len(found), steps * batch_size))
     shuffled = rng.sample([pair.target for pair in found], len(found))
     start = torch.stack([gaussian((rank, *shape), seed, layer) for layer in chosen])
-    targets = [
-        [pair.target, other] if train_control else [pair.target] for pair, other in zip(found, shuffled, strict=True)
-    ]
+    copies = 2 if train_control else 1
+    targets = [[pair.target, other][:copies] for pair, other in zip(found, shuffled, strict=True)]
     examples = [(pair.base, pair.source, pair.slot, pair.positions(feature.at)) for pair in found]
     saved = PartialResult(model, "das", examples, targets, site, chosen, start, steps, batch_size, learning_rate)
     if (tensors := saved.load()) is None:
@@ -90,7 +89,7 @@ def fit_das(
             # Batches stay the same between epochs, so that each one's unedited run is computed only once.
             batches = [slice(i, i + batch_size) for i in range(0, len(found), batch_size)]
             losses = [_batch_loss(model, found[batch], targets[batch], feature, site, chosen) for batch in batches]
-            tensors = {"vectors": _minimise(losses, torch.stack([start] * len(targets[0])), steps, learning_rate)}
+            tensors = {"vectors": _minimise(losses, torch.stack([start] * copies), steps, learning_rate)}
         if saved.is_due(at_end=True):
             saved.save(tensors)
 
