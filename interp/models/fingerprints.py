@@ -90,12 +90,16 @@ def identity(model: Model) -> str:
 @_once_while_unchanging
 def computation(model: Model) -> tuple[object, ...]:
     """Everything that decides the numbers that an unhooked model computes from given tokens."""
+    parts = weights_hash(model, on_device=True), code_names(model), bridge_code(parts_of(model)), part_settings(model)
+    return versions(), parts, *arithmetic(model)
+
+
+def arithmetic(model: Model) -> tuple[object, ...]:
+    """The kind of device, and the precision of its matrix products as things stand."""
     precision = torch.backends.cuda.matmul.fp32_precision if hasattr(torch.backends, "fp32_precision") else None
-    precision = precision or torch.get_float32_matmul_precision()
     device = device_of(model).type
     autocast = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
-    parts = weights_hash(model, on_device=True), code_names(model), bridge_code(parts_of(model)), part_settings(model)
-    return versions(), parts, device, precision, autocast
+    return device, precision or torch.get_float32_matmul_precision(), autocast
 
 
 def weights_hash(model: Model, *, sampled: bool = False, on_device: bool = False) -> str:

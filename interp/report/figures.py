@@ -145,8 +145,10 @@ def declared_leads(results: Mapping[str, Result]) -> dict[str, Lead]:
 def lead_figure(name: str, leads: Mapping[str, Lead], name_models: bool) -> Shown:
     table, chart, caption = next(iter(leads.values()))
     if name_models:  # a model whose run declared another chart is left out
-        table = pd.concat(_first_panel(rows, chart, model) for model, (rows, own, _) in leads.items() if own == chart)
-        chart = replace(chart, panels=["panel"])
+        alike = {model: lead for model, lead in leads.items() if replace(lead[1], title=chart.title) == chart}
+        table = pd.concat(_first_panel(rows, chart, model) for model, (rows, _, _) in alike.items())
+        is_shared = all(own.title == chart.title for _, own, _ in alike.values())  # it may end in a model's own (n)
+        chart = replace(chart, panels=["panel"], title=chart.title if is_shared else chart.title.partition(" (")[0])
     height = 1.7 if chart.panels and len(table.drop_duplicates(chart.panels)) > 1 else 2.6
     figure = draw(chart, table, panel_size=(4.4, height))
     png, pdf = (Download(f"{name}.lead.{kind}", image(figure, kind)) for kind in ("png", "pdf"))

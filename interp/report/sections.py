@@ -123,9 +123,15 @@ class ModelSection:
         return [one for one in self.judged.values() if one.claim.question]
 
     def answers_to(self, asked: list[tuple[str, Claim]]) -> list[Judged]:
-        """This model's answers to some questions. What it has comes first, and then what it lacks."""
-        found = [self.judged[key] for study, claim in asked if (key := (study, claim.wording)) in self.judged]
-        return sorted(found, key=lambda one: (HOLDS, FAILS, UNSURE).index(one.verdict.outcome))
+        """This model's answers to some questions. What it has comes first, and then what it lacks.
+
+        A study that measured nothing has the same answer to all its questions, which is given once.
+        """
+        found: dict[object, Judged] = {}
+        for study, claim in asked:
+            if (key := (study, claim.wording)) in self.judged:
+                found.setdefault(study if self.results[study].table.empty else key, self.judged[key])
+        return sorted(found.values(), key=lambda one: (HOLDS, FAILS, UNSURE).index(one.verdict.outcome))
 
     def anchor_of(self, answer: Judged) -> str:
         return f"{self.anchor}-answer-{1 + [one.claim for one in self.answers].index(answer.claim)}"

@@ -356,7 +356,13 @@ class _Job:
 
 def _state(model: Model) -> tuple[object, ...]:
     """Everything about a model that a study could leave changed. The first entry is the model's `identity`."""
-    parts = fingerprints.identity, wiring.wiring, fingerprints.code_names, fingerprints.part_settings
+    parts = (
+        fingerprints.identity,
+        wiring.wiring,
+        fingerprints.code_names,
+        fingerprints.part_settings,
+        fingerprints.arithmetic,
+    )
     edits = [id(edit) for edit in options.active_edits(model)]
     return *(part(model) for part in parts), edits, fingerprints.tokenizer_hash(model)
 

@@ -5,7 +5,7 @@ from judging import CLAIMS_BY_NAME, FAILS, HOLDS, UNSURE, study_of, verdict
 from planted_one_token import ALGORITHMS
 
 NO_MODEL = {"operands' vectors": FAILS, "a vector for each sum": FAILS}
-BITS = ("carry", "three-way", "larger threshold", "decoy")
+BITS = ("carry", "bit beside a ramp", "leaky", "three-way", "larger threshold", "decoy")
 
 
 def only_for(algorithm):
@@ -74,9 +74,15 @@ CASES = {
     "borrow_has_its_own_direction": {"two directions": HOLDS, "one direction": FAILS, "digits passed on": FAILS},
     "one_direction_serves_both": {"one direction": HOLDS, "two directions": FAILS},
     "direction_holds_the_schoolbook_carry": {"carry": HOLDS, "lookahead": FAILS, "potential": FAILS, "decoy": FAILS},
-    "state_follows_the_column_sum": {"column-sum": HOLDS, "decoy": FAILS},
+    "state_tracks_the_column": {"column-sum": HOLDS, "carry": HOLDS, "decoy": FAILS},
     "carry_acts_as_an_amount": {"column-sum": HOLDS, "potential": HOLDS, **dict.fromkeys(BITS, FAILS)},
-    "signal_jumps_at_ten": {"carry": HOLDS, "column-sum": FAILS, "potential": FAILS, "decoy": FAILS},
+    "signal_jumps_at_ten": {
+        "carry": HOLDS,
+        "bit beside a ramp": HOLDS,
+        "column-sum": FAILS,
+        "potential": FAILS,
+        "decoy": FAILS,
+    },
     "ramp_becomes_a_step": {
         "carry": HOLDS,
         "column-sum": FAILS,
@@ -87,7 +93,6 @@ CASES = {
     "states_predict_errors": {"slips": HOLDS, "lookahead": FAILS, "carry": UNSURE},
     "true_carry_mends_errors": {"noise before": HOLDS, "noise after": HOLDS, "slips": FAILS, "carry": UNSURE},
     "some_errors_are_in_the_projection": {"noise before": HOLDS, "noise after": FAILS, "carry": UNSURE},
-    "most_errors_are_in_the_projection": {"noise before": HOLDS, "noise after": FAILS},
     "readout_beats_the_model": {"slips in output": HOLDS, "slips in circles": UNSURE, "operands' vectors": FAILS},
     "true_part_mends_errors": {"slips in circles": HOLDS, "slips in output": FAILS, "operands' vectors": UNSURE},
     "residues_are_held_before_the_answer": {"one token, size": HOLDS, **NO_MODEL},

@@ -4,8 +4,10 @@ from collections import Counter
 from dataclasses import replace
 
 import pandas as pd
+import planted_columns
 import planted_one_token
 import pytest
+import torch
 from planted import EVEN_PROBLEMS, TEMPLATE, Planted
 
 import interp
@@ -39,7 +41,8 @@ def test_a_run_does_shared_work_once_and_gives_what_each_study_gives_alone(monke
     for shared in done.results[2:]:
         alone = interp.run_study(shared.name, model, SETTINGS)
         assert alone.findings == shared.findings
-        pd.testing.assert_frame_equal(alone.table, shared.table, atol=1e-4)
+        for name, table in alone.all_tables.items():
+            pd.testing.assert_frame_equal(table, shared.all_tables[name], atol=1e-4)
 
 
 def test_nothing_is_shared_with_a_model_that_a_study_has_changed(tmp_path):
@@ -54,6 +57,17 @@ def test_nothing_is_shared_with_a_model_that_a_study_has_changed(tmp_path):
 
     done = interp.run(["mechanism", lesioned, "errors"], Planted("digits").model, SETTINGS, out=tmp_path)
     assert done.results[1].table.empty and done.results[2].findings[0].startswith("None of 400 answers is wrong")
+
+
+def test_nothing_is_shared_with_a_study_that_ran_at_another_precision(tmp_path):
+    def in_half_precision(model, settings):
+        with torch.autocast("cpu", dtype=torch.bfloat16):
+            return interp.run_study("errors", model, settings)
+
+    model = planted_columns.column_adder("carry")
+    settings = replace(planted_columns.SETTINGS, problems=planted_columns.SUMS[:200])
+    rounded, exact = interp.run([in_half_precision, "errors"], model, settings, out=tmp_path).results
+    assert exact.findings[0].startswith("None of 200 answers is wrong") and rounded.findings != exact.findings
 
 
 def test_the_default_studies_suit_the_model():

@@ -121,7 +121,10 @@ MODELS = {
         twist: (functools.partial(column_adder, "potential", twist=twist), COLUMNS)
         for twist in ("noise before", "noise after")
     },
-    **{twist: (functools.partial(column_adder, "carry", twist=twist), COLUMNS) for twist in ("early copy", "hedged")},
+    **{
+        twist: (functools.partial(column_adder, "carry", twist=twist), COLUMNS)
+        for twist in ("early copy", "hedged", "leaky")
+    },
     "digits passed on": (lambda: column_adder("carry", twist="digits"), BOTH_OPERATIONS),
     "one direction": (lambda: column_adder("carry"), BOTH_OPERATIONS),
     "two directions": (lambda: column_adder("carry", borrow_apart=True), BOTH_OPERATIONS),

@@ -79,6 +79,7 @@ def column_adder(account, *, borrow_apart=False, slips=False, size=LARGE, twist=
       does so where the variable is written, and the other where it is read, so both make the same errors.
     - `early copy` writes each true carry a layer early, on an axis that nothing reads.
     - `hedged` writes a half for columns of 8 to 11, and breaks the tie with a faint true carry.
+    - `leaky` has a true bit, but its reader also weighs the ones digits.
     - `digits` passes on a column's two digits, whatever the operation, and leaves it to layer 3 to combine them.
     """
     tokenizer = tiny.tokenizer("digits")
@@ -132,7 +133,8 @@ def column_adder(account, *, borrow_apart=False, slips=False, size=LARGE, twist=
                 for reads, least, height in formula:
                     variable.step(reads, least, {held: size * height}, where)
         reads = {held: 200 / size, "slip": 0 if slips else 200}
-        total.step(reads, 200 * threshold + 0.5, {"total": 1}, {"minus again": minus})
+        leak = dict.fromkeys(["a0 again", "b0 again"], 20) if twist == "leaky" else {}
+        total.step(reads | leak, 200 * threshold + 0.5 + 190 * bool(leak), {"total": 1}, {"minus again": minus})
     for k in (0, 1, 2):
         total.column(k, "total", {f"at {9 - k}": 1}, " again")
     if slips:

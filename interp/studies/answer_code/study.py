@@ -333,7 +333,7 @@ def about_rewriting(result: interp.Result) -> Answer | str:
     USES,
     "Does rewriting a digit do more than push on the output?",
     yes="Later layers read those edits.",
-    no="Those edits mostly write what the output layer reads.",
+    no="For at least one digit, those edits do little but write what the output layer reads.",
 )
 def about_the_later_layers(result: interp.Result) -> Answer | str:
     if (best := result.tables.get("best")) is None:

@@ -254,18 +254,19 @@ def a_small_circuit_passes_the_carry_on(result: interp.Result) -> Verdict:
 
 
 @run.claim(
-    "The strongest neuron on that route passes on the carry alone, and not the column's sum.",
-    rule="Patched alone on held-out pairs, it gives most of the effect. On each side of 10, leaving out columns of 8 "
-    f"to 11, its activation changes with the column's sum by less than {LEAST_SHARE} of what a line would give. It "
-    "fails if the change is more than that on either side.",
+    "The activation of the strongest neuron on that route follows the carry alone, and not the column's sum.",
+    rule="It is judged if, patched alone on held-out pairs, the neuron gives most of the effect. On each side of 10, "
+    f"leaving out columns of 8 to 11, its activation changes with the column's sum by less than {LEAST_SHARE} of what "
+    "a line would give. It fails if the change is more than that on either side.",
     by_layer=False,
 )
 def main_neuron_holds_the_carry_alone(result: interp.Result) -> Verdict:
     verdicts = []
     for _, neuron in result.tables["neurons"].groupby("place", sort=False).head(1).iterrows():
-        outcomes = [UNSURE] * (not neuron.low >= 0.5)
+        outcomes = []
         for side in ("below", "above"):
             low, high = (neuron.get(f"{side}_{end}", math.nan) for end in ("low", "high"))
             outcomes += [above(-high, -low, -LEAST_SHARE), above(low, high, -LEAST_SHARE)]
-        verdicts.append(Verdict(weakest(outcomes), f"{neuron.place}, {neuron['name']}: {_slopes(neuron)}"))
+        outcome = weakest(outcomes) if neuron.low >= 0.5 else UNSURE
+        verdicts.append(Verdict(outcome, f"{neuron.place}, {neuron['name']}: {_slopes(neuron)}"))
     return all_of(verdicts)

@@ -211,7 +211,7 @@ def one_head_brings_the_carry(result: interp.Result) -> Verdict:
     ALGORITHM,
     "Does one attention head bring the carry, or its digits?",
     yes="One attention head brings each carry, or its digits, to the digit that takes it.",
-    no="No single attention head was found to bring the carry.",
+    no="Not every carry was found to come through a single attention head.",
 )
 def about_the_head(result: interp.Result) -> Answer:
     quote, rows = Evidence(), list(result.tables["confirmed"].itertuples())

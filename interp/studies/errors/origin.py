@@ -78,7 +78,6 @@ def about_the_origin(row: Any) -> str:
     return (
         f"The projections of {row.n_errors:.0f} held-out sums with a wrong carry were copied into other sums with the "
         f"same column sum and carry in. Those then get the carry wrong in {percent(row.from_erring)} of {row.n:.0f} "
-        f"copies, and in {percent(row.from_solved)} with a solved sum's projection. So the copy brings the error in "
-        f"{with_interval(row.brought, row.low, row.high)}. Errors that it does not bring arise later, or lie off this "
-        "direction."
+        f"copies, and in {percent(row.from_solved)} with a solved sum's projection. The difference is "
+        f"{with_interval(row.brought, row.low, row.high)}. Noise that comes only after the projection would give 0%."
     )

@@ -149,33 +149,20 @@ def true_carry_mends_errors(result: interp.Result) -> Verdict:
     return Verdict(outcome, numbers)
 
 
-COPY_RULE = (
-    "A held-out sum with a missed or spurious carry gives its projection to other sums with the same column sum and "
-    "carry in. The share of those that get the carry wrong is higher by {} or more than with the projection of such a "
-    "sum that is solved. Errors that do not come along arise in later layers, or lie off this direction."
+@run.claim(
+    "Some carry errors are already in the carry's projection, at the layer where the swap works.",
+    rule="A held-out sum with a missed or spurious carry gives its projection to other sums with the same column sum "
+    "and carry in. The share of those that get the carry wrong is higher by 0.1 or more than with the projection of "
+    "such a sum that is solved. If later layers add noise too, that rise is less than the share of errors that are in "
+    "the projection.",
+    unless=in_one_token,
 )
-
-
-def errors_come_along(result: interp.Result, least: float) -> Verdict:
+def some_errors_are_in_the_projection(result: interp.Result) -> Verdict:
     if "origin" not in result.tables:
         return Verdict(UNSURE, f"fewer than {FEWEST} held-out carry errors have a solved sum to compare with")
     row = result.tables["origin"].iloc[0]
     numbers = f"{row.from_erring:.2f} against {row.from_solved:.2f}, from {row.n_errors:.0f} errors"
-    return Verdict(above(row.low, row.high, least), numbers)
-
-
-@run.claim(
-    "Some carry errors are already in the carry's projection, at the layer where the swap works.",
-    rule=COPY_RULE.format(0.1),
-    unless=in_one_token,
-)
-def some_errors_are_in_the_projection(result: interp.Result) -> Verdict:
-    return errors_come_along(result, 0.1)
-
-
-@run.claim("Most carry errors are already in that projection.", rule=COPY_RULE.format(0.5), unless=in_one_token)
-def most_errors_are_in_the_projection(result: interp.Result) -> Verdict:
-    return errors_come_along(result, 0.5)
+    return Verdict(above(row.low, row.high, 0.1), numbers)
 
 
 @run.claim(
@@ -244,7 +231,7 @@ def about_carry_errors(result: interp.Result) -> Answer:
     ERRS,
     "Are some carry errors already in the carry's signal?",
     yes="Some carry errors are already in the signal that later layers read.",
-    no="Its carry errors do not come along with the carry's signal, so they arise later or off that direction.",
+    no="Few of its carry errors come along with the carry's signal.",
 )
 def about_the_errors_origin(result: interp.Result) -> Answer | str:
     if "origin" not in result.tables:
@@ -254,8 +241,8 @@ def about_the_errors_origin(result: interp.Result) -> Answer | str:
     solved = quote.share("control: with a solved sum's signal", row.from_solved, n=row.n)
     return quote.answer(
         f"Given the signal of an erring sum, at layer {quote.fact('layer', span(result.tables['copies'].layer))}, a "
-        f"like sum gets its carry wrong in {erring}, and given that of a solved one in {solved}. So the error comes "
-        f"along in {quote.share('the difference', row.brought, row.low, row.high, n=row.n)}."
+        f"like sum gets its carry wrong in {erring}, and given that of a solved one in {solved}. The difference is "
+        f"{quote.share('the difference', row.brought, row.low, row.high, n=row.n)}."
     )
 
 

@@ -23,7 +23,7 @@ from interp.studies.claims import (
     clears,
     weakest,
 )
-from interp.studies.common.causal import TooFew, unless_too_few
+from interp.studies.common.causal import FEWEST, TooFew, unless_too_few
 from interp.studies.common.phrases import RANDOM_CHANGE
 from interp.studies.common.selection import at_layers
 from interp.studies.geometry.number_tasks import AT, LEADING, NumberTask, choose_task
@@ -68,18 +68,24 @@ class Recovery:
     """One layer's scores: a row for each number, and a column for each state that was written there."""
     among: int = 1
     """How many layers the intervals must hold for at once."""
+    groups: Sequence[float] | None = None
+    """Which numbers have the same state, as those with one first token do there."""
 
     @classmethod
     def by_layer(cls, prompts: pd.DataFrame, *, widened: bool = False) -> dict[int, "Recovery"]:
         """One for each layer of the table `prompts` at which fits were written."""
         layers = prompts[prompts.state == "line"].layer.unique().tolist()
         tables = {n: prompts[prompts.layer == n].pivot(index="number", columns="state", values="value") for n in layers}
-        return {layer: cls(table, len(layers) if widened else 1) for layer, table in tables.items()}
+        group_of = prompts.groupby("number").group.first() if "group" in prompts else None
+        return {
+            layer: cls(table, len(layers) if widened else 1, None if group_of is None else list(group_of[table.index]))
+            for layer, table in tables.items()
+        }
 
     def lead(self, state: str, over: str = MEAN, name: str = "share", prefix: str = "") -> dict[str, Any]:
         """How much more of the behaviour one state gives than another, paired by number, with its interval."""
         gain, gap = self.scores[state] - self.scores[over], self.scores[REAL] - self.scores[MEAN]
-        return interp.intervals.ratio(name, gain, gap, prefix=prefix, among=self.among)
+        return interp.intervals.ratio(name, gain, gap, prefix=prefix, groups=self.groups, among=self.among)
 
     def line_beats_its_controls(self) -> bool:
         """True if the line beats its control both when it is written alone and when it is removed."""
@@ -149,9 +155,12 @@ def bases_and_controls(numbers: list[int], tokenised: Sequence[Sequence[int]], s
     return bases | {f"shuffled-{name}": interp.number_bases(shuffled)[name] for name in ("line", "helix")}
 
 
-def write(task: NumberTask, acts: interp.Activations, layer: int, basis: Any, **more: Any) -> interp.patching.Replace:
-    """The edit that gives each tested number the state that `fit_basis` gives it."""
-    fitted = interp.fit_basis(at_layers(acts, [layer]), task.numbers.values(), basis, seed=task.settings.seed, **more)
+def write(
+    task: NumberTask, acts: interp.Activations, layer: int, basis: Any, values: Sequence[float] = (), **more: Any
+) -> interp.patching.Replace:
+    """The edit that gives each tested number the state that `fit_basis` gives it, from other numbers or `values`."""
+    held_out = values or task.numbers.values()
+    fitted = interp.fit_basis(at_layers(acts, [layer]), held_out, basis, seed=task.settings.seed, **more)
     return interp.patching.Replace(layers=layer, at=acts.meta["at"], values=fitted.select(task.tested).layer(layer))
 
 
@@ -201,25 +210,32 @@ def where_the_state_matters(task: NumberTask, acts: interp.Activations) -> tuple
 def line_at_the_first_token(task: NumberTask, tokenised: Sequence[Sequence[int]]) -> pd.DataFrame:
     """The line's test at the token that holds a number's size, as a table like `prompts`.
 
-    That token cannot see the rest of the number, so its line is in the mean of the numbers that start with it.
+    That token cannot see the rest of the number, so its line is in the mean of the numbers that start with it. Those
+    have one state, so they are held out together, and count as one in the intervals.
     """
     settings, numbers = task.settings, pd.Series(list(task.numbers.values()))
     acts = interp.capture(task.model, list(task.numbers), at=LEADING, cache=settings.cache, **settings.format)
     sizes = numbers.groupby([f"{len(spelling)} {spelling[0]}" for spelling in tokenised]).transform("mean")
-    distinct = sorted(set(sizes))
-    shuffled = sizes.map(dict(zip(distinct, random.Random(settings.seed).sample(distinct, len(distinct)), strict=True)))
+    distinct, rng = sorted(set(sizes)), random.Random(settings.seed)
+    not_scored = pd.DataFrame(columns=["layer", "state"])
+    if len(distinct) < FEWEST:
+        return not_scored
+    # So few values often stay partly in order by chance, so take the least ordered of several shuffles.
+    shuffles = [sizes.map(dict(zip(distinct, rng.sample(distinct, len(distinct)), strict=True))) for _ in range(20)]
+    shuffled = min(shuffles, key=lambda one: abs(one.corr(sizes)))
     try:
         baselines, gaps = where_the_state_matters(task, acts)
     except TooFew:
-        return pd.DataFrame(columns=["layer", "state"])
+        return not_scored
     variants: dict[tuple[int, str], Any] = {}
     for layer in gaps.layer[gaps.tested].tolist():
         line = sizes.to_numpy()[:, None]
-        variants[layer, "line"] = write(task, acts, layer, line)
-        variants[layer, "shuffled-line"] = write(task, acts, layer, shuffled.to_numpy()[:, None])
-        variants[layer, without("line")] = write(task, acts, layer, {"line": line}, remove="line")
+        variants[layer, "line"] = write(task, acts, layer, line, list(sizes))
+        variants[layer, "shuffled-line"] = write(task, acts, layer, shuffled.to_numpy()[:, None], list(sizes))
+        variants[layer, without("line")] = write(task, acts, layer, {"line": line}, list(sizes), remove="line")
         variants[layer, random_like("line")] = variants[layer, without("line")].matched(settings.seed)
-    return pd.concat([baselines, task.scores(variants)])
+    scores = pd.concat([baselines, task.scores(variants)])
+    return scores.assign(group=scores.number.map(dict(zip(numbers, sizes, strict=True))))
 
 
 def shares(by_layer: dict[int, Recovery], ranks: dict[str, int], width: int) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -397,7 +413,7 @@ def periods_are_used(result: interp.Result) -> Verdict:
 @number_line_is_used.answers(
     USES,
     "Does it read a number's size from a line?",
-    yes="It reads a number's size from a line.",
+    yes="It reads a number's size, or that of its leading digit, from a line.",
     no="It was not found to read a number's size from a line.",
 )
 def about_the_line(result: interp.Result) -> Answer:

@@ -47,7 +47,7 @@ def fit_hypotheses(sums: SplitSums, accounts: Sequence[interp.Account]) -> inter
     table, meta = tables.pop("r2"), {**sums.meta, "untested_places": list(gaps), "close_layers": close_layers}
     sentences = [
         *findings(tables, sums.one_token),
-        *about_the_pushes(tables["pushes"]),
+        *map(about_the_pushes, tables["pushes"].itertuples()),
         *gaps.values(),
         *about_close_layers(close_layers),
     ]

@@ -5,13 +5,15 @@ flip sooner. Neither a fit to the states nor a swap can tell these apart, since 
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy import ndarray
 
 import interp
-from interp.studies.claims import HOLDS, UNSURE, Verdict, above, clears
+from interp.studies.claims import HOLDS, UNSURE, Verdict, above, clears, weakest
 from interp.studies.common.causal import FEWEST, SplitSums, TooFew, is_trial
 from interp.studies.common.coordinate import Coordinate
 from interp.studies.common.phrases import percent
@@ -21,30 +23,38 @@ from interp.studies.common.slopes import LEAST_SHARE, coefficient, slope_within_
 STEP = 0.25
 PUSHES = STEP * (np.arange(12) - 5.5)
 """In mean differences, from -1.375 to 1.375."""
+NEARLY_ALL = 0.9
+"""A sum that never flips is recorded at the largest push. Many such would bend a line into a step."""
+TOO_FEW_TO_FIT = "There are too few sums to fit a slope and a jump."
 
 
 def push(sums: SplitSums, place: str, coordinate: Coordinate) -> dict[str, pd.DataFrame]:
     """Each held-out sum's `threshold`, which is the push at which it starts to carry, and what the thresholds show.
 
-    The sums need not be solved. Solved ones alone would have a jump at 10 by selection.
+    The sums need not be solved. Solved ones alone would have a jump at 10 by selection. They are pushed at the
+    last layer where a swap works well, since any model that makes a bit has an amount in some earlier layer.
     """
     settings = sums.settings
-    n = 4 * max(FEWEST, settings.pairs or 0) if is_trial(settings) else settings.by_preset(240, 1000)
+    coordinate = replace(coordinate, layer=max([coordinate.layer, *coordinate.close_layers]))
+    n = 8 * max(FEWEST, settings.pairs or 0) if is_trial(settings) else settings.by_preset(240, 1000)
     problems = whose_carry_moves_one_digit(sums.unfiltered, place)[:n]
     has_carry = np.array([bool(problem.carry(place)) for problem in problems])
     if min(has_carry.sum(), (~has_carry).sum()) < FEWEST:
         raise TooFew(f"Too few held-out sums can have their {place} carry flipped without changing another digit.")
 
-    ends = {"down": coordinate.push(PUSHES[0]), "up": coordinate.push(PUSHES[-1])}
-    variants = {dose: coordinate.push(dose) for dose in PUSHES} | {k: v.matched(settings.seed) for k, v in ends.items()}
-    carries = prefers_a_carry(sums, place, problems, variants)
+    randoms = {f"random {k}": coordinate.push(PUSHES[-1]).matched(settings.seed + k) for k in range(2)}
+    pushes = {dose: coordinate.push(dose) for dose in PUSHES}
+    carries = prefers_a_carry(sums, place, problems, {**pushes, **randoms, "none": []})
+    flipped_at_random = carries[list(randoms)].ne(carries["none"], axis=0).any(axis=1)
+    projection = coordinate.read(sums.acts(coordinate.feature).select(problems), coordinate.layer)
     threshold = STEP * (len(PUSHES) / 2 - carries[PUSHES].sum(axis=1).to_numpy())
     column = np.array([problem.column(place) for problem in problems])
 
     row: dict[str, float] = {"layer": coordinate.layer, "n": len(problems)}
     row |= interp.intervals.rate("flipped", carries[PUSHES[-1]] & ~carries[PUSHES[0]], groups=problems)
-    row |= interp.intervals.rate("matched", carries.up != carries.down, prefix="matched_", groups=problems)
+    row |= interp.intervals.rate("matched", flipped_at_random, prefix="matched_", groups=problems)
     row |= slope_within_sides("slope", problems, place, -threshold) | _jump(problems, place, has_carry, threshold)
+    row |= slope_within_sides("ramp", problems, place, projection)
     by_column = [
         {"column_sum": total, "n": len(some)} | interp.intervals.mean("threshold", some)
         for total, some in pd.Series(threshold).groupby(column)
@@ -66,19 +76,31 @@ def judge_pushes(pushes: pd.DataFrame, measure: str) -> list[Verdict]:
     for _, row in pushes.iterrows():
         low, high = row[f"{measure}_low"], row[f"{measure}_high"]
         numbers = f"{row.place}: {row[measure]:z.2f} ({low:z.2f} to {high:z.2f}) at layer {row.layer}"
-        if {above(row.low, row.high, 0.5), clears(row.low, row.matched_high)} == {HOLDS}:
-            verdicts.append(Verdict(above(low, high, LEAST_SHARE), numbers))
-        else:
+        if np.isnan(row[measure]):
+            verdicts.append(Verdict(UNSURE, f"{row.place}: too few sums"))
+        elif {above(row.low, row.high, 0.5), clears(row.low, row.matched_high)} != {HOLDS}:
             verdicts.append(Verdict(UNSURE, f"{numbers}, but the pushes are not shown to flip most carries"))
+        elif measure == "jump" and row.flipped < NEARLY_ALL:
+            verdicts.append(Verdict(UNSURE, f"{numbers}, but only {percent(row.flipped)} of the carries flip"))
+        elif measure == "slope":  # a bit whose reader also sees the digits has a slope too, but no ramp
+            outcome = weakest([above(low, high, LEAST_SHARE), above(row.ramp_low, row.ramp_high, LEAST_SHARE)])
+            verdicts.append(Verdict(outcome, f"{numbers}, and {row.ramp:z.2f} for the projection"))
+        else:
+            verdicts.append(Verdict(above(low, high, LEAST_SHARE), numbers))
     return verdicts
 
 
-def about_the_pushes(pushes: pd.DataFrame) -> list[str]:
-    return [
-        f"At layer {row.layer}, pushes along the {row.place} carry's mean difference flip that carry in "
-        f"{percent(row.flipped)} of {row.n} held-out sums, and random ones as large in {percent(row.matched)}. On one "
-        f"side of 10, the push that it takes changes with the column's sum by {row.slope:z.2f} of what a pure amount "
-        f"would give ({row.slope_low:z.2f} to {row.slope_high:z.2f}). Beyond weights for the two digits, it jumps at "
-        f"10 by {row.jump:z.2f} of what a pure bit would give ({row.jump_low:z.2f} to {row.jump_high:z.2f})."
-        for row in pushes.itertuples()
-    ]
+def about_the_pushes(row: Any) -> str:
+    flips = (
+        f"At layer {row.layer}, pushes along the {row.place} carry's mean difference flip which of the two digits is "
+        f"likelier in {percent(row.flipped)} of {row.n} held-out sums, and random ones as large in "
+        f"{percent(row.matched)}."
+    )
+    if np.isnan(row.slope + row.jump):
+        return f"{flips} {TOO_FEW_TO_FIT}"
+    return (
+        f"{flips} Among sums on the same side of 10, the push that it takes changes with the column's sum by "
+        f"{row.slope:z.2f} of what a pure amount would give ({row.slope_low:z.2f} to {row.slope_high:z.2f}), and the "
+        f"projection itself by {row.ramp:z.2f}. Beyond weights for the two digits, the push jumps at 10 by "
+        f"{row.jump:z.2f} of what a pure bit would give ({row.jump_low:z.2f} to {row.jump_high:z.2f})."
+    )

@@ -12,12 +12,12 @@ import interp
 from interp.studies.claims import ALGORITHM, CAUSAL, FAILS, HOLDS, KNOWS, UNSURE, Answer, Evidence, Verdict, above
 from interp.studies.common.causal import is_trial, shared_sums, unless_too_few
 from interp.studies.common.coordinate import COORDINATE_TERM
-from interp.studies.common.phrases import listed, span
+from interp.studies.common.phrases import RANDOM_CHANGE, listed, span
 from interp.studies.common.slopes import LEAST_SHARE
 from interp.studies.mechanism import rivals
 from interp.studies.mechanism.algorithms import intervene
 from interp.studies.mechanism.direction import fit_hypotheses
-from interp.studies.mechanism.pushes import judge_pushes
+from interp.studies.mechanism.pushes import NEARLY_ALL, TOO_FEW_TO_FIT, judge_pushes
 from interp.studies.mechanism.summary import each_place, judge_accounts, reason_for_doubt, step_layer
 from interp.studies.swaps.verdicts import for_every_place
 
@@ -44,7 +44,7 @@ TERMS = COORDINATE_TERM | {
     "Rival hypotheses": "what the projection might hold: the true carry; a lookahead, which ignores any carry in; "
     "three-way (never, maybe, always carries); the column's sum; or the potential, which adds the columns below as a "
     "fraction.",
-    "Ramp": "a projection that rises steadily with the column's sum, and one that jumps at 10.",
+    "Ramp": "a projection that rises steadily with the column's sum. A step is one that jumps at 10.",
 }
 
 
@@ -88,29 +88,34 @@ def direction_holds_the_schoolbook_carry(result: interp.Result) -> Verdict:
 
 
 @run.claim(
-    "Along the carry's direction, the state follows the column's sum, if only as any two digit vectors added up would.",
-    rule="At the layer chosen on other sums, a line in the sum of the column's two digits explains most of the "
-    "projection on held-out sums. This is about what the state holds, and not about what the model uses.",
+    "Along the carry's direction, the state tracks the carrying column, if only as two digit vectors added up would.",
+    rule="At the layer chosen on other sums, the column's sum or its carry explains most of the projection on held-out "
+    "sums. Each explains much of the other, so this does not say which is held, nor whether the model uses it.",
     whole_curve=True,
     unless=has_no_direction,
 )
-def state_follows_the_column_sum(result: interp.Result) -> Verdict:
-    rows = result.tables["accounts"].query("hypothesis == 'column-sum'")
-    verdicts = [Verdict(above(row.low, row.high, 0.5), f"{row.place}: R² {row.r2:z.2f}") for row in rows.itertuples()]
+def state_tracks_the_column(result: interp.Result) -> Verdict:
+    rows = result.tables["accounts"].query("hypothesis in ('column-sum', 'carry')")
+    verdicts = [
+        Verdict(above(both.low.max(), both.high.max(), 0.5), f"{place}: R² {both.r2.max():z.2f}")
+        for place, both in rows.groupby("place", sort=False)
+    ]
     return for_every_place(result, verdicts)
 
 
 PUSH_RULE = (
-    "Held-out sums, solved or not, all get the same pushes along the carry's mean difference, at the layer chosen on "
-    "other sums. Those must flip most carries, and more than random pushes as large do. At each place, "
+    "Held-out sums, solved or not, all get the same pushes along the carry's mean difference. That is at the last "
+    "layer where, on other sums, a swap works about as well as at its best. The pushes must flip most carries, and "
+    "more than random pushes as large do. At each place, "
 )
 
 
 @run.claim(
-    "The model's carry is graded: on one side of 10, a column that is nearer to 10 flips at a smaller push.",
+    "Where a swap moves it, the carry's signal is still an amount: among sums on the same side of 10, one that is "
+    "nearer to 10 flips at a smaller push. Later layers may make a bit of it.",
     rule=f"{PUSH_RULE}leaving out columns of 8 to 11, the push that flips a carry changes with the column's sum by "
-    f"at least {LEAST_SHARE} of what a pure amount would give. A bit gives 0, whatever ramp is left over beside it. "
-    "The amount need not all lie along this direction.",
+    f"at least {LEAST_SHARE} of what a pure amount would give, and so does the projection. A bit beside an unread ramp "
+    "fails the first test, and a bit whose reader also sees the digits fails the second.",
     whole_curve=True,
     unless=has_no_direction,
 )
@@ -122,7 +127,7 @@ def carry_acts_as_an_amount(result: interp.Result) -> Verdict:
     "A column's sum matters beyond what its two digits add up to linearly: the push that flips a carry jumps at 10.",
     rule=f"{PUSH_RULE}with a weight fitted for each value of the two digits, the push that flips a carry still differs "
     f"by at least {LEAST_SHARE} of a mean difference between sums that carry and sums that do not. A bit gives 1, and "
-    "any weighted sum of the digits 0.",
+    f"any weighted sum of the digits 0. The pushes must flip {NEARLY_ALL} of the carries, or their limit makes a jump.",
     whole_curve=True,
     unless=has_no_direction,
 )
@@ -159,21 +164,24 @@ def ramp_becomes_a_step(result: interp.Result) -> Verdict:
     return for_every_place(result, verdicts)
 
 
-@state_follows_the_column_sum.answers(
+@state_tracks_the_column.answers(
     KNOWS,
-    "Does it hold a column's sum where that column's carry is needed?",
-    yes="Just before it writes a digit, its state holds the sum of the column that carries into that digit.",
-    no="Along the carry's direction, its state does not follow the column's sum.",
+    "Does its state track a column where that column's carry is needed?",
+    yes="Just before it writes a digit, its state tracks the column that carries into that digit.",
+    no="Along the carry's direction, its state does not track every column's sum or carry.",
 )
-def about_the_column_sum(result: interp.Result) -> Answer:
-    rows, quote = result.tables["accounts"].query("hypothesis == 'column-sum'"), Evidence()
-    each = [
-        f"{quote.share(f'column-sum, {row.place}', row.r2, row.low, row.high, n=row.n)} for the {row.place}"
-        for row in rows.itertuples()
-    ]
+def about_the_column(result: interp.Result) -> Answer:
+    accounts, quote = result.tables["accounts"], Evidence()
+    of_sum, of_carry = (
+        listed(
+            f"{quote.share(f'{name}, {row.place}', row.r2, row.low, row.high, n=row.n)} for the {row.place}"
+            for row in accounts[accounts.hypothesis == name].itertuples()
+        )
+        for name in ("column-sum", "carry")
+    )
     return quote.answer(
-        f"Along one direction at layer {quote.fact('layer', span(rows.layer))}, the share of variance that this sum "
-        f"explains is {listed(each)}. Adding up any vectors for the two digits would do so too."
+        f"Along one direction at layer {quote.fact('layer', span(accounts.layer))}, the column's sum explains {of_sum} "
+        f"of the variance, and its carry {of_carry}. Adding up any vectors for the two digits would do as much."
     )
 
 
@@ -188,34 +196,42 @@ def quoted_pushes(quote: Evidence, pushes: pd.DataFrame, measure: str) -> str:
 
 @carry_acts_as_an_amount.answers(
     ALGORITHM,
-    "Does the carry act as an amount, and not just 0 or 1?",
-    yes="Its carry acts as an amount: the nearer a column's sum is to 10, the less it takes to flip its carry.",
-    no="On either side of 10, the carry is as hard to flip whatever the column's sum.",
+    "Is the carry's signal an amount, and not just 0 or 1?",
+    yes="Where a swap moves it, its carry is still an amount: the nearer a column is to 10, the easier it is to flip.",
+    no="In at least one column, the carry's signal does not act as an amount.",
 )
-def about_the_slope(result: interp.Result) -> Answer:
+def about_the_slope(result: interp.Result) -> Answer | str:
     pushes, quote = result.tables["pushes"], Evidence()
+    if pushes.slope.isna().any():
+        return TOO_FEW_TO_FIT
     slopes, layer = quoted_pushes(quote, pushes, "slope"), quote.fact("layer", span(pushes.layer))
+    ramps = listed(quote.score(f"slope of the signal, {r.place}", r.ramp, n=r.n_ramp) for r in pushes.itertuples())
+    flipped, matched = (
+        listed(quote.share(f"{name}, {row.place}", row[column], n=row.n) for _, row in pushes.iterrows())
+        for column, name in (("flipped", "carries flipped"), ("matched", RANDOM_CHANGE))
+    )
     return quote.answer(
-        f"At layer {layer}, on one side of 10, the push that flips a carry follows the column's sum with a slope of "
-        f"{slopes}. A pure amount gives {quote.score('control: a pure amount', 1)}, and a bit "
-        f"{quote.score('control: a pure bit', 0)}."
-        + " Swaps work about as well at other layers, which this does not cover."
-        * any(result.meta["close_layers"].values())
+        f"At layer {layer}, pushes along its direction flip {flipped} of carries, and random ones {matched}. Among "
+        f"sums on the same side of 10, the push that is needed follows the column's sum with a slope of {slopes}, and "
+        f"the signal itself with {ramps}. In theory, a pure amount gives {quote.fact('slope of a pure amount', 1)} and "
+        f"a bit {quote.fact('slope of a pure bit', 0)}."
     )
 
 
 @signal_jumps_at_ten.answers(
     ALGORITHM,
-    "Does the carry jump at 10, beyond what the two digits add up to?",
-    yes="The carry's signal jumps where a column reaches 10.",
-    no="The carry's signal acts like a weighted sum of the column's two digits, with little or no jump at 10.",
+    f"Does the signal jump at 10, by {LEAST_SHARE:.0%} or more of what a bit would?",
+    yes="Where a swap moves it, the carry's signal jumps as a column reaches 10.",
+    no="In at least one column, the carry's signal has only a small jump at 10, or none, where a swap moves it.",
 )
-def about_the_jump(result: interp.Result) -> Answer:
-    quote = Evidence()
+def about_the_jump(result: interp.Result) -> Answer | str:
+    pushes, quote = result.tables["pushes"], Evidence()
+    if pushes.jump.isna().any():
+        return TOO_FEW_TO_FIT
     return quote.answer(
-        f"There, the push that flips a carry jumps by {quoted_pushes(quote, result.tables['pushes'], 'jump')}. A pure "
-        f"bit gives {quote.score('control: a pure bit', 1)}, and a weighted sum of the digits "
-        f"{quote.score('control: a weighted sum of the digits', 0)}."
+        f"At layer {quote.fact('layer', span(pushes.layer))}, the push that flips a carry jumps by "
+        f"{quoted_pushes(quote, pushes, 'jump')}. In theory, a pure bit gives {quote.fact('jump of a pure bit', 1)} "
+        f"and a weighted sum of the digits {quote.fact('jump of a weighted sum of the digits', 0)}."
     )
 
 
@@ -285,7 +301,7 @@ def one_token_is_looked_up(result: interp.Result) -> Verdict:
     ALGORITHM,
     "Do the last digits pass a carry into a one-token answer?",
     yes="It passes a carry on from the last digits, as the schoolbook does.",
-    no="In most sums, no schoolbook carry was found to pass from the last digits to the tens.",
+    no="What passes from the last digits to the tens is not, in most sums, the schoolbook's one-bit carry.",
 )
 def about_the_schoolbook(result: interp.Result) -> Answer:
     return rivals.about_carrying(rival_tables(result))

@@ -209,19 +209,20 @@ def _other_direction_serves(feature: Any, rows: pd.DataFrame) -> Verdict:
 
 
 @run.claim(
-    "The borrow has a direction of its own, which is neither the carry's nor that of the same digits in sums.",
-    rule="At each place, a swap along the borrow's mean difference moves most answers. Written at the same size, along "
-    "the carry's with either sign, it does not. Nor does it along the mean difference between sums whose digits would "
-    "borrow and sums whose digits would not, which is the borrow's direction if states only hold the digits.",
+    "The borrow has a direction of its own, which is neither the carry's nor that of the same digits in sums. It may "
+    "hold the column's difference, and not a borrow.",
+    rule="At each place, at the borrow's layer, swaps of the borrow and of the carry each move most answers along "
+    "their own mean difference. Written at that size along the carry's, with either sign, the borrow's does not. Nor "
+    "does it along the mean difference between sums whose digits would borrow and sums whose digits would not, which "
+    "is the borrow's direction if states only hold the digits.",
 )
 def borrow_has_its_own_direction(result: interp.Result) -> Verdict:
     if "exchange" not in result.tables:
         return Verdict(UNSURE, "the carry could not be measured")
     verdicts = []
     for place in result.table.place.unique():
-        rows = (
-            result.tables["exchange"].query("place == @place and feature.str.endswith('borrow')").set_index("direction")
-        )
+        both_ways = result.tables["exchange"].query("place == @place").set_index("direction")
+        rows = both_ways[both_ways.feature.str.endswith("borrow")]
         if OF_DIGITS not in rows.index:
             verdicts.append(Verdict(UNSURE, f"{place}: too few pairs"))
             continue
@@ -229,7 +230,7 @@ def borrow_has_its_own_direction(result: interp.Result) -> Verdict:
         outcome = above(1 - rivals.high.max(), 1 - rivals.low.max(), 0.5)
         each = ", ".join(f"{name} {rate:.2f}" for name, rate in rivals.counterfactual.items())
         numbers = f"{place}: own {own.counterfactual:.2f}, {each}"
-        verdicts.append(Verdict(outcome if above(own.low, own.high, 0.5) == HOLDS else UNSURE, numbers))
+        verdicts.append(Verdict(outcome if (both_ways.low["own"] > 0.5).all() else UNSURE, numbers))
     return for_every_place(result, verdicts)
 
 

@@ -6,7 +6,20 @@ from dataclasses import replace
 import pandas as pd
 
 import interp
-from interp.studies.claims import CAUSAL, FAILS, KNOWS, UNSURE, USES, Answer, Evidence, Verdict, above, clears, weakest
+from interp.studies.claims import (
+    CAUSAL,
+    FAILS,
+    HOLDS,
+    KNOWS,
+    UNSURE,
+    USES,
+    Answer,
+    Evidence,
+    Verdict,
+    above,
+    clears,
+    weakest,
+)
 from interp.studies.common.causal import FEWEST, SplitSums, by_place, shared_sums, unless_too_few
 from interp.studies.common.phrases import NEAR_TEN, ON_DIGITS, RANDOM_CHANGE, SWAPS, listed, percent, span
 from interp.studies.swaps import computed
@@ -87,18 +100,12 @@ def findings(tables: Mapping[str, pd.DataFrame]) -> list[str]:
     for place, rows in tables["near-ten"].groupby("place", sort=False) if "near-ten" in tables else ():
         solved, unfiltered = rows.itertuples()
         sentences.append(
-            f"Where the source's {place} column makes 8 to 11, the chosen swap moves {percent(solved.counterfactual)} "
-            f"of {solved.n} pairs of solved problems, and {percent(unfiltered.counterfactual)} of {unfiltered.n} with "
-            f"unfiltered sources. A random change as large moves {percent(solved.matched)} of the first."
+            f"Where the source's {place} column makes 8 to 11, the {SWAPS[solved.direction]} moves "
+            f"{percent(solved.counterfactual)} of {solved.n} pairs of solved problems, and "
+            f"{percent(unfiltered.counterfactual)} of {unfiltered.n} with unfiltered sources. A random change as large "
+            f"moves {percent(solved.matched)} of the first."
         )
-    for row in computed.best_before_use(tables["computed"]).itertuples() if "computed" in tables else ():
-        sentences.append(
-            f"Before layer {row.used_from}, where a swap first moves most answers, the part of the {row.place} carry "
-            f"that no weighted sum of the digits gives is read with a held-out R² of at most {row.r2:z.2f} (at "
-            f"{row.position}, layer {row.layer}). The same part of a carry of relabelled digits gets "
-            f"{row.control:z.2f}."
-        )
-    return sentences
+    return [*sentences, *(computed.findings(tables["computed"]) if "computed" in tables else ())]
 
 
 COMPUTED_CHART = interp.charts.Curves(
@@ -187,8 +194,8 @@ def swap_works_near_ten(result: interp.Result) -> Verdict:
     rule="Weights for the operands' digits are fitted to the carry and to the states, and taken out of both. At the "
     "second operand's digit or at the answer position, at some earlier layer, a ridge regression then reads most of "
     "what is left of the carry on held-out sums, and more than for a carry of relabelled digits. It fails if no such "
-    f"layer could give most, while a carry that is planted in the states, at {computed.PLANTED_SIZE} of their spread, "
-    "is read. A carry that is held at another token, or that no linear readout finds, would be missed.",
+    "layer could give most, while a later one does. It holds only at a layer where the swap is shown not to move most "
+    "answers. A carry that is held at another token, or that no linear readout finds, would be missed.",
     whole_curve=True,
     unless=no_swap_works,
 )
@@ -196,11 +203,13 @@ def carry_is_computed_before_use(result: interp.Result) -> Verdict:
     if "computed" not in result.tables:
         return Verdict(UNSURE, "there are too few sums to fit on")
     best, verdicts = computed.best_before_use(result.tables["computed"]), []
+    swaps = result.tables["screen"].query("direction == 'mean-diff'").set_index(["place", "layer"])
     for row in best.itertuples():
-        outcome = weakest([above(row.low, row.highest, 0.5), clears(row.low, row.control_high)])
-        controls = f"relabelled {row.control:z.2f}, planted {row.planted:z.2f}"
+        is_unused = HOLDS if swaps.high[row.place, row.layer] < 0.5 else UNSURE
+        outcome = weakest([above(row.low, row.highest, 0.5), clears(row.low, row.control_high), is_unused])
+        controls = f"relabelled {row.control:z.2f}, later {row.later:z.2f}"
         numbers = f"{row.place}: R² {row.r2:z.2f} at {row.position}, layer {row.layer} ({controls})"
-        verdicts.append(Verdict(UNSURE if outcome == FAILS and row.planted < 0.5 else outcome, numbers))
+        verdicts.append(Verdict(UNSURE if outcome == FAILS and not row.later_low > 0.5 else outcome, numbers))
     return for_places_in(best, result, verdicts)
 
 
@@ -221,7 +230,7 @@ def quoted_swaps(quote: Evidence, rows: pd.DataFrame, sources: str = "") -> tupl
     USES,
     "Does a carry signal decide most answers?",
     yes="One direction of its state decides whether a digit takes a carry.",
-    no="No direction that was tried decides whether a digit takes a carry.",
+    no="No direction that was tried passes every test for holding each carry.",
 )
 def about_the_swap(result: interp.Result) -> Answer:
     best, quote = result.table[result.table.best], Evidence()
@@ -237,8 +246,9 @@ def about_the_swap(result: interp.Result) -> Answer:
     return quote.answer(
         f"Just before {where}, a swap at layer {quote.fact('layer', span(rows.layer))} gives {what} another problem's "
         f"carry in {real}. A random change as large does so in {controls}."
-        + f" {which} trained on other problems."
-        * bool(trained)
+        + f" {which} trained on other problems." * bool(trained)
+        + " The rule also needs it to beat rival variables and to spare the other digits, which is not shown."
+        * (rows.low.min() > 0.5 and each_is_used(result).outcome != HOLDS)
     )
 
 
@@ -246,7 +256,7 @@ def about_the_swap(result: interp.Result) -> Answer:
     USES,
     "Does the swap work where the other problem's column makes 8 to 11?",
     yes="A swap moves the carry even where the column's sum is close to 10.",
-    no="A swap does not move most carries where the column's sum is close to 10.",
+    no="In at least one column, a swap does not move most carries where the sum is close to 10.",
 )
 def about_close_calls(result: interp.Result) -> Answer | str:
     if (near := result.tables.get("near-ten")) is None:
@@ -267,7 +277,7 @@ def about_close_calls(result: interp.Result) -> Answer | str:
     KNOWS,
     "Is a carry worked out before the layer that uses it?",
     yes="It holds a carry, and not only the digits, in layers before the one that uses it.",
-    no="No carry beyond the digits themselves is found before the layer that uses it.",
+    no="Before the layer that uses it, at least one carry cannot be read well, beyond what the digits give.",
 )
 def about_the_timing(result: interp.Result) -> Answer | str:
     if "computed" not in result.tables or (best := computed.best_before_use(result.tables["computed"])).empty:
@@ -277,9 +287,9 @@ def about_the_timing(result: interp.Result) -> Answer | str:
         quote.score(f"{computed.CARRY}, {r.place}", r.r2, r.low, r.high, n=r.n) + f" for the {r.place}" for r in rows
     ]
     controls = [quote.score(f"{computed.RELABELLED}, {row.place}", row.control, n=row.n) for row in rows]
-    planted = [quote.score(f"control: a small planted carry, {row.place}", row.planted, n=row.n) for row in rows]
+    later = [quote.score(f"{computed.CARRY}, from that layer on, {row.place}", row.later, n=row.n) for row in rows]
     return quote.answer(
         f"Before layer {quote.fact('first layer at which a swap works', span(best.used_from))}, the part of a carry "
         f"that no weighted sum of the digits gives is read with an R² of at most {listed(real)}. With the digits "
-        f"relabelled it is {listed(controls)}, and with a small carry planted in the states {listed(planted)}."
+        f"relabelled it is {listed(controls)}. From that layer on, the carry's reaches {listed(later)}."
     )

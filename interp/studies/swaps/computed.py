@@ -1,7 +1,7 @@
 """Is a carry computed before it is used? Probe for the part of it that no weighted sum of the digits gives."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,6 @@ from interp.studies.common.addition import carry_in, places
 from interp.studies.common.causal import FEWEST, SplitSums
 
 CARRY, CASCADE, RELABELLED = "the carry", "cascades", "control: the carry of relabelled digits"
-PLANTED_SIZE = 0.1
-"""The length of the planted carry's vector, as a share of the states' spread."""
 _PENALTIES = np.logspace(-1, 6, 15)
 
 
@@ -31,7 +29,7 @@ class BeyondTheDigits:
     def __init__(
         self, fit: Sequence[interp.Problem], held_out: Sequence[interp.Problem], place: str, seed: int
     ) -> None:
-        problems, self.held_out, self.n_fit, self.seed = [*fit, *held_out], held_out, len(fit), seed
+        problems, self.held_out, self.n_fit = [*fit, *held_out], held_out, len(fit)
         digits = np.array(
             [[[p.digit(column, operand) for column in places(fit)] for operand in ("a", "b")] for p in problems]
         )
@@ -52,12 +50,6 @@ class BeyondTheDigits:
             rows.append({"target": target, "n": len(errors)} | r2)
         return rows
 
-    def with_a_planted_carry(self, states: Float[ndarray, "problem d"]) -> float:
-        """The carry's R² once it is added to the states in a random direction, which shows the probe's power."""
-        direction = np.random.default_rng(self.seed).normal(size=states.shape[1])
-        size = PLANTED_SIZE * (np.sqrt(states.var(0).sum()) or 1) / np.linalg.norm(direction)
-        return float(self.scores(states + size * np.outer(self.targets[CARRY], direction))[0]["r2"])
-
     def _what_is_left(self, values: Float[ndarray, "problem k"]) -> tuple[ndarray, ndarray]:
         fit, held_out = np.split(values, [self.n_fit])
         return self.contrasts @ fit, held_out - self.from_digits @ fit
@@ -76,7 +68,7 @@ def _targets(problems: Sequence[interp.Problem], digits: ndarray, place: str, se
 
 
 def probe_beyond_the_digits(sums: SplitSums, place: str, positions: Sequence[str], used_from: int) -> pd.DataFrame:
-    """The scores by position and layer. `planted` is that of a planted carry, at the last layer before `used_from`.
+    """The scores by position and layer.
 
     The intervals hold at once for all positions and all layers before `used_from`, where the claim is made.
     """
@@ -88,7 +80,6 @@ def probe_beyond_the_digits(sums: SplitSums, place: str, positions: Sequence[str
         acts = sums.acts(interp.Feature.carry(place), at).select([*fit, *sums.unfiltered])
         earlier = [layer for layer in acts.layers if layer < used_from] or [acts.layers[0]]
         about = {"position": at, "panel": f"{place} carry, at {sums.in_words(at)}", "used_from": used_from}
-        about["planted"] = probe.with_a_planted_carry(acts.layer(earlier[-1]).double().numpy())
         for layer in acts.layers:
             scores = probe.scores(acts.layer(layer).double().numpy(), among=len(positions) * len(earlier))
             rows += [{"layer": layer} | row | about for row in scores]
@@ -96,10 +87,30 @@ def probe_beyond_the_digits(sums: SplitSums, place: str, positions: Sequence[str
 
 
 def best_before_use(computed: pd.DataFrame) -> pd.DataFrame:
-    """For each place, the carry's best row before the layer of use, with its `control` and the worst `planted`."""
+    """For each place, the carry's best row before the layer of use, with its `control`.
+
+    `later` is the best R² from that layer on, which shows whether the probe finds a carry where one is used.
+    """
     before = computed[computed.layer < computed.used_from]
     control = before[before.target == RELABELLED][["place", "position", "layer", "r2", "high"]]
     rows = before[before.target == CARRY].merge(control.rename(columns={"r2": "control", "high": "control_high"}))
+    later = computed.query("layer >= used_from and target == @CARRY").groupby("place")[["r2", "low"]].max()
     of_place = rows.groupby("place", sort=False)
-    rows = rows.assign(highest=of_place.high.transform("max"), planted=of_place.planted.transform("min"))
+    rows = rows.assign(
+        highest=of_place.high.transform("max"), later=rows.place.map(later.r2), later_low=rows.place.map(later.low)
+    )
     return rows.loc[of_place.r2.idxmax()]
+
+
+def findings(computed: pd.DataFrame) -> Iterator[str]:
+    for (panel, used_from), rows in computed.groupby(["panel", "used_from"], sort=False):
+        is_earlier = rows.layer < used_from
+        if is_earlier.any() and CARRY in (before := rows[is_earlier].groupby("target").r2.max()):
+            later = rows[~is_earlier & (rows.target == CARRY)].r2.max()
+            cascade = f", and that of a cascade with {before[CASCADE]:z.2f}" if CASCADE in before else ""
+            yield (
+                f"For the {panel}: before layer {used_from}, where a swap first moves most answers, the part that no "
+                f"weighted sum of the digits gives is read with a held-out R² of at most {before[CARRY]:z.2f}"
+                f"{cascade}. From that layer on, the carry's reaches {later:z.2f}. Before it, a carry of relabelled "
+                f"digits gets {before.get(RELABELLED, np.nan):z.2f}."
+            )

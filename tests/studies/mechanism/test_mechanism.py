@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import planted
 import pytest
-from judging import opening_answers
 from planted_columns import SETTINGS, SUMS, column_adder
 from sklearn.metrics import r2_score
 
@@ -17,6 +16,7 @@ from interp.studies.common.causal import split_sums
 from interp.studies.common.coordinate import find_coordinates
 from interp.studies.mechanism import scores
 from interp.studies.mechanism.disputed_sources import build_sources
+from interp.studies.mechanism.pushes import judge_pushes
 
 BUILT_IN = {account.name: account for account in interp.ACCOUNTS}
 
@@ -81,13 +81,25 @@ def test_a_ramp_that_is_only_left_over_is_not_named(result_of):
     assert "no hypothesis is named, since the ramp" in left_over.findings[3]
 
 
+def test_a_random_push_can_flip_a_carry_too(result_of):
+    pushes = result_of("mechanism", "carry").tables["pushes"]
+    assert (pushes.matched > 0).all() and (pushes.matched < pushes.flipped).all()
+
+
+def test_an_amount_whose_far_sums_never_flip_is_not_said_to_jump():
+    row = {"place": "ones", "layer": 1, "low": 0.7, "high": 1.0, "matched_high": 0.1}
+    row |= {"jump": 0.45, "jump_low": 0.39, "jump_high": 0.52}
+    verdicts = judge_pushes(pd.DataFrame([row | {"flipped": share} for share in (0.78, 0.96)]), "jump")
+    assert [verdict.outcome for verdict in verdicts] == ["cannot tell", "holds"]
+
+
 def test_a_layer_that_does_as_well_is_named_since_another_account_may_win_there(result_of):
     """This adder reads the column's sum at layer 1, and the bit that it makes of it at layer 2."""
     result = result_of("mechanism", "bit beside a ramp")
     (chosen,) = set(result.tables["use"].query("place == 'tens'").layer)
     (other,) = {1, 2} - {chosen}
     assert result.meta["close_layers"]["tens"] == [other] and result.findings[-1].endswith(f"`--layers {other}`.")
-    assert "as well at other layers" in " ".join(opening_answers(result))
+    assert set(result.tables["pushes"].layer) == {2}
 
     at_one_layer = interp.run_study("mechanism", column_adder("carry", size=6.0), replace(SETTINGS, layers=[1]))
     assert at_one_layer.findings[3].startswith("For the tens carry, the hypothesis that fits best is potential")

@@ -31,9 +31,3 @@ def states(of_digits):
 def test_only_a_computed_carry_beats_its_control(of_digits, carry, relabelled):
     scores = BeyondTheDigits(FIT, HELD_OUT, "ones", seed=0).scores(states(of_digits))
     assert [row["r2"] for row in scores] == pytest.approx([carry, relabelled], abs=0.1)
-
-
-def test_a_planted_carry_is_read_unless_noise_hides_it():
-    probe = BeyondTheDigits(FIT, HELD_OUT, "ones", seed=0)
-    assert probe.with_a_planted_carry(states(lambda a, b: DIGITS[0, a] + DIGITS[1, b])) > 0.9
-    assert probe.with_a_planted_carry(NOISE) < 0.2
