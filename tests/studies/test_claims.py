@@ -5,7 +5,7 @@ from judging import CLAIMS_BY_NAME, FAILS, HOLDS, UNSURE, study_of, verdict
 from planted_one_token import ALGORITHMS
 
 NO_MODEL = {"operands' vectors": FAILS, "a vector for each sum": FAILS}
-BITS = ("carry", "bit beside a ramp", "leaky", "three-way", "larger threshold", "decoy")
+BITS = ("carry", "bit at one layer", "leaky", "three-way", "larger threshold", "decoy")
 
 
 def only_for(algorithm):
@@ -45,7 +45,7 @@ CASES = {
         "helix read by its line": HOLDS,
         "helix read by two circles": FAILS,
         "helix read by a slow circle": FAILS,
-        "narrow adder": HOLDS,  # at the tens digit's token
+        "carry": HOLDS,  # at the hundreds digit's token
     },
     "periods_are_used": {
         "helix read by two circles": HOLDS,
@@ -77,8 +77,7 @@ CASES = {
     "state_tracks_the_column": {"column-sum": HOLDS, "carry": HOLDS, "decoy": FAILS},
     "carry_acts_as_an_amount": {"column-sum": HOLDS, "potential": HOLDS, **dict.fromkeys(BITS, FAILS)},
     "signal_jumps_at_ten": {
-        "carry": HOLDS,
-        "bit beside a ramp": HOLDS,
+        "bit at one layer": HOLDS,
         "column-sum": FAILS,
         "potential": FAILS,
         "decoy": FAILS,

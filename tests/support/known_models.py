@@ -115,6 +115,7 @@ MODELS = {
     "bit in one neuron": (planted.adder_with_a_bit_neuron, replace(PLANTED, pairs=24)),
     "whole numbers": (lambda: planted.Planted("threes").model, replace(PLANTED, pairs=24)),
     **{account: (functools.partial(column_adder, account), COLUMNS) for account in planted_columns.ACCOUNTS},
+    "bit at one layer": (lambda: column_adder("carry", erases=True), COLUMNS),
     "bit beside a ramp": (lambda: column_adder("carry", size=6.0), COLUMNS),
     "slips": (lambda: column_adder("carry", slips=True), COLUMNS),
     **{
@@ -122,12 +123,12 @@ MODELS = {
         for twist in ("noise before", "noise after")
     },
     **{
-        twist: (functools.partial(column_adder, "carry", twist=twist), COLUMNS)
+        twist: (functools.partial(column_adder, "carry", twist=twist, erases=twist == "leaky"), COLUMNS)
         for twist in ("early copy", "hedged", "leaky")
     },
     "digits passed on": (lambda: column_adder("carry", twist="digits"), BOTH_OPERATIONS),
     "one direction": (lambda: column_adder("carry"), BOTH_OPERATIONS),
-    "two directions": (lambda: column_adder("carry", borrow_apart=True), BOTH_OPERATIONS),
+    "two directions": (lambda: column_adder("carry", borrow_apart=True, erases=True), BOTH_OPERATIONS),
     **{f"one token, {name}": (functools.partial(one_token, name), ONE_TOKEN) for name in planted_one_token.ALGORITHMS},
     "circles read by the unembedding": (lambda: one_token("look-up", output="unembedding"), ONE_TOKEN),
     **{

@@ -26,6 +26,7 @@ AXES = [
     *(f"{name} again" for name in FETCHED),
     *(f"at {i}" for i in range(11)),
     *("token", "s0", "s1", "carry", "borrow", "slip", "total", "say"),
+    *(f"{name} afresh" for name in FETCHED),
 ]
 LARGE, SHUT = 100.0, 1000.0
 
@@ -67,9 +68,10 @@ class Neurons:
         self.line({a: -1, b: 1}, 9, {to: 1}, where | {minus: 1})
 
 
-def column_adder(account, *, borrow_apart=False, slips=False, size=LARGE, twist=None):
+def column_adder(account, *, borrow_apart=False, slips=False, size=LARGE, twist=None, erases=False):
     """With `borrow_apart` the borrow has a direction of its own. At a small `size`, the variable no longer dwarfs the
-    column sums that are left over beside it.
+    column sums that are left over beside it. With `erases`, layer 3 removes the variable. Otherwise a swap works there
+    too, by moving the digit's total.
 
     With `slips`, the last digit is 3 too high when the operands' digit sums are within 1 of each other. That is hard
     to see in the operands, and plain in the state.
@@ -77,7 +79,7 @@ def column_adder(account, *, borrow_apart=False, slips=False, size=LARGE, twist=
     The twists:
     - `noise before` and `noise after` add 0.3 to the variable where those digit sums are within 3 of each other. One
       does so where the variable is written, and the other where it is read, so both make the same errors.
-    - `early copy` writes each true carry a layer early, on an axis that nothing reads.
+    - `early copy` writes each true carry a layer early, on an axis that nothing reads. Layer 2 starts afresh.
     - `hedged` writes a half for columns of 8 to 11, and breaks the tie with a faint true carry.
     - `leaky` has a true bit, but its reader also weighs the ones digits.
     - `digits` passes on a column's two digits, whatever the operation, and leaves it to layer 3 to combine them.
@@ -93,8 +95,8 @@ def column_adder(account, *, borrow_apart=False, slips=False, size=LARGE, twist=
         weight.zero_()
     axis = dict(zip(AXES, torch.eye(48), strict=False))
     _embed(model, axis)
-    for block, again in ((model.blocks[0], ""), (model.blocks[2], " again")):
-        for head, (name, position) in enumerate([*OPERANDS.items(), ("minus", 3)]):
+    for block, again in zip(model.blocks, ("", " afresh" if twist == "early copy" else None, " again"), strict=False):
+        for head, (name, position) in enumerate([*OPERANDS.items(), ("minus", 3)] if again is not None else ()):
             block.attn.b_Q[head], block.attn.W_K[head, :, 0] = 100.0, axis[f"at {position}"]
             block.attn.W_V[head, :, 0], block.attn.W_O[head, 0] = axis["token"], axis[name + again]
 
@@ -112,6 +114,8 @@ def column_adder(account, *, borrow_apart=False, slips=False, size=LARGE, twist=
     elif twist == "early copy":
         columns.step({"a0": 1, "b0": 1}, 10, {"borrow": size}, {"at 8": 1})
         columns.step({"a1": 10, "b1": 10, "a0": 1, "b0": 1}, 100, {"borrow": size}, {"at 7": 1})
+        afresh = {"a1 afresh": 10, "b1 afresh": 10, "a0 afresh": 1, "b0 afresh": 1}
+        tens, ones = [(afresh, 100, 1)], [({"a0 afresh": 1, "b0 afresh": 1}, 10, 1)]
     elif twist == "hedged":
         for slot, ((reads, least, _),) in (("at 7", tens), ("at 8", ones)):
             variable.step(reads, least, {"slip": 0.2}, {slot: 1})
@@ -135,6 +139,8 @@ def column_adder(account, *, borrow_apart=False, slips=False, size=LARGE, twist=
         reads = {held: 200 / size, "slip": 0 if slips else 200}
         leak = dict.fromkeys(["a0 again", "b0 again"], 20) if twist == "leaky" else {}
         total.step(reads | leak, 200 * threshold + 0.5 + 190 * bool(leak), {"total": 1}, {"minus again": minus})
+    for held in ("carry", "borrow") if erases else ():
+        total.line({held: 1}, 0, {held: -1}, {})
     for k in (0, 1, 2):
         total.column(k, "total", {f"at {9 - k}": 1}, " again")
     if slips:

@@ -255,18 +255,17 @@ def a_small_circuit_passes_the_carry_on(result: interp.Result) -> Verdict:
 
 @run.claim(
     "The activation of the strongest neuron on that route follows the carry alone, and not the column's sum.",
-    rule="It is judged if, patched alone on held-out pairs, the neuron gives most of the effect. On each side of 10, "
+    rule="Patched alone on held-out pairs, the neuron gives most of the effect. On each side of 10, "
     f"leaving out columns of 8 to 11, its activation changes with the column's sum by less than {LEAST_SHARE} of what "
-    "a line would give. It fails if the change is more than that on either side.",
+    "a line would give. It fails if the change is more than that on either side, whatever its effect.",
     by_layer=False,
 )
 def main_neuron_holds_the_carry_alone(result: interp.Result) -> Verdict:
     verdicts = []
     for _, neuron in result.tables["neurons"].groupby("place", sort=False).head(1).iterrows():
-        outcomes = []
+        outcomes = [UNSURE] * (not neuron.low >= 0.5)
         for side in ("below", "above"):
             low, high = (neuron.get(f"{side}_{end}", math.nan) for end in ("low", "high"))
             outcomes += [above(-high, -low, -LEAST_SHARE), above(low, high, -LEAST_SHARE)]
-        outcome = weakest(outcomes) if neuron.low >= 0.5 else UNSURE
-        verdicts.append(Verdict(outcome, f"{neuron.place}, {neuron['name']}: {_slopes(neuron)}"))
+        verdicts.append(Verdict(weakest(outcomes), f"{neuron.place}, {neuron['name']}: {_slopes(neuron)}"))
     return all_of(verdicts)

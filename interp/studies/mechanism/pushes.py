@@ -5,7 +5,6 @@ flip sooner. Neither a fit to the states nor a swap can tell these apart, since 
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,11 +30,9 @@ TOO_FEW_TO_FIT = "There are too few sums to fit a slope and a jump."
 def push(sums: SplitSums, place: str, coordinate: Coordinate) -> dict[str, pd.DataFrame]:
     """Each held-out sum's `threshold`, which is the push at which it starts to carry, and what the thresholds show.
 
-    The sums need not be solved. Solved ones alone would have a jump at 10 by selection. They are pushed at the
-    last layer where a swap works well, since any model that makes a bit has an amount in some earlier layer.
+    The sums need not be solved. Solved ones alone would have a jump at 10 by selection.
     """
     settings = sums.settings
-    coordinate = replace(coordinate, layer=max([coordinate.layer, *coordinate.close_layers]))
     n = 8 * max(FEWEST, settings.pairs or 0) if is_trial(settings) else settings.by_preset(240, 1000)
     problems = whose_carry_moves_one_digit(sums.unfiltered, place)[:n]
     has_carry = np.array([bool(problem.carry(place)) for problem in problems])

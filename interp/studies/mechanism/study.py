@@ -104,15 +104,14 @@ def state_tracks_the_column(result: interp.Result) -> Verdict:
 
 
 PUSH_RULE = (
-    "Held-out sums, solved or not, all get the same pushes along the carry's mean difference. That is at the last "
-    "layer where, on other sums, a swap works about as well as at its best. The pushes must flip most carries, and "
-    "more than random pushes as large do. At each place, "
+    "Held-out sums, solved or not, all get the same pushes along the carry's mean difference, at the layer chosen on "
+    "other sums. Those must flip most carries, and more than random pushes as large do. At each place, "
 )
 
 
 @run.claim(
-    "Where a swap moves it, the carry's signal is still an amount: among sums on the same side of 10, one that is "
-    "nearer to 10 flips at a smaller push. Later layers may make a bit of it.",
+    "At the layer where a swap works best, the carry's signal is still an amount: among sums on the same side of 10, "
+    "one that is nearer to 10 flips at a smaller push. Later layers may make a bit of it.",
     rule=f"{PUSH_RULE}leaving out columns of 8 to 11, the push that flips a carry changes with the column's sum by "
     f"at least {LEAST_SHARE} of what a pure amount would give, and so does the projection. A bit beside an unread ramp "
     "fails the first test, and a bit whose reader also sees the digits fails the second.",
@@ -197,7 +196,8 @@ def quoted_pushes(quote: Evidence, pushes: pd.DataFrame, measure: str) -> str:
 @carry_acts_as_an_amount.answers(
     ALGORITHM,
     "Is the carry's signal an amount, and not just 0 or 1?",
-    yes="Where a swap moves it, its carry is still an amount: the nearer a column is to 10, the easier it is to flip.",
+    yes="At the layer where a swap works best, its carry is still an amount: the nearer a column's sum is to 10, the "
+    "easier it is to flip.",
     no="In at least one column, the carry's signal does not act as an amount.",
 )
 def about_the_slope(result: interp.Result) -> Answer | str:
@@ -214,15 +214,15 @@ def about_the_slope(result: interp.Result) -> Answer | str:
         f"At layer {layer}, pushes along its direction flip {flipped} of carries, and random ones {matched}. Among "
         f"sums on the same side of 10, the push that is needed follows the column's sum with a slope of {slopes}, and "
         f"the signal itself with {ramps}. In theory, a pure amount gives {quote.fact('slope of a pure amount', 1)} and "
-        f"a bit {quote.fact('slope of a pure bit', 0)}."
+        f"a bit {quote.fact('slope of a pure bit', 0)}. Later layers may make a bit of it."
     )
 
 
 @signal_jumps_at_ten.answers(
     ALGORITHM,
     f"Does the signal jump at 10, by {LEAST_SHARE:.0%} or more of what a bit would?",
-    yes="Where a swap moves it, the carry's signal jumps as a column reaches 10.",
-    no="In at least one column, the carry's signal has only a small jump at 10, or none, where a swap moves it.",
+    yes="At the layer where a swap works best, the carry's signal jumps as a column reaches 10.",
+    no="Where a swap works best, at least one carry's signal has only a small jump at 10, or none.",
 )
 def about_the_jump(result: interp.Result) -> Answer | str:
     pushes, quote = result.tables["pushes"], Evidence()

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import planted
 import pytest
+from judging import opening_answers
 from planted_columns import SETTINGS, SUMS, column_adder
 from sklearn.metrics import r2_score
 
@@ -99,7 +100,7 @@ def test_a_layer_that_does_as_well_is_named_since_another_account_may_win_there(
     (chosen,) = set(result.tables["use"].query("place == 'tens'").layer)
     (other,) = {1, 2} - {chosen}
     assert result.meta["close_layers"]["tens"] == [other] and result.findings[-1].endswith(f"`--layers {other}`.")
-    assert set(result.tables["pushes"].layer) == {2}
+    assert f"At layer {chosen}," in (answers := " ".join(opening_answers(result))) and "may make a bit" in answers
 
     at_one_layer = interp.run_study("mechanism", column_adder("carry", size=6.0), replace(SETTINGS, layers=[1]))
     assert at_one_layer.findings[3].startswith("For the tens carry, the hypothesis that fits best is potential")
