@@ -123,7 +123,7 @@ MODELS = {
         for twist in ("noise before", "noise after")
     },
     **{
-        twist: (functools.partial(column_adder, "carry", twist=twist, erases=twist == "leaky"), COLUMNS)
+        twist: (functools.partial(column_adder, "carry", twist=twist, erases=twist != "early copy"), COLUMNS)
         for twist in ("early copy", "hedged", "leaky")
     },
     "digits passed on": (lambda: column_adder("carry", twist="digits"), BOTH_OPERATIONS),

@@ -80,7 +80,7 @@ def column_adder(account, *, borrow_apart=False, slips=False, size=LARGE, twist=
     - `noise before` and `noise after` add 0.3 to the variable where those digit sums are within 3 of each other. One
       does so where the variable is written, and the other where it is read, so both make the same errors.
     - `early copy` writes each true carry a layer early, on an axis that nothing reads. Layer 2 starts afresh.
-    - `hedged` writes a half for columns of 8 to 11, and breaks the tie with a faint true carry.
+    - `hedged` writes a half for ones that make 8 to 11, and its reader breaks the tie by the digits.
     - `leaky` has a true bit, but its reader also weighs the ones digits.
     - `digits` passes on a column's two digits, whatever the operation, and leaves it to layer 3 to combine them.
     """
@@ -95,8 +95,9 @@ def column_adder(account, *, borrow_apart=False, slips=False, size=LARGE, twist=
         weight.zero_()
     axis = dict(zip(AXES, torch.eye(48), strict=False))
     _embed(model, axis)
-    for block, again in zip(model.blocks, ("", " afresh" if twist == "early copy" else None, " again"), strict=False):
-        for head, (name, position) in enumerate([*OPERANDS.items(), ("minus", 3)] if again is not None else ()):
+    copies = {0: "", 2: " again"} | ({1: " afresh"} if twist in ("early copy", "hedged") else {})
+    for block, again in ((model.blocks[i], suffix) for i, suffix in copies.items()):
+        for head, (name, position) in enumerate([*OPERANDS.items(), ("minus", 3)]):
             block.attn.b_Q[head], block.attn.W_K[head, :, 0] = 100.0, axis[f"at {position}"]
             block.attn.W_V[head, :, 0], block.attn.W_O[head, 0] = axis["token"], axis[name + again]
 
@@ -117,10 +118,7 @@ def column_adder(account, *, borrow_apart=False, slips=False, size=LARGE, twist=
         afresh = {"a1 afresh": 10, "b1 afresh": 10, "a0 afresh": 1, "b0 afresh": 1}
         tens, ones = [(afresh, 100, 1)], [({"a0 afresh": 1, "b0 afresh": 1}, 10, 1)]
     elif twist == "hedged":
-        for slot, ((reads, least, _),) in (("at 7", tens), ("at 8", ones)):
-            variable.step(reads, least, {"slip": 0.2}, {slot: 1})
-        tens, ones = ([({name: 1}, 8, 0.5), ({name: 1}, 12, 0.5)] for name in ("s1", "s0"))
-        threshold = 0.6
+        ones = [({"a0 afresh": 1, "b0 afresh": 1}, least, 0.5) for least in (8, 12)]
     elif twist == "digits":
         for slot, k in (("at 7", 1), ("at 8", 0)):
             variable.line({f"a{k}": 1}, 0, {"carry": size}, {slot: 1})
@@ -137,8 +135,9 @@ def column_adder(account, *, borrow_apart=False, slips=False, size=LARGE, twist=
                 for reads, least, height in formula:
                     variable.step(reads, least, {held: size * height}, where)
         reads = {held: 200 / size, "slip": 0 if slips else 200}
-        leak = dict.fromkeys(["a0 again", "b0 again"], 20) if twist == "leaky" else {}
-        total.step(reads | leak, 200 * threshold + 0.5 + 190 * bool(leak), {"total": 1}, {"minus again": minus})
+        leak = {"leaky": 20, "hedged": 5}.get(twist or "", 0)
+        reads |= dict.fromkeys(["a0 again", "b0 again"], leak)
+        total.step(reads, 200 * threshold + 0.5 + 9.5 * leak, {"total": 1}, {"minus again": minus})
     for held in ("carry", "borrow") if erases else ():
         total.line({held: 1}, 0, {held: -1}, {})
     for k in (0, 1, 2):

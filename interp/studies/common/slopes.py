@@ -22,18 +22,19 @@ def slope_within_sides(
     place: str,
     values: Float[ndarray, "n"],
     sides: Sequence[int] = (0, 1),
+    own_carry: ArrayLike | None = None,
 ) -> dict[str, float]:
     """How values rise with the column's sum among problems of one carry, over the gap between the two carries' sums.
 
     For values that differ by 1 between the carries, a pure amount gives 1 and a bit 0. Columns near 10 are left out,
-    since even a bit may be unsure there. `sides` are the values of the carry to use.
+    since even a bit may be unsure there. `sides` are the values of the carry to use. `own_carry` is the one that
+    the model writes. It is held level too, since a bit that is often wrong rises with the sum on average.
     """
     carry, column = np.array([[problem.carry(place), problem.column(place)] for problem in problems]).T
     gap = column[carry == 1].mean() - column[carry == 0].mean()
     (kept,) = np.nonzero(~np.isin(column, NEAR_TEN) & np.isin(carry, sides))
-    found = coefficient(
-        name, [problems[i] for i in kept.tolist()], column[kept] / gap, values[kept], carry[kept, None] * 1.0
-    )
+    levels = np.column_stack([carry] if own_carry is None else [carry, np.asarray(own_carry)]).astype(float)
+    found = coefficient(name, [problems[i] for i in kept.tolist()], column[kept] / gap, values[kept], levels[kept])
     return {f"n_{name}": len(kept)} | found
 
 

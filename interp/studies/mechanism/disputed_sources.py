@@ -27,7 +27,7 @@ def build_sources(sums: SplitSums, place: str) -> list[interp.Problem]:
     """
     rng, seen = random.Random(sums.settings.seed), {p.group for p in (*sums.fit, *sums.validation)}
     carries = (0,) if place == "ones" else (0, 1)
-    each = sums.settings.by_preset(4, 24) // len(carries)
+    each = sums.settings.by_preset(8, 24) // len(carries)
     sources: dict[tuple[int, int], interp.Problem] = {}
     for column, incoming in itertools.product(range(19), carries):
         wanted = len(sources) + each * (6 if column in DISPUTED else 1)

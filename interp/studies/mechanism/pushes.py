@@ -50,8 +50,9 @@ def push(sums: SplitSums, place: str, coordinate: Coordinate) -> dict[str, pd.Da
     row: dict[str, float] = {"layer": coordinate.layer, "n": len(problems)}
     row |= interp.intervals.rate("flipped", carries[PUSHES[-1]] & ~carries[PUSHES[0]], groups=problems)
     row |= interp.intervals.rate("matched", flipped_at_random, prefix="matched_", groups=problems)
-    row |= slope_within_sides("slope", problems, place, -threshold) | _jump(problems, place, has_carry, threshold)
-    row |= slope_within_sides("ramp", problems, place, projection)
+    for name, values in {"slope": -threshold, "ramp": projection}.items():
+        row |= slope_within_sides(name, problems, place, values, own_carry=carries["none"])
+    row |= _jump(problems, place, has_carry, threshold)
     by_column = [
         {"column_sum": total, "n": len(some)} | interp.intervals.mean("threshold", some)
         for total, some in pd.Series(threshold).groupby(column)

@@ -113,8 +113,9 @@ PUSH_RULE = (
     "At the layer where a swap works best, the carry's signal is still an amount: among sums on the same side of 10, "
     "one that is nearer to 10 flips at a smaller push. Later layers may make a bit of it.",
     rule=f"{PUSH_RULE}leaving out columns of 8 to 11, the push that flips a carry changes with the column's sum by "
-    f"at least {LEAST_SHARE} of what a pure amount would give, and so does the projection. A bit beside an unread ramp "
-    "fails the first test, and a bit whose reader also sees the digits fails the second.",
+    f"at least {LEAST_SHARE} of what a pure amount would give, and so does the projection. Both are among sums with "
+    "the same carry, true and as the model writes it. A bit beside an unread ramp fails the first test, and a bit "
+    "whose reader also sees the digits fails the second.",
     whole_curve=True,
     unless=has_no_direction,
 )

@@ -90,7 +90,7 @@ def test_one_page_says_how_the_two_kinds_differ(result_of, tmp_path):
     verdicts = pd.read_csv(tmp_path / "verdicts.csv").query("study == 'mechanism'")
     assert (verdicts.verdict == "does not apply").groupby(verdicts.model).sum().to_dict() == {
         "by digits": 4,
-        "by token": 3,
+        "by token": 5,
     }
 
 

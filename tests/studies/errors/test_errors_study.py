@@ -67,7 +67,7 @@ def test_the_lookahead_adders_mistakes_are_the_cascades(result_of):
 def test_the_true_carry_mends_them_and_the_controls_do_not(result_of):
     result = result_of("errors", "lookahead")
     table = result.table.set_index("condition")
-    assert list(table.index) == CONDITIONS and set(table.n) == {500}
+    assert list(table.index) == CONDITIONS and set(table.n - table.n_wrong) == {160}
     assert list(table.mended[:3]) == [0, 1, 0] and list(table.kept[:3]) == [1, 1, 0] and table.mended["random"] < 0.25
     assert "no way to improve the model" in result.findings[3]
 

@@ -47,7 +47,7 @@ def test_a_planted_account_is_identified(result_of, account):
 def test_a_cascade_tells_the_schoolbook_from_the_lookahead_though_one_cannot_solve_it(result_of):
     for account, effect in {"carry": 1, "lookahead": 0}.items():
         dose = result_of("mechanism", account).tables["dose"].query("place == 'tens' and 8 <= column_sum <= 10")
-        assert list(dose.n) == [12] * 6 and list(dose.carries) == [0, 0, 0, effect, 1, 1]
+        assert list(dose.n) == [24] * 6 and list(dose.carries) == [0, 0, 0, effect, 1, 1]
         assert list(dose.solved) == [1, 1, 1, effect, 1, 1]
 
 
