@@ -3,7 +3,7 @@
     python experiments/causal_carry.py --preset paper
 
 `swap_the_carry` is the central test from start to finish: copy this file and change it. After it, the built-in
-studies add decoys, other positions, DAS, transfer, ablation and heads. The script takes every flag of `interp run`.
+studies add decoys, DAS, ablation and heads. The script takes every flag of `interp run`.
 """
 
 import statistics

@@ -248,7 +248,7 @@ def about_the_swap(result: interp.Result) -> Answer:
         f"carry in {real}. A random change as large does so in {controls}."
         + f" {which} trained on other problems." * bool(trained)
         + " The rule also needs it to beat rival variables and to spare the other digits, which is not shown."
-        * (rows.low.min() > 0.5 and each_is_used(result).outcome != HOLDS)
+        * bool(rows.low.min() > 0.5 and each_is_used(result).outcome != HOLDS)
     )
 
 

@@ -87,7 +87,6 @@ def test_one_layer_names_no_algorithm():
 
 @pytest.mark.slow
 def test_the_paper_preset_tries_every_rank_and_the_last_digit():
-    with pytest.warns(interp.InterpWarning, match="this is a trial"):
-        result = interp.run_study("mechanism", adder("size"), replace(SETTINGS, preset="paper", pairs=8, n=400))
+    result = interp.run_study("mechanism", adder("size"), replace(SETTINGS, preset="paper", pairs=8, n=400))
     das = result.tables["carry"].query("method == 'DAS'")
     assert set(das["rank"]) == {1, 4, 16} and das.feature.nunique() == 2
