@@ -3,7 +3,7 @@
     python docs/figures/redraw.py [--results FOLDER]
 
 Each figure is one chart of one study's saved result. If the folder lacks that result, the study is run first, which
-takes about 45 minutes for all five on 2 CPU cores. `layers-sites-positions.svg` is a diagram, and is edited directly.
+takes about half an hour for all six on 2 CPU cores. `layers-sites-positions.svg` is a diagram, and is edited directly.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from pathlib import Path
 import pandas as pd
 
 import interp
+from interp.studies.swaps import carry
 
 HERE = Path(__file__).resolve().parent
 SMOL_LM = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -26,25 +27,25 @@ FAMILIES = {
 GPT_2 = "openai-community/gpt2"
 
 
-def readme_figure(results):
-    """Study `carry-swap` (interp/studies/swaps/carry.py), chart `readable-versus-used`, cut down to three curves."""
-    result = study_result("carry-swap", SMOL_LM, results)
-    legend = {
-        "readable: probe accuracy": "a probe predicts the carry",
-        "used: swap along the mean difference": "a swap of the mean carry direction works",
-        "random swap of the same size": "control: a random change as large",
-    }
-    table = result.tables["readable-versus-used"]
-    table = table[table.signal.isin(legend)].replace({"signal": legend})
+def amount(results):
+    """Study `mechanism` (interp/studies/mechanism/pushes.py), chart `thresholds`, without its rarest column sums."""
+    result = study_result("mechanism", SMOL_LM, results)
     chart = interp.charts.Curves(
-        y="rate",
-        hue=["signal"],
-        panels=["feature"],
-        references=["operands"],
-        title="SmolLM2-360M-Instruct, just before the digit that takes the carry",
-        labels={"rate": "share of problems", "operands": "control: a probe on the raw digits"},
+        x="column_sum",
+        y="threshold",
+        panels=["place"],
+        limits=None,
+        title="SmolLM2-360M-Instruct: the push that makes a digit take a carry. A bit would give two flat levels.",
+        labels={"column_sum": "sum of the column's two digits", "threshold": "push, in mean differences"},
         of_model=False,
     )
+    return replace(result, table=result.tables["thresholds"].query("n >= 5"), charts=[chart]).plot()
+
+
+def readable_versus_used(results):
+    """Study `carry-swap` (interp/studies/swaps/carry.py): the figure that opens the report."""
+    result = study_result("carry-swap", SMOL_LM, results)
+    table, chart = carry.run.summaries["lead"](result)
     return replace(result, table=table, charts=[chart]).plot()
 
 
@@ -93,7 +94,8 @@ def study_result(study, model, results):
 
 
 FIGURES = {
-    "readable-versus-used.png": readme_figure,
+    "amount.png": amount,
+    "readable-versus-used.png": readable_versus_used,
     "three-families.png": three_families,
     "circuit.png": circuit,
     "line-and-helix.png": line_and_helix,

@@ -311,7 +311,7 @@ def about_the_residues(result: interp.Result) -> Answer | str:
 @digits_are_written_through_the_code.answers(
     USES,
     "Can each digit be rewritten through the answer's size and residues?",
-    yes="Its answer follows the size and the residues that its late states hold: edit those, and any digit changes.",
+    yes="Its answer follows the size and the residues that its late states hold: editing those changes most answers.",
     no="Not every digit follows an edit of the answer's size and residues.",
 )
 def about_rewriting(result: interp.Result) -> Answer | str:

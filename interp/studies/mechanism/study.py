@@ -180,8 +180,8 @@ def about_the_column(result: interp.Result) -> Answer:
         for name in ("column-sum", "carry")
     )
     return quote.answer(
-        f"Along one direction at layer {quote.fact('layer', span(accounts.layer))}, the column's sum explains {of_sum} "
-        f"of the variance, and its carry {of_carry}. Adding up any vectors for the two digits would do as much."
+        f"Of the variance along one direction at layer {quote.fact('layer', span(accounts.layer))}, the column's sum "
+        f"explains {of_sum}, and its carry {of_carry}. Adding up any vectors for the two digits would do as much."
     )
 
 

@@ -229,7 +229,7 @@ def quoted_swaps(quote: Evidence, rows: pd.DataFrame, sources: str = "") -> tupl
 @carry_is_used.answers(
     USES,
     "Does a carry signal decide most answers?",
-    yes="One direction of its state decides whether a digit takes a carry.",
+    yes="In most sums, one direction of its state decides whether a digit takes a carry.",
     no="No direction that was tried passes every test for holding each carry.",
 )
 def about_the_swap(result: interp.Result) -> Answer:
