@@ -40,7 +40,33 @@ CATALOGUE = {
 
 STUDIES = {name: title for name, (_, title) in CATALOGUE.items()}
 
-MINUTES = dict.fromkeys(CATALOGUE, 1.0)
+MINUTES = {
+    "orderliness": 0.1,
+    "number-line": 0.2,
+    "context": 0.8,
+    "next-token": 2.9,
+    "geometry": 0.3,
+    "geometry-swap": 0.9,
+    "accuracy": 0.4,
+    "structure": 0.5,
+    "sums": 1.1,
+    "carry": 0.4,
+    "digits": 0.6,
+    "transfer": 0.5,
+    "lens": 0.3,
+    "stages": 0.1,
+    "patching": 0.6,
+    "carry-swap": 2.8,
+    "borrow-swap": 2.7,
+    "digit-swap": 5.5,
+    "answer-code": 0.8,
+    "ablation": 5.1,
+    "heads": 1.1,
+    "circuit": 1.4,
+    "mechanism": 1.0,
+    "errors": 0.4,
+}
+"""Measured on the default model and 2 CPU cores, with earlier studies of the run sharing their work."""
 
 BY_DIGIT = ("orderliness", "carry-swap", "mechanism", "errors")
 """The studies that answer the report's four questions for a model that writes an answer in several tokens."""

@@ -190,7 +190,9 @@ def charts(tables: Tables) -> list[interp.charts.Chart]:
             **common,
         ),
         interp.charts.Curves(name="dose", y="coordinate", limits=None, title="The sources' projection", **dose),
-        interp.charts.Curves(name="effect", y="carries", references=["matched"], title="What a swap does, by the source's column", **dose),
+        interp.charts.Curves(
+            name="effect", y="carries", references=["matched"], title="What a swap does, by the source's column", **dose
+        ),
         interp.charts.Curves(
             name="response",
             table="response",
