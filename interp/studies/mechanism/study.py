@@ -12,7 +12,7 @@ import interp
 from interp.studies.claims import ALGORITHM, CAUSAL, FAILS, HOLDS, KNOWS, UNSURE, Answer, Evidence, Verdict, above
 from interp.studies.common.causal import is_trial, shared_sums, unless_too_few
 from interp.studies.common.coordinate import COORDINATE_TERM
-from interp.studies.common.phrases import RANDOM_CHANGE, listed, span
+from interp.studies.common.phrases import RANDOM_CHANGE, listed, percent, span
 from interp.studies.common.slopes import LEAST_SHARE
 from interp.studies.mechanism import rivals
 from interp.studies.mechanism.algorithms import intervene
@@ -221,7 +221,7 @@ def about_the_slope(result: interp.Result) -> Answer | str:
 
 @signal_jumps_at_ten.answers(
     ALGORITHM,
-    f"Does the signal jump at 10, by {LEAST_SHARE:.0%} or more of what a bit would?",
+    f"Does the signal jump at 10, by {percent(LEAST_SHARE)} or more of what a bit would?",
     yes="At the layer where a swap works best, the carry's signal jumps as a column reaches 10.",
     no="Where a swap works best, at least one carry's signal has only a small jump at 10, or none.",
 )
