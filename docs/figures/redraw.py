@@ -35,7 +35,7 @@ def amount(results):
         y="threshold",
         panels=["place"],
         limits=None,
-        title="SmolLM2-360M-Instruct: the push that makes a digit take a carry. A bit would give two flat levels.",
+        title="The push that makes a digit take a carry (a bit would give two flat levels)",
         labels={"column_sum": "sum of the column's two digits", "threshold": "push, in mean differences"},
         of_model=False,
     )
