@@ -15,10 +15,12 @@ from .engine.capture import capture as capture, capture_each as capture_each
 from .engine.decoding import generate as generate
 from .engine.fast.reuse import reusing_prefixes as reusing_prefixes, reusing_runs as reusing_runs
 from .engine.logits import logits as logits
+from .engine.neurons import capture_neurons as capture_neurons
 from .engine.options import configure as configure
 from .engine.runner import provenance as provenance
 from .engine.scoring import solves as solves
 from .loading.load import load_model as load_model
+from .loading.random_twin import random_twin as random_twin
 from .measures.answers import answers as answers
 from .measures.geometry.bases import (
     fit_basis as fit_basis,
@@ -28,6 +30,7 @@ from .measures.geometry.bases import (
 from .measures.geometry.code import NumberCode as NumberCode, fit_code as fit_code
 from .measures.geometry.regression import Regression as Regression, fit_regression as fit_regression
 from .measures.lens import logit_lens as logit_lens, top_tokens as top_tokens
+from .measures.neuron_grid import neuron_grid as neuron_grid
 from .measures.orderliness import (
     orderliness as orderliness,
     orderliness_chance as orderliness_chance,
@@ -36,6 +39,7 @@ from .measures.orderliness import (
 from .measures.probes.cross_validation import fit_probes as fit_probes
 from .measures.probes.probe import Probe as Probe, train_probe as train_probe
 from .measures.projection import project as project
+from .measures.rules import fit_rules as fit_rules
 from .measures.shapes import find_decline as find_decline, find_late_rise as find_late_rise, find_onset as find_onset
 from .measures.templates import best_template as best_template
 from .models.model import Model as Model
@@ -62,6 +66,7 @@ from .tasks.arithmetic.datasets import (
 from .tasks.arithmetic.pairs import cascade_pairs as cascade_pairs, digit_pairs as digit_pairs
 from .tasks.arithmetic.places import PLACES as PLACES
 from .tasks.arithmetic.problem import Problem as Problem
+from .tasks.arithmetic.rules import ArithmeticRule as ArithmeticRule, arithmetic_rules as arithmetic_rules
 from .tasks.features import Feature as Feature, feature_pairs as feature_pairs
 from .tasks.files.lists import read_contexts as read_contexts, read_items as read_items
 from .tasks.files.problems import read_problems as read_problems

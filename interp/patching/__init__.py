@@ -11,6 +11,8 @@ from interp.patching.edits.directions import Direction, fit_direction
 from interp.patching.edits.kinds import Ablate, Custom, Edit, Replace, Steer
 from interp.patching.edits.knockout import Knockout
 from interp.patching.measurement import measure
+from interp.patching.neurons.groups import ablate_neurons
+from interp.patching.neurons.ranking import top_neurons
 from interp.patching.pairs import Usable, usable_pairs
 from interp.patching.swaps.das import fit_das
 from interp.patching.swaps.interchange import interchange
@@ -27,6 +29,7 @@ __all__ = [
     "Steer",
     "Usable",
     "ablate",
+    "ablate_neurons",
     "apply",
     "attribute",
     "find_circuit",
@@ -37,5 +40,6 @@ __all__ = [
     "measure",
     "path_patch",
     "sweep",
+    "top_neurons",
     "usable_pairs",
 ]

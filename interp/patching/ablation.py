@@ -9,15 +9,13 @@ import torch
 
 from interp.core.arguments import checked
 from interp.engine.activations import TensorLike
-from interp.engine.decoding import text_after
 from interp.engine.runner import run_provenance
-from interp.measures.answers import number_rule
 from interp.models.model import Model
 from interp.models.sites import Layers, Site
 from interp.patching.edits.applying import CheckedEdit
 from interp.patching.edits.directions import Direction, orthonormal, without_provenance
 from interp.patching.edits.kinds import Ablate, AblationKind, Edit
-from interp.patching.variants import greedy_tokens, judge_replies, measure_each
+from interp.patching.variants import greedy_tokens, judge_replies, measure_each, what_was_written
 from interp.results import intervals
 from interp.results.figures.charts import Curves
 from interp.results.result import Result
@@ -127,14 +125,10 @@ def _edits_by_direction_and_layer(edit: Edit, layers: tuple[int, ...], seed: int
 
 
 def _outcome(model: Model, prompt: Encoded, tokens: list[int], baseline: bool, correct: bool) -> dict[str, Any]:
-    text = text_after(model, prompt, tokens)
-    outcome = {"written": text, "baseline": baseline, "correct": correct}
+    written = what_was_written(model, prompt, tokens, correct)
+    outcome = {"written": written, "baseline": baseline, "correct": correct}
     if isinstance(prompt.source, Problem):
-        reading, answer = number_rule(prompt).read(text, ended=True), prompt.source.answer
-        # The verdict may rest on more tokens than these, as when the reply restates the sum, so it takes precedence.
-        number = answer if correct else reading.number if reading and reading.number != answer else None
-        outcome["written"] = "" if number is None else str(number)
-        outcome["one_carry_off"] = is_one_carry_off(number, answer)
+        outcome["one_carry_off"] = is_one_carry_off(int(written) if written else None, prompt.source.answer)
     return outcome
 
 

@@ -17,7 +17,7 @@ from interp.models.sites import short_name
 from interp.patching import metrics
 from interp.patching.edits.directions import Direction
 from interp.patching.edits.kinds import Edit
-from interp.patching.metrics import MetricName
+from interp.patching.metrics import PromptMetricName
 from interp.patching.variants import (
     Measured,
     PatchSizes,
@@ -26,6 +26,7 @@ from interp.patching.variants import (
     judge_replies,
     measure_each,
     variant_writes,
+    what_was_written,
 )
 from interp.results import intervals
 from interp.results.figures.charts import Dots
@@ -33,6 +34,9 @@ from interp.results.result import Result
 from interp.tasks.prompts import AnyPrompt, name_of
 from interp.tokenization.encoding import encode, with_answer
 from interp.tokenization.positions import At, Encoded, Format, Positions, require_answers
+
+Metric = PromptMetricName | Callable[[Tensor, Any], Tensor | float]
+Against = Iterable[Any] | Callable[[Any], Any] | None
 
 _COLUMNS = "model variant n value low high change change_low change_high patch_size prompt text".split()  # noqa: SIM905
 _KL_PROMPTS = 256
@@ -45,9 +49,9 @@ def measure(
     prompts: Iterable[AnyPrompt],
     variants: Mapping[Any, Edit | Iterable[Edit]],
     *,
-    metric: MetricName | Callable[[Tensor, Any], Tensor | float] = "logprob",
+    metric: Metric = "logprob",
     at: At | None = None,
-    against: Iterable[Any] | Callable[[Any], Any] | None = None,
+    against: Against = None,
     columns: Sequence[str] = (),
     seed: int = 0,
     **format: Unpack[Format],
@@ -59,15 +63,17 @@ def measure(
     The table has each `variant`'s mean `value`, with the interval `low` to `high`. The `change` from the first variant
     is paired by prompt, so judge a difference by its interval. Intervals allow for prompts that repeat or share a
     `group`. `patch_size` is the mean length of what a variant changes, over all its tokens and layers together.
-    `tables["prompts"]` has every value. Work that the variants share is done once.
+    `tables["prompts"]` has every value and, for accuracy, what was `written`: each token is the likeliest after the
+    true tokens before it. Work that the variants share is done once.
 
     Args:
         model: The model.
         prompts: Prompts, problems or texts.
         variants: A dict from a name to a list of edits that act together. An empty list is the unedited model.
-        metric: The `logprob` of the whole answer, its `accuracy` under greedy decoding, the `logit-diff` between
-            the answer and the one in `against`, or the `kl` divergence from the run with no variant. Or your own
-            `metric(logits, prompt)`, which gets logits shaped (position, d_vocab) and returns a number.
+        metric: The `logprob` of the whole answer, the summed `log-odds` of its tokens, its `accuracy` under greedy
+            decoding, the `logit-diff` between the answer and the one in `against`, or the `kl` divergence from the
+            run with no variant. Or your own `metric(logits, prompt)`, which gets logits shaped (position, d_vocab)
+            and returns a number.
         at: The positions that `kl` or your own metric reads, in order. The default is each answer position, with the
             true tokens before it fed in, or `last` in a prompt that has no answer.
         against: For `logit-diff`, a wrong answer for each prompt, or a function from a prompt to a wrong answer. The
@@ -80,27 +86,20 @@ def measure(
     edits = _edits_by_name(variants)
     listed, given = list(edits.values()), [prompt.source for prompt in encoded]
     keys = [_name_cells(name, columns) for name in edits]
-    name = "metric" if callable(metric) else check_choice("metric", metric, MetricName)
+    name = "metric" if callable(metric) else check_choice("metric", metric, PromptMetricName)
     if at is not None and name not in ("metric", "kl"):
         raise InputError(f"{name} is read at the answer, so it takes no at=. An edit has an at= of its own.")
-    if (against is None) == (name == "logit-diff"):
-        raise InputError("metric='logit-diff' and against=, a wrong answer for each prompt, go together.")
+    wrong = wrong_answers(encoded, metric, against)
     for edit in (edit for variant in listed for edit in variant):
         if isinstance(edit.subspace, Direction):
             edit.subspace.check_unseen(given)
 
-    positions: Positions = [prompt.answer_slots if at is None else prompt.positions_as_listed(at) for prompt in encoded]
-    if callable(metric):
-        scores, sizes = measure_each(
-            model, encoded, listed, positions, lambda logits, p: metrics.one_number(metric(logits, given[p]))
-        )
-    elif name == "kl":
-        scores, sizes = _divergences(model, encoded, listed, positions)
+    if name == "kl":
+        scores, sizes = _divergences(model, encoded, listed, _read_at(encoded, at))
     else:
-        require_answers(encoded, f"the metric {name}")
-        wrong = _wrong_answers(encoded, against)
-        positions, score = _answer_score(model, encoded, name, wrong)
-        scores, sizes = measure_each(model, encoded, listed, positions, score, recipe=(name, wrong))
+        positions, score = scoring(model, encoded, metric, wrong, at)
+        recipe = None if callable(metric) else (name, wrong)
+        scores, sizes = measure_each(model, encoded, listed, positions, score, recipe=recipe)
     if name == "accuracy":
         values = np.array(judge_replies(model, encoded, listed, scores), dtype=float)
     else:
@@ -109,7 +108,7 @@ def measure(
     is_rate = name in ("accuracy", "metric") and np.isin(values, (0, 1)).all()
     rows: list[dict[str, Any]] = []
     by_prompt = []
-    for key, row, size in zip(keys, values, sizes, strict=True):
+    for key, row, size, chosen in zip(keys, values, sizes, scores, strict=True):
         mean = (intervals.rate if is_rate else intervals.mean)("value", row, groups=given)
         if is_rate and rows:  # the first variant's change from itself is exactly 0
             change = intervals.rate_change("change", row, values[0], prefix="change_", groups=given)
@@ -118,6 +117,8 @@ def measure(
         rows.append(key | {"n": len(row)} | mean | change | {"patch_size": size.mean()})
         for i, (prompt, value) in enumerate(zip(given, row, strict=True)):
             by_prompt.append(key | {"prompt": i, "text": name_of(prompt), "value": value, "patch_size": size[i]})
+            if name == "accuracy" and "written" not in key:
+                by_prompt[-1]["written"] = what_was_written(model, encoded[i], chosen[i].tolist(), bool(value))
     label = getattr(metric, "__name__", name).strip("<>")
     described = {str(variant): [str(edit) for edit in edits[variant]] for variant in edits}
     sites = {short_name(edit.site) for variant in edits.values() for edit in variant}
@@ -127,7 +128,10 @@ def measure(
     return Result("measure", pd.DataFrame(rows), meta, {"prompts": pd.DataFrame(by_prompt)}, [chart])
 
 
-def _wrong_answers(prompts: Sequence[Encoded], against: Any) -> list[Any]:
+def wrong_answers(prompts: Sequence[Encoded], metric: Metric, against: Any) -> list[Any]:
+    """The answers that `logit-diff` compares with, one for each prompt. Other metrics have none."""
+    if (against is None) == (metric == "logit-diff"):
+        raise InputError("metric='logit-diff' and against=, a wrong answer for each prompt, go together.")
     if against is None:
         return []
     wrong = [against(prompt.source) for prompt in prompts] if callable(against) else as_ordered("against", against)
@@ -136,10 +140,20 @@ def _wrong_answers(prompts: Sequence[Encoded], against: Any) -> list[Any]:
     return wrong
 
 
-def _answer_score(model: Model, prompts: Sequence[Encoded], metric: str, wrong: list[Any]) -> tuple[Positions, Score]:
-    """The positions that a metric of the answer reads, and the function that scores them."""
-    if metric == "logprob":
-        return [prompt.answer_slots for prompt in prompts], lambda logits, p: metrics.logprob(logits, prompts[p].answer)
+def _read_at(prompts: Sequence[Encoded], at: At | None) -> Positions:
+    return [prompt.answer_slots if at is None else prompt.positions_as_listed(at) for prompt in prompts]
+
+
+def scoring(
+    model: Model, prompts: Sequence[Encoded], metric: Metric, wrong: list[Any], at: At | None = None
+) -> tuple[Positions, Score]:
+    """The positions that a metric reads, and the function that scores them. The KL divergence has no such function."""
+    if callable(metric):
+        return _read_at(prompts, at), lambda logits, p: metrics.one_number(metric(logits, prompts[p].source))
+    require_answers(prompts, f"the metric {metric}")
+    if metric in ("logprob", "log-odds"):
+        of_answer = metrics.logprob if metric == "logprob" else metrics.log_odds
+        return _read_at(prompts, None), lambda logits, p: of_answer(logits, prompts[p].answer)
     if metric == "accuracy":
         return [prompt.slots for prompt in prompts], greedy_tokens
 

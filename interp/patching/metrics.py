@@ -10,12 +10,21 @@ from torch import Tensor
 from interp.core.errors import InputError
 
 MetricName = Literal["logit-diff", "logprob", "kl", "accuracy"]
+PromptMetricName = Literal[MetricName, "log-odds"]
+"""The metrics of single prompts, as opposed to pairs."""
 
 
 def logprob(logits: Float[Tensor, "slot d_vocab"], answer: Sequence[int]) -> Float[Tensor, ""]:
     """The log-probability of a whole answer, whose tokens the first rows of the logits predict."""
     by_slot = logits[: len(answer)].log_softmax(-1)
     return torch.stack([by_slot[k, token] for k, token in enumerate(answer)]).sum()  # indexing by a list syncs a GPU
+
+
+def log_odds(logits: Float[Tensor, "slot d_vocab"], answer: Sequence[int]) -> Float[Tensor, ""]:
+    """log(p / (1 - p)) of each of the answer's tokens, summed. It still moves where the log-probability is near 0."""
+    vocabulary = torch.arange(logits.shape[-1], device=logits.device)
+    others = [logits[k].masked_fill(vocabulary == token, -torch.inf).logsumexp(0) for k, token in enumerate(answer)]
+    return torch.stack([logits[k, token] - others[k] for k, token in enumerate(answer)]).sum()
 
 
 def kl_divergence(

@@ -10,16 +10,19 @@ from einops import reduce
 from jaxtyping import Float
 from torch import Tensor
 
+from interp.engine.decoding import text_after
 from interp.engine.fast.kernels import to_cpu
 from interp.engine.fast.tree import KeyValueCache
 from interp.engine.logits import Readout
 from interp.engine.scoring import finish_replies, judge, longest_reply, start_of_reply
+from interp.measures.answers import number_rule
 from interp.models.hooks import TokenIndex, Variant, Write
 from interp.models.model import Model
 from interp.patching.edits.applying import checked_edits
 from interp.patching.edits.kinds import Edit
 from interp.patching.edits.sources import SourceCache
 from interp.patching.partial_results import PartialResult
+from interp.tasks.arithmetic.problem import Problem
 from interp.tokenization.positions import Encoded, Positions
 
 Score = Callable[[Tensor, int], Tensor]
@@ -98,6 +101,17 @@ def judge_replies(
             whole = finish_replies(model, prompts, replies[v], undecided, variant=variant, cache=cache)
             verdicts[v] = [judge(model, p, own) for p, own in zip(prompts, whole, strict=True)]
     return [list(map(bool, row)) for row in verdicts]
+
+
+def what_was_written(model: Model, prompt: Encoded, chosen: Sequence[int], is_right: bool) -> str:
+    """The text of the tokens chosen at the answer positions. For a problem it is their number, or empty if none."""
+    text = text_after(model, prompt, chosen)
+    if not isinstance(prompt.source, Problem):
+        return text
+    reading, answer = number_rule(prompt).read(text, ended=True), prompt.source.answer
+    # The verdict may rest on more tokens than these, as when the reply restates the sum, so it takes precedence.
+    number = answer if is_right else reading.number if reading and reading.number != answer else None
+    return "" if number is None else str(number)
 
 
 def variant_writes(

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from interp.report.training import is_by_step
-from interp.results.figures.charts import MAIN_TABLE, Chart, Curves, Diagram, Dots, Heatmap, Trail
+from interp.results.figures.charts import MAIN_TABLE, Chart, Curves, Diagram, Dots, Grid, Heatmap, Trail
 from interp.results.figures.drawing import draw, draw_for_phone
 from interp.results.result import Result, data_url, image
 from interp.results.tables import to_csv
@@ -113,7 +113,7 @@ def _what_to_look_for(result: Result, chart: Chart) -> str:
     def label(column: str) -> str:
         return f"\N{LEFT DOUBLE QUOTATION MARK}{chart.labels.get(column) or column}\N{RIGHT DOUBLE QUOTATION MARK}"
 
-    if isinstance(chart, Heatmap | Diagram):
+    if isinstance(chart, Heatmap | Grid | Diagram):
         return f"the darkest places, where {label(chart.value)} is furthest from zero."
     if isinstance(chart, Dots):
         return f"the rows that differ in {label(chart.x)} by more than their intervals."

@@ -24,7 +24,7 @@ from interp.results.figures.charts import MAIN_TABLE, Chart, Curves
 from interp.results.figures.drawing import draw, draw_into
 from interp.results.tables import exact_columns, from_csv, tidy, to_csv
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """The version that is written. `_read_record` reads the earlier ones."""
 
 
@@ -218,7 +218,7 @@ def _read_record(path: Path) -> dict[str, Any]:
     """Read a result's `.json`, and bring an earlier format up to the current one.
 
     Version 2 added `exact` values, and version 3 the chart `Diagram` and the field `log_x`, which has a default.
-    A record of any version may lack the checksums of its figures.
+    Version 4 added the chart `Grid`. A record of any version may lack the checksums of its figures.
     """
     record = storage.unstamp(path.read_bytes(), "result", FORMAT_VERSION, path)
     for entry in record["tables"].values():

@@ -33,6 +33,7 @@ CATALOGUE = {
     "ablation": ("components.ablation", "What breaks when a feature or a component is removed"),
     "heads": ("components.heads", "The heads and MLPs that bring the carry, or its digits, to the answer"),
     "circuit": ("components.circuit", "The route of a carrying column's digits: its main head and its neurons"),
+    "neurons": ("neurons.study", "The MLP neurons that the answer needs, and the rules that they follow"),
     "mechanism": ("mechanism.study", "Which rival algorithm, or which kind of carry, fits the interventions"),
     "errors": ("errors.study", "Why answers go wrong, and what fixes them"),
 }
@@ -63,6 +64,7 @@ MINUTES = {
     "ablation": 5.1,
     "heads": 1.1,
     "circuit": 1.4,
+    "neurons": 2.0,
     "mechanism": 1.0,
     "errors": 0.4,
 }

@@ -109,6 +109,22 @@ class Heatmap(Chart):
 
 @checked
 @dataclass(frozen=True, kw_only=True)
+class Grid(Chart):
+    """Small square maps over `x` and `y`, such as operand plots. Each panel has a scale of its own, white at zero.
+
+    The columns `<x>_label` and `<y>_label`, if there are any, give each panel's axes their own labels.
+
+    Args:
+        value: The column that colours the cells.
+        note: A column that gives each panel a second line under its title.
+    """
+
+    value: str
+    note: str = ""
+
+
+@checked
+@dataclass(frozen=True, kw_only=True)
 class Trail(Chart):
     """Points joined in the table's order.
 

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from interp.core.errors import InputError, check_choice
-from interp.results.figures.charts import Bars, Chart, Curves, Diagram, Dots, Heatmap, Trail
+from interp.results.figures.charts import Bars, Chart, Curves, Diagram, Dots, Grid, Heatmap, Trail
 from interp.results.figures.diagram import diagram_size
 from interp.results.figures.looks import COLOURS, GREY
 from interp.results.figures.panels import Painter, drawable, groups
@@ -41,6 +41,8 @@ class _Panel(NamedTuple):
 def draw_for_phone(chart: Chart, table: pd.DataFrame) -> Figure:
     """Draw a chart with its panels stacked, so narrow that its labels can be read on a phone."""
     rows = _rows_to_draw(chart, table)
+    if isinstance(chart, Grid):
+        return draw(chart, table, across=2)
     height = _PHONE_WIDTH if isinstance(chart, Trail) else 2.2
     if isinstance(chart, Heatmap | Dots):
         names = [own[chart.y].drop_duplicates() for _, own, _ in _panels(chart, rows)]
@@ -52,12 +54,16 @@ def draw_for_phone(chart: Chart, table: pd.DataFrame) -> Figure:
 
 
 def draw(
-    chart: Chart, table: pd.DataFrame, panel_size: tuple[float, float] | None = None, wrap: int | None = None
+    chart: Chart,
+    table: pd.DataFrame,
+    panel_size: tuple[float, float] | None = None,
+    wrap: int | None = None,
+    across: int | None = None,
 ) -> Figure:
     """Draw a chart in a new figure. With a `panel_size`, in inches, the panels stand in one column."""
     table = _rows_to_draw(chart, table)
     panels, painter = _panels(chart, table), Painter(chart, table, wrap=wrap)
-    across = 1 if panel_size else _panels_across(chart, table, len(panels))
+    across = across or (1 if panel_size else _panels_across(chart, table, len(panels)))
     down = max(1, math.ceil(len(panels) / across))
     width, height = panel_size or _panel_size(chart, table, panels, across)
     same_scale = isinstance(chart, Curves | Bars)
@@ -65,7 +71,7 @@ def draw(
         figure = Figure(figsize=(width * across, height * down + 0.7), layout="constrained")
         grid = figure.subplots(down, across, squeeze=False, sharex=isinstance(chart, Curves | Dots), sharey=same_scale)
         for ax, (title, rows, y) in zip(grid.flat, panels, strict=False):
-            ax.set_title(_wrapped(title, int(width * 12)))
+            ax.set_title(_wrapped(title, max(27, int(width * 12))))
             ax.tick_params(labelleft=True, labelbottom=True)
             painter.paint(ax, rows, y)
             if same_scale and len(_measures(chart)) == 1 and not ax.get_subplotspec().is_first_col():
@@ -159,6 +165,8 @@ def _panels(chart: Chart, table: pd.DataFrame) -> list[_Panel]:
 def _panels_across(chart: Chart, table: pd.DataFrame, n_panels: int) -> int:
     if isinstance(chart, Diagram):
         return 1
+    if isinstance(chart, Grid):
+        return max(1, min(n_panels, 4 if n_panels <= 16 else 6))
     across = len(_measures(chart))
     if across == 1 and chart.panels:
         across = max(1, table[chart.panels[-1]].nunique())
@@ -169,7 +177,9 @@ def _panels_across(chart: Chart, table: pd.DataFrame, n_panels: int) -> int:
 
 def _panel_size(chart: Chart, table: pd.DataFrame, panels: list[_Panel], across: int) -> tuple[float, float]:
     width, height = (7.0, 3.6) if across == 1 else (max(3.3, 8.6 / across), 2.9)
-    if isinstance(chart, Trail):
+    if isinstance(chart, Grid):
+        width, height = (1.9, 2.3) if len(panels) > 2 else (3.6, 3.8)
+    elif isinstance(chart, Trail):
         width = height = 6.0 if len(panels) == 1 else 4.6
     elif isinstance(chart, Heatmap | Dots):
         height = max(2.4, 1.1 + 0.2 * table[chart.y].nunique())

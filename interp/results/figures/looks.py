@@ -5,7 +5,11 @@ A name may go on after a comma, as in `size, ones`. Controls are grey, and nothi
 
 from typing import Any
 
-GREY = "#666666"
+import matplotlib as mpl
+
+GREY, NO_DATA = "#666666", "#dddddd"
+SIGNED = mpl.colormaps["RdBu"].with_extremes(bad=NO_DATA)
+"""For maps of a value that is white at zero, and blue above."""
 DIRECTIONS = {
     "full": "swap of the whole state",
     "mean-diff": "swap along the mean difference",

@@ -12,12 +12,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
-from interp.results.figures.charts import Bars, Chart, Curves, Diagram, Dots, Heatmap, Trail
+from interp.results.figures.charts import Bars, Chart, Curves, Diagram, Dots, Grid, Heatmap, Trail
 from interp.results.figures.diagram import draw_diagram
-from interp.results.figures.looks import DIRECTIONS, GREY, Palette, own_colour
+from interp.results.figures.looks import DIRECTIONS, GREY, NO_DATA, SIGNED, Palette, own_colour
 
 _DASHES = ["--", ":", "-.", (0, (6, 2, 1, 2, 1, 2))]
 
@@ -74,6 +75,8 @@ class Painter:
                 self._bars(ax, chart, rows)
             case Heatmap():
                 self._heatmap(ax, chart, rows)
+            case Grid():
+                self._grid(ax, chart, rows)
             case Trail():
                 self._trail(ax, chart, rows)
             case Dots():
@@ -157,7 +160,7 @@ class Painter:
         cells[i, j] = rows[chart.value]
         reach = max(self.table[chart.value].abs().max(), 1e-9)
         signed = (self.table[chart.value] < 0).any()
-        colours = mpl.colormaps["RdBu" if signed else "Blues"].with_extremes(bad="#dddddd")
+        colours = SIGNED if signed else mpl.colormaps["Blues"].with_extremes(bad=NO_DATA)
         ax.imshow(cells, cmap=colours, vmin=-reach if signed else 0, vmax=reach, aspect="auto")
         if chart.text:
             for row, column, text in zip(i, j, rows[chart.text], strict=True):
@@ -165,6 +168,30 @@ class Painter:
                 ax.text(column, row, drawable(text), color=ink, ha="center", va="center", fontsize=7)
         self._categories(ax.xaxis, xs, most=17)
         self._categories(ax.yaxis, ys, most=50)
+
+    def _grid(self, ax: Axes, chart: Grid, rows: pd.DataFrame) -> None:
+        in_order = {name: rows[name].drop_duplicates() for name in (chart.x, chart.y)}
+        xs, ys = (own.sort_values() if pd.api.types.is_numeric_dtype(own) else own for own in in_order.values())
+        cells = rows.pivot(index=chart.y, columns=chart.x, values=chart.value).loc[ys, xs].to_numpy(float)
+        reach = max(np.nanmax(np.abs(cells), initial=0), 1e-9)
+        ax.imshow(cells, cmap=SIGNED, vmin=-reach, vmax=reach, origin="lower", aspect="auto", interpolation="none")
+        for axis, name, values in ((ax.xaxis, chart.x, xs.tolist()), (ax.yaxis, chart.y, ys.tolist())):
+            if f"{name}_label" in rows:
+                axis.set_label_text(drawable(rows[f"{name}_label"].iloc[0]))
+            shown = range(len(values)) if len(values) <= 4 else [0, len(values) // 2, len(values) - 1]
+            axis.set_ticks(shown, [drawable(values[i]) for i in shown])
+            axis.labelpad = 0
+            axis.label.set_fontsize(7.5)
+        ax.tick_params(labelsize=7, length=2, pad=1)
+        ax.set_box_aspect(1)
+        note = textwrap.fill(drawable(rows[chart.note].iloc[0]), 27) if chart.note else ""
+        lines = [ax.get_title(), note, f"darkest: \N{PLUS-MINUS SIGN}{reach:.3g}"]
+        ax.set_title("\n".join(filter(None, lines)), size=7.5)
+        self.legend |= {
+            f"{self.label(chart.value)} above 0": Patch(color=SIGNED(0.9)),
+            "below 0": Patch(color=SIGNED(0.1)),
+            **({"no data": Patch(color=NO_DATA)} if np.isnan(cells).any() else {}),
+        }
 
     def _trail(self, ax: Axes, chart: Trail, rows: pd.DataFrame) -> None:
         ax.plot(rows[chart.x], rows[chart.y], color="#999999", linewidth=0.5, linestyle="--", zorder=1)

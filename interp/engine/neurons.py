@@ -1,0 +1,84 @@
+"""Single MLP neurons: naming them, capturing only their activations, and their output weights."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias, Unpack
+
+import pandas as pd
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from interp.core.arguments import checked
+from interp.core.errors import InputError, ModelError, as_list, check_count, first_line
+from interp.engine.checks.sites import check_layers
+from interp.engine.runner import Runner
+from interp.models.hooks import Read
+from interp.models.model import Model, architecture_of
+from interp.models.sites import site_shape
+from interp.tasks.prompts import AnyPrompt
+from interp.tokenization.encoding import encode
+from interp.tokenization.positions import Format, Position
+
+Neurons: TypeAlias = pd.DataFrame | Iterable[Sequence[Any]]
+"""Tuples (layer, neuron) or (layer, neuron, position), or a table with columns of those names."""
+
+
+class Neuron(NamedTuple):
+    layer: int
+    neuron: int
+    position: Position
+
+    def __str__(self) -> str:
+        return f"layer {self.layer}, neuron {self.neuron}"
+
+
+def as_neurons(model: Model, neurons: Neurons, at: Position) -> list[Neuron]:
+    """Check some neurons against a model. One that names no position is at `at`."""
+    if isinstance(neurons, pd.DataFrame):
+        if not {"layer", "neuron"} <= set(neurons):
+            raise InputError("a table of neurons needs the columns layer and neuron.")
+        neurons = neurons.filter(Neuron._fields).to_numpy(object).tolist()
+    found, last = [], site_shape(model, "post")[0] - 1
+    for given in as_list("neurons", neurons):
+        parts: Any = (
+            [] if isinstance(given, str) or not isinstance(given, Iterable) else as_list("a neuron's parts", given)
+        )
+        if len(parts) not in (2, 3) or not isinstance([*parts, at][2], str | int):
+            raise InputError(f"a neuron is (layer, neuron) or (layer, neuron, position), not {given!r}.")
+        layer, index, position = [*parts, at][:3]
+        check_layers(model, "post", [layer], editing=True)
+        found.append(Neuron(layer, check_count("a neuron's index", index, last, least=0), position))
+    return found
+
+
+@checked
+def capture_neurons(
+    model: Model, prompts: Iterable[AnyPrompt], neurons: Neurons, *, at: Position = "last", **format: Unpack[Format]
+) -> Float[Tensor, "prompt neuron"]:
+    """The activations of some MLP neurons, at the site `post`, from one pass. Unlike `capture`, this keeps no others.
+
+    Args:
+        model: The model.
+        prompts: Prompts, problems or texts.
+        neurons: Tuples (layer, neuron) or (layer, neuron, position), or a table with columns of those names, such as
+            that of `patching.top_neurons`.
+        at: The position of a neuron that names none. If a position has several tokens, the last is read.
+        **format: `template`, `chat` and `bos`, as `Format` describes.
+    """
+    encoded, listed = encode(model, prompts, **format), as_neurons(model, neurons, at)
+    layers, names = sorted({one.layer for one in listed}), list(dict.fromkeys(one.position for one in listed))
+    index = torch.tensor([(layers.index(one.layer), names.index(one.position), one.neuron) for one in listed]).unbind(1)
+    read = Read("post", tuple(layers), [[prompt.positions(name)[-1] for name in names] for prompt in encoded])
+    values = torch.empty(len(encoded), len(listed), dtype=torch.float32)
+    for _, p, acts in Runner(model, encoded, read).run(on_cpu=True):
+        values[p] = acts[index]
+    return values
+
+
+def output_weights(model: Model, layer: int) -> Float[Tensor, "neuron d_model"]:
+    """The vector that each neuron of a layer adds to the MLP's output, for each unit of its activation."""
+    try:
+        return model.blocks[layer - 1].mlp.W_out.detach().to("cpu", torch.float32)
+    except (AttributeError, RuntimeError) as error:
+        cause = first_line(error)
+        raise ModelError(f"the neurons' output weights in {architecture_of(model)} cannot be read: {cause}") from error

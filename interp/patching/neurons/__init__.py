@@ -1,0 +1,1 @@
+"""Single MLP neurons: finding those that matter, and knocking them out."""
