@@ -19,6 +19,7 @@ from .engine.neurons import capture_neurons as capture_neurons
 from .engine.options import configure as configure
 from .engine.runner import provenance as provenance
 from .engine.scoring import solves as solves
+from .explanation.explain import explain as explain
 from .loading.load import load_model as load_model
 from .loading.random_twin import random_twin as random_twin
 from .measures.answers import answers as answers

@@ -16,12 +16,13 @@ import typer
 import interp
 from interp.core.errors import InputError, InterpError, InterpWarning
 from interp.core.names import DEFAULT_MODEL, MODEL_SETS, DType
+from interp.explanation.question import as_question
 from interp.runs import cluster as clusters
 from interp.runs.flags import SETTINGS, with_flags
 from interp.studies.catalogue import MAIN, MINUTES, STUDIES, expand
 from interp.studies.settings import Settings
 from interp.tasks.arithmetic.problem import problem_in
-from interp.tasks.prompts import AnyPrompt, Prompt
+from interp.tasks.prompts import AnyPrompt, Prompt, name_of
 
 app = typer.Typer(
     help="Find where a language model keeps numbers and carries, and test whether it uses them.",
@@ -33,6 +34,9 @@ app = typer.Typer(
 cache_app = typer.Typer(help="Look at or empty the cache of activations.", no_args_is_help=True)
 app.add_typer(cache_app, name="cache")
 
+_Device = Annotated[str | None, typer.Option(help="Default: cuda if there is one, else cpu.")]
+_Precision = Annotated[str | None, typer.Option(help=f"{', '.join(get_args(DType))}. Default: float32.")]
+_Revision = Annotated[str | None, typer.Option(help="A branch, tag or commit on the hub.")]
 _Remote = Annotated[bool, typer.Option("--trust-remote-code", help="Let the checkpoint run its own code.")]
 
 
@@ -57,10 +61,10 @@ def run(
         ),
     ] = None,
     out: Annotated[Path, typer.Option(help="Where results and report.html go.")] = Path("results"),
-    device: Annotated[str | None, typer.Option(help="Default: cuda if there is one, else cpu.")] = None,
-    dtype: Annotated[str | None, typer.Option(help=f"{', '.join(get_args(DType))}. Default: float32.")] = None,
+    device: _Device = None,
+    dtype: _Precision = None,
     n_devices: Annotated[int | None, typer.Option(help="Spread the model over this many GPUs.")] = None,
-    revision: Annotated[str | None, typer.Option(help="A branch, tag or commit on the hub.")] = None,
+    revision: _Revision = None,
     trust_remote_code: _Remote = False,
     cache: Annotated[bool, typer.Option(help="Keep activations on disk between studies and runs.")] = True,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the results that --out holds.")] = False,
@@ -73,10 +77,7 @@ def run(
     """Run studies, print the findings, and write tables, figures and report.html."""
     wanted = expand(studies) if studies else []
     settings = Settings(**flags, cache=interp.Cache() if cache else None)
-    given = {"device": device, "dtype": dtype, "n_devices": n_devices, "revision": revision}
-    loading: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    if trust_remote_code:
-        loading["trust_remote_code"] = True
+    loading = _loading(trust_remote_code, device=device, dtype=dtype, n_devices=n_devices, revision=revision)
     if model and checkpoint:
         raise InputError("give --model or --checkpoint, not both. --checkpoint takes any model.")
     from interp.runs.labels import checkpoints_named
@@ -105,6 +106,39 @@ def list_studies() -> None:
     """
     for name, summary in STUDIES.items():
         print(f"{name:<{max(map(len, STUDIES))}} {'*' if name in MAIN else ' '} {MINUTES[name]:>4} min  {summary}")
+
+
+@app.command()
+@with_flags("template", "chat", "bos")
+def explain(
+    text: Annotated[str, typer.Argument(help="A problem such as 286+151. With --answer or --against, any text.")],
+    model: Annotated[str, typer.Option(help="A hub name or a folder.")] = DEFAULT_MODEL,
+    answer: Annotated[str | None, typer.Option(help="The true continuation of a text, with any leading space.")] = None,
+    against: Annotated[
+        str | None, typer.Option(help="Another answer, to compare with in place of the runner-up.")
+    ] = None,
+    token: Annotated[int | None, typer.Option(help="Which token of the reply to explain, from 1.")] = None,
+    neurons: Annotated[Path | None, typer.Option(help="A saved result of the study neurons: its .json file.")] = None,
+    direction: Annotated[list[Path] | None, typer.Option(help="A saved direction. Repeatable.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Where explain.html goes. Default: explanations/<model>/<prompt>.")
+    ] = None,
+    device: _Device = None,
+    dtype: _Precision = None,
+    revision: _Revision = None,
+    trust_remote_code: _Remote = False,
+    **flags: Any,
+) -> None:
+    """Explain the model's answer to one prompt, on a page that opens offline."""
+    format: Any = Settings(**flags).format
+    prompt, rival = as_question(text if answer is None else Prompt(text, answer=answer), against)
+    from interp.report.saved import folder_name, safe_name
+
+    out = out or Path("explanations", folder_name(model), safe_name(name_of(prompt).replace("*", "x")[:80]))
+    saved: dict[str, Any] = {"neurons": neurons and interp.Result.load(neurons), "directions": direction or ()}
+    loading = _loading(trust_remote_code, device=device, dtype=dtype, revision=revision)
+    result = interp.explain(interp.load_model(model, **loading), prompt, against=rival, token=token, **saved, **format)
+    print(*result.findings, f"\nPage: {result.save(out).with_suffix('.html')}", sep="\n")
 
 
 @app.command()
@@ -145,6 +179,12 @@ def clear() -> None:
     """Remove the cached activations. Results are not touched."""
     interp.Cache().clear()
     info()
+
+
+def _loading(trust_remote_code: bool, **options: Any) -> dict[str, Any]:
+    """The keywords for `load_model`, less those that were not given."""
+    options["trust_remote_code"] = trust_remote_code or None
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _as_prompt(text: str, template: str) -> AnyPrompt:

@@ -31,6 +31,8 @@ class DirectEffects:
     biases: Float[Tensor, "layer prompt"]
     """The effects of the attention layers' output biases, which belong to no head."""
     mlps: Float[Tensor, "mlp prompt"]
+    output_bias: Float[Tensor, "prompt"]
+    """What the final norm's and the unembedding's biases add, whatever the stream holds."""
 
 
 def direct_effects(
@@ -47,23 +49,26 @@ def direct_effects(
     embedding, stream = read("resid_post", (0, model.cfg.n_layers))
     outputs = {site: read(site, layers) for site, layers in sites.items()}
     with without_foreign_hooks(model), evaluating(model), in_float32(model):
-        direction = _logit_direction(model, stream, tokens[:, 1]) - _logit_direction(model, stream, tokens[:, 0])
+        (against, its_bias), (towards, our_bias) = (_logit_readout(model, stream, own) for own in tokens.T)
+        direction = towards - against
         heads, biases = zip(*(_by_head(model, k, z, direction) for k, z in enumerate(outputs["z"], 1)), strict=True)
     mlps = (outputs.get("mlp_out", torch.empty(0, *stream.shape)) * direction).sum(-1)
-    return DirectEffects((embedding * direction).sum(-1), torch.stack(heads), torch.stack(biases), mlps)
+    return DirectEffects(
+        (embedding * direction).sum(-1), torch.stack(heads), torch.stack(biases), mlps, our_bias - its_bias
+    )
 
 
-def _logit_direction(
+def _logit_readout(
     model: Model, stream: Float[Tensor, "prompt d_model"], tokens: Int[Tensor, "prompt"]
-) -> Float[Tensor, "prompt d_model"]:
-    """The direction in the stream that gives each token's logit, with the norm and any soft cap held at their scale."""
+) -> tuple[Float[Tensor, "prompt d_model"], Float[Tensor, "prompt"]]:
+    """The direction and the constant that give each token's logit, with the norm's and any soft cap's scale held."""
     *before, unembedding = last_modules(model).values()
     norm, device = torch.nn.Sequential(*before), device_of(unembedding)
     stream, tokens = stream.to(device), tokens.to(device)
     weights = model.W_U.T[tokens].float()
-    raw = (norm(stream[None])[0] * weights).sum(-1) + model.b_U.to(device)[tokens].float()
+    raw, at_zero = ((norm(x[None])[0] * weights).sum(-1) + model.b_U.to(device)[tokens] for x in (stream, 0 * stream))
     factor = torch.where(raw == 0, 1.0, scaled_and_capped(model, raw) / raw)
-    return _through_norm(model, norm, stream, factor[:, None] * weights).cpu()
+    return _through_norm(model, norm, stream, factor[:, None] * weights).cpu(), (factor * at_zero).cpu()
 
 
 def _by_head(

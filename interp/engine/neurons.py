@@ -40,12 +40,13 @@ def as_neurons(model: Model, neurons: Neurons, at: Position) -> list[Neuron]:
         neurons = neurons.filter(Neuron._fields).to_numpy(object).tolist()
     found, last = [], site_shape(model, "post")[0] - 1
     for given in as_list("neurons", neurons):
-        parts: Any = (
-            [] if isinstance(given, str) or not isinstance(given, Iterable) else as_list("a neuron's parts", given)
-        )
-        if len(parts) not in (2, 3) or not isinstance([*parts, at][2], str | int):
+        is_list = isinstance(given, Iterable) and not isinstance(given, str)
+        parts = as_list("a neuron's parts", given) if is_list else []
+        if len(parts) == 2:
+            parts.append(at)
+        if len(parts) != 3 or not isinstance(parts[2], str | int):
             raise InputError(f"a neuron is (layer, neuron) or (layer, neuron, position), not {given!r}.")
-        layer, index, position = [*parts, at][:3]
+        layer, index, position = parts
         check_layers(model, "post", [layer], editing=True)
         found.append(Neuron(layer, check_count("a neuron's index", index, last, least=0), position))
     return found

@@ -128,7 +128,7 @@ class Result:
             data, dtypes = to_csv(table)
             files[self.file_name(part, "csv")] = data
             tables[part] = {"dtypes": dtypes, "checksum": checksum(data), "exact": exact_columns(table)}
-        figures: dict[str, bytes] = {}
+        figures = self._pages()
         for chart in self.charts:
             figure = self.plot(chart.name)
             figures |= {self.file_name(chart.name, kind): image(figure, kind) for kind in ("png", "pdf")}
@@ -140,6 +140,10 @@ class Result:
         path = Path(folder).expanduser() / f"{self.name}.json"
         self._replace_files(path, files | figures, storage.stamp("result", FORMAT_VERSION, record).encode())
         return path
+
+    def _pages(self) -> dict[str, bytes]:
+        """Further files, by name, which are saved and replaced as the figures are."""
+        return {}
 
     def _replace_files(self, path: Path, files: Mapping[str, bytes], record: bytes) -> None:
         """Write the record to `path` and the tables and figures beside it, in place of an earlier result's."""
@@ -231,10 +235,10 @@ def _file_name(*parts: str) -> str:
     return ".".join(filter(None, parts))
 
 
-def image(figure: Figure, kind: str) -> bytes:
+def image(figure: Figure, kind: str, dpi: int = 150) -> bytes:
     buffer = io.BytesIO()
     with mpl.rc_context({"pdf.fonttype": 42}):  # journals refuse the default Type 3 fonts
-        figure.savefig(buffer, format=kind, dpi=150, metadata={"CreationDate": None} if kind == "pdf" else None)
+        figure.savefig(buffer, format=kind, dpi=dpi, metadata={"CreationDate": None} if kind == "pdf" else None)
     return buffer.getvalue()
 
 

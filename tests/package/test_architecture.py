@@ -22,7 +22,7 @@ ORDER = [
     "measures",
     "patching",
     "studies",
-    "report",
+    "explanation report",
     "runs",
     "cli __main__",
 ]

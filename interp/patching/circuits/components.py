@@ -16,7 +16,7 @@ SITES = {"embedding": "resid_post", "head": "z", "mlp": "mlp_out"}
 class Component(NamedTuple):
     layer: int
     kind: str
-    """`embedding`, `head`, `mlp`, or the `bias` of an attention layer's output."""
+    """`embedding`, `head`, `mlp`, the `bias` of an attention layer's output, or the model's `output bias`."""
     head: int | None = None
 
     def precedes(self, other: "Component") -> bool:
@@ -29,7 +29,7 @@ class Component(NamedTuple):
             return f"layer {self.layer}, head {self.head} ({self.layer - 1}.{self.head})"
         if self.kind == "mlp":
             return f"layer {self.layer}, MLP (MLP {self.layer - 1})"
-        return "embedding" if self.kind == "embedding" else f"layer {self.layer}, attention's bias"
+        return f"layer {self.layer}, attention's bias" if self.kind == "bias" else self.kind
 
 
 def heads_and_mlps(model: Model) -> list[Component]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from interp.core.arguments import checked
 from interp.core.errors import ModelError
-from interp.engine.direct_effects import direct_effects
+from interp.engine.direct_effects import DirectEffects, direct_effects
 from interp.engine.runner import run_provenance
 from interp.models.model import Model, architecture_of
 from interp.models.precision import is_half
@@ -53,7 +53,7 @@ def logit_attribution(
     by_batch = [_added_in_both_runs(model, batch) for batch in batches]
     added = {component: torch.cat([batch[component] for batch in by_batch], dim=1) for component in by_batch[0]}
     gaps = torch.tensor([pair.end - pair.start for pair in used])
-    _check_sum(model, torch.stack(list(added.values())), gaps)
+    check_sum(model, torch.cat([torch.stack([-base, source]) for base, source in added.values()]), gaps)
 
     given, rows, by_pair = [pair.given for pair in used], [], []
     for component, (base, source) in added.items():
@@ -73,21 +73,25 @@ def logit_attribution(
 def _added_in_both_runs(model: Model, pairs: list[AlignedPair]) -> dict[Component, Float[Tensor, "2 pair"]]:
     both = [pair.base for pair in pairs] + [pair.source for pair in pairs]
     tokens = torch.tensor([pair.tokens for pair in pairs] * 2)
-    effects = direct_effects(model, both, [pair.slot for pair in pairs] * 2, tokens)
+    added = by_component(direct_effects(model, both, [pair.slot for pair in pairs] * 2, tokens))
+    return {component: values.reshape(2, -1) for component, values in added.items()}
+
+
+def by_component(effects: DirectEffects) -> dict[Component, Float[Tensor, "prompt"]]:
+    """The effects of the embedding and of the blocks' parts, in the order in which they write."""
     added = {Component(0, "embedding"): effects.embedding}
     for layer, heads in enumerate(effects.heads, start=1):
         added |= {Component(layer, "head", head): values for head, values in enumerate(heads)}
         added[Component(layer, "bias")] = effects.biases[layer - 1]
         if len(effects.mlps):
             added[Component(layer, "mlp")] = effects.mlps[layer - 1]
-    return {component: values.reshape(2, -1) for component, values in added.items()}
+    return added
 
 
-def _check_sum(model: Model, added: Float[Tensor, "component 2 pair"], gaps: Float[Tensor, "pair"]) -> None:
-    """Refuse a decomposition that does not add up to the gaps, which are measured on the logits themselves."""
-    base, source = added.sum(0)
-    rounding = (1e-2 if is_half(model) else 1e-4) * added.abs().sum((0, 1))
-    if not ((source - base - gaps).abs() <= rounding).all():
+def check_sum(model: Model, terms: Float[Tensor, "term prompt"], totals: Float[Tensor, "prompt"]) -> None:
+    """Refuse a decomposition that does not add up to the totals, which are measured on the logits themselves."""
+    rounding = (1e-2 if is_half(model) else 1e-4) * terms.abs().sum(0)
+    if not ((terms.sum(0) - totals).abs() <= rounding).all():
         raise ModelError(
             f"the embedding, heads and MLPs of {architecture_of(model)} do not add up to its logit difference. An "
             "edit or a hook on the residual stream, on attn_out or on the logits belongs to none of them. With no such "

@@ -89,27 +89,8 @@ def ablate_neurons(
     check_count("draws", draws, 100)
     members = {name: list(dict.fromkeys(as_neurons(model, own, at))) for name, own in groups.items()}
     spared = [one for own in members.values() for one in own] + ([] if spare is None else as_neurons(model, spare, at))
-    by_place = {name: _by_place(own) for name, own in members.items()}
-    sizes = _output_sizes(model, others, {place for own in by_place.values() for place in own}, kind, format)
-    for one in spared:
-        for (layer, _), own in sizes.items():
-            own[one.neuron] *= layer != one.layer
-
-    ablation: dict[str, Any] = {"site": "post", "kind": kind, "reference": others, "seed": seed}
     variants: dict[Any, list[Edit]] = {"none": []}
-    for name, places in by_place.items():
-        edits = [Ablate(layers=layer, at=where, neurons=own, **ablation) for (layer, where), own in places.items()]
-        variants[name, "value", 1] = list(edits)
-        if empty := [layer for layer, where in places if not sizes[layer, where].any()]:
-            warn(f"the group {name!r} has no control, since no other neuron of layer {empty[0]} has any output.")
-            continue
-        for run, draw in [("next_largest", 1), *(("matched", draw) for draw in range(1, draws + 1))]:
-            variants[name, run, draw] = [
-                _control(
-                    model, edit, sizes[place], f"{seed} {draw} {place} {edit.neurons}" if run == "matched" else None
-                )
-                for place, edit in zip(places, edits, strict=True)
-            ]
+    variants |= knockout_variants(model, members, others, spared, kind, draws, seed, format)
     columns = ["group", "run", "draw"]
     measured = measure(model, given, variants, metric=metric, against=against, columns=columns, **format)
 
@@ -129,6 +110,41 @@ def ablate_neurons(
     labels, title = _LABELS | {"axis": meta["metric"]}, "Knocking out groups of neurons"
     chart = Dots(x="value", beside=["matched", "next_largest"], y="group", title=title, labels=labels)
     return Result("neuron-ablation", pd.DataFrame(rows), meta, {"prompts": by_prompt}, [chart])
+
+
+def knockout_variants(
+    model: Model,
+    members: Mapping[str, Sequence[Neuron]],
+    reference: Sequence[AnyPrompt],
+    spared: Sequence[Neuron],
+    kind: str,
+    draws: int,
+    seed: int,
+    format: Format,
+) -> dict[tuple[str, str, int], list[Edit]]:
+    """The edits of each group and of its controls, by the group's name, the kind of run and the draw."""
+    by_place = {name: _by_place(own) for name, own in members.items()}
+    sizes = _output_sizes(model, reference, {place for own in by_place.values() for place in own}, kind, format)
+    for one in spared:
+        for (layer, _), own in sizes.items():
+            own[one.neuron] *= layer != one.layer
+
+    ablation: dict[str, Any] = {"site": "post", "kind": kind, "reference": reference, "seed": seed}
+    variants: dict[tuple[str, str, int], list[Edit]] = {}
+    for name, places in by_place.items():
+        edits = [Ablate(layers=layer, at=where, neurons=own, **ablation) for (layer, where), own in places.items()]
+        variants[name, "value", 1] = list(edits)
+        if empty := [layer for layer, where in places if not sizes[layer, where].any()]:
+            warn(f"the group {name!r} has no control, since no other neuron of layer {empty[0]} has any output.")
+            continue
+        for run, draw in [("next_largest", 1), *(("matched", draw) for draw in range(1, draws + 1))]:
+            variants[name, run, draw] = [
+                _control(
+                    model, edit, sizes[place], f"{seed} {draw} {place} {edit.neurons}" if run == "matched" else None
+                )
+                for place, edit in zip(places, edits, strict=True)
+            ]
+    return variants
 
 
 def _by_place(neurons: Sequence[Neuron]) -> dict[_Place, list[int]]:

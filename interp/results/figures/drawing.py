@@ -48,7 +48,9 @@ def draw_for_phone(chart: Chart, table: pd.DataFrame) -> Figure:
         names = [own[chart.y].drop_duplicates() for _, own, _ in _panels(chart, rows)]
         lines = max((len(textwrap.wrap(str(name), _PHONE_WRAP)) for own in names for name in own), default=1)
         height = (
-            0.3 * len(names) ** 0.5 + (0.06 + 0.14 * lines) * max(map(len, names), default=1) + 0.4 * bool(chart.title)
+            0.3 * len(names) ** 0.5
+            + _row_height(chart, 0.06 + 0.14 * lines) * max(map(len, names), default=1)
+            + 0.4 * bool(chart.title)
         )
     return draw(chart, table, (_PHONE_WIDTH, height), _PHONE_WRAP)
 
@@ -182,12 +184,17 @@ def _panel_size(chart: Chart, table: pd.DataFrame, panels: list[_Panel], across:
     elif isinstance(chart, Trail):
         width = height = 6.0 if len(panels) == 1 else 4.6
     elif isinstance(chart, Heatmap | Dots):
-        height = max(2.4, 1.1 + 0.2 * table[chart.y].nunique())
+        height = max(2.4, 1.1 + _row_height(chart, 0.2) * table[chart.y].nunique())
         if isinstance(chart, Dots):  # long names must leave room for the dots
             width = max(width, 2.4 + 0.065 * max((len(str(name)) for name in table[chart.y]), default=0))
     elif isinstance(chart, Diagram):
         return diagram_size(chart, [panel.rows for panel in panels])
     return width, height
+
+
+def _row_height(chart: Heatmap | Dots, least: float) -> float:
+    """In inches. A row of many dots needs more than its name does."""
+    return max(least, 0.11 * (1 + len(chart.beside))) if isinstance(chart, Dots) and len(chart.beside) > 1 else least
 
 
 def _wrapped(text: str, width: int) -> str:

@@ -216,7 +216,7 @@ class Painter:
             [chart.labels.get(f"{chart.y}: {name}", str(name)) for name in rows[chart.y]],
         )
         for i, column in enumerate(columns):
-            y = np.arange(len(rows)) + 0.3 * (i - (len(columns) - 1) / 2)
+            y = np.arange(len(rows)) + min(0.3, 0.7 / len(columns)) * (i - (len(columns) - 1) / 2)
             errors = _error_bars(rows, column, chart.x)
             look = {"ls": "", "lw": 1, "ms": 4.5, **self.look(self.label(column))}
             colours = np.array([(not chart.beside and own_colour(name)) or look["color"] for name in names], dtype=str)

@@ -15,7 +15,7 @@ from interp.studies.common.causal import SplitSums
 NO_RULE = "none"
 THEY_MATTER = "neurons that matter"
 RANDOM_NEURONS, RANDOM_WEIGHTS = "control: random neurons of those layers", "control: random weights"
-_BINS = 20
+_BINS, _STEPS = 20, [unit * 10**power for power in range(18) for unit in (1, 2, 5)]
 
 Rules = Mapping[str, interp.ArithmeticRule]
 
@@ -68,11 +68,11 @@ def operand_plot(
     cells: Sequence[interp.Problem], values: Float[np.ndarray, "cell"], rule: interp.ArithmeticRule | None
 ) -> pd.DataFrame:
     """A neuron's mean activation over a grid of the operands, folded and sorted as its best rule takes them."""
-    is_sorted, period = (rule.is_sorted, rule.period) if rule else (False, None)
+    is_sorted = bool(rule and rule.is_sorted)
+    period = 10 ** len(str(rule.period - 1)) if rule and rule.period else None  # so that a shorter period repeats
     operands = np.array([problem.operands if is_sorted else (problem.a, problem.b) for problem in cells])
     operands = operands % period if period else operands
-    step = (period or int(np.ptp(operands)) + 1) / _BINS
-    step = 1 if step <= 1.25 else int(np.ceil(step)) if period is None or step % 1 == 0 else 5
+    step = next(step for step in _STEPS if step * _BINS > np.ptp(operands))
     x, y = (operands // step * step).T
     plot = pd.DataFrame({"x": x, "y": y, "activation": values.astype(float)}).groupby(["x", "y"], as_index=False).mean()
     names = ("smaller", "larger") if is_sorted else ("a", "b")

@@ -30,7 +30,7 @@ def findings(table: pd.DataFrame, tables: Mapping[str, pd.DataFrame], meta: Mapp
     return [
         f"Of the {len(tables['screen'])} neurons that attribution ranks highest, {len(table)} lower the answer's "
         f"log-odds when knocked out alone, on {strongest.n} other sums. The strongest is {strongest['name']}, which "
-        f"lowers them by {strongest.effect:.2f}: {rule_and_score(strongest)}.",
+        f"lowers them by {strongest.effect:.2f}. Its rule: {rule_and_score(strongest)}.",
         f"{percent(1 - ours.share)} of those match none of {meta['n_rules']} rules, beside {beside}. A match needs a "
         "held-out R² over 0.5." + (f" The commonest rules are {listed(commonest)}." if commonest else ""),
         *(about_a_group(row, meta["one_token"]) for row in tables["knockout"].head(_GROUPS_IN_WORDS).itertuples()),
@@ -39,8 +39,8 @@ def findings(table: pd.DataFrame, tables: Mapping[str, pd.DataFrame], meta: Mapp
 
 def rule_and_score(neuron: Any) -> str:
     if neuron.rule != NO_RULE:
-        return f"{neuron.rule} (R² {neuron.r2:.2f})"
-    return "no rule" if pd.isna(neuron.r2) else f"no rule (best R² {neuron.r2:z.2f})"
+        return f"{neuron.rule} (R²\N{NO-BREAK SPACE}{neuron.r2:.2f})"
+    return "no rule" if pd.isna(neuron.r2) else f"no rule (best R²\N{NO-BREAK SPACE}{neuron.r2:z.2f})"
 
 
 def about_a_group(row: Any, one_token: bool) -> str:
@@ -50,7 +50,8 @@ def about_a_group(row: Any, one_token: bool) -> str:
     ]
     if one_token:
         sentences.append(
-            f"The last digit is right in {percent(row.last_digit)}, and the answer is within ten in {percent(row.within_ten)}."
+            f"The last digit is right in {percent(row.last_digit)}, and the answer is within ten in "
+            f"{percent(row.within_ten)}."
         )
     elif row.errors:
         sentences.append(f"In {percent(row.off_by_one)} of the {row.errors} errors, one digit is off by one.")
@@ -58,7 +59,8 @@ def about_a_group(row: Any, one_token: bool) -> str:
         sentences.append("There is no control, since no other neuron there has any output.")
     else:
         sentences.append(
-            f"The controls leave {percent(row.matched)} (random neurons) and {percent(row.next_largest)} (the largest others)."
+            f"The controls leave {percent(row.matched)} (random neurons) and {percent(row.next_largest)} (the largest "
+            "others)."
         )
     return " ".join(sentences)
 

@@ -54,7 +54,7 @@ def read_problems(path: PathLike, *, columns: str | Iterable[str] | None = None)
         chosen = [check_choice("column", name, table.columns) for name in wanted] or _choose(table)
         third = _OPERANDS.get((chosen[0], chosen[-1]), "")
         answers = [name for name in (*_ANSWERS, third) if name in table.columns and name not in chosen]
-        problems = table.read(chosen[0], _question) if len(chosen) == 1 else _from_operands(table, chosen, answers)
+        problems = table.read(chosen[0], read_question) if len(chosen) == 1 else _from_operands(table, chosen, answers)
         _check_answers(table, answers, problems)
         return problems
 
@@ -81,7 +81,7 @@ def _choose(table: Table) -> list[str]:
     """The two columns of operands, or else the column of questions. The first row's cells must agree on a problem."""
     first = {name: column[0] for name, column in table.columns.items()}
     named = [name for name in first if name.rstrip("s") in _QUESTIONS]
-    asked = {name: _question(first[name]) for name in (*named, *first) if _is_question(first[name])}
+    asked = {name: read_question(first[name]) for name in (*named, *first) if _is_question(first[name])}
     pairs = [pair for pair in _OPERANDS if set(pair) <= set(first) - set(asked)]
     if len(pairs) == 1 or ("a", "b") in pairs:
         if all({problem.a, problem.b} == {_stated(first[name]) for name in pairs[0]} for problem in asked.values()):
@@ -124,7 +124,7 @@ def _problem(a: int, b: int, op: Any) -> Problem:
     return Problem(a, b, op)
 
 
-def _question(cell: str) -> Problem:
+def read_question(cell: str) -> Problem:
     """One operation on two numbers, in signs or in plain English. An answer may follow, and must be right."""
     parts = _NUMERAL.split(" ".join(plain(cell).split())) if len(cell) <= _LONGEST_QUESTION else []
     stated = ""
@@ -146,7 +146,7 @@ def _question(cell: str) -> Problem:
 
 def _is_question(cell: str) -> bool:
     with suppress(InputError):
-        return bool(_question(cell))
+        return bool(read_question(cell))
     return False
 
 

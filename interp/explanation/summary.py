@@ -1,0 +1,131 @@
+"""The findings and the charts of an explanation."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from interp.results.figures.charts import Chart, Curves, Dots, Grid
+
+LARGEST_SHOWN = 8
+READ, TESTED = "Read: ", "Tested: "
+
+Tables = Mapping[str, pd.DataFrame]
+
+
+def quoted(text: object) -> str:
+    return f"\N{LEFT DOUBLE QUOTATION MARK}{text}\N{RIGHT DOUBLE QUOTATION MARK}"
+
+
+def percent(share: float) -> str:
+    """A probability, which is never rounded to certainty."""
+    return ">99%" if share > 0.99 else "<1%" if share < 0.01 else f"{share:.0%}"
+
+
+def largest(table: pd.DataFrame) -> pd.DataFrame:
+    """The parts with the largest direct effects, in the order in which they write."""
+    return table.loc[sorted(table.effect.abs().nlargest(LARGEST_SHOWN).index)]
+
+
+def findings(table: pd.DataFrame, tables: Tables, meta: Mapping[str, Any]) -> list[str]:
+    token, rival = quoted(meta["token"]), quoted(meta["rival"])
+    verdict = {None: ".", True: ", which is right.", False: f", and the true answer is {quoted(meta['true_answer'])}."}
+    confidence, direct = percent(tables["tokens"].probability.prod()), table.loc[table.effect.idxmax()]
+    sentences = [
+        f"The model writes {quoted(meta['written'])}, with probability {confidence}{verdict[meta['is_right']]}",
+        f"Token {meta['token_number']} of the answer, {token}, is explained against {meta['rival_is']}, {rival}. Their "
+        f"logit difference is {meta['logit_diff']:z.2f}.",
+        READ + _about_the_lens(tables["lens"], meta),
+        f"{READ}The largest direct effect for {token} is {direct.effect:+z.2f}, from {direct['name']}.",
+        TESTED + _about_the_knockouts(table, tables["patches"], meta),
+    ]
+    return sentences + ([TESTED + _about_the_swaps(tables["swaps"], meta)] if "swaps" in tables else [])
+
+
+def _about_the_lens(lens: pd.DataFrame, meta: Mapping[str, Any]) -> str:
+    token, rival, layer = quoted(meta["token"]), quoted(meta["rival"]), meta["leads_from"]
+    if layer is None:
+        return f"The lens never settles on {token} over {rival}."
+    if meta["departs_at"] is None:
+        return f"In the lens, {token} is ahead of {rival} from layer {layer} on."
+    on_top = lens.layer[(lens.token == meta["token_number"]) & (lens.top_id == meta["rival_id"])]
+    before = f"is last its top token at layer {on_top.max()}" if len(on_top) else "is its top token at no layer"
+    return (
+        f"The lens departs from the true answer at layer {layer}: from there on it prefers {token}. {rival} {before}."
+    )
+
+
+def _about_the_knockouts(table: pd.DataFrame, patches: pd.DataFrame, meta: Mapping[str, Any]) -> str:
+    single = patches[patches.kind.isin(["head", "mlp", "neuron"])]
+    row = single.loc[single.logit_diff.idxmin()]
+    if row.logit_diff >= meta["logit_diff"]:
+        return f"None of the {len(single)} strongest knockouts lowers the logit difference."
+    control = "" if pd.isna(row.matched_logit_diff) else f" Its control gives {row.matched_logit_diff:z.2f}."
+    return (
+        f"Without {row['name']}, the logit difference is {row.logit_diff:z.2f}, and the model "
+        f"{'writes' if row.changed else 'still writes'} {quoted(row.writes)}.{control}"
+    )
+
+
+def _about_the_swaps(swaps: pd.DataFrame, meta: Mapping[str, Any]) -> str:
+    stays_flipped = (swaps.logit_diff < 0)[::-1].cummin()[::-1]
+    given = f"Given the state of {quoted(meta['source'])} at this position"
+    if not stays_flipped.any() or meta["logit_diff"] < 0:
+        return f"{given}, the logit difference ends at {swaps.logit_diff.iloc[-1]:z.2f}."
+    first = swaps.layer[stays_flipped].min()
+    return f"{given}, at layer {first} or any later one, the model prefers {quoted(meta['rival'])}."
+
+
+def charts(table: pd.DataFrame, tables: Tables, meta: Mapping[str, Any]) -> list[Chart]:
+    token, rival, prompt = quoted(meta["token"]), quoted(meta["rival"]), quoted(meta["prompt"][-40:])
+    difference = f"logit of {token} less that of {rival}"
+    labels = {"effect": "direct effect (read)", "knockout": "fall when knocked out (tested)", "axis": difference}
+    rows = {"name": largest(table)["name"].tolist()}
+    found: list[Chart] = [
+        Dots(
+            x="effect",
+            beside=["knockout"],
+            y="name",
+            where=rows,
+            title=f"What writes the answer to {prompt}",
+            labels=labels,
+        ),
+        Curves(
+            name="lens",
+            table="lens",
+            y="probability",
+            hue=["token", "text"],
+            references=["rival"],
+            title=f"The lens on {prompt}",
+            labels={"rival": f"{meta['rival_is']}, {rival}", "probability": "probability in the lens"},
+        ),
+    ]
+    if "swaps" in tables:
+        labels = {"logit_diff": difference, "matched": "control: a random change as large"}
+        title = f"Swapping in the state of {quoted(meta['source'][-40:])}"
+        found.append(
+            Curves(
+                name="swaps",
+                table="swaps",
+                y="logit_diff",
+                references=["matched"],
+                limits=None,
+                title=title,
+                labels=labels,
+            )
+        )
+    if "plots" in tables:
+        labels, title = {"x": "a's digit", "y": "b's digit"}, f"Operand plots around {prompt}"
+        found.append(
+            Grid(
+                name="plots",
+                table="plots",
+                x="x",
+                y="y",
+                value="activation",
+                panels=["name", "place"],
+                title=title,
+                labels=labels,
+            )
+        )
+    return found
