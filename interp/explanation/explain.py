@@ -9,9 +9,10 @@ from interp.core.arguments import checked
 from interp.core.errors import InterpError
 from interp.core.storage import PathLike
 from interp.engine.checks.sites import check_layers
+from interp.engine.fast.reuse import reusing_prefixes
 from interp.engine.runner import run_provenance
 from interp.explanation import reading, units
-from interp.explanation.focus import Focus, choose_focus
+from interp.explanation.focus import ENDING, TRUE_ANSWER, Focus, choose_focus
 from interp.explanation.page import Explanation
 from interp.explanation.patches import Patch, Patcher
 from interp.explanation.question import as_question
@@ -69,7 +70,7 @@ def explain(
     """
     prompt, against = as_question(prompt, against)
     (encoded,) = encode(model, [prompt], **format)
-    with unchanging(model):
+    with unchanging(model), reusing_prefixes(model):
         known = units.saved_neurons(model, encoded, neurons)
         by_name = units.saved_directions(model, encoded, directions)
         focus = choose_focus(model, encoded, against, token)
@@ -127,7 +128,7 @@ def _has_site(focus: Focus, site: str, notes: list[str]) -> bool:
 def _record(patcher: Patcher, lens: pd.DataFrame) -> dict[str, Any]:
     focus, source = patcher.focus, patcher.similar.source
     layer = reading.deciding_layer(focus, lens)
-    departs = focus.is_right is False and focus.prompt.answer[focus.index : focus.index + 1] == (focus.rival,)
+    departs = focus.rival_is in (TRUE_ANSWER, ENDING)
     return {
         "prompt": name_of(focus.prompt.source),
         "written": focus.reply(focus.written),

@@ -12,8 +12,7 @@ from interp.results.figures.drawing import draw
 from interp.results.figures.looks import SIGNED
 from interp.results.result import Result, data_url, image
 
-_LAYERS_OF_LEAD_IN = 3
-"""How many layers the lens's table shows before any token of the answer comes to the top."""
+_LAYERS_OF_LEAD_IN = 4
 _PANEL_INCHES = 4.0, 1.75
 
 
@@ -34,7 +33,7 @@ class Explanation(Result):
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        environment.filters |= {"percent": summary.percent, "number": _number, "colour": _colour}
+        environment.filters |= {"percent": summary.percent, "number": summary.number, "colour": _colour}
         tables = {name: _rows(table) for name, table in self.tables.items()}
         return environment.get_template(template).render(
             meta=self.meta,
@@ -70,14 +69,10 @@ def _grouped(table: pd.DataFrame | None, column: str) -> dict[str, list[dict[str
 
 
 def _lens_rows(lens: pd.DataFrame) -> dict[str, dict[str, list[dict[str, Any]]]]:
-    """The lens's rows by layer: the `early` ones, in which nothing of the answer shows, and the `late` ones."""
-    surfaces = lens.layer[lens["rank"] == 1]
-    first = (surfaces.min() if len(surfaces) else lens.layer.max()) - _LAYERS_OF_LEAD_IN
+    """The lens's rows by layer. The `late` ones start a little before any token comes to the top for good."""
+    unsettled = lens.layer.where(lens["rank"] > 1, -1).groupby(lens.token).max()
+    first = unsettled.min() + 1 - _LAYERS_OF_LEAD_IN
     return {"early": _grouped(lens[lens.layer < first], "layer"), "late": _grouped(lens[lens.layer >= first], "layer")}
-
-
-def _number(value: float, signed: bool = False) -> str:
-    return format(value, "+z.2f" if signed else "z.2f").replace("-", "\N{MINUS SIGN}")
 
 
 def _colour(value: float, reach: float) -> str:

@@ -8,7 +8,8 @@ from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.files.problems import read_question
 from interp.tasks.prompts import AnyPrompt, Prompt
 
-_BARE_PROBLEM = re.compile(r"[\s0-9,]+[-+x*\N{MULTIPLICATION SIGN}\N{MINUS SIGN}][\s0-9,]+=?\s*")
+_NUMBER = r"\s*(?:[0-9]+|[0-9]{1,3}(?:,[0-9]{3})+)\s*"
+_BARE_PROBLEM = re.compile(rf"{_NUMBER}[-+x*\N{{MULTIPLICATION SIGN}}\N{{MINUS SIGN}}]{_NUMBER}=?\s*")
 
 
 def as_question(prompt: AnyPrompt, against: Any) -> tuple[AnyPrompt, Any]:

@@ -29,7 +29,7 @@ def token_table(focus: Focus) -> pd.DataFrame:
 def lens_table(focus: Focus) -> pd.DataFrame:
     """For each token of the answer and each layer, the lens's `top` token, and the answer token's rank and probability.
 
-    The rows of the explained token also have the rival's probability, and the logit difference.
+    The rows of the explained token also have the rival's rank, and the logit difference.
     """
     layers, encoded, rows = range(focus.model.cfg.n_layers + 1), focus.encoded, []
     for k, token in enumerate(focus.answer):
@@ -41,9 +41,11 @@ def lens_table(focus: Focus) -> pd.DataFrame:
             row |= {"top_probability": float(probabilities[top]), "probability": float(probabilities[token])}
             row["rank"] = 1 + int((own > own[token]).sum())
             if k == focus.index:
-                row |= {"rival": float(probabilities[focus.rival]), "logit_diff": float(own[token] - own[focus.rival])}
+                row["rival_rank"] = 1 + int((own > own[focus.rival]).sum())
+                row["logit_diff"] = float(own[token] - own[focus.rival])
             rows.append(row)
-    return pd.DataFrame(rows)
+    table = pd.DataFrame(rows)
+    return table.assign(name=[f"token {row.token}: {row.text}" for row in table.itertuples()])
 
 
 def deciding_layer(focus: Focus, lens: pd.DataFrame) -> int | None:

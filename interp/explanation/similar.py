@@ -52,15 +52,24 @@ def find_similar(focus: Focus, reference: Sequence[AnyPrompt] | None, seed: int)
 
     with_rival = (*focus.answer[: focus.index], focus.rival)
     likely = [one for one, own in fed.items() if tuple(own.answer or ())[: len(with_rival)] == with_rival]
-    tried = [one for one in dict.fromkeys([*sorted(likely, key=distance), *(reference or ())]) if one in fed]
+    spread = sorted(likely, key=distance)[:: 1 + len(likely) // _SOURCES_TRIED]  # the nearest may all share an error
+    tried = [one for one in dict.fromkeys([*spread, *(reference or ())]) if one in fed]
     tried = [one for one in tried if one != problem][:_SOURCES_TRIED]
-    chosen = logits(focus.model, [fed[one] for one in tried], at=HERE).argmax(-1).tolist() if tried else []
-    source = next((one for one, token in zip(tried, chosen, strict=True) if token == focus.rival), None)
+    source = _clear_source(focus, {one: fed[one] for one in tried})
     return Similar(
         [fed[one] for one in others if one in fed and one != problem],
         {cell: fed[one] for cell, one in neighbours.items() if one in fed},
         None if source is None else (name_of(source), fed[source]),
     )
+
+
+def _clear_source(focus: Focus, candidates: dict[AnyPrompt, Prompt]) -> AnyPrompt | None:
+    """The first after which the model writes the rival, by over half the widest lead. A near tie would swap noise."""
+    if not candidates:
+        return None
+    found = logits(focus.model, candidates.values(), at=HERE)
+    leads = (found[:, focus.rival] - found[:, focus.token]) * (found.argmax(-1) == focus.rival)
+    return next((one for one, lead in zip(candidates, leads, strict=True) if lead > leads.max() / 2), None)
 
 
 def _as_fed(focus: Focus, prompts: Sequence[AnyPrompt]) -> dict[AnyPrompt, Prompt]:

@@ -22,6 +22,10 @@ def percent(share: float) -> str:
     return ">99%" if share > 0.99 else "<1%" if share < 0.01 else f"{share:.0%}"
 
 
+def number(value: float, signed: bool = False) -> str:
+    return format(value, "+z.2f" if signed else "z.2f").replace("-", "\N{MINUS SIGN}")
+
+
 def largest(table: pd.DataFrame) -> pd.DataFrame:
     """The parts with the largest direct effects, in the order in which they write."""
     return table.loc[sorted(table.effect.abs().nlargest(LARGEST_SHOWN).index)]
@@ -34,9 +38,9 @@ def findings(table: pd.DataFrame, tables: Tables, meta: Mapping[str, Any]) -> li
     sentences = [
         f"The model writes {quoted(meta['written'])}, with probability {confidence}{verdict[meta['is_right']]}",
         f"Token {meta['token_number']} of the answer, {token}, is explained against {meta['rival_is']}, {rival}. Their "
-        f"logit difference is {meta['logit_diff']:z.2f}.",
+        f"logit difference is {number(meta['logit_diff'])}.",
         READ + _about_the_lens(tables["lens"], meta),
-        f"{READ}The largest direct effect for {token} is {direct.effect:+z.2f}, from {direct['name']}.",
+        f"{READ}The largest direct effect for {token} is {number(direct.effect, signed=True)}, from {direct['name']}.",
         TESTED + _about_the_knockouts(table, tables["patches"], meta),
     ]
     return sentences + ([TESTED + _about_the_swaps(tables["swaps"], meta)] if "swaps" in tables else [])
@@ -49,9 +53,11 @@ def _about_the_lens(lens: pd.DataFrame, meta: Mapping[str, Any]) -> str:
     if meta["departs_at"] is None:
         return f"In the lens, {token} is ahead of {rival} from layer {layer} on."
     on_top = lens.layer[(lens.token == meta["token_number"]) & (lens.top_id == meta["rival_id"])]
-    before = f"is last its top token at layer {on_top.max()}" if len(on_top) else "is its top token at no layer"
+    departs = f"The lens departs from the true answer at layer {layer}, and prefers {token} from there on."
+    if len(on_top):
+        return f"{departs} It last has {rival} on top at layer {on_top.max()}."
     return (
-        f"The lens departs from the true answer at layer {layer}: from there on it prefers {token}. {rival} {before}."
+        f"{departs} It never has {rival} on top, so the error may have been made earlier, where the lens cannot read."
     )
 
 
@@ -60,20 +66,25 @@ def _about_the_knockouts(table: pd.DataFrame, patches: pd.DataFrame, meta: Mappi
     row = single.loc[single.logit_diff.idxmin()]
     if row.logit_diff >= meta["logit_diff"]:
         return f"None of the {len(single)} strongest knockouts lowers the logit difference."
-    control = "" if pd.isna(row.matched_logit_diff) else f" Its control gives {row.matched_logit_diff:z.2f}."
+    control = "" if pd.isna(row.matched_logit_diff) else f" Its control gives {number(row.matched_logit_diff)}."
     return (
-        f"Without {row['name']}, the logit difference is {row.logit_diff:z.2f}, and the model "
+        f"Without {row['name']}, the logit difference is {number(row.logit_diff)}, and the model "
         f"{'writes' if row.changed else 'still writes'} {quoted(row.writes)}.{control}"
     )
 
 
 def _about_the_swaps(swaps: pd.DataFrame, meta: Mapping[str, Any]) -> str:
-    stays_flipped = (swaps.logit_diff < 0)[::-1].cummin()[::-1]
-    given = f"Given the state of {quoted(meta['source'])} at this position"
-    if not stays_flipped.any() or meta["logit_diff"] < 0:
-        return f"{given}, the logit difference ends at {swaps.logit_diff.iloc[-1]:z.2f}."
-    first = swaps.layer[stays_flipped].min()
-    return f"{given}, at layer {first} or any later one, the model prefers {quoted(meta['rival'])}."
+    """The layer is that of half the change. Where the sign flips says little, since any noise flips a near tie."""
+    start, end = meta["logit_diff"], swaps.logit_diff.iloc[-1]
+    sentence = f"Swapping in the state of {quoted(meta['source'])} takes the logit difference to {number(end)}."
+    stays_past_half = (swaps.logit_diff < (start + end) / 2)[::-1].cummin()[::-1]
+    if end >= start:
+        return sentence
+    first = swaps[stays_past_half].iloc[0]
+    return (
+        f"{sentence} Over half of that change is there from layer {first.layer:.0f} on, where the swap gives "
+        f"{number(first.logit_diff)} and its control {number(first.matched)}."
+    )
 
 
 def charts(table: pd.DataFrame, tables: Tables, meta: Mapping[str, Any]) -> list[Chart]:
@@ -93,15 +104,16 @@ def charts(table: pd.DataFrame, tables: Tables, meta: Mapping[str, Any]) -> list
         Curves(
             name="lens",
             table="lens",
-            y="probability",
-            hue=["token", "text"],
-            references=["rival"],
+            y="rank",
+            hue=["name"],
+            references=["rival_rank"],
+            log=True,
             title=f"The lens on {prompt}",
-            labels={"rival": f"{meta['rival_is']}, {rival}", "probability": "probability in the lens"},
+            labels={"rival_rank": f"the rival: {meta['rival']}", "rank": "rank in the lens"},
         ),
     ]
     if "swaps" in tables:
-        labels = {"logit_diff": difference, "matched": "control: a random change as large"}
+        labels = {"logit_diff": "logit difference", "matched": "control: a random change as large"}
         title = f"Swapping in the state of {quoted(meta['source'][-40:])}"
         found.append(
             Curves(

@@ -1,6 +1,7 @@
 """`random_twin`: the same architecture and tokenizer with nothing learned, as a control."""
 
 import copy
+import random
 import re
 from collections import defaultdict
 from dataclasses import replace
@@ -33,7 +34,8 @@ def random_twin(model: Model, *, seed: int = 0) -> Model:
         if weight.ndim > 1:
             alike[re.sub(r"\d+", "", name), weight.shape, weight.device].append(weight)
 
-    generator = torch.Generator().manual_seed(seed)
+    # The user's own model may have been initialised from this very seed.
+    generator = torch.Generator().manual_seed(random.Random(f"twin {seed}").getrandbits(63))
     in_place_of: dict[int, object] = {id(model.tokenizer): model.tokenizer}
     for weights in alike.values():
         first = weights[0]

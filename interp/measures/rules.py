@@ -17,8 +17,8 @@ from interp.tasks.prompts import AnyPrompt, as_prompts, split_key
 from interp.tasks.splits import held_out
 
 NO_RULE = "none"
-_COST_OF_DOUBLING = 0.03
-"""In R². A table of both last digits must explain 0.1 more than one of the result's, which it contains."""
+_COSTS_OF_DOUBLING = 0.001, 0.03
+"""The least and the most R² that twice the parameters must buy. Rules contain one another, so the simpler is wanted."""
 _MOST_PARAMETERS = 2000
 
 Rule = Callable[[Any], Any]
@@ -39,10 +39,10 @@ def fit_rules(
 
     A rule is a function of the prompt. If it returns a class, the unit is predicted by its mean in that class. If it
     returns an array of features, the unit is predicted by a linear fit. The `best` rule has the highest leave-one-out
-    R² on the training prompts, less 0.03 for each doubling of its parameters. Only that rule's `r2` counts, and it is
-    measured on held-out groups of prompts, so trying more rules cannot raise it. The unit's `rule` is the best if the
-    interval lies above `threshold`, and otherwise `none`. `tables["rules"]` has the held-out R² of every rule for
-    every unit.
+    R² on the training prompts, less a cost for each doubling of its parameters: a third of what the highest R² leaves
+    unexplained, and at most 0.03. Only that rule's `r2` counts, and it is measured on held-out groups of prompts, so
+    trying more rules cannot raise it. The unit's `rule` is the best if the interval lies above `threshold`, and
+    otherwise `none`. `tables["rules"]` has the held-out R² of every rule for every unit.
 
     Args:
         values: The activations, shaped (prompt, unit), as `capture_neurons` gives them.
@@ -69,15 +69,16 @@ def fit_rules(
     baseline, n_free = _squared_errors(free, y, is_test)
     is_constant = baseline.mean(0) <= 1e-12 * np.square(y).mean(0)  # all that is left is rounding
     baseline[:, is_constant] = 0
-    merits, held_errors = [], []
+    trained, doublings, held_errors = [], [], []
     for name, rule in rules.items():
         errors, n_parameters = _squared_errors(np.hstack([free, _design(name, rule, listed)]), y, is_test)
-        cost = _COST_OF_DOUBLING * np.log2(1 + n_parameters - n_free)
-        merits.append(_r2(errors[~is_test], baseline[~is_test]) - cost)
+        trained.append(np.nan_to_num(_r2(errors[~is_test], baseline[~is_test])))
+        doublings.append(np.log2(1 + n_parameters - n_free))
         held_errors.append(errors[is_test])
 
     names, rows = list(rules), []
-    for unit, best in enumerate(np.nan_to_num(merits).argmax(0)):
+    cost = np.clip((1 - np.max(trained, axis=0)) / 3, *_COSTS_OF_DOUBLING)
+    for unit, best in enumerate((trained - np.outer(doublings, cost)).argmax(0)):
         score = intervals.r_squared("r2", held_errors[best][:, unit], baseline[is_test, unit], groups=tested)
         match = names[best] if score["low"] > threshold else NO_RULE
         rows.append({"unit": unit, "rule": match, "best": None if is_constant[unit] else names[best], **score})

@@ -31,7 +31,7 @@ COLUMNS = {
     "circuit": "model place nodes faithfulness low high random",
     "errors": "model condition n mended kept",
 }
-CAUSAL = {
+CAUSAL = {"neurons", 
     "geometry-swap": "helix read by its line",
     "patching": "narrow adder",
     "carry-swap": "adder",

@@ -11,6 +11,7 @@ from dataclasses import replace
 import planted
 import planted_columns
 import planted_helix
+import planted_neurons
 import planted_one_token
 import pytest
 import scripted
@@ -140,6 +141,9 @@ MODELS = {
         ONE_TOKEN,
     ),
     "a vector for each sum": (lambda: without_a_model(lambda a, b: scripted.noise(a + b)), ONE_TOKEN),
+    "neurons with rules": (planted_neurons.adder, planted_neurons.SETTINGS),
+    "neurons with no rule": (lambda: planted_neurons.adder("hashed"), planted_neurons.SETTINGS),
+    "neurons that mix the digits": (lambda: planted_neurons.adder("mixed"), planted_neurons.SETTINGS),
     "borrows by a decoy": (lambda: column_adder("decoy"), BOTH_OPERATIONS),
 }
 

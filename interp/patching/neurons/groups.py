@@ -91,6 +91,8 @@ def ablate_neurons(
     spared = [one for own in members.values() for one in own] + ([] if spare is None else as_neurons(model, spare, at))
     variants: dict[Any, list[Edit]] = {"none": []}
     variants |= knockout_variants(model, members, others, spared, kind, draws, seed, format)
+    for name in (name for name in members if (name, "matched", 1) not in variants):
+        warn(f"the group {name!r} has no control, since at one of its layers no other neuron has any output.")
     columns = ["group", "run", "draw"]
     measured = measure(model, given, variants, metric=metric, against=against, columns=columns, **format)
 
@@ -122,7 +124,10 @@ def knockout_variants(
     seed: int,
     format: Format,
 ) -> dict[tuple[str, str, int], list[Edit]]:
-    """The edits of each group and of its controls, by the group's name, the kind of run and the draw."""
+    """The edits of each group and of its controls, by the group's name, the kind of run and the draw.
+
+    A group has no controls if, at one of its layers, no neuron but the spared ones has any output.
+    """
     by_place = {name: _by_place(own) for name, own in members.items()}
     sizes = _output_sizes(model, reference, {place for own in by_place.values() for place in own}, kind, format)
     for one in spared:
@@ -134,8 +139,7 @@ def knockout_variants(
     for name, places in by_place.items():
         edits = [Ablate(layers=layer, at=where, neurons=own, **ablation) for (layer, where), own in places.items()]
         variants[name, "value", 1] = list(edits)
-        if empty := [layer for layer, where in places if not sizes[layer, where].any()]:
-            warn(f"the group {name!r} has no control, since no other neuron of layer {empty[0]} has any output.")
+        if not all(sizes[place].any() for place in places):
             continue
         for run, draw in [("next_largest", 1), *(("matched", draw) for draw in range(1, draws + 1))]:
             variants[name, run, draw] = [

@@ -6,7 +6,7 @@ from typing import Unpack
 
 import pandas as pd
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from interp.core.arguments import checked
@@ -14,7 +14,7 @@ from interp.core.errors import InputError, as_list, check_choice, check_count
 from interp.core.progress import each
 from interp.engine.checks.sites import check_layers
 from interp.engine.logits import Readout
-from interp.engine.neurons import Neuron
+from interp.engine.neurons import Neuron, output_weights
 from interp.models.hooks import TokenIndex, Write, differentiating
 from interp.models.model import Model
 from interp.models.sites import Layers, site_shape
@@ -51,10 +51,11 @@ def top_neurons(
     """Find the MLP neurons that a metric depends on most: by attribution, confirmed by knocking each one out.
 
     A neuron's `effect` is how far the metric falls when it alone is ablated, and its `estimate` is the first-order
-    approximation of that. The neurons that are ablated are those whose estimates have the largest mean `magnitude`
-    over the prompts. The mean estimate itself misses a neuron that sets an amount: too much and too little both do
-    harm, and their estimates cancel. The table is in order of effect, and a neuron is `confirmed` if its effect's 95%
-    interval lies above 0. Neither number shows a neuron that others can stand in for. For pairs, use `attribute`.
+    approximation of that. Three quarters of the neurons to ablate are those whose estimates have the largest mean
+    `magnitude` over the prompts. The mean estimate itself would miss a neuron that sets an amount: too much and too
+    little both do harm, and their estimates cancel. The rest are those with the largest outputs, since a gradient
+    misses an effect that saturates. The table is in order of effect, and a neuron is `confirmed` if its effect's 95%
+    interval lies above 0. A neuron that others can stand in for is not found. For pairs of prompts, use `attribute`.
 
     Args:
         model: The model.
@@ -89,8 +90,9 @@ def top_neurons(
     ablation = Ablate(site="post", layers=chosen, kind=kind, reference=others, seed=seed)
 
     edits = [replace(ablation, at=name) for name in names]
-    estimates, magnitudes = _estimates(model, encoded, edits, *scoring(model, encoded, metric, wrong))
-    highest, indices = magnitudes.flatten().topk(min(top, estimates.numel()))
+    estimates, magnitudes, changes = _estimates(model, encoded, edits, *scoring(model, encoded, metric, wrong))
+    sizes = changes * torch.stack([output_weights(model, layer).norm(dim=1) for layer in chosen])
+    indices = _candidates(magnitudes.flatten(), sizes.flatten(), top)
     places = torch.stack(torch.unravel_index(indices, estimates.shape), dim=1).tolist()
     best = [Neuron(chosen[k], neuron, names[i]) for i, k, neuron in places]
 
@@ -102,7 +104,10 @@ def top_neurons(
     for i, one in enumerate(best):
         effects, name = values[-1] - values[i], f"{one}, at {one.position}" if len(names) > 1 else str(one)
         row = one._asdict() | {"name": name, "n": len(tested)}
-        row |= {"estimate": float(estimates.flatten()[indices[i]]), "magnitude": float(highest[i])}
+        row |= {
+            "estimate": float(estimates.flatten()[indices[i]]),
+            "magnitude": float(magnitudes.flatten()[indices[i]]),
+        }
         rows.append(row | intervals.mean("effect", effects, groups=tested, among=among))
         by_prompt.append(pd.DataFrame({"prompt": range(len(tested)), **one._asdict(), "effect": effects}))
     table = pd.DataFrame(rows).sort_values("effect", ascending=False, kind="stable", ignore_index=True)
@@ -116,6 +121,13 @@ def top_neurons(
     return Result("top-neurons", table, meta, {"prompts": pd.concat(by_prompt, ignore_index=True)}, [chart])
 
 
+def _candidates(magnitudes: Float[Tensor, "n"], sizes: Float[Tensor, "n"], top: int) -> Int[Tensor, "top"]:
+    """The neurons with the largest estimates and then, for a quarter of the places, those with the largest outputs."""
+    by_estimate = magnitudes.topk(min(top - top // 4, int(magnitudes.count_nonzero()))).indices
+    by_size = sizes.index_fill(0, by_estimate, -1).topk(min(top, len(sizes)) - len(by_estimate)).indices
+    return torch.cat([by_estimate, by_size])
+
+
 def _other_than(prompts: list[AnyPrompt], test: list[AnyPrompt]) -> list[AnyPrompt]:
     seen = set(map(split_key, prompts))
     if repeated := [prompt for prompt in test if split_key(prompt) in seen]:
@@ -127,24 +139,26 @@ def _other_than(prompts: list[AnyPrompt], test: list[AnyPrompt]) -> list[AnyProm
 
 def _estimates(
     model: Model, prompts: Sequence[Encoded], edits: Sequence[Ablate], reads: Positions, score: Score
-) -> Float[Tensor, "2 edit layer neuron"]:
-    """The mean over prompts of each neuron's estimate, and of its absolute value.
+) -> Float[Tensor, "3 edit layer neuron"]:
+    """The mean over prompts of each neuron's estimate, of its absolute value, and of how far ablation moves it.
 
     A prompt's estimate is minus the gradient of its score in the share of the neuron that is ablated, at a share of 0.
     """
     writes = [write for own in variant_writes(model, prompts, [[edit] for edit in edits]) for write in own]
     width = site_shape(model, "post")[0]
 
-    def in_part(write: Write, shares: Float[Tensor, "prompt neuron"]) -> Write:
+    def in_part(write: Write, shares: Float[Tensor, "prompt neuron"], moved: Float[Tensor, "neuron"]) -> Write:
         def change(acts: Tensor, indices: list[TokenIndex]) -> Tensor:
-            share = shares[[p % _PROMPTS_AT_ONCE for p, _ in indices]].to(acts)
-            return acts + share * (write.change(acts.detach(), indices) - acts.detach())
+            difference = write.change(acts.detach(), indices) - acts.detach()
+            moved.add_(difference.abs().sum(0).to(moved))
+            return acts + shares[[p % _PROMPTS_AT_ONCE for p, _ in indices]].to(acts) * difference
 
         return replace(write, change=change)
 
     with differentiating(model):
         shares = [torch.zeros(_PROMPTS_AT_ONCE, width, requires_grad=True) for _ in writes]
-        variant, totals = list(map(in_part, writes, shares)), torch.zeros(2, len(writes), width)
+        totals = torch.zeros(3, len(writes), width)
+        variant = list(map(in_part, writes, shares, totals[2]))
         for start in each("estimating neurons", range(0, len(prompts), _PROMPTS_AT_ONCE)):
             stop = start + _PROMPTS_AT_ONCE
             readout = Readout(model, prompts, [at if start <= p < stop else () for p, at in enumerate(reads)])
@@ -155,5 +169,5 @@ def _estimates(
                     "position no earlier than theirs."
                 )
             estimates = -torch.stack(torch.autograd.grad(summed, shares, materialize_grads=True))
-            totals += torch.stack([estimates.sum(1), estimates.abs().sum(1)])
-    return totals.reshape(2, len(edits), -1, width) / len(prompts)
+            totals[:2] += torch.stack([estimates.sum(1), estimates.abs().sum(1)])
+    return totals.reshape(3, len(edits), -1, width) / len(prompts)

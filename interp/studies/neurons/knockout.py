@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import pandas as pd
@@ -26,19 +27,20 @@ def is_within_ten(written: int, answer: int) -> bool:
 
 def is_one_digit_off_by_one(written: int, answer: int) -> bool:
     """True if one digit alone is wrong, by one up or down. 9 and 0 are neighbours, as they are under a carry."""
-    if len(str(written)) != len(str(answer)) or written < 0:
+    if len(str(written)) != len(str(answer)):
         return False
     misses = [(int(ours) - int(true)) % 10 for ours, true in zip(str(written), str(answer), strict=True)]
     return [miss for miss in misses if miss] in ([1], [9])
 
 
-def number_in(written: str, prompt: interp.Prompt) -> str:
-    """The number whose digits stand where the true answer's do, in its usual order. It is empty if there is none."""
-    true, spans = str(prompt.answer), prompt.answer_spans
-    if len(written.lstrip()) != len(true.lstrip()):
-        return written.strip() if re.fullmatch(r" ?[0-9]+", written) else ""
-    digits = "".join(written[spans[place][0] - len(true)] for place in reversed(interp.PLACES) if place in spans)
-    return str(int(digits)) if re.fullmatch("[0-9]+", digits) else ""
+def number_in(written: str, problem: interp.Problem, template: str) -> str:
+    """The number that the template would write as this text. It is empty if there is none."""
+    digits = re.sub("[^0-9]", "", written)
+    for number in (int(digits), int(digits[::-1])) if digits else ():
+        with suppress(interp.InputError):  # it is too wide for the template
+            if str(problem.prompt(template, answer=number).answer).strip() == written.strip():
+                return str(number)
+    return ""
 
 
 def in_groups(sums: SplitSums, neurons: pd.DataFrame) -> pd.Series:
@@ -79,7 +81,7 @@ def knock_out(
         )
     runs = ablated.tables["prompts"]
     runs["problem"] = [str(problems[i]) for i in runs.prompt]
-    runs["written"] = [number_in(row.written, prompts[row.prompt]) for row in runs.itertuples()]
+    runs["written"] = [number_in(row.written, problems[row.prompt], settings.template) for row in runs.itertuples()]
 
     def rate(column: str, rows: pd.DataFrame, test: Callable[[int, int], bool]) -> dict[str, float]:
         """How often the model writes a number that passes a test. A sum counts once, however many runs it has."""

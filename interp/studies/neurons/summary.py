@@ -28,7 +28,7 @@ def findings(table: pd.DataFrame, tables: Mapping[str, pd.DataFrame], meta: Mapp
     commonest = [f"“{rule}” ({n}, at {layer_span(table.layer[table.rule == rule])})" for rule, n in counts.items()]
     strongest = table.iloc[0]
     return [
-        f"Of the {len(tables['screen'])} neurons that attribution ranks highest, {len(table)} lower the answer's "
+        f"Of the {len(tables['screen'])} neurons picked by attribution or size, {len(table)} lower the answer's "
         f"log-odds when knocked out alone, on {strongest.n} other sums. The strongest is {strongest['name']}, which "
         f"lowers them by {strongest.effect:.2f}. Its rule: {rule_and_score(strongest)}.",
         f"{percent(1 - ours.share)} of those match none of {meta['n_rules']} rules, beside {beside}. A match needs a "
