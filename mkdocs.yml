@@ -24,6 +24,8 @@ nav:
       - how-to/hypotheses-and-errors.md
       - how-to/one-token-answers.md
       - how-to/circuits.md
+      - how-to/neurons.md
+      - how-to/explain.md
       - how-to/your-task.md
       - how-to/your-files.md
       - how-to/write-a-study.md

@@ -29,9 +29,11 @@ COLUMNS = {
     "mechanism": "model place layer hypothesis r2",
     "answer-code": "model position layer part r2 low high control",
     "circuit": "model place nodes faithfulness low high random",
+    "neurons": "model layer neuron rule r2",
     "errors": "model condition n mended kept",
 }
-CAUSAL = {"neurons", 
+CAUSAL = {
+    "neurons": "neurons with rules",
     "geometry-swap": "helix read by its line",
     "patching": "narrow adder",
     "carry-swap": "adder",
