@@ -40,6 +40,7 @@ benchmark: $(VENV)/installed-dev $(LENS_4)/installed
 	$(BIN)/python benchmarks/lens_4.py $(LENS_4)/bin/python
 	$(BIN)/python benchmarks/few_shot.py
 	$(BIN)/python benchmarks/headline.py
+	$(BIN)/python benchmarks/neurons.py
 	$(BIN)/python benchmarks/head_sweep.py
 	$(BIN)/python benchmarks/regression.py
 	$(BIN)/python benchmarks/readers.py

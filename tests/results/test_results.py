@@ -245,3 +245,9 @@ def test_a_users_own_json_is_not_overwritten(tmp_path):
     with pytest.raises(StorageError, match="is in the way"):
         Result("own", pd.DataFrame({"value": [1]})).save(tmp_path)
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"own.json": '{"my": "config"}'}
+
+
+def test_a_grid_of_format_version_4_opens_whole():
+    result = Result.load(DATA / "format-4/grid.json")
+    cells = result.plot().axes[0].images[0].get_array()
+    assert cells.tolist() == [[-1, 2], [0.5, None]] and result.plot().axes[0].get_xlabel() == "a mod 10"

@@ -20,8 +20,8 @@ _BINS, _STEPS = 20, [unit * 10**power for power in range(18) for unit in (1, 2, 
 Rules = Mapping[str, interp.ArithmeticRule]
 
 
-def find_rules(sums: SplitSums, neurons: pd.DataFrame, spare: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The rules of the neurons and of their controls, which are not among `spare`. Then the neurons' plots."""
+def find_rules(sums: SplitSums, neurons: pd.DataFrame, spare: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The `best` rule of the neurons and of controls from outside `spare`; and the neurons' `rules` and `plots`."""
     model, settings, cells = sums.model, sums.settings, [*sums.fit, *sums.validation]
     keys, rules = neurons[["layer", "neuron", "position"]], interp.arithmetic_rules(cells)
     others = random_neurons(keys, spare, model.cfg.d_mlp or 0, settings.seed)
@@ -33,11 +33,13 @@ def find_rules(sums: SplitSums, neurons: pd.DataFrame, spare: pd.DataFrame) -> t
     values = torch.cat([in_model, in_twin], dim=1)
     kinds = {THEY_MATTER: keys, RANDOM_NEURONS: others, RANDOM_WEIGHTS: keys}
     units = pd.concat([own.assign(neurons=kind) for kind, own in kinds.items()], ignore_index=True)
-    fits = []
+    fits, every = [], []
     for position, own in units.groupby("position", sort=False):
         beyond = [partial(interp.Problem.digit, place=place) for place in places_fed(sums, position)]
         fitted = interp.fit_rules(values[:, own.index.tolist()], cells, rules, beyond=beyond, seed=settings.seed)
         fits.append(fitted.table.set_index(own.index)[["rule", "best", "r2", "low", "high", "n"]])
+        ours = own.reset_index(drop=True).query("neurons == @THEY_MATTER").drop(columns="neurons")
+        every.append(ours.merge(fitted.tables["rules"], left_index=True, right_on="unit").drop(columns="unit"))
     found = units.join(pd.concat(fits))
     found["family"] = [rules[name].family if name in rules else NO_RULE for name in found.rule]
 
@@ -45,7 +47,7 @@ def find_rules(sums: SplitSums, neurons: pd.DataFrame, spare: pd.DataFrame) -> t
         operand_plot(cells, values[:, i].numpy(), rules.get(row.best)).assign(**keys.iloc[i])
         for i, row in enumerate(found[: len(keys)].itertuples())
     ]
-    return found.assign(n_rules=len(rules)), pd.concat(plots, ignore_index=True)
+    return {"best": found, "rules": pd.concat(every, ignore_index=True), "plots": pd.concat(plots, ignore_index=True)}
 
 
 def random_neurons(neurons: pd.DataFrame, spare: pd.DataFrame, width: int, seed: int) -> pd.DataFrame:

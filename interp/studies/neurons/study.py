@@ -70,7 +70,8 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         if neurons.empty:
             raise TooFew(f"None of the {len(screened)} best neurons has an effect that is clear of sampling error.")
         interp.advance_study(0.4)
-        found, plots = find_rules(sums, neurons, spare=screened)
+        fits = find_rules(sums, neurons, spare=screened)
+        found = fits["best"]
 
         own = found[found.neurons == THEY_MATTER][["rule", "family", "best", "r2", "low", "high"]]
         table = neurons.rename(columns={"low": "effect_low", "high": "effect_high"}).drop(columns="confirmed").join(own)
@@ -82,9 +83,9 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         f"layer {k}, neuron {i}{place}" for k, i, place in zip(table.layer, table.neuron, places, strict=True)
     ]
     notes = table[["layer", "neuron", "position", "name"]].assign(note=list(map(rule_and_score, table.itertuples())))
-    tables |= {"shares": shares_with_a_rule(found), "plots": notes.merge(plots), "screen": screened}
-    tables["controls"] = found[found.neurons != THEY_MATTER].drop(columns="n_rules")
-    meta = {**sums.meta, "n_rules": int(found.n_rules.iloc[0]), "n_cells": len(sums.fit) + len(sums.validation)}
+    tables |= {"shares": shares_with_a_rule(found), "plots": notes.merge(fits["plots"]), "screen": screened}
+    tables |= {"rules": fits["rules"], "controls": found[found.neurons != THEY_MATTER]}
+    meta = {**sums.meta, "n_rules": fits["rules"].rule.nunique(), "n_cells": len(sums.fit) + len(sums.validation)}
     return interp.Result(
         "neurons", table, meta, tables, charts(table, sums.one_token), findings(table, tables, meta), READING
     )
