@@ -76,7 +76,8 @@ def ablate_neurons(
         reference: The prompts to draw from or average over. The default is `prompts`.
         spare: Further neurons that the controls leave alone, such as others that are known to matter. The neurons of
             every group are spared in any case.
-        draws: How many times to draw each group's random neurons.
+        draws: How many times to draw each group's random neurons. `matched` is their mean, and its interval is over
+            the prompts alone.
         seed: Chooses the other prompts and the controls.
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """

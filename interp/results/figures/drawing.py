@@ -73,7 +73,7 @@ def draw(
         figure = Figure(figsize=(width * across, height * down + 0.7), layout="constrained")
         grid = figure.subplots(down, across, squeeze=False, sharex=isinstance(chart, Curves | Dots), sharey=same_scale)
         for ax, (title, rows, y) in zip(grid.flat, panels, strict=False):
-            ax.set_title(_wrapped(title, max(27, int(width * 12))))
+            ax.set_title(_wrapped(title, max(32, int(width * 12))))
             ax.tick_params(labelleft=True, labelbottom=True)
             painter.paint(ax, rows, y)
             if same_scale and len(_measures(chart)) == 1 and not ax.get_subplotspec().is_first_col():
@@ -180,7 +180,7 @@ def _panels_across(chart: Chart, table: pd.DataFrame, n_panels: int) -> int:
 def _panel_size(chart: Chart, table: pd.DataFrame, panels: list[_Panel], across: int) -> tuple[float, float]:
     width, height = (7.0, 3.6) if across == 1 else (max(3.3, 8.6 / across), 2.9)
     if isinstance(chart, Grid):
-        width, height = (1.9, 2.3) if len(panels) > 2 else (3.6, 3.8)
+        width, height = (1.9, 2.55 if chart.note else 2.2) if len(panels) > 2 else (3.6, 3.8)
     elif isinstance(chart, Trail):
         width = height = 6.0 if len(panels) == 1 else 4.6
     elif isinstance(chart, Heatmap | Dots):

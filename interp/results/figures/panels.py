@@ -184,7 +184,7 @@ class Painter:
             axis.label.set_fontsize(7.5)
         ax.tick_params(labelsize=7, length=2, pad=1)
         ax.set_box_aspect(1)
-        note = textwrap.fill(drawable(rows[chart.note].iloc[0]), 27) if chart.note else ""
+        note = textwrap.fill(drawable(rows[chart.note].iloc[0]), 29) if chart.note else ""
         lines = [ax.get_title(), note, f"darkest: \N{PLUS-MINUS SIGN}{reach:.3g}"]
         ax.set_title("\n".join(filter(None, lines)), size=7.5)
         self.legend |= {
@@ -234,7 +234,9 @@ class Painter:
             ylabel="",
             xlabel=self._axis_label(chart.labels.get("axis", self.label(chart.x))),
         )
-        ax.grid()
+        ax.grid(axis="both" if len(columns) < 3 else "x")
+        for row in range(1, len(rows), 2) if len(columns) > 2 else ():  # a line would not show where a row ends
+            ax.axhspan(row - 0.5, row + 0.5, color="#f3f3f3", linewidth=0, zorder=0)
 
     def _categories(self, axis: Any, values: list[Any], most: int) -> None:
         """Label every category if they are words, and at most `most` of them if they are numbers."""

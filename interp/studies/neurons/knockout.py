@@ -75,7 +75,7 @@ def knock_out(
             kind="mean",
             reference=reference,
             spare=spare,
-            draws=settings.by_preset(2, 5),
+            draws=settings.by_preset(4, 10),
             seed=settings.seed,
             **settings.format,
         )

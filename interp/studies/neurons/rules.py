@@ -73,6 +73,7 @@ def operand_plot(
     is_sorted = bool(rule and rule.is_sorted)
     period = 10 ** len(str(rule.period - 1)) if rule and rule.period else None  # so that a shorter period repeats
     operands = np.array([problem.operands if is_sorted else (problem.a, problem.b) for problem in cells])
+    period = period if period and period <= operands.max() else None
     operands = operands % period if period else operands
     step = next(step for step in _STEPS if step * _BINS > np.ptp(operands))
     x, y = (operands // step * step).T

@@ -33,7 +33,7 @@ from interp.studies.common.causal import (
 )
 from interp.studies.common.phrases import listed, percent
 from interp.studies.neurons.knockout import LARGEST_GROUP, digits_at, in_groups, knock_out
-from interp.studies.neurons.rules import THEY_MATTER, find_rules, shares_with_a_rule
+from interp.studies.neurons.rules import NO_RULE, THEY_MATTER, find_rules, shares_with_a_rule
 from interp.studies.neurons.summary import LABELS, charts, counted, findings, rule_and_score
 
 READING = (
@@ -114,7 +114,8 @@ def rank(sums: SplitSums, reference: list[interp.Problem]) -> pd.DataFrame:
 
 def with_rules(result: interp.Result) -> list[Any]:
     """The groups whose neurons follow rules, the most damaging first. Their intervals hold for all of them at once."""
-    groups = result.tables["knockout"].query("family != @NO_RULE").copy()
+    groups = result.tables["knockout"]
+    groups = groups[groups.family != NO_RULE].copy()
     for column, prefix in (("accuracy", ""), ("last_digit", "last_digit_"), ("within_ten", "within_ten_")):
         ends = [
             interp.intervals.wilson(rate, n, among=len(groups))

@@ -16,7 +16,7 @@ LABELS = {
     "within_ten": "within ten of the answer",
     "matched": "control: random neurons, as large",
     "next_largest": "control: the largest other neurons, as large",
-    "axis": "share of the held-out sums, all solved before",
+    "axis": "share of solved held-out sums",
 }
 _GROUPS_IN_WORDS, _RULES_IN_WORDS, _EXAMPLES = 5, 4, 12
 
