@@ -58,9 +58,7 @@ def digits_at(sums: SplitSums, position: str) -> str:
     return listed(place for place, at in sums.answer_positions.items() if at == position)
 
 
-def knock_out(
-    sums: SplitSums, neurons: pd.DataFrame, spare: pd.DataFrame, reference: Sequence[interp.Problem]
-) -> dict[str, pd.DataFrame]:
+def knock_out(sums: SplitSums, neurons: pd.DataFrame, reference: Sequence[interp.Problem]) -> dict[str, pd.DataFrame]:
     """The table `knockout`, with a row for each group, and `written`, with a row for each sum in each run."""
     settings, groups = sums.settings, dict(list(neurons.groupby("group")))
     problems = sums.test[: settings.pairs or settings.by_preset(160, 800)]
@@ -74,7 +72,7 @@ def knock_out(
             groups,
             kind="mean",
             reference=reference,
-            spare=spare,
+            spare=neurons,
             draws=settings.by_preset(4, 10),
             seed=settings.seed,
             **settings.format,

@@ -20,11 +20,11 @@ _BINS, _STEPS = 20, [unit * 10**power for power in range(18) for unit in (1, 2, 
 Rules = Mapping[str, interp.ArithmeticRule]
 
 
-def find_rules(sums: SplitSums, neurons: pd.DataFrame, spare: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """The `best` rule of the neurons and of controls from outside `spare`; and the neurons' `rules` and `plots`."""
+def find_rules(sums: SplitSums, neurons: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The `best` rule of the neurons and of their controls, and the neurons' `rules` and `plots`."""
     model, settings, cells = sums.model, sums.settings, [*sums.fit, *sums.validation]
     keys, rules = neurons[["layer", "neuron", "position"]], interp.arithmetic_rules(cells)
-    others = random_neurons(keys, spare, model.cfg.d_mlp or 0, settings.seed)
+    others = random_neurons(keys, model.cfg.d_mlp or 0, settings.seed)
     in_model = interp.capture_neurons(model, cells, pd.concat([keys, others]), **settings.format)
     interp.advance_study(0.15)
     in_twin = interp.capture_neurons(interp.random_twin(model, seed=settings.seed), cells, keys, **settings.format)
@@ -50,11 +50,11 @@ def find_rules(sums: SplitSums, neurons: pd.DataFrame, spare: pd.DataFrame) -> d
     return {"best": found, "rules": pd.concat(every, ignore_index=True), "plots": pd.concat(plots, ignore_index=True)}
 
 
-def random_neurons(neurons: pd.DataFrame, spare: pd.DataFrame, width: int, seed: int) -> pd.DataFrame:
+def random_neurons(neurons: pd.DataFrame, width: int, seed: int) -> pd.DataFrame:
     """As many other neurons at each layer and position or, in a narrow MLP, all the others."""
     rows = []
     for (layer, position), own in neurons.groupby(["layer", "position"]):
-        free = sorted(set(range(width)) - set(spare.neuron[spare.layer == layer]))
+        free = sorted(set(range(width)) - set(neurons.neuron[neurons.layer == layer]))
         drawn = random.Random(f"{seed} {layer} {position}").sample(free, min(len(own), len(free)))
         rows += [(layer, neuron, position) for neuron in drawn]
     return pd.DataFrame(rows, columns=neurons.columns).astype(neurons.dtypes)

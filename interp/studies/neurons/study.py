@@ -40,7 +40,7 @@ READING = (
     "A neuron matters if setting it alone to its mean lowers the answer's log-odds, on other sums than those that "
     "picked it. Its rule says what its activation depends on, and not how the model uses it. Where earlier digits of "
     "the answer are fed in, a rule must explain what those digits leave. A group is the neurons of one family of "
-    "rules at one position. Its controls change the same MLPs' outputs as much, through neurons that were not picked. "
+    "rules at one position. Its controls change the same MLPs' outputs as much, through other neurons than those. "
     "Each digit is scored with the true digits before it fed in."
 )
 CAPTIONS = {
@@ -70,13 +70,13 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
         if neurons.empty:
             raise TooFew(f"None of the {len(screened)} best neurons has an effect that is clear of sampling error.")
         interp.advance_study(0.4)
-        fits = find_rules(sums, neurons, spare=screened)
+        fits = find_rules(sums, neurons)
         found = fits["best"]
 
         own = found[found.neurons == THEY_MATTER][["rule", "family", "best", "r2", "low", "high"]]
         table = neurons.rename(columns={"low": "effect_low", "high": "effect_high"}).drop(columns="confirmed").join(own)
         table["group"] = in_groups(sums, table)
-        tables = knock_out(sums, table, spare=screened, reference=reference)
+        tables = knock_out(sums, table, reference)
 
     places = [""] * len(table) if sums.one_token else [f" ({digits_at(sums, at)})" for at in table.position]
     table["name"] = [
