@@ -12,6 +12,7 @@ from interp.engine.checks.sites import check_layers
 from interp.engine.fast.reuse import reusing_prefixes
 from interp.engine.runner import run_provenance
 from interp.explanation import reading, units
+from interp.explanation.feeding import edits_as_given
 from interp.explanation.focus import ENDING, TRUE_ANSWER, Focus, choose_focus
 from interp.explanation.page import Explanation
 from interp.explanation.patches import Patch, Patcher
@@ -23,6 +24,7 @@ from interp.models.model import Model
 from interp.patching.circuits.components import Component
 from interp.patching.edits.directions import Direction
 from interp.results.result import Result
+from interp.tasks.arithmetic.problem import Problem
 from interp.tasks.prompts import AnyPrompt, as_prompts, name_of
 from interp.tokenization.encoding import encode
 from interp.tokenization.positions import Format
@@ -69,12 +71,14 @@ def explain(
         **format: `template`, `chat` and `bos`, as `Format` describes.
     """
     prompt, against = as_question(prompt, against)
+    others = None if reference is None else as_prompts("reference", reference)
+    if others and isinstance(prompt, Problem):
+        others = [as_question(one, None)[0] for one in others]
     (encoded,) = encode(model, [prompt], **format)
-    with unchanging(model), reusing_prefixes(model):
+    with unchanging(model), reusing_prefixes(model), edits_as_given():
         known = units.saved_neurons(model, encoded, neurons)
         by_name = units.saved_directions(model, encoded, directions)
         focus = choose_focus(model, encoded, against, token)
-        others = None if reference is None else as_prompts("reference", reference)
         patcher = Patcher(focus, find_similar(focus, others, seed), seed)
         table, tables, notes = _measure(patcher, known, by_name)
         meta = run_provenance(model, [encoded]) | _record(patcher, tables["lens"]) | {"notes": notes, "seeds": [seed]}
@@ -85,7 +89,7 @@ def _measure(
     patcher: Patcher, known: pd.DataFrame | None, directions: dict[str, Direction]
 ) -> tuple[pd.DataFrame, dict[str, pd.DataFrame], list[str]]:
     """The main table, the further ones, and a sentence for each thing that is left out or needs a caveat."""
-    focus, found = patcher.focus, units.Units()
+    focus, found = patcher.focus, units.Units(notes=list(patcher.similar.notes))
     tables = {"tokens": reading.token_table(focus), "lens": reading.lens_table(focus)}
     (logit_diff,) = patcher.logit_differences([[]])
     table = reading.direct_effect_table(focus, logit_diff)
@@ -135,6 +139,7 @@ def _record(patcher: Patcher, lens: pd.DataFrame) -> dict[str, Any]:
         "true_answer": focus.reply(focus.prompt.answer) if focus.prompt.answer else None,
         "is_right": focus.is_right,
         "explains_written": focus.answer[: focus.index + 1] == focus.written[: focus.index + 1],
+        "follows_the_model": focus.follows_the_model,
         "token_number": focus.index + 1,
         "token": focus.text(focus.token),
         "rival": focus.text(focus.rival),

@@ -12,6 +12,7 @@ from interp.core.errors import InputError, check_count
 from interp.engine.decoding import greedy, text_after
 from interp.engine.logits import Readout
 from interp.engine.scoring import judge, longest_reply, reply_text
+from interp.explanation.feeding import as_fed
 from interp.measures.answers import number_rule
 from interp.models.model import Model, tokenizer_of
 from interp.patching.metrics import first_difference
@@ -21,8 +22,6 @@ from interp.tokenization.encoding import encode, with_answer
 from interp.tokenization.positions import Encoded, token_text
 
 LONGEST_REPLY = 32
-HERE = "explained"
-"""The name of the position that predicts the explained token."""
 RUNNER_UP, TRUE_ANSWER, GIVEN, ENDING = "the runner-up", "the true token", "the token it is set against", "an ending"
 _ENDINGS_TRIED = 200
 
@@ -50,9 +49,14 @@ class Focus:
     def position(self) -> int:
         return self.prompt.n_prompt - 1 + self.index
 
+    @property
+    def follows_the_model(self) -> bool:
+        """Whether the tokens that are fed in before the explained one are those that the model writes."""
+        return self.answer[: self.index] == self.written[: self.index]
+
     @functools.cached_property
     def subject(self) -> Prompt:
-        return as_tokens(self.prompt, self.answer, self.index)
+        return as_fed(self.prompt, self.answer, self.index)
 
     @functools.cached_property
     def encoded(self) -> Encoded:
@@ -70,21 +74,8 @@ class Focus:
         return text.strip() if text.strip().isprintable() and text.strip() else "".join(map(self.text, tokens))
 
 
-def at(name: str | int) -> str:
-    """What `as_tokens` calls a position of the user's prompt."""
-    return f"at {name}"
-
-
-def as_tokens(prompt: Encoded, answer: Sequence[int], index: int) -> Prompt:
-    """A prompt's tokens with an answer. It keeps the prompt's named positions, and names the explained one."""
-    n_fed, last = prompt.n_prompt + len(answer) - 1, prompt.n_prompt - 1
-    names = {"last": (last,), **prompt.names}
-    positions = {at(name): where[-1] for name, where in names.items() if where[-1] < n_fed} | {HERE: last + index}
-    return Prompt.from_tokens(prompt.tokens[: prompt.n_prompt], answer=answer, positions=positions)
-
-
 def answer_logits(model: Model, prompt: Encoded, answer: Sequence[int]) -> Float[Tensor, "slot d_vocab"]:
-    (fed,) = encode(model, [as_tokens(prompt, answer, 0)])
+    (fed,) = encode(model, [as_fed(prompt, answer, 0)])
     return Readout(model, [fed], [fed.answer_slots]).scores(lambda logits, _: logits[0], on_cpu=True)[0][0]
 
 
@@ -102,7 +93,8 @@ def choose_focus(model: Model, prompt: Encoded, against: Any, token: int | None)
         ours = prompt.answer or written
         if (k := first_difference(ours, other)) is None:
             which = "its answer" if prompt.answer else "what the model writes"
-            raise InputError(f"after {prompt}, {against!r} differs in no token from {which}. Set it against another.")
+            how = "is the same as" if ours == other else "only stops earlier or later than"
+            raise InputError(f"after {prompt}, {against!r} {how} {which}, so the two differ in no token.")
         return made(ours, k, other[k], GIVEN)
 
     logits, departure = answer_logits(model, prompt, written), None

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from interp.engine.checks.sites import sublayers
-from interp.explanation.focus import HERE, Focus
+from interp.explanation.feeding import HERE
+from interp.explanation.focus import Focus
 from interp.explanation.similar import Similar
 from interp.patching import metrics
 from interp.patching.circuits.components import SITES, Component, heads_and_mlps
@@ -53,17 +54,20 @@ class Patcher:
             numbers = focus.logit_difference(logits), metrics.logprob(logits, focus.answer).exp()
             return torch.cat([torch.stack(numbers).double(), logits.argmax(-1)])
 
-        rows = []
-        for (scores,) in measure_each(focus.model, [focus.encoded], variants, [focus.encoded.answer_slots], score)[0]:
-            logit_diff, probability, *chosen = scores.tolist()
-            tokens = list(map(int, chosen))
+        def writes(chosen: Sequence[float]) -> str:
+            start = 0 if focus.follows_the_model else focus.index  # or the model's earlier slip would hide the rest
+            tokens = [*focus.answer[:start], *map(int, chosen[start:])]
             k = metrics.first_difference(tokens, focus.answer)
-            is_cut = k is not None and k + 1 < len(tokens)
-            writes = focus.reply(tokens[: k + 1] if is_cut else tokens) + "\N{HORIZONTAL ELLIPSIS}" * is_cut  # type: ignore[operator]
-            rows.append(
-                {"logit_diff": logit_diff, "probability": probability, "writes": writes, "changed": k is not None}
-            )
-        return rows
+            if k is None or k + 1 == len(tokens):
+                return focus.reply(tokens)
+            return focus.reply(tokens[: k + 1]) + "\N{HORIZONTAL ELLIPSIS}"
+
+        scores, _ = measure_each(focus.model, [focus.encoded], [[], *variants], [focus.encoded.answer_slots], score)
+        unedited, *rows = (
+            {"logit_diff": logit_diff, "probability": probability, "writes": writes(chosen)}
+            for logit_diff, probability, *chosen in (own.tolist() for (own,) in scores)
+        )
+        return [row | {"changed": row["writes"] != unedited["writes"]} for row in rows]
 
     def table(self, patches: Mapping[tuple[str, str], Patch]) -> pd.DataFrame:
         """A row for each patch, by its `kind` and `name`. The columns that start with `matched` are its control's."""

@@ -9,7 +9,8 @@ from torch import Tensor
 from interp.engine.capture import capture
 from interp.engine.direct_effects import direct_effects
 from interp.engine.logits import Readout
-from interp.explanation.focus import HERE, Focus, answer_logits
+from interp.explanation.feeding import HERE
+from interp.explanation.focus import Focus, answer_logits
 from interp.patching.circuits.components import Component, component_table
 from interp.patching.circuits.logit_attribution import by_component, check_sum
 

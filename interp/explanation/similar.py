@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from interp.core.names import DEFAULT_TEMPLATE
 from interp.engine.logits import logits
-from interp.explanation.focus import HERE, Focus, as_tokens
+from interp.explanation.feeding import HERE, as_fed
+from interp.explanation.focus import Focus
 from interp.tasks.arithmetic.datasets import numbers
 from interp.tasks.arithmetic.places import PLACES, n_digits, with_digit
 from interp.tasks.arithmetic.problem import Problem
@@ -36,6 +37,7 @@ class Similar:
     cells: dict[Cell, Prompt]
     source: tuple[str, Prompt] | None
     """A prompt after which the model writes the rival token, with its name."""
+    notes: list[str]
 
 
 def find_similar(focus: Focus, reference: Sequence[AnyPrompt] | None, seed: int) -> Similar:
@@ -43,7 +45,7 @@ def find_similar(focus: Focus, reference: Sequence[AnyPrompt] | None, seed: int)
     is_problem = isinstance(problem, Problem) and focus.answer[: focus.index] == focus.prompt.answer[: focus.index]
     neighbours: dict[Cell, Problem] = _neighbours(focus, problem) if is_problem else {}  # type: ignore[arg-type]
     others = reference or (_random_problems(focus, problem, seed) if is_problem else [])  # type: ignore[arg-type]
-    fed = _as_fed(focus, [*neighbours.values(), *others])
+    fed = _with_answers(focus, [*neighbours.values(), *others])
 
     def distance(other: AnyPrompt) -> int:
         if isinstance(other, Problem) and isinstance(problem, Problem):
@@ -56,10 +58,13 @@ def find_similar(focus: Focus, reference: Sequence[AnyPrompt] | None, seed: int)
     tried = [one for one in dict.fromkeys([*spread, *(reference or ())]) if one in fed]
     tried = [one for one in tried if one != problem][:_SOURCES_TRIED]
     source = _clear_source(focus, {one: fed[one] for one in tried})
+    short = sum(one not in fed for one in reference or ())
     return Similar(
         [fed[one] for one in others if one in fed and one != problem],
         {cell: fed[one] for cell, one in neighbours.items() if one in fed},
         None if source is None else (name_of(source), fed[source]),
+        [f"{short} of the references are left out, since their answers are too short to reach this token."]
+        * bool(short),
     )
 
 
@@ -72,12 +77,12 @@ def _clear_source(focus: Focus, candidates: dict[AnyPrompt, Prompt]) -> AnyPromp
     return next((one for one, lead in zip(candidates, leads, strict=True) if lead > leads.max() / 2), None)
 
 
-def _as_fed(focus: Focus, prompts: Sequence[AnyPrompt]) -> dict[AnyPrompt, Prompt]:
+def _with_answers(focus: Focus, prompts: Sequence[AnyPrompt]) -> dict[AnyPrompt, Prompt]:
     """Each prompt with its own answer or, if it has none, with the explained one. Too short an answer leaves it out."""
     encoded = encode(focus.model, dict.fromkeys(prompts), **focus.prompt.format) if prompts else []
     answers = [prompt.answer or focus.answer for prompt in encoded]
     return {
-        prompt.source: as_tokens(prompt, answer, focus.index)
+        prompt.source: as_fed(prompt, answer, focus.index)
         for prompt, answer in zip(encoded, answers, strict=True)
         if focus.index < len(answer)
     }

@@ -37,8 +37,10 @@ def findings(table: pd.DataFrame, tables: Tables, meta: Mapping[str, Any]) -> li
     confidence, direct = percent(tables["tokens"].probability.prod()), table.loc[table.effect.idxmax()]
     sentences = [
         f"The model writes {quoted(meta['written'])}, with probability {confidence}{verdict[meta['is_right']]}",
-        f"Token {meta['token_number']} of the answer, {token}, is explained against {meta['rival_is']}, {rival}. Their "
-        f"logit difference is {number(meta['logit_diff'])}.",
+        f"Token {meta['token_number']} of the {'' if meta['explains_written'] else 'true '}answer, {token}, is "
+        f"explained against {meta['rival_is']}, {rival}. Their logit difference is {number(meta['logit_diff'])}."
+        + " The true tokens before it are fed in, though the model writes others."
+        * (not meta["follows_the_model"]),
         READ + _about_the_lens(tables["lens"], meta),
         f"{READ}The largest direct effect for {token} is {number(direct.effect, signed=True)}, from {direct['name']}.",
         TESTED + _about_the_knockouts(table, tables["patches"], meta),
@@ -49,7 +51,9 @@ def findings(table: pd.DataFrame, tables: Tables, meta: Mapping[str, Any]) -> li
 def _about_the_lens(lens: pd.DataFrame, meta: Mapping[str, Any]) -> str:
     token, rival, layer = quoted(meta["token"]), quoted(meta["rival"]), meta["leads_from"]
     if layer is None:
-        return f"The lens never settles on {token} over {rival}."
+        if meta["logit_diff"] > 0:
+            return f"The lens has neither {token} nor {rival} on top at any layer."
+        return f"The lens ends with {token} no higher than {rival}."
     if meta["departs_at"] is None:
         return f"In the lens, {token} is ahead of {rival} from layer {layer} on."
     on_top = lens.layer[(lens.token == meta["token_number"]) & (lens.top_id == meta["rival_id"])]

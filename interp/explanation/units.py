@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 from jaxtyping import Float
@@ -14,9 +14,9 @@ from interp.core.errors import InputError
 from interp.core.storage import PathLike
 from interp.engine.capture import capture
 from interp.engine.checks.sites import check_layers
-from interp.engine.neurons import Neuron, as_neurons, capture_neurons
+from interp.engine.neurons import as_neurons, capture_neurons
 from interp.engine.runner import run_provenance
-from interp.explanation.focus import HERE, Focus, at
+from interp.explanation.feeding import HERE, Fed
 from interp.explanation.patches import Patch, Patcher
 from interp.models.model import Model
 from interp.patching.edits.applying import CheckedEdit
@@ -28,6 +28,7 @@ from interp.results.result import Result
 from interp.results.tensors import check_same_model
 from interp.tasks.arithmetic.places import PLACES, digit_of
 from interp.tasks.prompts import split_key
+from interp.tokenization.encoding import encode
 from interp.tokenization.positions import Encoded
 
 _CANDIDATES, _SHOWN = 24, 4
@@ -81,9 +82,14 @@ def _site(direction: Direction) -> str:
     return str(direction.meta.get("site", "resid_post"))
 
 
-def _position_of(focus: Focus, name: object) -> int | None:
-    """Where a position of the user's prompt is among the tokens that are fed, if it is there."""
-    return focus.subject.positions.get(at(str(name)), [None])[0]
+def _lacking(patcher: Patcher, at: Any) -> str:
+    """Which prompt lacks a saved position, in words. It is empty if none does."""
+    for fed in encode(patcher.focus.model, [patcher.focus.subject, *patcher.similar.references]):
+        try:
+            fed.positions(at)
+        except InputError:
+            return f"{cast(Fed, fed.source).given}, with the answer that is fed in, has no position {at!r}"
+    return ""
 
 
 def add_neurons(units: Units, patcher: Patcher, saved: pd.DataFrame | None) -> pd.DataFrame:
@@ -98,19 +104,22 @@ def add_neurons(units: Units, patcher: Patcher, saved: pd.DataFrame | None) -> p
 
     notes = [""] * len(strongest)
     if saved is not None:
-        known = saved[[_position_of(focus, name) == focus.position for name in saved.position]]
+        lacking = {at: _lacking(patcher, at) for at in saved.position.unique().tolist()}
+        here = [at for at in lacking if not lacking[at] and focus.position in focus.encoded.positions(at)]
+        known = saved[saved.position.isin(here)]
         notes = [_about(known[(known.layer == one.layer) & (known.neuron == one.neuron)]) for one in strongest]
         for name, own in saved.groupby("group", sort=False) if "group" in saved else ():
-            if all(_position_of(focus, position) is not None for position in own.position):
-                neurons = [Neuron(row.layer, row.neuron, at(row.position)) for row in own.itertuples()]
-                members[GROUP, f"{name} ({len(own)})"] = neurons
+            if reason := max(own.position.map(lacking)):
+                units.notes.append(f"The saved group {name} is left out: {reason}.")
+            else:
+                members[GROUP, f"{name} ({len(own)})"] = as_neurons(model, own, HERE)
     if not members:
         return table
 
     by_name, spared = {name: own for (_, name), own in members.items()}, as_neurons(model, table, HERE)
     spared += [] if saved is None else as_neurons(model, saved, HERE)
-    reference, kind = patcher.similar.references or [focus.subject], patcher.ablation["kind"]
-    edits = knockout_variants(model, by_name, reference, spared, kind, 1, patcher.seed, {})
+    ablation = patcher.ablation | {"seed": patcher.seed}
+    edits = knockout_variants(model, [focus.subject], by_name, spared, ablation, draws=1)
     units.patches |= {key: (edits[key[1], "value", 1], edits.get((key[1], "matched", 1))) for key in members}
     if strongest and patcher.similar.cells:
         values = capture_neurons(model, patcher.similar.cells.values(), strongest)
@@ -121,7 +130,7 @@ def add_neurons(units: Units, patcher: Patcher, saved: pd.DataFrame | None) -> p
 def _about(saved: pd.DataFrame) -> str:
     """What a saved result says of one neuron."""
     if saved.empty:
-        return "Not among the saved neurons."
+        return "Not among the saved neurons at this position."
     if "rule" not in (row := saved.iloc[0]):
         return "Among the saved neurons."
     return "It matched no rule." if row.rule == "none" else f"Its rule: {row.rule} (held-out R² {row.r2:.2f})."
@@ -131,12 +140,12 @@ def add_direction(units: Units, patcher: Patcher, name: str, direction: Directio
     """Add a direction at its own position, and at the layer where removing it does the answer most harm."""
     focus, model, site = patcher.focus, patcher.focus.model, _site(direction)
     position = direction.meta.get("at", "last")
-    if _position_of(focus, position) is None:
-        units.notes.append(f"The direction {name} is left out, since this prompt has no position {position}.")
+    if reason := _lacking(patcher, position):
+        units.notes.append(f"The direction {name} is left out: {reason}.")
         return
     inner = [layer for layer in direction.layers if layer < model.cfg.n_layers or site != "resid_post"]
     layers = check_layers(model, site, inner or direction.layers)
-    edits = [Ablate(site=site, layers=k, at=at(position), subspace=direction, **patcher.ablation) for k in layers]
+    edits = [Ablate(site=site, layers=k, at=position, subspace=direction, **patcher.ablation) for k in layers]
     probabilities = [outcome["probability"] for outcome in patcher.outcomes([[edit] for edit in edits])]
     best = probabilities.index(min(probabilities))
     layer, label = layers[best], f"{name}, at {position} and layer {layers[best]}"
@@ -151,7 +160,7 @@ def add_direction(units: Units, patcher: Patcher, name: str, direction: Directio
     if (cells := patcher.similar.cells) and patcher.similar.references:
         prompts = [*cells.values(), *patcher.similar.references]
         reader = (direction.basis if direction.reader is None else direction.reader)[direction.layers.index(layer), 0]
-        values = capture(model, prompts, at=at(position), site=site, layers=layer).layer(layer) @ reader.float()
+        values = capture(model, prompts, at=position, site=site, layers=layer).layer(layer) @ reader.float()
         note = "The projection" + " on its first vector" * (direction.rank > 1) + ", less its mean over other problems."
         units.plots.append(_plots(patcher, label, note, values[: len(cells)] - values[len(cells) :].mean()))
 

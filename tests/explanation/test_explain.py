@@ -158,7 +158,9 @@ def test_a_sum_may_be_typed_with_spaces(text):
         *((text, {}, "cannot read") for text in ("286+", "1+2+3", "2.5+1", "", "two and two", "6/3", "1+2=3")),
         ("1 2+3", {}, "cannot read"),
         ("1,5+2", {}, "cannot read"),
-        ("286+151", {"against": 437}, "differs in no token"),
+        ("286+151", {"against": 437}, "is the same as its answer"),
+        ("286+151", {"against": 43}, "only stops earlier"),
+        ("286+151", {"reference": ["12+"]}, "cannot read"),
         ("286+151", {"against": "many"}, "whole number"),
         ("286+151", {"against": 438, "token": 1}, "not both"),
         ("286+151", {"token": 9}, "token must be"),
@@ -169,3 +171,45 @@ def test_what_cannot_be_explained_gets_one_line(model, prompt, options, message)
     with pytest.raises(InputError, match=message) as raised:
         interp.explain(model, prompt, **options)
     assert "\n" not in str(raised.value)
+
+
+@pytest.mark.parametrize("format", [{"template": TEMPLATE}, {"chat": True}])
+@pytest.mark.parametrize("at", ["last", "a"])
+def test_edits_in_force_act_as_they_do_in_any_other_call(model, format, at):
+    problem, edit = Problem(286, 151), patching.Ablate(site="mlp_out", layers=1, at=at, reference=SUMS[:9])
+    with patching.apply(model, edit):
+        result = interp.explain(model, problem, against=537, **format)
+        logits = interp.logits(model, [problem], at="answer.hundreds", **format)[0]
+    four, five = model.tokenizer.convert_tokens_to_ids(["4", "5"])
+    assert result.meta["logit_diff"] == pytest.approx(float(logits[four] - logits[five]), abs=1e-4)
+    assert "edits or hooks in force" in result._repr_html_()
+
+
+def test_references_are_read_as_the_prompt_is_and_none_is_dropped_in_silence(model):
+    as_text, as_problems = (
+        interp.explain(model, "286+151", against=438, reference=reference)
+        for reference in (["311+222", "12+30"], [Problem(311, 222), Problem(12, 30)])
+    )
+    assert as_text.table.equals(as_problems.table) and as_text.meta["n_references"] == 1
+    assert as_text.meta["notes"][0].startswith("1 of the references are left out")
+    assert as_text.tables["patches"].query("kind == 'neuron'").matched_logit_diff.notna().all()
+
+
+def test_a_slip_before_the_explained_token_is_not_put_down_to_a_patch():
+    result = on_columns("lookahead", "256+147", against=404)
+    unedited = result.tables["patches"].iloc[0]
+    assert (unedited.writes, unedited.changed) == ("403", False)
+    assert "of the true answer" in result.findings[1] and "though the model writes others" in result.findings[1]
+
+
+@pytest.mark.parametrize("at", [None, -1])
+def test_saved_neurons_and_directions_may_be_at_any_kind_of_position(model, at):
+    saved = patching.top_neurons(model, SUMS[:4], at=at, top=144, kind="mean")
+    directions = [
+        patching.fit_direction(interp.capture(model, SUMS[:12], at=at, layers=1), [0, 1] * 6)
+        for at in (-2, "answer.ones")
+    ]
+    result = interp.explain(model, Problem(286, 151), neurons=saved, directions=directions, token=1)
+    plots = result.tables["plots"].drop_duplicates("name")
+    assert plots.note[:4].tolist() == ["Among the saved neurons."] * 4 and "at -2 and layer 1" in plots["name"].iloc[4]
+    assert result.meta["notes"][-1].endswith("with the answer that is fed in, has no position 'answer.ones'.")

@@ -3,19 +3,17 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Unpack
 
-import numpy as np
 import pandas as pd
 import torch
-from jaxtyping import Float
+from einops import einsum
 from torch import Tensor
 
 from interp.core.arguments import checked
 from interp.core.errors import InputError, check_count, warn
 from interp.engine.capture import capture_each
-from interp.engine.fast.kernels import to_device
 from interp.engine.neurons import Neuron, Neurons, as_neurons, output_weights
 from interp.models.hooks import TokenIndex
 from interp.models.model import Model
@@ -34,6 +32,8 @@ _LABELS = {
     "matched": "control: random neurons, as large",
     "next_largest": "control: the largest other neurons, as large",
 }
+_SIZED_ON = 256
+"""The most reference prompts on which the other neurons' outputs are measured."""
 _Place = tuple[int, Position]
 """A layer and a position."""
 
@@ -91,7 +91,8 @@ def ablate_neurons(
     members = {name: list(dict.fromkeys(as_neurons(model, own, at))) for name, own in groups.items()}
     spared = [one for own in members.values() for one in own] + ([] if spare is None else as_neurons(model, spare, at))
     variants: dict[Any, list[Edit]] = {"none": []}
-    variants |= knockout_variants(model, members, others, spared, kind, draws, seed, format)
+    ablation = {"kind": kind, "reference": others, "seed": seed}
+    variants |= knockout_variants(model, given, members, spared, ablation, draws=draws, **format)
     for name in (name for name in members if (name, "matched", 1) not in variants):
         warn(f"the group {name!r} has no control, since at one of its layers no other neuron has any output.")
     columns = ["group", "run", "draw"]
@@ -117,38 +118,52 @@ def ablate_neurons(
 
 def knockout_variants(
     model: Model,
+    prompts: Sequence[AnyPrompt],
     members: Mapping[str, Sequence[Neuron]],
-    reference: Sequence[AnyPrompt],
     spared: Sequence[Neuron],
-    kind: str,
+    ablation: Mapping[str, Any],
+    *,
     draws: int,
-    seed: int,
-    format: Format,
+    **format: Unpack[Format],
 ) -> dict[tuple[str, str, int], list[Edit]]:
     """The edits of each group and of its controls, by the group's name, the kind of run and the draw.
 
-    A group has no controls if, at one of its layers, no neuron but the spared ones has any output.
+    `ablation` has the keywords of `Ablate`. A group has no controls if, at one of its layers, no neuron but the spared
+    ones has any output.
     """
     by_place = {name: _by_place(own) for name, own in members.items()}
-    sizes = _output_sizes(model, reference, {place for own in by_place.values() for place in own}, kind, format)
-    for one in spared:
-        for (layer, _), own in sizes.items():
-            own[one.neuron] *= layer != one.layer
+    layers = sorted({one.layer for own in members.values() for one in own})
+    positions = {one.position for own in members.values() for one in own}
+    sample = [*ablation.get("reference", ())[:_SIZED_ON], *prompts[: _SIZED_ON // 4]]
+    acts = capture_each(model, sample, positions, site="post", layers=layers, **format)
+    weights = {layer: output_weights(model, layer) for layer in layers}
 
-    ablation: dict[str, Any] = {"site": "post", "kind": kind, "reference": reference, "seed": seed}
+    def by_size(layer: int, where: Position) -> list[int]:
+        """The neurons that a control may use, in order of how far ablating each moves the MLP's output."""
+        own = acts[where].layer(layer).double()
+        removed = own if ablation["kind"] == "zero" else own - own.mean(0)
+        sizes = removed.norm(dim=0) * weights[layer].norm(dim=1)
+        sizes[[one.neuron for one in spared if one.layer == layer]] = 0
+        return sizes.argsort(descending=True, stable=True)[: int(sizes.count_nonzero())].tolist()
+
+    def control(place: _Place, group: list[int], order: list[int]) -> Edit:
+        layer, where = place
+        return _StandIn(site="post", layers=layer, at=where, **ablation, group=group, order=order, W_out=weights[layer])
+
     variants: dict[tuple[str, str, int], list[Edit]] = {}
     for name, places in by_place.items():
-        edits = [Ablate(layers=layer, at=where, neurons=own, **ablation) for (layer, where), own in places.items()]
-        variants[name, "value", 1] = list(edits)
-        if not all(sizes[place].any() for place in places):
-            continue
-        for run, draw in [("next_largest", 1), *(("matched", draw) for draw in range(1, draws + 1))]:
-            variants[name, run, draw] = [
-                _control(
-                    model, edit, sizes[place], f"{seed} {draw} {place} {edit.neurons}" if run == "matched" else None
-                )
-                for place, edit in zip(places, edits, strict=True)
-            ]
+        variants[name, "value", 1] = [
+            Ablate(site="post", layers=layer, at=where, neurons=own, **ablation)
+            for (layer, where), own in places.items()
+        ]
+        others = {place: by_size(*place) for place in places}
+        if all(others.values()):
+            variants[name, "next_largest", 1] = [control(place, own, others[place]) for place, own in places.items()]
+            for draw in range(1, draws + 1):
+                variants[name, "matched", draw] = [
+                    control(place, own, _shuffled(others[place], f"{ablation['seed']} {draw} {place} {own}"))
+                    for place, own in places.items()
+                ]
     return variants
 
 
@@ -159,48 +174,33 @@ def _by_place(neurons: Sequence[Neuron]) -> dict[_Place, list[int]]:
     return {place: sorted(own) for place, own in found.items()}
 
 
-def _output_sizes(
-    model: Model, prompts: Sequence[AnyPrompt], places: set[_Place], kind: str, format: Format
-) -> dict[_Place, Float[np.ndarray, "neuron"]]:
-    """For each neuron, the mean square of what ablating it removes from the MLP's output."""
-    layers, positions = sorted({layer for layer, _ in places}), {where for _, where in places}
-    acts = capture_each(model, prompts, positions, site="post", layers=layers, **format)
-    sizes = {}
-    for layer, where in places:
-        own = acts[where].layer(layer).double()
-        removed = own if kind == "zero" else own - own.mean(0)
-        sizes[layer, where] = (removed.square().mean(0) * output_weights(model, layer).square().sum(1)).numpy()
-    return sizes
-
-
-def _control(model: Model, edit: Ablate, sizes: Float[np.ndarray, "neuron"], seed: str | None) -> "_StandIn":
-    """The edit on other neurons that have any output: random ones or, with no seed, the largest."""
-    group: Any = edit.neurons
-    by_size = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)].tolist()
-    count = min(len(group), len(by_size))
-    drawn = sorted(by_size[:count] if seed is None else random.Random(seed).sample(sorted(by_size), count))
-    weights = output_weights(model, edit.layers)  # type: ignore[arg-type]
-    return _StandIn(**vars(replace(edit, neurons=drawn)), group=group, ours=weights[drawn], theirs=weights[group])
+def _shuffled(neurons: list[int], seed: str) -> list[int]:
+    return random.Random(seed).sample(sorted(neurons), len(neurons))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class _StandIn(Ablate):
-    """Ablates `neurons`, rescaled to move the MLP's output as far as ablating `group` would."""
+    """Ablates as many neurons as `group` has, rescaled to move the MLP's output as far as ablating `group` would.
+
+    At each token they are the first in `order` that the ablation changes, since a silent ReLU cannot be rescaled.
+    """
 
     group: list[int]
-    ours: Tensor = field(repr=False)
-    theirs: Tensor = field(repr=False)
-    """The output weights of `neurons`, and of `group`."""
+    order: list[int] = field(repr=False)
+    W_out: Tensor = field(repr=False)
 
     def _values(self, call: EditContext) -> tuple[Positions, NewValues]:
         positions, ablated = super()._values(call)
+        order = torch.tensor(self.order)
 
         def rescaled(acts: Tensor, layer: int, indices: list[TokenIndex]) -> Tensor:
-            change = ablated(acts, layer, indices) - acts
-            wanted, found = (
-                (change[:, units] @ to_device(weights, acts.device).to(acts)).norm(dim=1, keepdim=True)
-                for units, weights in ((self.group, self.theirs), (self.neurons, self.ours))
-            )
-            return acts + torch.where(found > 0, wanted / found, 0) * change
+            change = (ablated(acts, layer, indices) - acts).to(self.W_out)
+            drawn = order[(change[:, order] == 0).argsort(dim=1, stable=True)[:, : len(self.group)]]
+            ours = change.gather(1, drawn)
+            output = einsum(ours, self.W_out[drawn], "token k, token k d_model -> token d_model")
+            wanted = (change[:, self.group] @ self.W_out[self.group]).norm(dim=1, keepdim=True)
+            found = output.norm(dim=1, keepdim=True)
+            ours = torch.where(found > 0, wanted / found, 0) * ours
+            return acts + torch.zeros_like(change).scatter(1, drawn, ours).to(acts)
 
         return positions, rescaled

@@ -96,9 +96,8 @@ def knock_out(sums: SplitSums, neurons: pd.DataFrame, reference: Sequence[interp
         row = {"group": name, "family": own.family.iloc[0], "position": own.position.iloc[0], "size": len(own)}
         row |= {"layers": " ".join(map(str, sorted(set(own.layer)))), "n": len(problems)}
         row |= rate("accuracy", by_run["value"], int.__eq__)
-        row |= rate("last_digit", by_run["value"], keeps_last_digit) | rate(
-            "within_ten", by_run["value"], is_within_ten
-        )
+        row |= rate("last_digit", by_run["value"], keeps_last_digit)
+        row |= rate("within_ten", by_run["value"], is_within_ten)
         for control in CONTROLS:
             row |= rate(control, by_run[control], int.__eq__)
             row |= rate(f"{control}_last_digit", by_run[control], keeps_last_digit)

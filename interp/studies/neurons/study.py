@@ -93,6 +93,8 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
 
 def rank(sums: SplitSums, reference: list[interp.Problem]) -> pd.DataFrame:
     model, settings = sums.model, sums.settings
+    if block_layers(settings) == []:
+        raise interp.InputError("layer 0 is the embedding, which has no neurons. Add a later layer.")
     choosing = solved(model, settings, reference)
     confirming = solved(model, settings, sums.validation[: settings.by_preset(80, 400)])
     if min(len(choosing), len(confirming)) < FEWEST:

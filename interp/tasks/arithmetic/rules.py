@@ -119,7 +119,7 @@ def _rules_about(subject: str, spans: dict[str, tuple[int, int]]) -> dict[str, A
             rules[f"{subject} mod {period}"] = any_function(period.__rmod__, period)
         else:
             rules[f"{subject} mod {period}"] = smooth([partial(_waves, period, harmonics)] * len(spans), period)
-    for k in range(1, n_digits(largest)):
+    for k in range(1, min(n_digits(largest), len(PLACES))):
         rules[f"{PLACES[k]} digit{s} of {subject}"] = any_function(partial(digit_of, place=k), 10 ** (k + 1))
     if not is_pair and largest >= 200:
         rules[f"last two digits of {subject}"] = any_function((100).__rmod__, 100)

@@ -3,6 +3,7 @@
 import planted_neurons as planted
 import pytest
 import torch
+from transformer_lens import HookedTransformer, HookedTransformerConfig
 
 import interp
 from interp import InputError, Problem, Prompt, patching
@@ -155,3 +156,14 @@ def test_a_grid_takes_words(model):
 def test_a_neuron_that_the_model_lacks_is_refused(model, neurons, message):
     with pytest.raises(InputError, match=message):
         interp.capture_neurons(model, PROBLEMS, neurons)
+
+
+@pytest.mark.parametrize("kind", ["resample", "zero"])
+def test_a_control_acts_wherever_its_group_does_though_most_relus_are_silent(kind):
+    shape = {"n_layers": 2, "d_model": 16, "n_heads": 2, "d_head": 8, "d_mlp": 64, "n_ctx": 4, "d_vocab": 50}
+    model = HookedTransformer(HookedTransformerConfig(**shape, act_fn="relu", device="cpu", seed=0))
+    prompts = [Prompt.from_tokens([3, token], answer=[1]) for token in range(40)]
+    runs = patching.ablate_neurons(model, prompts, {"own": [(2, 5)]}, kind=kind, metric="logprob").tables["prompts"]
+    unedited = patching.measure(model, prompts, {"none": []}).tables["prompts"].value
+    moved = runs.pivot(index="prompt", columns=["run", "draw"], values="value").sub(unedited, axis=0).abs() > 1e-6
+    assert 5 < moved["value", 1].sum() < 40 and moved.eq(moved["value", 1], axis=0).all(axis=None)
