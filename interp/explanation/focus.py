@@ -22,7 +22,7 @@ from interp.tokenization.encoding import encode, with_answer
 from interp.tokenization.positions import Encoded, token_text
 
 LONGEST_REPLY = 32
-RUNNER_UP, TRUE_ANSWER, GIVEN, ENDING = "the runner-up", "the true token", "the token it is set against", "an ending"
+RUNNER_UP, TRUE_ANSWER, GIVEN, ENDING = "the runner-up", "the true token", "the given rival", "an ending"
 _ENDINGS_TRIED = 200
 
 

@@ -58,9 +58,11 @@ class Patcher:
             start = 0 if focus.follows_the_model else focus.index  # or the model's earlier slip would hide the rest
             tokens = [*focus.answer[:start], *map(int, chosen[start:])]
             k = metrics.first_difference(tokens, focus.answer)
-            if k is None or k + 1 == len(tokens):
+            if k is None:
                 return focus.reply(tokens)
-            return focus.reply(tokens[: k + 1]) + "\N{HORIZONTAL ELLIPSIS}"
+            text = focus.reply(tokens[: k + 1])
+            may_go_on = k + 1 < len(tokens) or (text.isdigit() and len(text) < len(focus.reply(focus.answer)))
+            return text + "\N{HORIZONTAL ELLIPSIS}" * may_go_on
 
         scores, _ = measure_each(focus.model, [focus.encoded], [[], *variants], [focus.encoded.answer_slots], score)
         unedited, *rows = (

@@ -54,9 +54,12 @@ def _about_the_lens(lens: pd.DataFrame, meta: Mapping[str, Any]) -> str:
         if meta["logit_diff"] > 0:
             return f"The lens has neither {token} nor {rival} on top at any layer."
         return f"The lens ends with {token} no higher than {rival}."
+    own = lens[lens.token == meta["token_number"]]
     if meta["departs_at"] is None:
-        return f"In the lens, {token} is ahead of {rival} from layer {layer} on."
-    on_top = lens.layer[(lens.token == meta["token_number"]) & (lens.top_id == meta["rival_id"])]
+        was_ahead = (own.logit_diff[own.layer == layer - 1] > 0).any()
+        earlier = " Before that, neither is its top token." * bool(was_ahead)
+        return f"In the lens, {token} is ahead of {rival} from layer {layer} on.{earlier}"
+    on_top = own.layer[own.top_id == meta["rival_id"]]
     departs = f"The lens departs from the true answer at layer {layer}, and prefers {token} from there on."
     if len(on_top):
         return f"{departs} It last has {rival} on top at layer {on_top.max()}."

@@ -81,7 +81,8 @@ def fit_rules(
     for unit, best in enumerate((trained - np.outer(doublings, cost)).argmax(0)):
         score = intervals.r_squared("r2", held_errors[best][:, unit], baseline[is_test, unit], groups=tested)
         match = names[best] if score["low"] > threshold else NO_RULE
-        rows.append({"unit": unit, "rule": match, "best": None if is_constant[unit] else names[best], **score})
+        explains = doublings[best] > 0 and not is_constant[unit]  # a rule with no parameter of its own is the baseline
+        rows.append({"unit": unit, "rule": match, "best": names[best] if explains else None, **score})
     table = pd.DataFrame(rows).assign(n=len(tested))
     every = pd.DataFrame([_r2(errors, baseline[is_test]) for errors in held_errors], pd.Index(names, name="rule"))
     tables = {

@@ -48,6 +48,12 @@ def test_trying_many_rules_on_noise_earns_nothing():
     )
 
 
+def test_a_rule_that_is_the_same_for_every_prompt_is_never_named_the_best():
+    rules = {"always": lambda problem: True, "last digits": RULES["a and b mod 10"]}
+    table = interp.fit_rules(NOISE[:, :5], PROBLEMS, rules).table
+    assert table.best.isna().all() and (table.r2 == 0).all()
+
+
 def test_the_score_is_that_of_class_means_from_other_prompts():
     values, classes = NOISE[:, 0] + A % 10 / 4, A % 10
     is_test = np.isin(PROBLEMS, interp.split_problems(PROBLEMS, test_share=0.25)[1])

@@ -32,7 +32,7 @@ from interp.studies.common.causal import (
     unless_too_few,
 )
 from interp.studies.common.phrases import listed, percent
-from interp.studies.neurons.knockout import LARGEST_GROUP, digits_at, in_groups, knock_out
+from interp.studies.neurons.knockout import CONTROLS, LARGEST_GROUP, digits_at, in_groups, knock_out
 from interp.studies.neurons.rules import NO_RULE, THEY_MATTER, find_rules, shares_with_a_rule
 from interp.studies.neurons.summary import LABELS, charts, counted, findings, rule_and_score
 
@@ -203,7 +203,8 @@ def about_the_group(result: interp.Result) -> Answer | str:
     left = quote.share("without the group", group.accuracy, group.low, group.high, n=group.n)
     sentence = f"Without {quote.fact('neurons', group.size)} of them, {left} of the answers stay right."
     if pd.notna(group.matched):
-        sentence += f" Without random neurons as large, {quote.share(LABELS['matched'], group.matched, n=group.n)} do."
+        random, largest = (quote.share(LABELS[name], getattr(group, name), n=group.n) for name in CONTROLS)
+        sentence += f" A change as large leaves {random} through random neurons, and {largest} through the largest."
     return quote.answer(sentence)
 
 
