@@ -14,6 +14,7 @@ from interp.results.tables import to_csv
 from interp.studies.claims import Answer
 from interp.studies.records import study_of
 
+_MOST_MAPS_RESTACKED = 24
 _LARGEST_DOWNLOAD = 500_000
 """A further table above this many bytes is not in the page, which says where it is."""
 _MEDIA_TYPES = {"png": "image/png", "pdf": "application/pdf", "csv": "text/csv;charset=utf-8"}
@@ -81,10 +82,17 @@ def figures_of(root: Path, folder: Path, result: Result, captions: Mapping[str, 
         caption = captions.get(chart.name or "main") or f"Look for {_what_to_look_for(result, chart)}"
         files = saved(chart, "png"), saved(chart, "pdf"), table_file(root, folder, result, chart.table)
         for_phone = None
-        if restack and not isinstance(chart, Diagram):
+        if restack and _can_restack(chart, result.all_tables[chart.table]):
             for_phone = Download(files[0].name, image(draw_for_phone(chart, result.all_tables[chart.table]), "png"))
         shown.append(Shown(chart.title or result.name, caption, *files, for_phone, _words_in(result, chart)))
     return shown
+
+
+def _can_restack(chart: Chart, table: pd.DataFrame) -> bool:
+    """False for a diagram, and for a sheet of so many maps that it is better zoomed than scrolled."""
+    if isinstance(chart, Grid) and chart.panels and not chart.where:
+        return len(table[list(chart.panels)].drop_duplicates()) <= _MOST_MAPS_RESTACKED
+    return not isinstance(chart, Diagram)
 
 
 def evidence_figure(name: str, question: str, answer: Answer) -> Shown | None:

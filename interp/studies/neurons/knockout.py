@@ -13,7 +13,7 @@ from interp.studies.common.causal import SplitSums
 from interp.studies.common.phrases import listed
 from interp.studies.neurons.rules import NO_RULE
 
-LARGEST_GROUP, MOST_GROUPS = 30, 10
+LARGEST_GROUP, MOST_GROUPS = 30, 8
 CONTROLS = ("matched", "next_largest")
 
 
