@@ -15,7 +15,7 @@ from .engine.capture import capture as capture, capture_each as capture_each
 from .engine.decoding import generate as generate
 from .engine.fast.reuse import reusing_prefixes as reusing_prefixes, reusing_runs as reusing_runs
 from .engine.logits import logits as logits
-from .engine.neurons import capture_neurons as capture_neurons
+from .engine.neurons import capture_neurons as capture_neurons, neuron_sizes as neuron_sizes
 from .engine.options import configure as configure
 from .engine.runner import provenance as provenance
 from .engine.scoring import solves as solves

@@ -3,25 +3,29 @@
     python docs/figures/redraw.py [--results FOLDER]
 
 Each figure is one chart of one study's saved result. If the folder lacks that result, the study is run first, which
-takes about half an hour for all six on 2 CPU cores. `layers-sites-positions.svg` is a diagram, and is edited directly.
+takes about half an hour for them all on 2 CPU cores. `explain.png` is a screenshot, which needs Chromium on the PATH.
+`layers-sites-positions.svg` is a diagram, and is edited directly.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
+from PIL import Image, ImageOps
 
 import interp
 from interp.studies.swaps import carry
 
 HERE = Path(__file__).resolve().parent
 SMOL_LM = "HuggingFaceTB/SmolLM2-360M-Instruct"
+GRANITE = "ibm-granite/granite-4.0-350m"
 FAMILIES = {
     SMOL_LM: "SmolLM2-360M: one digit per token",
-    "ibm-granite/granite-4.0-350m": "Granite 350M: one token",
+    GRANITE: "Granite 350M: one token",
     "allenai/OLMo-2-0425-1B-Instruct": "OLMo 2 1B: one token",
 }
 GPT_2 = "openai-community/gpt2"
@@ -72,6 +76,11 @@ def circuit(results):
     return study_result("circuit", SMOL_LM, results).plot("diagram")
 
 
+def neurons(results):
+    """Study `neurons` (interp/studies/neurons/study.py) on Granite, chart `plots`."""
+    return study_result("neurons", GRANITE, results).plot("plots")
+
+
 def line_and_helix(results):
     """Study `geometry-swap` (interp/studies/geometry/swap.py) on GPT-2, first chart."""
     return study_result("geometry-swap", GPT_2, results).plot()
@@ -86,6 +95,17 @@ def adder(results):
     return interp.Result.load(path).plot()
 
 
+def screenshot_explanation(results, path):
+    """Save the page of `interp explain "286+151"` as a browser 1,280 pixels wide shows it."""
+    page = interp.explain(interp.load_model(SMOL_LM), "286+151").save(results / "explanation").with_suffix(".html")
+    flags = ["--headless", "--disable-background-networking", "--hide-scrollbars", "--window-size=1280,3000"]
+    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)  # as root, it will not start otherwise
+    subprocess.run(["chromium", *flags, f"--screenshot={path}", page.resolve().as_uri()], check=True)
+    shot = Image.open(path).convert("RGB")
+    *_, bottom = ImageOps.invert(shot).getbbox()
+    shot.crop((0, 0, shot.width, bottom + 16)).save(path, optimize=True)
+
+
 def study_result(study, model, results):
     path = results / model.replace("/", "--") / f"{study}.json"
     if not path.exists():
@@ -98,6 +118,7 @@ FIGURES = {
     "readable-versus-used.png": readable_versus_used,
     "three-families.png": three_families,
     "circuit.png": circuit,
+    "neurons.png": neurons,
     "line-and-helix.png": line_and_helix,
     "adder.png": adder,
 }
@@ -110,3 +131,4 @@ if __name__ == "__main__":
     for name, draw in FIGURES.items():
         print(f"{name}: {draw.__doc__}")
         draw(args.results).savefig(HERE / name, dpi=150)
+    screenshot_explanation(args.results, HERE / "explain.png")

@@ -1,4 +1,4 @@
-"""Single MLP neurons: naming them, capturing only their activations, and their output weights."""
+"""Single MLP neurons: naming them, capturing only their activations, and how large their outputs are."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias, Unpack
@@ -14,10 +14,10 @@ from interp.engine.checks.sites import check_layers
 from interp.engine.runner import Runner
 from interp.models.hooks import Read
 from interp.models.model import Model, architecture_of
-from interp.models.sites import site_shape
+from interp.models.sites import Layers, site_shape
 from interp.tasks.prompts import AnyPrompt
 from interp.tokenization.encoding import encode
-from interp.tokenization.positions import Format, Position
+from interp.tokenization.positions import Format, Position, as_positions
 
 Neurons: TypeAlias = pd.DataFrame | Iterable[Sequence[Any]]
 """Tuples (layer, neuron) or (layer, neuron, position), or a table with columns of those names."""
@@ -74,6 +74,44 @@ def capture_neurons(
     for _, p, acts in Runner(model, encoded, read).run(on_cpu=True):
         values[p] = acts[index]
     return values
+
+
+@checked
+def neuron_sizes(
+    model: Model,
+    prompts: Iterable[AnyPrompt],
+    *,
+    at: Position | Iterable[Position] = "last",
+    layers: Layers = None,
+    **format: Unpack[Format],
+) -> pd.DataFrame:
+    """A table of every MLP neuron's `size`: its standard deviation over prompts, times its output vector's length.
+
+    The largest come first, and the other columns are `layer`, `neuron` and `position`. Neurons that matter tend to be
+    large, so compare them with other large ones.
+
+    Args:
+        model: The model.
+        prompts: At least two prompts, problems or texts.
+        at: A position, or a list of them. If a position has several tokens, the last is read.
+        layers: One layer, several, or by default all.
+        **format: `template`, `chat` and `bos`, as `Format` describes.
+    """
+    encoded, chosen = encode(model, prompts, **format), check_layers(model, "post", layers, editing=True)
+    names = list(dict.fromkeys(as_list("positions", as_positions(at), (str, int))))  # type: ignore[arg-type]
+    if len(encoded) < 2:
+        raise InputError("a neuron's size is how much it varies, so it takes at least two prompts.")
+    read = Read("post", tuple(chosen), [[prompt.positions(name)[-1] for name in names] for prompt in encoded])
+    mean, squares = torch.zeros(2, len(chosen), len(names), site_shape(model, "post")[0], dtype=torch.float64)
+    for n, (_, _, acts) in enumerate(Runner(model, encoded, read).run(on_cpu=True), 1):  # Welford's method
+        step = acts - mean
+        mean += step / n
+        squares += step * (acts - mean)
+    lengths = torch.stack([output_weights(model, layer).norm(dim=1) for layer in chosen])
+    sizes = (squares / (len(encoded) - 1)).sqrt() * lengths[:, None]
+    keys = pd.MultiIndex.from_product([chosen, names, range(sizes.shape[-1])], names=["layer", "position", "neuron"])
+    table = keys.to_frame(index=False)[list(Neuron._fields)].assign(size=sizes.flatten().numpy())
+    return table.sort_values("size", ascending=False, kind="stable", ignore_index=True)
 
 
 def output_weights(model: Model, layer: int) -> Float[Tensor, "neuron d_model"]:

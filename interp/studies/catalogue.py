@@ -64,7 +64,7 @@ MINUTES = {
     "ablation": 5.1,
     "heads": 1.1,
     "circuit": 1.4,
-    "neurons": 2.0,
+    "neurons": 4.2,
     "mechanism": 1.0,
     "errors": 0.4,
 }

@@ -73,6 +73,7 @@ def ordinary_calls(model, folder):
         "charts.Grid": (None, {"y": "layer", "x": "value", "value": "value"}),
         "ArithmeticRule": (None, {"variable": str, "family": "own"}),
         "arithmetic_rules": (None, {"problems": PROBLEMS}),
+        "neuron_sizes": (None, run | {"prompts": PROBLEMS}),
         "capture_neurons": (None, run | {"neurons": [(1, 2)]}),
         "explain": (None, one),
         "fit_rules": (None, {"values": X[0], "prompts": PROBLEMS, "rules": {"carry": CARRY.value}}),

@@ -102,6 +102,7 @@ CASES = {
     },
     "later_layers_read_the_code": {"one token, size": HOLDS, "circles read by the unembedding": FAILS, **NO_MODEL},
     "neurons_follow_rules": {"neurons with rules": HOLDS, "neurons with no rule": FAILS},
+    "rules_mark_the_neurons_that_matter": {"neurons with rules": HOLDS, "rules in idle neurons": FAILS},
     "few_neurons_are_needed": {"neurons with rules": HOLDS, "neurons with no rule": FAILS},
     "last_digit_has_its_own_neurons": {"neurons with rules": HOLDS, "neurons that mix the digits": FAILS},
     "one_token_has_a_schoolbook_carry": only_for("carry"),

@@ -143,6 +143,7 @@ MODELS = {
     "a vector for each sum": (lambda: without_a_model(lambda a, b: scripted.noise(a + b)), ONE_TOKEN),
     "neurons with rules": (planted_neurons.adder, planted_neurons.SETTINGS),
     "neurons with no rule": (lambda: planted_neurons.adder("hashed"), planted_neurons.SETTINGS),
+    "rules in idle neurons": (lambda: planted_neurons.adder("idle"), planted_neurons.SETTINGS),
     "neurons that mix the digits": (lambda: planted_neurons.adder("mixed"), planted_neurons.SETTINGS),
     "borrows by a decoy": (lambda: column_adder("decoy"), BOTH_OPERATIONS),
 }

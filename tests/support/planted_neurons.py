@@ -22,9 +22,10 @@ NOISE, SAID, SIZE, UNREAD = slice(170, 202), slice(202, 234), 234, slice(235, 25
 def adder(twist=None):
     """With the twist `hashed`, the neurons hold a random vector for each sum, and so follow no rule.
 
+    With `idle` they do too, and the fillers, which nothing reads, follow the result.
     With `mixed`, the size's neurons hold the whole number, and no neuron serves the last digit alone.
     """
-    small = planted_one_token.adder("size")
+    small, is_hashed = planted_one_token.adder("size"), twist in ("hashed", "idle")
     model = HookedTransformer(HookedTransformerConfig(**vars(small.cfg) | {"d_mlp": WIDTH})).requires_grad_(False)
     model.tokenizer = small.tokenizer
     for weight in model.parameters():
@@ -39,8 +40,9 @@ def adder(twist=None):
         a, b = (10 * state[..., part][..., 10] for part in (A, B))
         out, total = torch.zeros_like(state), (a + b).round().long().clamp(0, 999)
         digit = (last_digit(state[..., A]) + last_digit(state[..., B])) % 10
-        out[..., MADE] = VECTORS[total] if twist == "hashed" else features(digit, total / 100)
-        out[..., NOISE] = VECTORS[(a * 37 + b * b).round().long() % 997]
+        out[..., MADE] = VECTORS[total] if is_hashed else features(digit, total / 100)
+        noise = VECTORS[(a * 37 + b * b).round().long() % 997]
+        out[..., NOISE] = features(digit, total / 100) if twist == "idle" else noise
         return out
 
     model.blocks[1].mlp = Step(slice(None), make)
@@ -48,7 +50,7 @@ def adder(twist=None):
     mlp.W_in[NOISE, FILLERS.start :] = torch.randn(EMBEDDED, len(FILLERS), generator=generator)
     mlp.W_out[FILLERS.start :, UNREAD] = torch.randn(len(FILLERS), 21, generator=generator) / 10
     model.b_U[:] = -1e6
-    if twist == "hashed":
+    if is_hashed:
         mlp.W_in[:, :EMBEDDED], mlp.b_in[:EMBEDDED], mlp.W_out[:EMBEDDED] = e[MADE].T, 10, e[SAID]
         mlp.b_out[SAID] = -10
         model.W_U[SAID, ids], model.b_U[ids] = VECTORS.T, -VECTORS.square().sum(1) / 2

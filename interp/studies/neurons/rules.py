@@ -1,4 +1,4 @@
-"""The rule of each neuron that matters, the same search on two controls, and the neurons' operand plots."""
+"""The rule of each neuron that matters, the same search on three controls, and the neurons' operand plots."""
 
 import random
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,8 @@ from interp.studies.common.causal import SplitSums
 NO_RULE = "none"
 THEY_MATTER = "neurons that matter"
 RANDOM_NEURONS, RANDOM_WEIGHTS = "control: random neurons of those layers", "control: random weights"
+LARGEST_OTHERS = "control: the largest other neurons there"
+_SIZED_ON = 48
 _BINS, _STEPS = 20, [unit * 10**power for power in range(18) for unit in (1, 2, 5)]
 
 Rules = Mapping[str, interp.ArithmeticRule]
@@ -25,13 +27,14 @@ def find_rules(sums: SplitSums, neurons: pd.DataFrame) -> dict[str, pd.DataFrame
     model, settings, cells = sums.model, sums.settings, [*sums.fit, *sums.validation]
     keys, rules = neurons[["layer", "neuron", "position"]], interp.arithmetic_rules(cells)
     others = random_neurons(keys, model.cfg.d_mlp or 0, settings.seed)
-    in_model = interp.capture_neurons(model, cells, pd.concat([keys, others]), **settings.format)
+    largest = largest_others(sums, keys)
+    in_model = interp.capture_neurons(model, cells, pd.concat([keys, others, largest]), **settings.format)
     interp.advance_study(0.15)
     in_twin = interp.capture_neurons(interp.random_twin(model, seed=settings.seed), cells, keys, **settings.format)
     interp.advance_study(0.15)
 
     values = torch.cat([in_model, in_twin], dim=1)
-    kinds = {THEY_MATTER: keys, RANDOM_NEURONS: others, RANDOM_WEIGHTS: keys}
+    kinds = {THEY_MATTER: keys, RANDOM_NEURONS: others, LARGEST_OTHERS: largest, RANDOM_WEIGHTS: keys}
     units = pd.concat([own.assign(neurons=kind) for kind, own in kinds.items()], ignore_index=True)
     fits, every = [], []
     for position, own in units.groupby("position", sort=False):
@@ -60,6 +63,17 @@ def random_neurons(neurons: pd.DataFrame, width: int, seed: int) -> pd.DataFrame
     return pd.DataFrame(rows, columns=neurons.columns).astype(neurons.dtypes)
 
 
+def largest_others(sums: SplitSums, neurons: pd.DataFrame) -> pd.DataFrame:
+    """As many other neurons at each layer and position, with the largest outputs. Random ones are far smaller."""
+    where = {"at": neurons.position.unique().tolist(), "layers": sorted(neurons.layer.unique().tolist())}
+    sizes = interp.neuron_sizes(sums.model, sums.fit[:_SIZED_ON], **where, **sums.settings.format)
+    chosen = []
+    for (layer, position), own in neurons.groupby(["layer", "position"]):
+        there = sizes[(sizes.layer == layer) & (sizes.position == position)]
+        chosen.append(there[~there.neuron.isin(neurons.neuron[neurons.layer == layer])].head(len(own)))
+    return pd.concat(chosen, ignore_index=True)[neurons.columns]
+
+
 def places_fed(sums: SplitSums, position: str) -> list[str]:
     """The places of the answer's digits that are input tokens by this position. Any network can repeat those."""
     written = list(sums.answer_positions)
@@ -84,10 +98,10 @@ def operand_plot(
 
 
 def shares_with_a_rule(found: pd.DataFrame) -> pd.DataFrame:
-    """The intervals treat neurons as independent trials."""
+    """A neuron counts once at each position, and the intervals allow for those repeats."""
     rows = [
         {"neurons": kind, "n": len(own), "median_r2": own.r2.median()}
-        | interp.intervals.rate("share", own.rule != NO_RULE)
+        | interp.intervals.rate("share", own.rule != NO_RULE, groups=zip(own.layer, own.neuron, strict=True))
         for kind, own in found.groupby("neurons", sort=False)
     ]
     return pd.DataFrame(rows)

@@ -18,6 +18,7 @@ from interp.studies.claims import (
     Verdict,
     above,
     all_of,
+    beats,
     clears,
     weakest,
 )
@@ -33,21 +34,30 @@ from interp.studies.common.causal import (
 )
 from interp.studies.common.phrases import listed, percent
 from interp.studies.neurons.knockout import CONTROLS, LARGEST_GROUP, digits_at, in_groups, knock_out
-from interp.studies.neurons.rules import NO_RULE, THEY_MATTER, find_rules, shares_with_a_rule
+from interp.studies.neurons.rules import (
+    LARGEST_OTHERS,
+    NO_RULE,
+    RANDOM_NEURONS,
+    RANDOM_WEIGHTS,
+    THEY_MATTER,
+    find_rules,
+    shares_with_a_rule,
+)
 from interp.studies.neurons.summary import LABELS, charts, counted, findings, rule_and_score
 
 READING = (
     "A neuron matters if setting it alone to its mean lowers the answer's log-odds, on other sums than those that "
     "picked it. Its rule says what its activation depends on, and not how the model uses it. Where earlier digits of "
     "the answer are fed in, a rule must explain what those digits leave. A group is the neurons of one family of "
-    "rules at one position. Its controls change the same MLPs' outputs as much, through other neurons than those. "
-    "Each digit is scored with the true digits before it fed in."
+    "rules at one position. Its controls change the same MLPs' outputs as much, through neurons that were not "
+    "shown to matter. Any group of those that matter may lower accuracy, so what is particular to a rule is the part "
+    "of the answer that survives. Each digit is scored with the true digits before it fed in."
 )
 CAPTIONS = {
     "main": "Look for groups whose accuracy falls far below their controls', and for what each leaves standing: the "
     "last digit, or an answer within ten of the true one.",
     "plots": "Look for diagonal stripes, which mean a function of the result; bars, which mean one operand; and "
-    "spots, which mean a look-up of both. The axes are folded and sorted as each neuron's rule takes the operands.",
+    "spots, which mean a function of both. The axes are folded and sorted as each neuron's rule takes the operands.",
     "all-plots": "Look for panels with a pattern and no rule: those show what the list of rules lacks.",
     "shares": "Look for whether the neurons that matter follow rules more often than the controls do.",
 }
@@ -148,17 +158,32 @@ def numbers(group: Any) -> str:
     )
 
 
+def shares(result: interp.Result, *controls: str) -> tuple[Any, list[Any], str]:
+    """The rows of the neurons that matter and of those controls which have any neurons, and their shares in words."""
+    ours, *rows = result.tables["shares"].itertuples()
+    rows = [row for row in rows if row.neurons in controls]
+    beside = ", ".join(f"{row.neurons.removeprefix('control: ')} {row.share:.2f}" for row in rows)
+    return ours, rows, f"{ours.share:.2f} of {ours.n} ({beside or 'no other neurons to compare'})"
+
+
 @run.claim(
     "Most of the MLP neurons that matter follow a simple rule of the operands or the result.",
-    rule="Over half of them have a rule whose held-out R² is over 0.5. That share is higher than for random neurons of "
-    "the same layers, and than for the same neurons with random weights.",
+    rule="Over half of them have a rule whose held-out R² is over 0.5, and more do than with random weights.",
     whole_curve=True,
 )
 def neurons_follow_rules(result: interp.Result) -> Verdict:
-    ours, *controls = result.tables["shares"].itertuples()
-    outcomes = [above(ours.low, ours.high, 0.5), *(clears(ours.low, control.high) for control in controls)]
-    beside = ", ".join(f"{control.neurons.removeprefix('control: ')} {control.share:.2f}" for control in controls)
-    return Verdict(weakest(outcomes + [UNSURE] * (len(controls) < 2)), f"{ours.share:.2f} of {ours.n} ({beside})")
+    ours, (twin,), in_words = shares(result, RANDOM_WEIGHTS)
+    return Verdict(weakest([above(ours.low, ours.high, 0.5), clears(ours.low, twin.high)]), in_words)
+
+
+@run.claim(
+    "Neurons that matter follow such rules more often than other neurons do, even large ones.",
+    rule="Their share is higher than that of random neurons of the same layers, and of the largest other ones.",
+    whole_curve=True,
+)
+def rules_mark_the_neurons_that_matter(result: interp.Result) -> Verdict:
+    ours, others, in_words = shares(result, RANDOM_NEURONS, LARGEST_OTHERS)
+    return Verdict(weakest([beats(ours.low, ours.high, row.low, row.high) for row in others] or [UNSURE]), in_words)
 
 
 @run.claim(

@@ -26,11 +26,12 @@ def findings(table: pd.DataFrame, tables: Mapping[str, pd.DataFrame], meta: Mapp
     beside = listed(f"{percent(1 - row.share)} with {row.neurons.removeprefix('control: ')}" for row in controls)
     counts = table.rule[table.rule != NO_RULE].value_counts().head(_RULES_IN_WORDS)
     commonest = [f"“{rule}” ({n}, at {layer_span(table.layer[table.rule == rule])})" for rule, n in counts.items()]
-    strongest = table.iloc[0]
+    strongest, distinct = table.iloc[0], len(table.drop_duplicates(["layer", "neuron"]))
+    repeats = f" A neuron counts once at each position, and {distinct} are distinct." * (distinct < len(table))
     return [
         f"Of the {len(tables['screen'])} neurons picked by attribution or size, {len(table)} lower the answer's "
-        f"log-odds when knocked out alone, on {strongest.n} other sums. The strongest is {strongest['name']}, which "
-        f"lowers them by {strongest.effect:.2f}. Its rule: {rule_and_score(strongest)}.",
+        f"log-odds when knocked out alone, on {strongest.n} other sums.{repeats} The strongest is "
+        f"{strongest['name']}, which lowers them by {strongest.effect:.2f}. Its rule: {rule_and_score(strongest)}.",
         f"{percent(1 - ours.share)} of those match none of {meta['n_rules']} rules, beside {beside}. A match needs a "
         "held-out R² over 0.5." + (f" The commonest rules are {listed(commonest)}." if commonest else ""),
         *(about_a_group(row, meta["one_token"]) for row in tables["knockout"].head(_GROUPS_IN_WORDS).itertuples()),

@@ -122,6 +122,17 @@ def test_captured_neurons_are_those_of_a_whole_capture(model):
     torch.testing.assert_close(found, torch.stack(expected, dim=1))
 
 
+def test_a_neurons_size_is_the_spread_of_its_output(model):
+    table = interp.neuron_sizes(model, PROBLEMS, at=["b", -1], layers=[1, 3])
+    assert len(table) == 4 * model.cfg.d_mlp and table["size"].is_monotonic_decreasing
+    for at in ("b", -1):
+        outputs = interp.capture(model, PROBLEMS, at=at, site="post").layer(3)[..., None] * model.W_out[2]
+        own = table[(table.layer == 3) & (table.position == at)].sort_values("neuron")
+        assert own["size"].tolist() == pytest.approx(outputs.var(0).sum(1).sqrt().tolist(), rel=1e-3)
+    with pytest.raises(InputError, match="at least two prompts"):
+        interp.neuron_sizes(model, PROBLEMS[:1])
+
+
 def test_a_grid_has_each_cells_activation_and_may_have_holes():
     def cell(a, b):
         return Problem(a, b) if (a, b) != (101, 200) else None

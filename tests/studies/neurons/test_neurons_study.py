@@ -36,6 +36,13 @@ def test_neurons_that_matter_and_follow_no_rule_are_counted(result_of):
     assert result.findings[1].startswith("100% of those match none")
 
 
+def test_the_largest_other_neurons_are_a_control_for_the_rules(result_of):
+    result = result_of("neurons", "rules in idle neurons")
+    largest = result.tables["controls"].query("neurons == 'control: the largest other neurons there'")
+    assert len(largest) == len(result.table) and set(largest.neuron) <= set(planted.FILLERS)
+    assert (largest.rule != "none").mean() > 0.8  # a few mix the size with the last digit
+
+
 def test_a_digit_at_a_time_the_carrys_neurons_are_found_and_their_errors_are_one_off(result_of):
     result = result_of("neurons", "carry")
     at_the_tens = result.table.query("layer == 2 and position == 'answer.tens'")
