@@ -184,9 +184,9 @@ class Painter:
             axis.label.set_fontsize(7.5)
         ax.tick_params(labelsize=7, length=2, pad=1)
         ax.set_box_aspect(1)
-        note = textwrap.fill(drawable(rows[chart.note].iloc[0]), 29) if chart.note else ""
+        note = drawable(rows[chart.note].iloc[0]) if chart.note else ""
         lines = [ax.get_title(), note, f"darkest: \N{PLUS-MINUS SIGN}{reach:.3g}"]
-        ax.set_title("\n".join(filter(None, lines)), size=7.5)
+        ax.set_title("\n".join(textwrap.fill(line, 29) for line in lines if line), size=7.5)
         self.legend |= {
             f"{self.label(chart.value)} above 0": Patch(color=SIGNED(0.9)),
             "below 0": Patch(color=SIGNED(0.1)),
