@@ -13,6 +13,7 @@ from .engine.activations import Activations as Activations
 from .engine.cache import Cache as Cache
 from .engine.capture import capture as capture, capture_each as capture_each
 from .engine.decoding import generate as generate
+from .engine.dictionaries.attaching import with_dictionary as with_dictionary
 from .engine.fast.reuse import reusing_prefixes as reusing_prefixes, reusing_runs as reusing_runs
 from .engine.logits import logits as logits
 from .engine.neurons import capture_neurons as capture_neurons, neuron_sizes as neuron_sizes
@@ -44,6 +45,7 @@ from .measures.rules import fit_rules as fit_rules
 from .measures.shapes import find_decline as find_decline, find_late_rise as find_late_rise, find_onset as find_onset
 from .measures.templates import best_template as best_template
 from .models.model import Model as Model
+from .patching.dictionary_score import score_dictionary as score_dictionary
 from .report.comparison import compare as compare
 from .report.page import write_report as write_report
 from .results import charts as charts, intervals as intervals

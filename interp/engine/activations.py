@@ -63,7 +63,7 @@ class Activations:
     def __repr__(self) -> str:
         layers = list(self.layers)
         shown = layers if len(layers) <= 6 else f"[{layers[0]}, {layers[1]}, ..., {layers[-1]}]"
-        where = "".join(f", {key}={self.meta[key]!r}" for key in ("site", "at") if key in self.meta)
+        where = "".join(f", {key}={self.meta[key]!r}" for key in ("site", "at", "explained") if key in self.meta)
         return f"Activations(shape={tuple(self.values.shape)}, layers={shown}{where})"
 
     @checked

@@ -1,7 +1,8 @@
 """`capture`: one vector per prompt and layer, at a named position."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, Unpack
+from typing import Any, Literal, Unpack
 
 from torch import Tensor
 
@@ -10,15 +11,19 @@ from interp.core.errors import as_list, check_choice
 from interp.engine.activations import Activations
 from interp.engine.checks.sites import check_layers, check_site
 from interp.engine.collecting import CacheLike, collect
+from interp.engine.dictionaries.reconstruction import reconstructions
 from interp.engine.runner import Runner, run_provenance
+from interp.models.dictionary import LATENTS
 from interp.models.hooks import Read
 from interp.models.model import Model, longrope_switch
 from interp.models.sites import BY_KEY, Layers, Site
 from interp.tasks.prompts import AnyPrompt
 from interp.tokenization.encoding import blind_to_sign, encode
-from interp.tokenization.positions import At, Format, Position, as_positions, is_in_answer
+from interp.tokenization.positions import At, Encoded, Format, Position, as_positions, is_in_answer
 
 Pooling = Literal["last", "mean"]
+
+_PROMPTS_TO_RECONSTRUCT = 256
 
 
 @checked
@@ -40,7 +45,8 @@ def capture(
         prompts: Prompts, problems or texts.
         at: The position. The `target` is the whole prompt, less any BOS, unless a span of that name says
             otherwise. So the default is the last prompt token.
-        site: Where in a block to read, such as `resid_post`, `mlp_out`, `z` or `pattern`.
+        site: Where in a block to read, such as `resid_post`, `mlp_out`, `z` or `pattern`. At a dictionary's
+            `latents`, `meta["explained"]` gives the share of the variance that it explains on up to 256 of the prompts.
         layers: One layer, several, or by default all. Layer 0 is the embedding, and k is block k-1.
         pooling: Where a position has several tokens, take the `last` one or their `mean`.
         cache: A `Cache` or a folder. The values are written there as they come, and returned memory-mapped.
@@ -118,4 +124,11 @@ def _capture(
     found = collect(model, len(encoded), recipes, compute, None if site in BY_KEY else cache)
     meta = run_provenance(model, encoded, site) | {"site": site, "pooling": pooling}
     given = tuple(prompt.source for prompt in encoded)
-    return [Activations(found[repr(at)], chosen, given, meta | {"at": at}) for at in ats]
+    by_position = [{"at": at} | (_explained(model, encoded, at) if site == LATENTS else {}) for at in ats]
+    return [Activations(found[repr(own["at"])], chosen, given, meta | own) for own in by_position]
+
+
+def _explained(model: Model, prompts: Sequence[Encoded], at: At) -> dict[str, Any]:
+    """For `meta`: the share of the variance that each dictionary explains, on evenly spaced prompts."""
+    sample = prompts[:: math.ceil(len(prompts) / _PROMPTS_TO_RECONSTRUCT)]
+    return {"explained": {layer: one.explained for layer, one in reconstructions(model, sample, at).items()}}

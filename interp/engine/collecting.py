@@ -30,7 +30,7 @@ def collect(
 
     A recipe holds everything that decides those values, apart from the model. `compute` is given the names that are
     not cached, and yields a name, a prompt's index and its values on the CPU. The cache is bypassed if it cannot be
-    written, and under edits, hooks or replaced modules, which cannot be hashed.
+    written, and under edits, hooks, dictionaries or replaced modules, which cannot be hashed.
     """
     if cache is None or cache is False or options.is_altered(model):
         return _in_memory(n_prompts, compute(list(recipes)))

@@ -10,6 +10,7 @@ import torch
 
 from interp.core.errors import InputError
 from interp.engine import options
+from interp.engine.dictionaries.latents import Spliced
 from interp.engine.plain import write_hooks
 from interp.models.hooks import attached, lock_of
 from interp.models.model import HookedTransformer, Model, origin_of, tokenizer_of
@@ -66,7 +67,7 @@ class _EditedMethods:
                 raise InputError(f"{cause} {_ADVICE}")
             new = given["input"].shape[:2][-1] if isinstance(given["input"], torch.Tensor) else 0
             prompts = [replace(p, tokens=p.tokens + (0,) * (offset + new - len(p.tokens))) for p in self._prompts]
-            writes = [write for edit in edits for write in edit.bind(prompts)]
+            writes = Spliced(self.model, [write for edit in edits for write in edit.bind(prompts)]).writes
             # First at each point, so that run_with_cache and the user's own hooks see the edited values.
             hooks = write_hooks(self.model, writes, range(len(prompts)), offset)
             with options.overridden(edits=()), attached(hooks, first=True):

@@ -8,6 +8,7 @@ from typing import Any
 
 from interp.core.arguments import checked
 from interp.core.errors import InputError, check_count
+from interp.models.dictionary import dictionaries_on
 from interp.models.hooks import Write, evaluating, is_hooked, lock_of, without_foreign_hooks
 from interp.models.model import Model
 from interp.models.wiring import is_stock
@@ -101,8 +102,8 @@ def active_edits(model: Model) -> list[ActiveEdit]:
 
 
 def is_altered(model: Model) -> bool:
-    """True if edits, hooks or replaced code may be changing what the model computes."""
-    return bool(active_edits(model)) or is_hooked(model) or not is_stock(model)
+    """True if edits, hooks, dictionaries or replaced code may be deciding what a run gives."""
+    return bool(active_edits(model) or dictionaries_on(model)) or is_hooked(model) or not is_stock(model)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ It cuts the prompts into batches, and hands each to a `PackedBatch` on the fast 
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any, Unpack
 
@@ -18,13 +19,15 @@ from interp.core.progress import task
 from interp.engine import options
 from interp.engine.checks.paths import mixes_rows, why_plain
 from interp.engine.checks.reference import check_new_precision
+from interp.engine.dictionaries.latents import Spliced
 from interp.engine.fast.hooked_blocks import is_standard
 from interp.engine.fast.packed import PackedBatch, fork_layer
 from interp.engine.fast.reuse import KeptPrefixes, KeptRuns, kept_for
 from interp.engine.fast.tiles import tile_shape
 from interp.engine.fast.tree import KeyValueCache, key_value_bytes, key_width
 from interp.engine.plain import PlainBatch
-from interp.models.fingerprints import describe
+from interp.models.dictionary import LATENTS, model_site
+from interp.models.fingerprints import describe, describe_dictionaries
 from interp.models.hooks import Read, Variant, evaluating, is_hooked, lock_of
 from interp.models.model import HookedTransformer, Model, device_of, longrope_switch, tokenizer_of
 from interp.models.sites import BY_KEY
@@ -56,7 +59,8 @@ class Runner:
         cache: KeyValueCache | None = None,
     ) -> None:
         check_new_precision(model)
-        self.model, self.prompts, self.read, self._cache = model, prompts, read, cache
+        self.model, self.prompts, self._cache = model, prompts, cache
+        self.read, self._reads_latents = replace(read, site=model_site(model, read.site)), read.site == LATENTS
         self._trees: dict[tuple[object, ...], PackedBatch] | None = {} if reuse else None
         self._active = [write for edit in options.active_edits(model) for write in edit.bind(prompts)]
         self._memory = options.current().memory or _default_memory(device_of(model))
@@ -70,17 +74,18 @@ class Runner:
         copy any that you keep. With `grad`, gradients flow to the edits and never to the weights. With `on_cpu`,
         the results leave the GPU a batch at a time, which is far quicker than a prompt at a time.
         """
-        for v, chunk, values in self._batches(variants, grad):
-            with torch.set_grad_enabled(grad):
-                counts = [len(self.read.positions[i]) for i in chunk]
-                parts = (values.cpu() if on_cpu else values).split(counts, dim=1)
-            for i, part in zip(chunk, parts, strict=True):
-                yield v, i, part
+        spliced = [Spliced(self.model, [*self._active, *own], will_read=self._reads_latents) for own in variants]
+        for v, batch, acts in self._batches([own.writes for own in spliced], grad):
+            for chunk, values in spliced[v].read(self.read, batch, acts) if self._reads_latents else [(batch, acts)]:
+                with torch.set_grad_enabled(grad):
+                    counts = [len(self.read.positions[i]) for i in chunk]
+                    parts = (values.cpu() if on_cpu else values).split(counts, dim=1)
+                for i, part in zip(chunk, parts, strict=True):
+                    yield v, i, part
 
     def _batches(self, variants: Sequence[Variant], grad: bool) -> Iterator[tuple[int, list[int], Tensor]]:
         """Yield a variant's index, the indices of a batch's prompts, and their activations, concatenated."""
         read, deepest = self.read, max(self.read.layers)
-        variants = [[*self._active, *variant] for variant in variants]
         written = {write.site for variant in variants for write in variant}
         # Whole prompts count, even past the last position read, since their length may change the rotary angles.
         lengths = [max(p.n_prompt, max(at) + 1) for p, at in zip(self.prompts, read.positions, strict=True) if at]
@@ -248,8 +253,8 @@ def run_provenance(
     The `path` is the one that the longest prompt takes, given the sites that are read and written.
     """
     first, edits = prompts[0], options.active_edits(model)
-    sites = {*written, *(site for edit in edits for site in edit.sites)}
-    cause = why_plain(model, max(prompt.n_prompt for prompt in prompts), read, sites)
+    sites = {model_site(model, site) for site in (*written, *(site for edit in edits for site in edit.sites))}
+    cause = why_plain(model, max(prompt.n_prompt for prompt in prompts), model_site(model, read), sites)
     has_template = any(isinstance(prompt.source, Templated) for prompt in prompts)
     return describe(model) | {
         "bos": first.has_bos,
@@ -259,6 +264,7 @@ def run_provenance(
         "foreign_hooks": is_hooked(model),
         "path": "plain" if cause else "fast",
         "why_plain": cause,
+        **describe_dictionaries(model),
     }
 
 

@@ -13,6 +13,7 @@ import xxhash
 from torch import Tensor
 
 from interp.core.code_hash import THIS_PROCESS, code_hash
+from interp.models.dictionary import dictionaries_on
 from interp.models.hooks import parts_of
 from interp.models.model import HookedTransformer, Model, device_of, origin_of, tokenizer_of, versions
 from interp.models.wiring import bridge_code
@@ -68,6 +69,17 @@ def describe(model: Model) -> dict[str, Any]:
         "device": "+".join(sorted({str(p.device) for p in model.parameters()})),
         "versions": dict(versions()),
     }
+
+
+def describe_dictionaries(model: Model) -> dict[str, Any]:
+    """The provenance of any attached dictionaries, with a hash of a few values of each one's weights."""
+    found = []
+    for one in dictionaries_on(model).values():
+        weights = one.sae.parameters() if isinstance(one.sae, torch.nn.Module) else ()
+        sample = [weight.detach().flatten()[:: max(1, weight.numel() // 64)].tolist() for weight in weights]
+        own = {"class": type(one.sae).__name__, "site": one.site, "layer": one.layer, "latents": one.width}
+        found.append(own | {"weights": xxhash.xxh3_128_hexdigest(repr(sample).encode()) if sample else None})
+    return {"dictionaries": found} if found else {}
 
 
 @_once_while_unchanging

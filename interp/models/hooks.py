@@ -40,6 +40,8 @@ class Write:
     """Takes the activations at some of the positions, a row each, and returns their new values."""
     overwrites: Sequence[Sequence[int]] | None = None
     """For each prompt, the positions at which `change` ignores its input, so that the fast path can skip the MLP."""
+    on_decoded: Callable[[Tensor, Tensor, list[TokenIndex]], None] | None = None
+    """For a write to latents, this is shown what they decode to before and after the change."""
 
     def changed(self, acts: Float[Tensor, "token *shape"], indices: list[TokenIndex]) -> Float[Tensor, "token *shape"]:
         """Apply `change` in float32 at least, whatever the model's precision."""

@@ -8,6 +8,7 @@ from torch.nn import Module
 from transformer_lens.model_bridge import TransformerBridge
 
 from interp.core.errors import InputError
+from interp.models.dictionary import LATENTS, first_dictionary
 from interp.models.model import Model
 
 Layers = int | Iterable[int] | None
@@ -16,7 +17,7 @@ StreamSite = Literal["resid_pre", "resid_mid", "resid_post", "attn_out", "mlp_ou
 HeadSite = Literal["q", "k", "v", "z", "result"]
 NeuronSite = Literal["pre", "pre_linear", "post"]
 Site = StreamSite | HeadSite | NeuronSite | str
-"""A site's short name, or the name of any hook within a block."""
+"""A site's short name, the name of any hook within a block, or `latents` inside `with_dictionary`."""
 
 Point = tuple[str, int]
 """A site and a layer."""
@@ -57,6 +58,8 @@ def hook_point(model: Model, site: str, layer: int) -> Module:
 def site_shape(model: Model, site: str) -> tuple[int, ...]:
     """The shape of one position's activation, at a site that can be edited."""
     cfg = model.cfg
+    if site == LATENTS:
+        return (first_dictionary(model).width,)
     grouped = site in ("k", "v") and not getattr(cfg, "ungroup_grouped_query_attention", False)
     if site in HEAD_SITES:
         heads = (cfg.n_key_value_heads if grouped else None) or cfg.n_heads

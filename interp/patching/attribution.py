@@ -1,4 +1,4 @@
-"""`attribute`: screen every head or neuron with one backward pass, then patch the best of them exactly."""
+"""`attribute`: screen every head, neuron or latent with one backward pass, then patch the best of them exactly."""
 
 from collections.abc import Callable, Iterable
 from itertools import product
@@ -14,6 +14,7 @@ from interp.core.errors import check_choice, check_count
 from interp.engine.checks.sites import check_layers, check_site
 from interp.engine.logits import Readout
 from interp.engine.runner import run_provenance
+from interp.models.dictionary import LATENTS
 from interp.models.hooks import TokenIndex, differentiating
 from interp.models.model import Model
 from interp.models.sites import HEAD_SITES, NEURON_SITES, Layers, Site, site_shape
@@ -51,7 +52,7 @@ def attribute(
     seed: int = 0,
     **format: Unpack[Format],
 ) -> Result:
-    """Estimate the effect of every head or neuron by attribution patching, and patch the largest exactly.
+    """Estimate the effect of every head, neuron or latent by attribution patching, and patch the largest exactly.
 
     The `estimate` is the first-order approximation of `sweep`'s effect, and misses effects that saturate. The table
     holds the units that were also patched exactly, `tables["screen"]` holds every estimate, and `meta["agreement"]`
@@ -61,7 +62,8 @@ def attribute(
     Args:
         model: The model.
         pairs: (base, source) pairs of problems or prompts that align token for token.
-        site: A site of heads, such as `z`, or of neurons, such as `post`.
+        site: A site of heads, such as `z`, or of neurons, such as `post`. A dictionary's `latents` are numbered in
+            the column `neuron`.
         layers: One layer, several, or by default all.
         at: The positions, which are patched together. `slot` is the answer position, as in `sweep`.
         top: The number of units to patch exactly.
@@ -72,9 +74,9 @@ def attribute(
     """
     listed = as_pairs(pairs)
     aligned = align_for_effect(model, listed, metric, format)
-    site = check_choice("site", check_site(model, site), (*HEAD_SITES, *NEURON_SITES))
+    site = check_choice("site", check_site(model, site), (*HEAD_SITES, *NEURON_SITES, LATENTS))
     unit = "head" if site in HEAD_SITES else "neuron"
-    n_units = site_shape(model, site)[0]
+    noun, n_units = "latent" if site == LATENTS else unit, site_shape(model, site)[0]
     chosen = check_layers(model, site, layers, editing=True)
     check_count("top", top, 10_000)
 
@@ -93,7 +95,7 @@ def attribute(
     rows, by_pair = [], []
     for (layer, i), estimate, each, size in zip(units, best.estimate, effects.tolist(), sizes, strict=True):
         key = {"layer": layer, unit: i}
-        row = {"site": site, **key, "name": f"layer {layer}, {unit} {i}", "n": len(used), "estimate": estimate}
+        row = {"site": site, **key, "name": f"layer {layer}, {noun} {i}", "n": len(used), "estimate": estimate}
         row |= intervals.mean("effect", each, pairs=given, among=among)
         rows.append(row | {"patch_size": float(size.mean())})
         by_pair += [key | {"pair": index, "effect": effect} for index, effect in zip(used, each, strict=True)]
@@ -101,7 +103,7 @@ def attribute(
     meta = run_provenance(model, [pair.source for pair in aligned], written=[site])
     meta |= {"n": len(used), "left_out": len(listed) - len(used), "at": at}
     meta |= {"min_gap": min_gap, "seeds": [seed], "agreement": _agreement(table)}
-    return Result("attribution", table, meta, {"screen": screen, "pairs": pd.DataFrame(by_pair)}, _charts(unit))
+    return Result("attribution", table, meta, {"screen": screen, "pairs": pd.DataFrame(by_pair)}, _charts(noun))
 
 
 def _estimates(

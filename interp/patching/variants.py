@@ -16,6 +16,7 @@ from interp.engine.fast.tree import KeyValueCache
 from interp.engine.logits import Readout
 from interp.engine.scoring import finish_replies, judge, longest_reply, start_of_reply
 from interp.measures.answers import number_rule
+from interp.models.dictionary import LATENTS
 from interp.models.hooks import TokenIndex, Variant, Write
 from interp.models.model import Model
 from interp.patching.edits.applying import checked_edits
@@ -136,15 +137,18 @@ class PatchSizes:
         ]
 
     def _measuring(self, write: Write, v: int, w: int) -> Write:
-        def change(acts: Tensor, indices: list[TokenIndex]) -> Tensor:
-            values = write.change(acts, indices)
-            before, after = acts.detach(), values.detach().to(acts)
+        def record(before: Tensor, after: Tensor, indices: list[TokenIndex]) -> None:
+            before, after = before.detach(), after.detach().to(before)
             if write.site == "attn_scores":  # a blocked score is infinite, so the patterns are compared
                 before, after = before.softmax(-1), after.softmax(-1)
             self._calls.append((v, w, indices, reduce((after - before).square(), "token ... -> token", "sum")))
+
+        def change(acts: Tensor, indices: list[TokenIndex]) -> Tensor:
+            record(acts, values := write.change(acts, indices), indices)
             return values
 
-        return replace(write, change=change)
+        # The scale of a latent is arbitrary, so a change to latents is measured by what they decode to.
+        return replace(write, on_decoded=record) if write.site == LATENTS else replace(write, change=change)
 
     def lengths(self, reads: Positions) -> Float[np.ndarray, "variant prompt"]:
         """The Euclidean length of all of a variant's changes together, up to the last position that is read."""

@@ -38,6 +38,15 @@ def test_each_fit_is_scikit_learns_on_its_training_rows_alone(k, n, d):
         np.testing.assert_allclose((x[1:].double() @ weight.T + bias).softmax(1), expected, atol=0.02)
 
 
+def test_a_fit_on_wide_sparse_features_is_scikit_learns(monkeypatch):
+    monkeypatch.setattr(logistic, "_WIDE", 400)
+    x, labels, train = (noise(80, 1000) - 1.8).relu(), torch.arange(80) % 3, torch.arange(80) < 60
+    fits = logistic.Features(x).fit(labels[None], train[None], 3, logistic.WEIGHT_TOLERANCE)
+    oracle = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-9, max_iter=10**4))
+    expected = oracle.fit(x[train].double(), labels[train]).predict_proba(x.double())
+    np.testing.assert_allclose((x.double() @ fits.weight[0].T + fits.bias[0]).softmax(1), expected, atol=0.002)
+
+
 def test_scores_are_held_out_and_come_with_their_controls():
     values = noise(2, 400, 500)  # wide enough to fit any training labels perfectly
     values[1, :, :50] += 2 * torch.tensor([carry(p) for p in PROBLEMS])[:, None]

@@ -17,6 +17,7 @@ from torch.nn import Module
 
 from interp.core.errors import InputError, ModelError, as_list, check_choice, first_line
 from interp.engine import options
+from interp.models.dictionary import LATENTS, dictionaries_on, model_site
 from interp.models.hooks import attached
 from interp.models.model import HookedTransformer, Model, architecture_of, check_model, components, device_of
 from interp.models.precision import in_float32
@@ -54,7 +55,7 @@ def check_site(model: Model, site: str) -> str:
     """Check that a site exists, and return its short name. A hook such as `ln1.hook_scale` keeps its own name."""
     check_model(model)
     site = short_name(site)
-    if site not in SHORT_NAMES:
+    if model_site(model, site) not in SHORT_NAMES:
         inside = {name.split(".", 2)[2] for name in model.hook_dict if name.startswith("blocks.")}
         if site not in inside:
             check_choice("site", site, SHORT_NAMES)
@@ -65,6 +66,8 @@ def check_site(model: Model, site: str) -> str:
 
 def check_layers(model: Model, site: str, layers: Layers, *, editing: bool = False) -> tuple[int, ...]:
     """Check the site at these layers, and return them in the order given. None means all that have the site."""
+    if site == LATENTS:
+        return _layers_with_latents(model, layers, editing)
     chosen = _layers_in_range(model, site, layers)
     faults = _faults(model, site, chosen, editing)
     present = tuple(layer for layer in chosen if faults.get(layer) != _ABSENT)
@@ -88,6 +91,14 @@ def sublayers(model: Model) -> dict[str, tuple[int, ...]]:
     layers = range(1, check_model(model).cfg.n_layers + 1)
     sites = ["z"] if model.cfg.attn_only else ["z", "mlp_out"]
     return {site: check_layers(model, site, layers, editing=True) for site in sites}
+
+
+def _layers_with_latents(model: Model, layers: Layers, editing: bool) -> tuple[int, ...]:
+    attached = list(dictionaries_on(model))
+    chosen = check_layers(model, model_site(model, LATENTS), attached if layers is None else layers, editing=editing)
+    if absent := [layer for layer in chosen if layer not in attached]:
+        raise InputError(f"layer {absent[0]} has no latents. The layers with a dictionary are {attached}.")
+    return chosen
 
 
 def _layers_in_range(model: Model, site: str, layers: Layers) -> tuple[int, ...]:

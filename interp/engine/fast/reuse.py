@@ -13,6 +13,7 @@ from interp.core.arguments import checked
 from interp.core.errors import check_count
 from interp.engine import options
 from interp.engine.fast.tree import KeyValueCache, PrefixTree, key_value_bytes, key_width
+from interp.models.dictionary import model_site
 from interp.models.fingerprints import computation
 from interp.models.model import Model, check_model, device_of, latest_call
 from interp.models.sites import Point, site_shape
@@ -69,7 +70,7 @@ def sharing_runs(model: Model, tokens: Sequence[Sequence[int]], site: str) -> Ab
     """
     if kept_for(model) is not None or (options.current().memory or RUNS_MEMORY) < RUNS_MEMORY:
         return nullcontext()
-    runs = _RunsOfOneCall(model, RUNS_MEMORY, [site])
+    runs = _RunsOfOneCall(model, RUNS_MEMORY, [model_site(model, site)])
     n_nodes = len(PrefixTree(dict(enumerate(tokens)), {}, dict.fromkeys(range(len(tokens)), 0)))
     return runs.in_use() if runs.size_of(n_nodes) <= runs.memory else nullcontext()
 

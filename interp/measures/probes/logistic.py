@@ -31,6 +31,9 @@ MAX_STEPS = 1000
 
 _BAND = 256
 
+_WIDE = 4096
+"""With more features than this, and fewer examples, a fit works with the examples' Gram matrix."""
+
 _CURVATURE = 0.003
 """A typical p(1-p) near an optimum. It affects the speed only."""
 
@@ -69,10 +72,24 @@ class Features:
         self.scale = torch.where(varies, 1 / std, 0)
         x = F.pad(centred.mul_(self.scale), (0, 1), value=1.0)  # the last column carries the bias
         self.xt = x.T.contiguous()
+        self.logits_of, self.gradient_of = multiplier(x), multiplier(self.xt)
+        is_wide = len(self.xt) > max(len(x), _WIDE)
+        self.preconditioned = self._through_examples(x) if is_wide else self._through_features()
+
+    def _through_features(self) -> Callable[[Tensor], Tensor]:
+        """Multiplication by the inverse of a typical Hessian, `I + curvature * x.T @ x`."""
         hessian = _gram(self.xt).mul_(_CURVATURE)
         hessian.diagonal().add_(1)
-        inverse = _gram(_invert_upper(torch.linalg.cholesky(hessian, upper=True)), is_upper=True)
-        self.logits_of, self.gradient_of, self.preconditioned = map(multiplier, (x, self.xt, inverse))
+        return multiplier(_gram(_invert_upper(torch.linalg.cholesky(hessian, upper=True)), is_upper=True))
+
+    def _through_examples(self, x: Float[Tensor, "n d"]) -> Callable[[Tensor], Tensor]:
+        """The same by Woodbury's identity, which needs no matrix of d by d. For 32,000 latents, one would be 4 GB."""
+        gram = x.new_zeros(len(x), len(x), dtype=torch.float64)
+        for band in map(Tensor.double, x.split(_WIDE, dim=1)):
+            gram.addmm_(band, band.T)
+        gram.diagonal().add_(1 / _CURVATURE)
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
+        return lambda gradient: gradient - self.gradient_of((self.logits_of(gradient).double() @ inverse).float())
 
     def fit(
         self, labels: Int[Tensor, "fit n"], train: Bool[Tensor, "fit n"], k: int, tolerance: float = TOLERANCE

@@ -17,8 +17,10 @@ from interp.core.names import DEFAULT_TEMPLATE
 from interp.engine import options
 from interp.engine.activations import Activations
 from interp.engine.checks.sites import check_layers, check_site
+from interp.engine.dictionaries.latents import Spliced
 from interp.engine.fast.kernels import to_device
 from interp.engine.model_calls import editing_direct_calls
+from interp.models.dictionary import LATENTS
 from interp.models.fingerprints import describe
 from interp.models.hooks import TokenIndex, Write
 from interp.models.model import Model
@@ -59,13 +61,14 @@ class CheckedEdit:
     """An edit whose site, layers, units and subspace are known to fit a model."""
 
     def __init__(self, model: Model, edit: Edit) -> None:
-        self.edit = edit
+        self.model, self.edit = model, edit
         self.site = check_site(model, edit.site)
         self.shape = edit._shape(model, self.site)
         layers = _default_layers(edit) if edit.layers is None else edit.layers
         self.layers = check_layers(model, self.site, layers, editing=True)
         self.units: list[int] | None = None
-        for name, units, sites in (("heads", edit.heads, HEAD_SITES), ("neurons", edit.neurons, NEURON_SITES)):
+        with_neurons = *NEURON_SITES, LATENTS
+        for name, units, sites in (("heads", edit.heads, HEAD_SITES), ("neurons", edit.neurons, with_neurons)):
             if units is not None:
                 if self.site not in sites and (name, self.site) != ("heads", "attn_scores"):
                     raise InputError(f"{self.site} has no {name}. They are at {', '.join(sites)}.")
@@ -82,7 +85,8 @@ class CheckedEdit:
         for layer, (basis, reader) in self.subspaces.items():
             write = partial_write(self.site, layer, positions, new, units=self.units, basis=basis, reader=reader)
             if self.edit.matched_seed is not None and not isinstance(self.edit, Knockout):  # that has its own control
-                write = _in_random_direction(write, prompts, self.units, self.edit.matched_seed)
+                (write,), units = Spliced(self.model, [write]).writes, None if self.site == LATENTS else self.units
+                write = _in_random_direction(write, prompts, units, self.edit.matched_seed)
             writes.append(write)
         return writes
 

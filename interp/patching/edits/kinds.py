@@ -57,7 +57,7 @@ class Edit(ABC):
         site: Where in a block, such as `resid_post`, `mlp_out`, `z` or `post`.
         at: The positions. `all` includes generated tokens, unless the values are given or come from other prompts.
         heads: Change only these heads, at `z` or `q`. At `k` or `v` they are key-value heads.
-        neurons: Change only these neurons, at `pre` or `post`.
+        neurons: Change only these neurons, at `pre` or `post`, or these latents of a dictionary, at `latents`.
         subspace: Change only the component within this subspace. A tensor holds one vector or several, of any norm.
         matched_seed: If set, the edit's random control is applied instead of the edit. `matched` sets it.
     """
@@ -84,7 +84,8 @@ class Edit(ABC):
     def matched(self, seed: int = 0) -> Self:
         """Return this edit's control, which moves each activation as far as the edit would, but in a random direction.
 
-        Each prompt, token and layer has its own direction, within any `heads` or `neurons`.
+        Each prompt, token and layer has its own direction, within any `heads` or `neurons`. For an edit of
+        `latents`, the control moves the activation that the dictionary encodes, in any direction.
 
         Args:
             seed: Chooses the directions, together with the prompt.

@@ -11,6 +11,7 @@ from torch import Tensor
 from interp.engine import options
 from interp.engine.fast.kernels import to_device
 from interp.engine.runner import Runner
+from interp.models.dictionary import LATENTS
 from interp.models.hooks import Read, TokenIndex
 from interp.models.model import Model
 from interp.tasks.prompts import AnyPrompt
@@ -32,7 +33,7 @@ class Sources:
         self._layers: dict[str, set[int]] = defaultdict(set)
         self._positions: dict[str, list[set[int]]] = defaultdict(lambda: [set() for _ in prompts])
         self._reads: dict[str, Read] = {}
-        self._values: dict[tuple[str, int], Tensor] = {}
+        self._values: dict[tuple[str, int], Any] = {}
 
     def request(self, site: str, layers: Iterable[int], positions: Positions) -> Lookup:
         self._layers[site].update(layers)
@@ -46,12 +47,17 @@ class Sources:
             read = Read(site, tuple(sorted(layers)), [sorted(where) for where in self._positions[site]])
             if read != self._reads.get(site):
                 for _, prompt, values in Runner(self.model, self.prompts, read).run(on_cpu=True):
-                    self._values[site, prompt] = values.clone()
+                    self._values[site, prompt] = _compact(values) if site == LATENTS else values.clone()
                 self._reads[site] = read
 
     def _get(self, site: str, layer: int, prompt: int, position: int) -> Tensor:
         read = self._reads[site]
-        return self._values[site, prompt][read.layers.index(layer), read.positions[prompt].index(position)]
+        return self._values[site, prompt][read.layers.index(layer)][read.positions[prompt].index(position)].to_dense()
+
+
+def _compact(latents: Tensor) -> list[list[Tensor]]:
+    """Each token's latents, by layer and position, as a sparse tensor wherever that is smaller."""
+    return [[row.to_sparse() if 3 * row.count_nonzero() < len(row) else row.clone() for row in own] for own in latents]
 
 
 class SourceCache:
