@@ -3,8 +3,7 @@
 It cuts the prompts into batches, and hands each to a `PackedBatch` on the fast path or else to a `PlainBatch`.
 """
 
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any, Unpack
@@ -17,29 +16,24 @@ from interp.core.errors import InputError, ModelError
 from interp.core.names import DEFAULT_TEMPLATE
 from interp.core.progress import task
 from interp.engine import options
+from interp.engine.batching import MemoryCost, Tokens, memory_budget, shared_length
 from interp.engine.checks.paths import mixes_rows, why_plain
 from interp.engine.checks.reference import check_new_precision
 from interp.engine.dictionaries.latents import Spliced
 from interp.engine.fast.hooked_blocks import is_standard
 from interp.engine.fast.packed import PackedBatch, fork_layer
 from interp.engine.fast.reuse import KeptPrefixes, KeptRuns, kept_for
-from interp.engine.fast.tiles import tile_shape
-from interp.engine.fast.tree import KeyValueCache, key_value_bytes, key_width
+from interp.engine.fast.tree import KeyValueCache, key_value_bytes
 from interp.engine.plain import PlainBatch
 from interp.models.dictionary import LATENTS, model_site
 from interp.models.fingerprints import describe, describe_dictionaries
 from interp.models.hooks import Read, Variant, evaluating, is_hooked, lock_of
-from interp.models.model import HookedTransformer, Model, device_of, longrope_switch, tokenizer_of
+from interp.models.model import Model, longrope_switch, tokenizer_of
 from interp.models.sites import BY_KEY
 from interp.models.tokenizer import any_text
 from interp.tasks.prompts import Prompt, Templated
 from interp.tokenization.encoding import encode
 from interp.tokenization.positions import Encoded, Format
-
-CPU_MEMORY = 256 * 2**20
-"""The default memory budget of a batch on the CPU. Larger batches are no faster there."""
-
-_Tokens = Mapping[int, tuple[int, ...]]
 
 
 class Runner:
@@ -63,7 +57,7 @@ class Runner:
         self.read, self._reads_latents = replace(read, site=model_site(model, read.site)), read.site == LATENTS
         self._trees: dict[tuple[object, ...], PackedBatch] | None = {} if reuse else None
         self._active = [write for edit in options.active_edits(model) for write in edit.bind(prompts)]
-        self._memory = options.current().memory or _default_memory(device_of(model))
+        self._memory = memory_budget(model)
 
     def run(
         self, variants: Sequence[Variant] = ((),), *, grad: bool = False, on_cpu: bool = False
@@ -98,7 +92,7 @@ class Runner:
             if read.positions[i]:  # later tokens cannot matter, but on the plain path a hook may expect the prompt
                 tokens[i] = prompt.tokens[: max(max(read.positions[i]) + 1, 0 if fast else prompt.n_prompt)]
         waiting = sorted(tokens, key=tokens.__getitem__)  # neighbours share prefixes
-        cost = _MemoryCost(self.model, read, max(map(len, tokens.values()), default=0), fast, keep_from, grad)
+        cost = MemoryCost(self.model, read, max(map(len, tokens.values()), default=0), fast, keep_from, grad)
         cache = self._cache_for(list(tokens.values()), cost.longest) if fast else None
         work = [1 + max(0, deepest - layer) for layer in fork_layers]  # the layers that each variant runs
 
@@ -140,7 +134,7 @@ class Runner:
                 lasting = kept.cache()
             if self._cache is None or len(lasting.nodes) < lasting.room:
                 return lasting
-        cache = self._cache or KeyValueCache(depth, before=_shared_length(tokens) if len(tokens) > 1 else 0)
+        cache = self._cache or KeyValueCache(depth, before=shared_length(tokens) if len(tokens) > 1 else 0)
         cache.room = max(longest, self._memory // key_value_bytes(self.model, depth))
         return cache
 
@@ -168,72 +162,7 @@ class Runner:
             )
 
 
-class _MemoryCost:
-    """A rough estimate of a run's working memory in bytes, from which the batch sizes follow."""
-
-    def __init__(self, model: Model, read: Read, longest: int, fast: bool, keep_from: int, grad: bool) -> None:
-        cfg, self.read, self.longest, self.fast = model.cfg, read, longest, fast
-        d_mlp, d_attn = cfg.d_mlp or 4 * cfg.d_model, cfg.n_heads * cfg.d_head
-        d_keys, deepest = key_width(model), max(read.layers)
-        mlp = 4 * d_mlp + 6 * cfg.d_model
-        if fast:  # attention's tensors are freed before the MLP runs, unless a backward pass needs them
-            copies = 2 if isinstance(model, HookedTransformer) else 4  # of the scores
-            attention = 8 * d_attn + copies * cfg.n_heads * tile_shape(longest)[1]
-            numbers = mlp + attention if grad else max(mlp, attention)
-        else:
-            numbers = mlp + 5 * d_attn + 3 * cfg.n_heads * longest + cfg.d_vocab
-        # The bytes that one token takes: while the blocks compute it, while it is kept for forks, and once it is read.
-        self.node = 4 * numbers * (max(1, deepest - keep_from) if grad else 1)
-        self.kept = 4 * max(0, deepest + 1 - keep_from) * (cfg.d_model + 2 * d_keys) if fast else 0
-        self.output = 8 * len(read.layers) * (d_mlp if read.site in ("pre", "post") else cfg.d_model)
-
-    def prompts_that_fit(self, memory: int, waiting: list[int], start: int, tokens: _Tokens) -> list[int]:
-        """The next batch. On the fast path its first prompt counts for at most half, so a long prefix is shared."""
-        chunk: list[int] = []
-        for index in range(start, len(waiting)):
-            i = waiting[index]
-            shared = _shared_length([tokens[chunk[-1]], tokens[i]]) if chunk else 0
-            nodes = len(tokens[i]) - shared if self.fast else self.longest
-            needed = nodes * (self.node + self.kept) + len(self.read.positions[i]) * self.output
-            memory -= min(needed, memory // 2) if self.fast and not chunk else needed
-            if chunk and memory < 0:
-                break
-            chunk.append(i)
-        return chunk
-
-    def groups(
-        self, memory: int, order: list[int], variants: Sequence[Variant], chunk: list[int], tokens: _Tokens
-    ) -> Iterator[list[int]]:
-        """Split the variants into groups whose forks fit in memory together."""
-        group: list[int] = []
-        used, output = 0, self.output * sum(len(self.read.positions[i]) for i in chunk)
-        for v in order:
-            needed = output
-            for i in chunk:
-                start = min((p for write in variants[v] for p in write.positions[i]), default=len(tokens[i]))
-                needed += max(0, len(tokens[i]) - start) * self.node
-            if group and (used + needed > memory or not self.fast):
-                yield group
-                group, used = [], 0
-            group.append(v)
-            used += needed
-        yield group
-
-
-def _default_memory(device: torch.device) -> int:
-    """The default budget of a batch. On a GPU it is a quarter of the free memory, with torch's unused reserve."""
-    if device.type != "cuda":
-        return CPU_MEMORY
-    unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return (torch.cuda.mem_get_info(device)[0] + unused) // 4
-
-
-def _shared_length(sequences: Sequence[tuple[int, ...]]) -> int:
-    """The length of the longest common prefix."""
-    return len(os.path.commonprefix(sequences))  # noqa: RUF071
-
-
-def _independent_prompts(model: Model, batch: list[int], tokens: _Tokens, prompts: Sequence[Encoded]) -> list[int]:
+def _independent_prompts(model: Model, batch: list[int], tokens: Tokens, prompts: Sequence[Encoded]) -> list[int]:
     """The first prompts of a plain batch: as many as can run together without changing one another's states."""
     switch, first = longrope_switch(model), batch[0]
     if prompts[first].n_prompt <= switch < len(tokens[first]):

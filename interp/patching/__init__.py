@@ -8,9 +8,11 @@ from interp.patching.circuits.paths import path_patch
 from interp.patching.circuits.search import find_circuit
 from interp.patching.edits.applying import apply
 from interp.patching.edits.directions import Direction, fit_direction
+from interp.patching.edits.erasure import Erasure, fit_erasure
 from interp.patching.edits.kinds import Ablate, Custom, Edit, Replace, Steer
 from interp.patching.edits.knockout import Knockout
 from interp.patching.measurement import measure
+from interp.patching.model_comparison import compare_models
 from interp.patching.neurons.groups import ablate_neurons
 from interp.patching.neurons.ranking import top_neurons
 from interp.patching.pairs import Usable, usable_pairs
@@ -24,6 +26,7 @@ __all__ = [
     "Custom",
     "Direction",
     "Edit",
+    "Erasure",
     "Knockout",
     "Replace",
     "Steer",
@@ -32,9 +35,11 @@ __all__ = [
     "ablate_neurons",
     "apply",
     "attribute",
+    "compare_models",
     "find_circuit",
     "fit_das",
     "fit_direction",
+    "fit_erasure",
     "interchange",
     "logit_attribution",
     "measure",

@@ -29,6 +29,12 @@ SITES = {*STREAM_SITES, *NEURON_SITES, "q", "k", "v", "z"}
 _Blocks = HookedBlocks | BridgeBlocks
 
 
+def blocks_of(model: Model, branches: Sequence[Branch], first: int) -> _Blocks:
+    if isinstance(model, HookedTransformer):
+        return HookedBlocks(model, branches, first)
+    return BridgeBlocks(model, branches, first)
+
+
 def fork_layer(writes: Variant) -> int:
     """The first layer of the residual stream from which these writes need nodes of their own."""
     return min(write.layer - (write.site != "resid_post") for write in writes)
@@ -85,7 +91,7 @@ class PackedBatch:
     def _run_tree(self, visit: Visit) -> None:
         """Run the tree to the deepest layer read, calling `visit` at the sites and on the `keys` and `values`."""
         tree = self.tree
-        blocks = self._blocks(tree.branches, tree.first)
+        blocks = blocks_of(self.model, tree.branches, tree.first)
         stream = blocks.embed(self._index([token for _, token in tree.edges]), self._index(tree.positions))
         visit("resid_post", 0, stream)
         for layer in range(1, max(self.read.layers) + 1):
@@ -97,7 +103,7 @@ class PackedBatch:
         forks = _Forks(self.tree, read, variants)
         if not forks.copied:
             return [self.unedited] * len(variants)
-        blocks, copied = self._blocks(forks.branches(), forks.first), self._index(forks.copied)
+        blocks, copied = blocks_of(self.model, forks.branches(), forks.first), self._index(forks.copied)
         found = self.unedited.repeat(1, len(variants), *[1] * (self.unedited.ndim - 2))
 
         def at_site(site: str, layer: int, acts: Tensor) -> Tensor:
@@ -120,11 +126,6 @@ class PackedBatch:
                 stream = torch.cat([stream, take(self.kept["resid_post", layer], copied[len(stream) : count])])
             stream = at_site("resid_post", layer, stream)
         return list(found.chunk(len(variants), dim=1))
-
-    def _blocks(self, branches: Sequence[Branch], first: int) -> _Blocks:
-        if isinstance(self.model, HookedTransformer):
-            return HookedBlocks(self.model, branches, first)
-        return BridgeBlocks(self.model, branches, first)
 
     def _block(
         self,

@@ -120,7 +120,7 @@ class Direction:
         deviation = (weight * covariance).sum(-1, keepdim=True).sqrt()  # a target's units must not set its weight
         weight, covariance = (torch.where(deviation > 0, rows / deviation, 0) for rows in (weight, covariance))
         patterns = torch.linalg.pinv(weight @ covariance.mT, rtol=1e-5) @ covariance
-        basis, reader = _on_orthonormal_basis(patterns, weight)
+        basis, reader = on_orthonormal_basis(patterns, weight)
         layers = tuple(fit.table.layer.unique().tolist())
         return cls("regression", basis, layers, fit.meta, fitted_on=fit.fitted_on, reader=reader)
 
@@ -144,7 +144,7 @@ class Direction:
                 raise InputError(f"the direction has {rows.shape[1]} dimensions, and the activations {x.shape[1]}.")
             x = x - x.mean(0)
             patterns.append(torch.linalg.pinv(x @ rows.T, rtol=1e-6) @ x)  # the regression of x on the readings
-        basis, reader = _on_orthonormal_basis(torch.stack(patterns), filters)
+        basis, reader = on_orthonormal_basis(torch.stack(patterns), filters)
         seen = self.fitted_on | groups_in(given)
         return Direction("pattern", basis, self.layers, self.meta, fitted_on=seen, reader=reader)
 
@@ -158,7 +158,7 @@ class Direction:
         if self.reader is None:
             basis = reader = orthonormal(self.basis)
         else:
-            basis, reader = _on_orthonormal_basis(self.basis.cpu().double(), self.reader.cpu().double())
+            basis, reader = on_orthonormal_basis(self.basis.cpu().double(), self.reader.cpu().double())
         if self.rank > 1:
             # Rounding decides which basis of a subspace the SVD gives. Turn it to the one nearest some seeded vectors.
             anchors = torch.stack([gaussian(basis.shape[1:], seed, _ANCHORS + layer) for layer in self.layers])
@@ -260,7 +260,7 @@ def orthonormal(vectors: Float[Tensor, "*layer k d"]) -> Float[Tensor, "*layer r
     return (basis * (strengths > 1e-6 * strengths[..., :1])[..., None]).float()
 
 
-def _on_orthonormal_basis(
+def on_orthonormal_basis(
     writer: Float[Tensor, "layer rank d"], reader: Float[Tensor, "layer rank d"]
 ) -> tuple[Float[Tensor, "layer rank d"], Float[Tensor, "layer rank d"]]:
     """The basis and the reader that make the same patch as `difference @ reader.T @ writer`."""

@@ -1,4 +1,4 @@
-"""What breaks when a carry, a digit or a component is resampled, one layer at a time."""
+"""What breaks when a carry, a digit or a component is resampled at one layer, or a carry is erased from all."""
 
 import itertools
 from functools import partial
@@ -7,12 +7,13 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.claims import CAUSAL, Verdict, above, all_of, clears, weakest
+from interp.studies.claims import CAUSAL, FAILS, UNSURE, Verdict, above, all_of, clears, weakest
 from interp.studies.common.addition import carrying_places, middle_place
 from interp.studies.common.causal import SplitSums, block_layers, split_sums, unless_too_few
 from interp.studies.common.decoys import large_digit
 from interp.studies.common.phrases import RANDOM_CHANGE, in_words, percent
 from interp.studies.common.selection import at_best_layer
+from interp.studies.components import erasure
 
 READING = (
     "Resampling gives a problem another's value, so a carry that is used breaks about half of the answers, each "
@@ -22,13 +23,17 @@ READING = (
 CAPTIONS = {
     "main": "Look for a drop below the broken line. A large change does harm in any direction, so only that gap is "
     "particular to what was removed.",
+    "erasure": erasure.CAPTION,
 }
 
 
 @interp.study(topic=CAUSAL, captions=CAPTIONS)
 @unless_too_few("removed", "direction", "group", "layer", "n", "accuracy", "errors", "one_carry_off")
 def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
-    """On solved sums, resample each carry's and one digit's mean-difference subspace, then attention and the MLP."""
+    """On solved sums, resample each carry's and one digit's mean-difference subspace, then attention and the MLP.
+
+    Then erase all linear information about each carry, from every layer but the last at once.
+    """
     sums = split_sums(model, settings)
     problems = sums.test[: settings.pairs or settings.by_preset(80, 400)]
     reference = sums.fit[: settings.by_preset(80, 400)]
@@ -36,7 +41,7 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     def ablate(**where: Any) -> interp.Result:
         options = {"reference": reference, "seed": settings.seed, **settings.format}
         result = interp.patching.ablate(model, problems, **where, **options)
-        interp.advance_study(1 / (len(carrying_places(sums.pool)) + 3))
+        interp.advance_study(0.4 / (len(carrying_places(sums.pool)) + 3))
         return result
 
     def varies(feature: interp.Feature) -> bool:
@@ -56,8 +61,9 @@ def run(model: interp.Model, settings: interp.Settings) -> interp.Result:
     table = pd.concat(result.table.assign(removed=removed) for removed, result in results.items())
     table.insert(1, "removed", table.pop("removed"))
     worst = pd.DataFrame(at_worst_layer(removed, result, problems) for removed, result in results.items())
-    tables = {"worst": worst, "decoys": where_decoys_mislead(sums)}
-    return interp.Result("ablation", table, sums.meta, tables, charts(), findings(worst, sums.one_token), READING)
+    tables = {"worst": worst, "decoys": where_decoys_mislead(sums), **erasure.erase_carries(model, settings)}
+    found = findings(worst, sums.one_token) + erasure.findings(tables, sums.one_token)
+    return interp.Result("ablation", table, sums.meta, tables, charts() + erasure.charts(tables), found, READING)
 
 
 def where_decoys_mislead(sums: SplitSums) -> pd.DataFrame:
@@ -134,19 +140,44 @@ def charts() -> list[interp.charts.Chart]:
 def carry_direction_is_needed(result: interp.Result) -> Verdict:
     worst, verdicts = result.tables["worst"], []
     for row in worst[worst.removed.str.endswith("carry")].itertuples():
-        outcomes = [
-            above(1 - row.high, 1 - row.low, 0.1),
-            above(row.one_carry_off_low, row.one_carry_off_high, 0.5),
-            clears(1 - row.high, 1 - row.matched_low),
-        ]
-        decoys = result.tables["decoys"].query("removed == @row.removed")
-        outcomes += [above(decoy.low, decoy.high, decoy.solved_overall / 2) for decoy in decoys.itertuples()]
-        numbers = (
-            f"{row.removed}: accuracy {row.accuracy:.2f} at layer {row.layer} (matched {row.matched:.2f}); "
-            f"{decoys.solved.min():.2f} solved where a decoy misleads"
-        )
-        verdicts.append(Verdict(weakest(outcomes), numbers))
+        numbers = f"{row.removed}: accuracy {row.accuracy:.2f} at layer {row.layer} (matched {row.matched:.2f})"
+        verdicts += [Verdict(breaks_by_a_carry(row, row.matched_low), numbers), is_no_decoy(result, row.removed)]
     return all_of(verdicts)
+
+
+@run.claim(
+    "It needs what a linear probe reads of the carry at the answer position.",
+    rule="Erasing it from every layer but the last breaks a tenth of the answers or more, most of them by exactly one "
+    "carry, and more than a random erasure as large does. The claim fails on those counts only if a fresh probe has "
+    "lost most of its lead over chance. Where a decoy is not the carry, the model solves sums at least half as often "
+    "as elsewhere.",
+)
+def linear_carry_is_needed(result: interp.Result) -> Verdict:
+    verdicts = []
+    for row in result.tables.get("erasure", pd.DataFrame()).itertuples():
+        outcome, is_erased = breaks_by_a_carry(row, row.random_low), row.probe_erased < (0.5 + row.probe_none) / 2
+        numbers = (
+            f"{row.removed}: accuracy {row.accuracy:.2f} (random erasure {row.random:.2f}), "
+            f"{row.errors} errors; probe from {row.probe_none:.2f} to {row.probe_erased:.2f}"
+        )
+        if row.errors:
+            numbers += f"; {row.one_carry_off:.2f} of the errors one carry off"
+        verdicts.append(Verdict(UNSURE if outcome == FAILS and not is_erased else outcome, numbers))
+        verdicts.append(is_no_decoy(result, row.removed))
+    return all_of(verdicts)
+
+
+def breaks_by_a_carry(row: Any, control_low: float) -> str:
+    """Whether a removal breaks enough answers, in the way that a lost carry would, and more than its control does."""
+    breaks_enough = above(1 - row.high, 1 - row.low, 0.1)
+    by_one_carry = above(row.one_carry_off_low, row.one_carry_off_high, 0.5)
+    return weakest([breaks_enough, by_one_carry, clears(1 - row.high, 1 - control_low)])
+
+
+def is_no_decoy(result: interp.Result, carry: str) -> Verdict:
+    decoys = result.tables["decoys"].query("removed == @carry")
+    outcomes = [above(decoy.low, decoy.high, decoy.solved_overall / 2) for decoy in decoys.itertuples()]
+    return Verdict(weakest(outcomes or [UNSURE]), f"{decoys.solved.min():.2f} solved where a decoy misleads")
 
 
 @run.headline

@@ -74,6 +74,7 @@ def test_an_edit_equals_the_dictionarys_own_forward_pass_with_its_error_term(mod
     assert not torch.allclose(found, interp.logits(model, [text])[0], atol=1e-2)
 
 
+@pytest.mark.filterwarnings(r"ignore:\s*This SAE has non-empty")
 def test_a_dictionary_trained_on_centred_weights_gets_what_it_saw(load, checkpoint, sae_lens):
     centred = interp.load_model(checkpoint("gpt2"), device="cpu")
     centred.process_weights_(fold_ln=False, center_unembed=False)
