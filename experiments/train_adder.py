@@ -19,6 +19,7 @@ import interp
 from interp import patching
 
 TEMPLATE = "{a}+{b}="
+TOKENIZER = interp.character_tokenizer(string.printable)
 BATCH = 128
 
 
@@ -28,22 +29,21 @@ def training_sums(held_out):
     return [(a, b) for a in range(100, 900) for b in range(100, 1000 - a) if (a, b) not in unseen]
 
 
-def train(held_out, steps, folder, seed):
-    """Train a Llama of 3 layers on `278+145=423`, and return the folder of each checkpoint by its step."""
-    tokenizer = interp.character_tokenizer(string.printable)
-    sums = training_sums(held_out)
-    text = "".join(f"{a}+{b}={a + b}\n" for a, b in sums)
-    data = torch.tensor([string.printable.index(character) for character in text]).view(len(sums), -1)
-
+def new_adder(seed):
+    """An untrained Llama of 3 layers, for a token a character."""
     torch.manual_seed(seed)
     shape = {"num_hidden_layers": 3, "hidden_size": 64, "intermediate_size": 192, "num_attention_heads": 4}
-    config = transformers.LlamaConfig(**shape, vocab_size=len(tokenizer), bos_token_id=None, eos_token_id=None)
-    model = transformers.LlamaForCausalLM(config)
+    config = transformers.LlamaConfig(**shape, vocab_size=len(TOKENIZER), bos_token_id=None, eos_token_id=None)
+    return transformers.LlamaForCausalLM(config)
+
+
+def train(model, sums, checkpoints):
+    """Train on sums such as `278+145=423`. `checkpoints` has a folder for each step to save, up to the last."""
+    text, steps = "".join(f"{a}+{b}={a + b}\n" for a, b in sums), max(checkpoints)
+    data = torch.tensor([string.printable.index(character) for character in text]).view(len(sums), -1)
     optimiser = torch.optim.AdamW(model.parameters(), lr=2e-3, betas=(0.9, 0.98), weight_decay=0.1)
     schedule = transformers.get_cosine_schedule_with_warmup(optimiser, steps // 20, steps)
 
-    saved = [*range(0, min(steps, 1000), 50), *range(1000, steps, 500), steps]  # most of the learning comes early
-    checkpoints = {step: folder / f"step-{step}" for step in saved}
     for step in range(steps + 1):
         batch = data[torch.randint(len(data), (BATCH,))]
         labels = batch.clone()
@@ -52,13 +52,12 @@ def train(held_out, steps, folder, seed):
         if step in checkpoints:
             print(f"step {step}: loss {loss.item():.3f}", flush=True)
             model.save_pretrained(checkpoints[step])
-            tokenizer.save_pretrained(checkpoints[step])
+            TOKENIZER.save_pretrained(checkpoints[step])
         optimiser.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimiser.step()
         schedule.step()
-    return checkpoints
 
 
 def follow_the_carry(model, settings):
@@ -155,7 +154,9 @@ if __name__ == "__main__":
     transformers.logging.disable_progress_bar()
 
     held_out = interp.sample_problems(args.n, answer_digits=3, seed=args.seed)
-    checkpoints = train(held_out, args.steps, args.out / "checkpoints", args.seed)
+    saved = [*range(0, min(args.steps, 1000), 50), *range(1000, args.steps, 500), args.steps]  # most is learned early
+    checkpoints = {step: args.out / "checkpoints" / f"step-{step}" for step in saved}
+    train(new_adder(args.seed), training_sums(held_out), checkpoints)
     settings = interp.Settings(problems=held_out, template=TEMPLATE, seed=args.seed)
     done = interp.run(follow_the_carry, checkpoints, settings, out=args.out, overwrite=True)
     for failure in done.failures:

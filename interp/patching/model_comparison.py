@@ -8,6 +8,7 @@ from itertools import product
 from typing import Any, Literal, NamedTuple, Unpack
 
 import pandas as pd
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
@@ -37,6 +38,7 @@ _PROMPTS_AT_ONCE = 32
 _SIZES = "n_layers", "d_model", "n_heads", "d_head", "d_mlp", "d_vocab"
 _LABELS = {
     "effect": "effect (1 as the second model)",
+    "switched": "share with the second model's answer",
     "matched": "control: a random change as large",
     "other_prompt": "control: the change of another prompt",
 }
@@ -54,6 +56,13 @@ class _Case(NamedTuple):
     start: float
     end: float
     """The score in the first model's own run, and in the second's."""
+    second_tokens: list[int] | None
+    """The second model's choices at `reads`, or None if they are the first model's too."""
+
+    def outcome(self, logits: Float[Tensor, "slot d_vocab"]) -> Float[Tensor, "2"]:
+        """The change in score, and whether the tokens chosen are now the second model's."""
+        switched = math.nan if self.second_tokens is None else logits.argmax(-1).tolist() == self.second_tokens
+        return torch.tensor([float(self.score(logits)) - self.start, switched], dtype=torch.float64)
 
 
 @checked
@@ -75,6 +84,9 @@ def compare_models(
     and 1 the second's. In the residual stream a patch brings all that the second model has done up to that layer, so
     look for the layer at which the effect rises. At `attn_out`, `mlp_out` or `z` it brings one part's output, which
     that part computed from the second model's earlier layers. To ask what the second model needs, swap the two.
+
+    Mere damage also moves a confident model about halfway. So read `switched` too: of the prompts on which the models
+    choose different tokens, the share on which the patched model chooses the second's.
 
     There are two controls. `matched` makes a change as large in a random direction. `other_prompt` adds the models'
     difference on another prompt with as many tokens: it does as well as the patch if they differ only by an offset.
@@ -169,7 +181,9 @@ def _cases(base: Model, tuned: Model, by_number: dict[int, Encoded], metric: Any
     for (i, prompt), ours, theirs in zip(by_number.items(), *by_model, strict=True):
         if scoring := _scoring(prompt, ours, theirs, metric):
             reads, score = scoring
-            cases.append(_Case(i, prompt, reads, score, float(score(ours)), float(score(theirs))))
+            our_tokens, their_tokens = (logits[: len(reads)].argmax(-1).tolist() for logits in (ours, theirs))
+            ends = float(score(ours)), float(score(theirs))
+            cases.append(_Case(i, prompt, reads, score, *ends, None if our_tokens == their_tokens else their_tokens))
     return cases
 
 
@@ -205,15 +219,17 @@ def _patched(
         patch, shift = (Replace(**where, values=[own[layers.index(layer)] for own in one]) for one in (theirs, offset))
         variants += [[patch], [patch.matched(seed)], [shift]]
     reads = [case.reads for case in cases]
-    scores, sizes = measure_each(base, prompts, variants, reads, lambda logits, p: cases[p].score(logits))
+    scores, sizes = measure_each(base, prompts, variants, reads, lambda logits, p: cases[p].outcome(logits))
 
     rows = []
     for (c, (layer, head)), (p, case) in product(enumerate(cells), enumerate(cases)):
-        change, matched, shifted = (float(scores[3 * c + i][p]) - case.start for i in range(3))
+        (change, switched), (matched, matched_switched), (shifted, _) = (
+            scores[3 * c + i][p].tolist() for i in range(3)
+        )
         row = {"site": site, "layer": layer} | ({} if head is None else {"head": head})
         row |= {"prompt": case.number, "text": name_of(case.prompt.source), "gap": case.end - case.start}
         row |= {"change": change, "matched": matched, "other_prompt": math.nan if others[p] == p else shifted}
-        rows.append(row | {"patch_size": sizes[3 * c, p]})
+        rows.append(row | {"switched": switched, "matched_switched": matched_switched, "patch_size": sizes[3 * c, p]})
     return rows
 
 
@@ -240,6 +256,8 @@ def _effects(cell: pd.DataFrame, given: Sequence[AnyPrompt]) -> dict[str, Any]:
     for name, column in {"effect": "change", "matched": "matched", "other_prompt": "other_prompt"}.items():
         known, prefix = cell.dropna(subset=column), "" if name == "effect" else f"{name}_"
         row |= intervals.ratio(name, known[column], known.gap, prefix=prefix, groups=[given[i] for i in known.prompt])
+    for name in ("switched", "matched_switched"):
+        row |= intervals.rate(name, cell[name], prefix=f"{name}_", groups=[given[i] for i in cell.prompt])
     return row | {"patch_size": cell.patch_size.mean()}
 
 
@@ -247,4 +265,11 @@ def _chart(site: str, n: int) -> Chart:
     title = f"Patching {site} from the second model, on {n} prompts"
     if site in HEAD_SITES:
         return Heatmap(y="head", value="effect", title=title, labels=_LABELS)
-    return Curves(y="effect", references=["matched", "other_prompt"], limits=None, title=title, labels=_LABELS)
+    return Curves(
+        y="effect",
+        beside=["switched"],
+        references=["matched", "other_prompt"],
+        limits=None,
+        title=title,
+        labels=_LABELS,
+    )

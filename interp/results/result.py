@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -17,12 +16,13 @@ from matplotlib.figure import Figure
 
 from interp.core import storage
 from interp.core.arguments import checked
-from interp.core.errors import InputError, StorageError, as_list, check_choice, first_line
+from interp.core.errors import InputError, StorageError, as_list, check_choice, check_count, first_line
 from interp.core.storage import EditedTable, PathLike, checksum
 from interp.results import exact
 from interp.results.figures.charts import MAIN_TABLE, Chart, Curves
-from interp.results.figures.drawing import draw, draw_into
-from interp.results.tables import exact_columns, from_csv, tidy, to_csv
+from interp.results.figures.drawing import FONT_SIZE, draw_into, draw_to_size
+from interp.results.latex import as_latex
+from interp.results.tables import exact_columns, from_csv, rows_where, tidy, to_csv
 
 FORMAT_VERSION = 4
 """The version that is written. `_read_record` reads the earlier ones."""
@@ -79,13 +79,27 @@ class Result:
         return {MAIN_TABLE: self.table, **self.tables}
 
     @checked
-    def plot(self, name: str | None = None, *, ax: Axes | Iterable[Axes] | None = None) -> Figure:
+    def plot(
+        self,
+        name: str | None = None,
+        *,
+        ax: Axes | Iterable[Axes] | None = None,
+        size: float | Sequence[float] | None = None,
+        font_size: float | None = None,
+        title: str | bool | None = True,
+    ) -> Figure:
         """Draw a chart, and return its figure. A result without charts plots its table's last column by layer.
+
+        For one column of a paper, use `plot(size=3.25, font_size=8, title=None).savefig("figure.pdf")`. A PDF or SVG
+        file is then exactly that wide, and a PDF has TrueType fonts, as journals ask.
 
         Args:
             name: The chart's name. The default is the first chart.
             ax: Your own axes to draw into, one for each panel. In a single one, the panels of curves or bars are
                 merged, and only the main measure is drawn. The figure that holds them is returned.
+            size: The figure's width in inches, or its width and height. The panels are arranged to fit.
+            font_size: The size of the labels, in points. The default is 9, and the smallest text is 0.78 of it.
+            title: Your own title, or None for none. The default is the chart's, above the model's name.
         """
         charts = {chart.name: chart for chart in self.charts}
         if not charts and (self.table.empty or "layer" not in self.table):
@@ -94,14 +108,52 @@ class Result:
         chart = charts[next(iter(charts)) if name is None else check_choice("chart", name, charts)]
         table = self.tables[check_choice("table", chart.table, self.tables)] if chart.table else self.table
         model = str(self.meta.get("model", "")) if chart.of_model else ""
-        chart = replace(chart, title="\n".join(filter(None, (chart.title, model))))
+        if not isinstance(title, str):
+            title = "\n".join(filter(None, (chart.title, model))) if title else ""
+        chart = replace(chart, title=title)
+        if ax is not None and (size is not None or font_size is not None):
+            raise InputError("your own axes keep their figure's size and fonts, so ax= takes no size or font_size.")
         axes = None if ax is None else as_list("ax", np.ravel(np.array(ax, dtype=object)), Axes)
         try:
-            return draw(chart, table) if axes is None else draw_into(axes, chart, table, model)
+            if axes is not None:
+                return draw_into(axes, chart, table, model)
+            return draw_to_size(chart, table, size, FONT_SIZE if font_size is None else font_size)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             if isinstance(error, InputError):
                 raise
             raise InputError(f"this {type(chart).__name__} does not fit its table: {first_line(error)}") from error
+
+    @checked
+    def to_latex(
+        self,
+        table: str | None = None,
+        *,
+        columns: Iterable[str] | Mapping[str, str] | None = None,
+        where: Mapping[str, Any] | None = None,
+        digits: int = 2,
+        caption: str = "",
+        label: str = "",
+        unicode: bool = False,
+    ) -> str:
+        """Return a table as LaTeX, which needs the package booktabs. An estimate is written as `0.91 [0.82, 0.97]`.
+
+        All text prints as it is, in the headers and the caption too. A missing value is a dash.
+
+        Args:
+            table: The key of one of the further `tables`. The default is the main table.
+            columns: The columns to show, in order, or a dict from each to its header. An estimate brings its interval
+                with it. The default is all, less `model` if there is only one.
+            where: For each of some columns, the value or the values of the rows to show.
+            digits: The number of decimal places.
+            caption: If given, the tabular is put in a `table` environment with this caption.
+            label: The label by which to refer to that table, such as `tab:carry`.
+            unicode: If True, characters such as Greek or Chinese are kept, for XeLaTeX or LuaLaTeX with a font that
+                has them. By default they are written as escapes, since pdfLaTeX would stop at them.
+        """
+        whole = self.all_tables[check_choice("table", table, self.tables) if table else MAIN_TABLE]
+        if (rows := rows_where(whole, where or {})).empty:
+            raise InputError(f"the table has no rows{f' where {dict(where)}' if where else ''}.")
+        return as_latex(rows, columns, check_count("digits", digits, 15, least=0), caption, label, unicode)
 
     def file_name(self, part: str, suffix: str) -> str:
         """The name of the file in which `save` writes a table or a chart.
@@ -237,8 +289,7 @@ def _file_name(*parts: str) -> str:
 
 def image(figure: Figure, kind: str, dpi: int = 150) -> bytes:
     buffer = io.BytesIO()
-    with mpl.rc_context({"pdf.fonttype": 42}):  # journals refuse the default Type 3 fonts
-        figure.savefig(buffer, format=kind, dpi=dpi, metadata={"CreationDate": None} if kind == "pdf" else None)
+    figure.savefig(buffer, format=kind, dpi=dpi, metadata={"CreationDate": None} if kind == "pdf" else None)
     return buffer.getvalue()
 
 

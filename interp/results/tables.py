@@ -4,14 +4,14 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
 import pandas as pd
 
-from interp.core.errors import InputError, as_number
+from interp.core.errors import InputError, as_number, check_choice
 from interp.results import exact
 
 # Text that a spreadsheet would run as a formula, trim, or turn into a number, a date or a truth value.
@@ -66,6 +66,14 @@ def _with_row_names(table: pd.DataFrame) -> pd.DataFrame:
     table = table.reset_index(drop=True)
     for place, (name, level) in enumerate(columns.items()):
         table.insert(place, name, level)
+    return table
+
+
+def rows_where(table: pd.DataFrame, where: Mapping[str, Any]) -> pd.DataFrame:
+    """The rows that have, in each of some columns, the given value or one of the given values."""
+    for name, values in where.items():
+        column = table[check_choice("column", name, map(str, table.columns))]
+        table = table[column.isin(values if pd.api.types.is_list_like(values) else [as_number(values)])]
     return table
 
 

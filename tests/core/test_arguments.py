@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from contextlib import chdir
+from contextlib import chdir, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 import public
 import pytest
 import torch
+from dictionaries import TopK
 from unchecked import unchecked
 
 import interp
@@ -27,6 +28,7 @@ MISTAKES = [None, "nonsense", -1, 2.5, [], ["a", None], {"a": 1}, len, PROBLEM, 
 NOT_CALLED = {"Activations", "Probe", "patching.Usable", "patching.Edit", "charts.Chart", "cli.main", "progress_bars"}
 NOT_CALLED |= {"Cache.get", "Cache.writing", "Cache.entries", "Cache.clear", "Result.file_name", "patching.Direction"}
 NOT_CALLED |= {"across_models", "Regression", "NumberCode", "charts.Chart.to_dict", "charts.Chart.from_dict"}
+NOT_CALLED |= {"patching.Erasure"}
 # Decorators, which test_own_study.py calls.
 NOT_CALLED |= {"study", "Study", "Study.claim", "Study.headline", "Study.lead"}
 
@@ -76,6 +78,15 @@ def ordinary_calls(model, folder):
         "neuron_sizes": (None, run | {"prompts": PROBLEMS}),
         "capture_neurons": (None, run | {"neurons": [(1, 2)]}),
         "explain": (None, one),
+        "with_dictionary": (None, {"model": model, "sae": TopK(32), "layer": 1}),
+        "score_dictionary": (None, run | {"prompts": PROBLEMS[:3]}),
+        "patching.fit_erasure": (None, {"acts": acts, "label": LABELS}),
+        "patching.Erasure.matched": (patching.fit_erasure(acts, LABELS), {}),
+        "patching.compare_models": (
+            None,
+            {"base": model, "tuned": interp.random_twin(model), "prompts": [PROBLEM], "layers": 1},
+        ),
+        "Result.to_latex": (result, {}),
         "fit_rules": (None, {"values": X[0], "prompts": PROBLEMS, "rules": {"carry": CARRY.value}}),
         "neuron_grid": (None, {"model": model, "neurons": [(1, 2)], "prompt": Problem, "xs": [1, 2], "ys": [3]}),
         "random_twin": (None, {"model": model}),
@@ -199,7 +210,8 @@ def calls(load, checkpoint, tmp_path_factory):
 
 def called(function, owner, arguments, model):
     """What it returns, once that has been put to use."""
-    found = function(**arguments) if owner is None else function(owner, **arguments)
+    with interp.with_dictionary(model, TopK(32), layer=1) if function is interp.score_dictionary else nullcontext():
+        found = function(**arguments) if owner is None else function(owner, **arguments)
     if hasattr(found, "__enter__") and not isinstance(found, Path):
         with found:
             return interp.logits(model, [PROBLEM])

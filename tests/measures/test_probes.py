@@ -47,6 +47,12 @@ def test_a_fit_on_wide_sparse_features_is_scikit_learns(monkeypatch):
     np.testing.assert_allclose((x.double() @ fits.weight[0].T + fits.bias[0]).softmax(1), expected, atol=0.002)
 
 
+def test_rounding_that_leaks_into_dead_features_is_not_read():
+    values = torch.cat([noise(400, 5), torch.zeros(400, 20)], dim=1)
+    values[:, -1] = 1e-14 * torch.tensor([carry(p) for p in PROBLEMS])  # as an erasure leaves in a sparse site
+    assert interp.fit_probes(activations(values[None]), carry).table.low.item() < 0.5
+
+
 def test_scores_are_held_out_and_come_with_their_controls():
     values = noise(2, 400, 500)  # wide enough to fit any training labels perfectly
     values[1, :, :50] += 2 * torch.tensor([carry(p) for p in PROBLEMS])[:, None]

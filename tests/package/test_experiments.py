@@ -20,13 +20,14 @@ WITH_STUDIES = {
     "answer_code": "rewrite_the_tens answer-code",
     "custom_ablation": "custom_ablation",
 }
-OTHERS = "ioi", "greater_than", "toy_model", "train_adder"
+OTHERS = "ioi", "greater_than", "toy_model", "train_adder", "learn_to_carry"
 
 
 @pytest.fixture
 def script(tmp_path, monkeypatch, blank_figures):
     """Run a script in an empty folder, and return its variables."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(FOLDER)  # as Python does for a script
 
     def run(name, *args):
         monkeypatch.setattr(sys, "argv", [name, *map(str, args)])
@@ -80,6 +81,12 @@ def test_the_adder_is_trained_on_other_sums_and_followed_by_step(script, tmp_pat
     assert untrained.filter(regex="^(accuracy|used)").max() == 0 and untrained.filter(like="readable").min() > 0.5
     unseen = {frozenset(problem.operands) for problem in found["held_out"]}
     assert not unseen & set(map(frozenset, found["training_sums"](found["held_out"])))
+
+
+@pytest.mark.slow
+def test_fine_tuning_is_found_in_the_one_layer_that_it_could_change(script):
+    effects = script("learn_to_carry", "--steps", 60, "--only-layer", 2)["table"].set_index("site").effect
+    assert effects["resid_post"].tolist() == pytest.approx([0, 0, 1, 1], abs=1e-3)
 
 
 @pytest.mark.real

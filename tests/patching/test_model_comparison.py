@@ -72,6 +72,7 @@ def test_the_carry_is_found_in_the_layer_where_it_was_planted(planted, tmp_path)
     result = patching.compare_models(base, planted.model, problems, template=adder.TEMPLATE)
     by_part = patching.compare_models(base, planted.model, problems, site="mlp_out", template=adder.TEMPLATE).table
     assert result.table.effect.tolist() == pytest.approx([0, 0, 1, 1, 1], abs=1e-2)
+    assert result.table.switched.tolist() == [0, 0, 1, 1, 1]
     assert by_part.effect.tolist() == pytest.approx([0, 1, 1, 0], abs=1e-2)
     assert result.meta["n"] == sum(problem.carry("ones") for problem in problems)
     assert interp.Result.load(result.save(tmp_path)).table.equals(result.table)

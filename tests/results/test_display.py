@@ -61,7 +61,7 @@ def test_axes_that_do_not_fit_are_refused_untouched():
         heatmap.plot(ax=axes[0])
     assert not any(ax.has_data() for ax in axes)
     heatmap.plot(ax=axes[:2])
-    assert axes[1].images[0].get_array().tolist() == [[0.3, 0.4]]
+    assert axes[1].collections[0].get_array().tolist() == [[0.3, 0.4]]
 
 
 def test_panels_of_curves_share_their_x_range():

@@ -67,7 +67,7 @@ CASES = {
     "carry_is_computed_before_use": {"early copy": HOLDS, "carry": FAILS, "late": FAILS},
     "digits_are_used": {"narrow adder": HOLDS, "whole numbers": FAILS},
     "carry_direction_is_needed": {"adder": HOLDS, "shortcut": FAILS, "narrow adder": UNSURE},
-    "linear_carry_is_needed": {"adder": HOLDS, "shortcut": FAILS},
+    "erasure_flips_the_carry": {"busy": HOLDS, "shortcut": FAILS, "one token, size": FAILS, "carry": UNSURE},
     "one_head_brings_the_carry": {"adder": HOLDS, "shared": FAILS},
     "a_small_circuit_passes_the_carry_on": {"narrow adder": HOLDS, "scattered": FAILS},
     "borrow_is_used": {"one direction": HOLDS, "two directions": HOLDS, "borrows by a decoy": FAILS},

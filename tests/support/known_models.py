@@ -110,6 +110,7 @@ MODELS = {
     "adder": (planted.wide_adder, PLANTED),
     "shortcut": (lambda: planted.wide_adder("shortcut"), PLANTED),
     "late": (lambda: planted.wide_adder("late"), PLANTED),
+    "busy": (lambda: planted.wide_adder("busy"), PLANTED),
     "shared": (lambda: planted.wide_adder("shared"), PLANTED),
     "scattered": (planted.scattered_adder, replace(PLANTED, pairs=24)),
     "narrow adder": (lambda: planted.Planted("digits").model, replace(PLANTED, pairs=24)),

@@ -109,7 +109,8 @@ def wide_adder(twist=None):
     """The adder of single digits in 1,536 dimensions, where a random change does as little harm as in a real model.
 
     `shortcut` adds one when b's ones digit is 5 or more, whatever the carry. In `late` the ones' sum is there to be
-    read a layer before anything uses it. In `shared` four heads each bring a quarter of that sum.
+    read a layer before anything uses it. In `shared` four heads each bring a quarter of that sum. In `busy` most
+    of the variance is in a copy of the tens' sum that nothing reads, so the carry has a small share.
     """
     small = Planted("digits")
     e, sizes = small.axes, {"d_model": 1536, "n_heads": 5, "d_mlp": 5}
@@ -132,6 +133,9 @@ def wide_adder(twist=None):
         attention.W_O[1] /= 4
         for head in (2, 3, 4):
             copy_of_head_1(attention, head)
+    elif twist == "busy":
+        copy_of_head_1(attention, 2)
+        attention.W_K[2], attention.W_V[2], attention.W_O[2, 0] = attention.W_K[0], attention.W_V[0], 30 * e[DECOY]
     elif twist == "late":
         copy_of_head_1(narrow.blocks[3].attn, 0)
         narrow.blocks[3].attn.W_O[0, 0] = 2 * e[DECOY]

@@ -68,7 +68,7 @@ class Features:
         centred = raw - self.mean
         std = centred.square().mean(0).sqrt()
         # Variation at the level of rounding reflects the batches, not the prompts, and must not be amplified.
-        varies = std > 1e-5 * (self.mean.abs() + self.mean.abs().median())
+        varies = std > 1e-5 * (self.mean.abs() + self.mean.abs().median()) + 1e-8 * std.max()
         self.scale = torch.where(varies, 1 / std, 0)
         x = F.pad(centred.mul_(self.scale), (0, 1), value=1.0)  # the last column carries the bias
         self.xt = x.T.contiguous()

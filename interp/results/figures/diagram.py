@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from interp.results.figures.charts import Diagram
+from interp.results.figures.looks import small_text
 
 _STEP = 0.2
 """Inches from one node to the next above it. It is the unit of the y axis."""
@@ -44,10 +45,12 @@ def draw_diagram(
     for marker, size, some in (("s", 120, nodes[~is_head]), ("o", 150, nodes[is_head])):
         places = [lanes.place(*where) for where in zip(some[chart.x], some[chart.y], some["head"], strict=True)]
         x, y = np.array(places, dtype=float).reshape(-1, 2).T
-        ax.scatter(x, y, s=size, c=some[chart.value].to_numpy(dtype=float), marker=marker, **look)
+        ax.scatter(x, y, s=size * small_text(1) ** 2, c=some[chart.value].to_numpy(dtype=float), marker=marker, **look)
         for place, head, value in zip(places, some["head"], some[chart.value], strict=True):
             ink = "white" if abs(scale(value) - 0.5) > 0.3 else "black"
-            ax.text(*place, "" if pd.isna(head) else str(int(head)), color=ink, ha="center", va="center", size=7)
+            ax.text(
+                *place, "" if pd.isna(head) else str(int(head)), color=ink, ha="center", va="center", size=small_text(7)
+            )
 
     ax.set_yticks(list(lanes.y.values()), [drawable(lane) for lane in lanes.y])
     ax.set(xlim=(-0.7, every_panel[chart.x].max() + 0.7), ylim=(-lanes.height - 0.6, 0), ylabel="")

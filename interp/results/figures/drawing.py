@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,24 +13,27 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from interp.core.errors import InputError, check_choice
+from interp.core.errors import InputError, as_list, check_choice
 from interp.results.figures.charts import Bars, Chart, Curves, Diagram, Dots, Grid, Heatmap, Trail
 from interp.results.figures.diagram import diagram_size
 from interp.results.figures.looks import COLOURS, GREY
 from interp.results.figures.panels import Painter, drawable, groups
+from interp.results.tables import rows_where
 
 _PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False}  # a token such as $5 is text
 _STYLE: Any = _PLAIN_TEXT | {
-    "font.size": 9,
-    "axes.titlesize": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
     "grid.color": "#e8e8e8",
     "legend.frameon": False,
 }
-_PHONE_WIDTH, _PHONE_WRAP = 3.9, 24
-"""In inches, and the characters in a line of a row's name."""
+FONT_SIZE = 9
+"""In points. Every length in inches here is for text of this size."""
+
+_PHONE_WIDTH = 3.9
+_NARROW, _NARROW_WRAP = 4.5, 24
+"""A panel below this width, in inches, has the names of its rows broken at this many characters."""
 
 
 class _Panel(NamedTuple):
@@ -38,21 +42,39 @@ class _Panel(NamedTuple):
     y: str
 
 
+class _Figure(Figure):
+    def savefig(self, *args: Any, **kwargs: Any) -> None:
+        with mpl.rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):  # journals refuse the default Type 3 fonts
+            super().savefig(*args, **kwargs)
+
+
 def draw_for_phone(chart: Chart, table: pd.DataFrame) -> Figure:
     """Draw a chart with its panels stacked, so narrow that its labels can be read on a phone."""
-    rows = _rows_to_draw(chart, table)
-    if isinstance(chart, Grid):
-        return draw(chart, table, across=2)
-    height = _PHONE_WIDTH if isinstance(chart, Trail) else 2.2
-    if isinstance(chart, Heatmap | Dots):
-        names = [own[chart.y].drop_duplicates() for _, own, _ in _panels(chart, rows)]
-        lines = max((len(textwrap.wrap(str(name), _PHONE_WRAP)) for own in names for name in own), default=1)
-        height = (
-            0.3 * len(names) ** 0.5
-            + _row_height(chart, 0.06 + 0.14 * lines) * max(map(len, names), default=1)
-            + 0.4 * bool(chart.title)
-        )
-    return draw(chart, table, (_PHONE_WIDTH, height), _PHONE_WRAP)
+    return draw_to_size(chart, table, _PHONE_WIDTH)
+
+
+def draw_to_size(chart: Chart, table: pd.DataFrame, size: Any, font_size: float = FONT_SIZE) -> Figure:
+    """Draw a chart at a width in inches, or at a width and a height, or else at the size that suits its panels."""
+    if not 4 <= font_size <= 72:
+        raise InputError(f"font_size is in points, from 4 to 72, not {font_size!r}.")
+    if size is None:
+        return draw(chart, table, font_size=font_size)
+    inches = as_list("size", size if isinstance(size, Iterable) else [size], (int, float))
+    if len(inches) > 2 or not all(1 <= length <= 50 for length in inches):
+        raise InputError(f"size is a width, or a width and a height, in inches from 1 to 50, not {size!r}.")
+    width, *height = (length * FONT_SIZE / font_size for length in inches)
+    panels = _panels(chart, rows := _rows_to_draw(chart, table))
+    most = max(1, _panels_across(chart, rows, len(panels)))
+    if height:  # the arrangement with the largest panels, of about the usual shape
+        room = {n: min(width / n / 1.3, height[0] / max(1, math.ceil(len(panels) / n))) for n in range(1, most + 1)}
+        across = max(room, key=room.__getitem__)
+    else:
+        across = max(1, min(most, int(width / (1.5 if isinstance(chart, Grid) else 2.3))))
+    wrap = _NARROW_WRAP if width / across < _NARROW and not isinstance(chart, Grid) else None
+    panel_size = width / across, _panel_height(chart, panels, width / across, wrap)
+    figure = draw(chart, table, panel_size, wrap, across, font_size)
+    figure.set_size_inches(inches[0], inches[1] if height else figure.get_figheight())
+    return figure
 
 
 def draw(
@@ -61,20 +83,21 @@ def draw(
     panel_size: tuple[float, float] | None = None,
     wrap: int | None = None,
     across: int | None = None,
+    font_size: float = FONT_SIZE,
 ) -> Figure:
-    """Draw a chart in a new figure. With a `panel_size`, in inches, the panels stand in one column."""
+    """Draw a chart in a new figure, which grows with its font. Panels of a given `panel_size` stand in one column."""
     table = _rows_to_draw(chart, table)
     panels, painter = _panels(chart, table), Painter(chart, table, wrap=wrap)
     across = across or (1 if panel_size else _panels_across(chart, table, len(panels)))
     down = max(1, math.ceil(len(panels) / across))
     width, height = panel_size or _panel_size(chart, table, panels, across)
-    same_scale = isinstance(chart, Curves | Bars)
-    with mpl.rc_context(_STYLE):
-        figure = Figure(figsize=(width * across, height * down + 0.7), layout="constrained")
+    same_scale, zoom, full_height = isinstance(chart, Curves | Bars), font_size / FONT_SIZE, height * down + 0.7
+    with mpl.rc_context(_STYLE | {"font.size": font_size, "axes.titlesize": 9.5 * zoom}):
+        figure = _Figure(layout="constrained")
         grid = figure.subplots(down, across, squeeze=False, sharex=isinstance(chart, Curves | Dots), sharey=same_scale)
         for ax, (title, rows, y) in zip(grid.flat, panels, strict=False):
-            ax.set_title(_wrapped(title, max(32, int(width * 12))))
-            ax.tick_params(labelleft=True, labelbottom=True)
+            ax.set_title(_wrapped(title, max(32 if panel_size is None else 16, int(width * 12) - 8 * bool(wrap))))
+            ax.tick_params(labelleft=True, labelbottom=True, labelsize=font_size)
             painter.paint(ax, rows, y)
             if same_scale and len(_measures(chart)) == 1 and not ax.get_subplotspec().is_first_col():
                 ax.set_ylabel("")
@@ -83,13 +106,16 @@ def draw(
         painter.add_colour_bar(figure.axes)
         if chart.title:
             title = _wrapped(chart.title, int(width * across * 11))
-            figure.suptitle(title, fontsize=11)
-            figure.set_figheight(figure.get_figheight() + 0.18 * title.count("\n") * bool(panel_size))
+            figure.suptitle(title, fontsize=11 * zoom)
+            full_height += 0.18 * title.count("\n") * bool(panel_size)
+        elif wrap:
+            full_height -= 0.4
         if legend := {textwrap.fill(name, int(width * across * 12)): one for name, one in painter.legend.items()}:
             fit = int(width * across * 14 // (8 + max(map(len, legend))))
             lines = math.ceil(len(legend) / max(1, fit))
-            figure.set_figheight(figure.get_figheight() + 0.2 * lines)
+            full_height += 0.2 * lines + 0.15 * sum(name.count("\n") for name in legend)
             figure.legend(legend.values(), legend, loc="outside lower center", ncols=math.ceil(len(legend) / lines))
+    figure.set_size_inches(width * across * zoom, full_height * zoom)
     return figure
 
 
@@ -148,12 +174,9 @@ def _fitted_to(n_axes: int, chart: Chart, table: pd.DataFrame) -> Chart:
 
 
 def _rows_to_draw(chart: Chart, table: pd.DataFrame) -> pd.DataFrame:
-    columns = [str(name) for name in table.columns]
-    for name in (chart.x, chart.y, *chart.panels, *chart.where):
-        check_choice("column", name, columns)
-    for name, values in chart.where.items():
-        table = table[table[name].isin(values)]
-    return table
+    for name in (chart.x, chart.y, *chart.panels):
+        check_choice("column", name, map(str, table.columns))
+    return rows_where(table, chart.where)
 
 
 def _measures(chart: Chart) -> list[str]:
@@ -190,6 +213,22 @@ def _panel_size(chart: Chart, table: pd.DataFrame, panels: list[_Panel], across:
     elif isinstance(chart, Diagram):
         return diagram_size(chart, [panel.rows for panel in panels])
     return width, height
+
+
+def _panel_height(chart: Chart, panels: list[_Panel], width: float, wrap: int | None) -> float:
+    """The height, in inches, of a panel whose width is given."""
+    if isinstance(chart, Grid):
+        return width + (0.65 if chart.note else 0.3)
+    if isinstance(chart, Trail):
+        return width
+    if isinstance(chart, Diagram):
+        return diagram_size(chart, [panel.rows for panel in panels])[1]
+    if not isinstance(chart, Heatmap | Dots):
+        return min(max(2.0, 0.56 * width), 3.6)
+    names = [panel.rows[chart.y].drop_duplicates() for panel in panels]
+    lines = max((len(textwrap.wrap(str(name), wrap or 200)) for own in names for name in own), default=1)
+    rows = _row_height(chart, 0.06 + 0.14 * lines) * max(map(len, names), default=1)
+    return max(1.4 * isinstance(chart, Heatmap), 0.3 * len(names) ** 0.5 + rows + 0.4)
 
 
 def _row_height(chart: Heatmap | Dots, least: float) -> float:

@@ -45,6 +45,11 @@ _OWN = _RESERVED | {name: colour for names in _SETS for name, colour in zip(name
 _MARKERS = "os^vDP*X<>"
 
 
+def small_text(points: float) -> float:
+    """The size of text that has this many points where the labels have 9, at the font size that is in use."""
+    return mpl.rcParams["font.size"] * points / 9
+
+
 def own_colour(name: str) -> str | None:
     return GREY if name.startswith("control") else _OWN.get(name.partition(",")[0])
 

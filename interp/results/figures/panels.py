@@ -18,7 +18,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodF
 
 from interp.results.figures.charts import Bars, Chart, Curves, Diagram, Dots, Grid, Heatmap, Trail
 from interp.results.figures.diagram import draw_diagram
-from interp.results.figures.looks import DIRECTIONS, GREY, NO_DATA, SIGNED, Palette, own_colour
+from interp.results.figures.looks import DIRECTIONS, GREY, NO_DATA, SIGNED, Palette, own_colour, small_text
 
 _DASHES = ["--", ":", "-.", (0, (6, 2, 1, 2, 1, 2))]
 
@@ -87,11 +87,11 @@ class Painter:
     def add_colour_bar(self, axes: list[Axes]) -> None:
         """Add the colour bar of a heatmap or a diagram. Other charts have none."""
         chart = self.chart
-        if isinstance(chart, Heatmap) and axes:
-            axes[0].figure.colorbar(axes[0].images[-1], ax=axes, label=self.label(chart.value), shrink=0.8)
-        if isinstance(chart, Diagram) and axes:
-            nodes = axes[0].collections[-1]
-            axes[0].figure.colorbar(nodes, ax=axes, label=self.label(chart.value), shrink=0.7, pad=0.01)
+        if isinstance(chart, Heatmap | Diagram) and axes:
+            room: Any = {"shrink": 0.8} if isinstance(chart, Heatmap) else {"shrink": 0.7, "pad": 0.01}
+            label = self._axis_label(self.label(chart.value))
+            bar: Any = axes[0].figure.colorbar(axes[0].collections[-1], ax=axes, label=label, **room)
+            bar.solids.set(rasterized=False, edgecolor="face")
 
     def label(self, column: str) -> str:
         return self.chart.labels.get(column, column.replace("_", " "))
@@ -161,11 +161,14 @@ class Painter:
         reach = max(self.table[chart.value].abs().max(), 1e-9)
         signed = (self.table[chart.value] < 0).any()
         colours = SIGNED if signed else mpl.colormaps["Blues"].with_extremes(bad=NO_DATA)
-        ax.imshow(cells, cmap=colours, vmin=-reach if signed else 0, vmax=reach, aspect="auto")
+        # Unlike an image, a mesh stays sharp in a PDF. Its edges hide the seams that viewers draw between cells.
+        edges = np.arange(len(xs) + 1) - 0.5, np.arange(len(ys) + 1) - 0.5
+        ax.pcolormesh(*edges, cells, cmap=colours, vmin=-reach if signed else 0, vmax=reach, edgecolor="face", lw=0.1)
+        ax.set_ylim(len(ys) - 0.5, -0.5)
         if chart.text:
             for row, column, text in zip(i, j, rows[chart.text], strict=True):
                 ink = "white" if abs(cells[row, column]) > 0.6 * reach else "black"
-                ax.text(column, row, drawable(text), color=ink, ha="center", va="center", fontsize=7)
+                ax.text(column, row, drawable(text), color=ink, ha="center", va="center", fontsize=small_text(7))
         self._categories(ax.xaxis, xs, most=17)
         self._categories(ax.yaxis, ys, most=50)
 
@@ -181,12 +184,12 @@ class Painter:
             shown = range(len(values)) if len(values) <= 4 else [0, len(values) // 2, len(values) - 1]
             axis.set_ticks(shown, [drawable(values[i]) for i in shown])
             axis.labelpad = 0
-            axis.label.set_fontsize(7.5)
-        ax.tick_params(labelsize=7, length=2, pad=1)
+            axis.label.set_fontsize(small_text(7.5))
+        ax.tick_params(labelsize=small_text(7), length=2, pad=1)
         ax.set_box_aspect(1)
         note = drawable(rows[chart.note].iloc[0]) if chart.note else ""
         lines = [ax.get_title(), note, f"darkest: \N{PLUS-MINUS SIGN}{reach:.3g}"]
-        ax.set_title("\n".join(textwrap.fill(line, 29) for line in lines if line), size=7.5)
+        ax.set_title("\n".join(textwrap.fill(line, 29) for line in lines if line), size=small_text(7.5))
         self.legend |= {
             f"{self.label(chart.value)} above 0": Patch(color=SIGNED(0.9)),
             "below 0": Patch(color=SIGNED(0.1)),
@@ -205,7 +208,14 @@ class Painter:
         for text, point, spot in zip(texts, xy[labelled], _label_spots(xy[labelled] / extent) * extent, strict=True):
             leader = {"arrowstyle": "-", "linewidth": 0.4, "shrinkA": 0, "shrinkB": 1}
             ax.annotate(
-                drawable(text), point, spot, arrowprops=leader, ha="center", va="center", size=7.5, path_effects=halo
+                drawable(text),
+                point,
+                spot,
+                arrowprops=leader,
+                ha="center",
+                va="center",
+                size=small_text(7.5),
+                path_effects=halo,
             )
             ax.update_datalim([spot])
         ax.set(xticks=[], yticks=[])

@@ -141,37 +141,41 @@ def carry_direction_is_needed(result: interp.Result) -> Verdict:
     worst, verdicts = result.tables["worst"], []
     for row in worst[worst.removed.str.endswith("carry")].itertuples():
         numbers = f"{row.removed}: accuracy {row.accuracy:.2f} at layer {row.layer} (matched {row.matched:.2f})"
-        verdicts += [Verdict(breaks_by_a_carry(row, row.matched_low), numbers), is_no_decoy(result, row.removed)]
-    return all_of(verdicts)
-
-
-@run.claim(
-    "It needs what a linear probe reads of the carry at the answer position.",
-    rule="Erasing it from every layer but the last breaks a tenth of the answers or more, most of them by exactly one "
-    "carry, and more than a random erasure as large does. The claim fails on those counts only if a fresh probe has "
-    "lost most of its lead over chance. Where a decoy is not the carry, the model solves sums at least half as often "
-    "as elsewhere.",
-)
-def linear_carry_is_needed(result: interp.Result) -> Verdict:
-    verdicts = []
-    for row in result.tables.get("erasure", pd.DataFrame()).itertuples():
-        outcome, is_erased = breaks_by_a_carry(row, row.random_low), row.probe_erased < (0.5 + row.probe_none) / 2
-        numbers = (
-            f"{row.removed}: accuracy {row.accuracy:.2f} (random erasure {row.random:.2f}), "
-            f"{row.errors} errors; probe from {row.probe_none:.2f} to {row.probe_erased:.2f}"
-        )
-        if row.errors:
-            numbers += f"; {row.one_carry_off:.2f} of the errors one carry off"
-        verdicts.append(Verdict(UNSURE if outcome == FAILS and not is_erased else outcome, numbers))
+        by_one_carry = above(row.one_carry_off_low, row.one_carry_off_high, 0.5)
+        verdicts.append(Verdict(weakest([breaks_answers(row, row.matched_low), by_one_carry]), numbers))
         verdicts.append(is_no_decoy(result, row.removed))
     return all_of(verdicts)
 
 
-def breaks_by_a_carry(row: Any, control_low: float) -> str:
-    """Whether a removal breaks enough answers, in the way that a lost carry would, and more than its control does."""
-    breaks_enough = above(1 - row.high, 1 - row.low, 0.1)
-    by_one_carry = above(row.one_carry_off_low, row.one_carry_off_high, 0.5)
-    return weakest([breaks_enough, by_one_carry, clears(1 - row.high, 1 - control_low)])
+@run.claim(
+    "Erasing the carry at the answer position makes it get the carry wrong.",
+    rule="Erasing it from every layer but the last breaks a tenth of the answers or more, and more than a random "
+    "erasure as large does. Most of those answers have just that carry flipped. Surviving answers count against the "
+    "claim only if a fresh probe has lost most of its lead over chance, and other errors only if most answers survive "
+    "the random erasure. Where a decoy is not the carry, the model solves sums at least half as often as elsewhere.",
+)
+def erasure_flips_the_carry(result: interp.Result) -> Verdict:
+    verdicts = []
+    for row in result.tables.get("erasure", pd.DataFrame()).itertuples():
+        breaks, flips = breaks_answers(row, row.random_low), above(row.flipped_low, row.flipped_high, 0.5)
+        if breaks == FAILS and row.probe_erased_most > (0.5 + row.probe_none_most) / 2:
+            breaks = UNSURE
+        if flips == FAILS and row.random < 0.5:
+            flips = UNSURE
+        numbers = (
+            f"{row.removed}: accuracy {row.accuracy:.2f} (random erasure {row.random:.2f}), "
+            f"highest probe accuracy {row.probe_erased_most:.2f} (before, {row.probe_none_most:.2f})"
+        )
+        if row.errors:
+            numbers += f", carry flipped in {row.flipped:.2f} of {row.errors} errors"
+        verdicts.append(Verdict(weakest([breaks, flips]), numbers))
+        verdicts.append(is_no_decoy(result, row.removed))
+    return all_of(verdicts)
+
+
+def breaks_answers(row: Any, control_low: float) -> str:
+    """Whether a removal breaks a tenth of the answers or more, and more than its control does."""
+    return weakest([above(1 - row.high, 1 - row.low, 0.1), clears(1 - row.high, 1 - control_low)])
 
 
 def is_no_decoy(result: interp.Result, carry: str) -> Verdict:

@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 
 import interp
-from interp.studies.common.addition import carrying_places, pool
-from interp.studies.common.causal import FEWEST, SplitSums, split_sums, trial_problems
-from interp.studies.common.phrases import PROBE, in_words, layer_span, percent, with_interval
+from interp.studies.common.addition import pool
+from interp.studies.common.causal import FEWEST, SplitSums, column_features, split_sums, trial_problems
+from interp.studies.common.phrases import PROBE, in_words, layer_span, percent
 
 CAPTION = (
     "A fresh probe is trained and tested on sums that the erasure was not fitted on. If it stays far above 0.5, the "
@@ -24,23 +24,21 @@ def erase_carries(model: interp.Model, settings: interp.Settings) -> dict[str, p
     problems = pool(settings, quick=n or 3500, paper=n or 7000)
     sums = split_sums(model, settings, problems, test_share=1 / 7, needs_solved=False)
     training = sums.fit + sums.validation
-    carries = [interp.Feature.carry(place) for place in carrying_places(sums.pool)]
-    carries = [carry for carry in carries if _can_be_probed(carry, sums)]
+    carries = {place: carry for place, carry in column_features(sums).items() if _can_be_probed(carry, sums)}
     if not carries or len(sums.test) < FEWEST:
         return {}
     where = {"layers": sums.layers_to_choose_from(), "cache": settings.cache, **settings.format}
-    states = interp.capture_each(model, training, [carry.at for carry in carries], **where)
+    states = interp.capture_each(model, training, [carry.at for carry in carries.values()], **where)
 
     rows, curves = [], []
-    for carry in carries:
-        erasure = interp.patching.fit_erasure(states[carry.at], carry, model=model)
+    for place, carry in carries.items():
+        erasure = interp.patching.fit_erasure(states.pop(carry.at), carry, model=model)
         edits = {"none": [], "erased": [erasure], "random": [erasure.matched(settings.seed)]}
-        row = {"removed": carry.name, "position": carry.at, "n_fit": len(training)} | _answers(sums, edits)
+        row = {"removed": carry.name, "position": carry.at, "n_fit": len(training)} | _answers(sums, place, edits)
         for name, probes in _fresh_probes(sums, carry, edits):
             curve = probes.table[["layer", "n", "balanced", "balanced_low", "balanced_high"]]
             curves.append(curve.assign(removed=carry.name, states=STATES[name], chance=0.5))
-            best = probes.tables["best"].iloc[0]
-            row |= {f"probe_{name}{end}": best[f"balanced{end}"] for end in ("", "_low", "_high")}
+            row |= {f"probe_{name}": curve.balanced.mean(), f"probe_{name}_most": curve.balanced.max()}
         rows.append(row | {"n_probed": len(sums.unfiltered)})
         interp.advance_study(0.6 / len(carries))
     return {"erasure": pd.DataFrame(rows), "erasure-probes": pd.concat(curves, ignore_index=True)}
@@ -51,7 +49,7 @@ def _can_be_probed(carry: interp.Feature, sums: SplitSums) -> bool:
     return min(values.count(0), values.count(1)) >= 5
 
 
-def _answers(sums: SplitSums, edits: dict[str, list[Any]]) -> dict[str, Any]:
+def _answers(sums: SplitSums, place: str, edits: dict[str, list[Any]]) -> dict[str, Any]:
     """The share of solved sums that stay right under the erasure and under its control, and how the others miss."""
     settings = sums.settings
     problems = sums.test[: settings.pairs or settings.by_preset(200, 800)]
@@ -60,15 +58,16 @@ def _answers(sums: SplitSums, edits: dict[str, list[Any]]) -> dict[str, Any]:
     erased, random = result.table.itertuples()
     wrong = result.tables["prompts"].query("variant == 'erased' and value == 0")
     errors = [problems[i] for i in wrong.prompt]
-    one_off = [_is_one_carry_off(written, problem) for written, problem in zip(wrong.written, errors, strict=True)]
+    flipped = wrong.written.to_numpy() == [str(_with_carry_flipped(problem, place)) for problem in errors]
     row = {"n": len(problems), "accuracy": erased.value, "low": erased.low, "high": erased.high}
     row |= {"random": random.value, "random_low": random.low, "random_high": random.high, "errors": len(errors)}
-    row |= interp.intervals.rate("one_carry_off", one_off, prefix="one_carry_off_", groups=errors)
+    row |= interp.intervals.rate("flipped", flipped, prefix="flipped_", groups=errors)
     return row | {"patch_size": erased.patch_size, "random_patch_size": random.patch_size}
 
 
-def _is_one_carry_off(written: str, problem: interp.Problem) -> bool:
-    return bool(written) and abs(int(written) - problem.answer) in {10**place for place in range(1, len(written) + 1)}
+def _with_carry_flipped(problem: interp.Problem, place: str) -> int:
+    """The answer with this carry dropped if there is one, and added if there is none."""
+    return problem.answer + (-1 if problem.carry(place) else 1) * 10 ** (interp.PLACES.index(place) + 1)
 
 
 def _fresh_probes(
@@ -89,13 +88,13 @@ def findings(tables: dict[str, pd.DataFrame], one_token: bool) -> list[str]:
         return ["No carry was erased: the held-out sums have too few with and without one, or too few are solved."]
     sentences, layers = [], layer_span(tables["erasure-probes"].layer)
     for row in tables["erasure"].itertuples():
-        errors = f" Of the {row.errors} errors, {percent(row.one_carry_off)} are exactly one carry off."
+        errors = f" Of the {row.errors} errors, {percent(row.flipped)} have that carry flipped." if row.errors else ""
         sentences.append(
             f"With the {row.removed} erased from {layers} at {in_words(row.position, one_token)}, "
             f"{percent(row.accuracy)} of {row.n} solved sums stay right, against {percent(row.random)} under a random "
-            f"erasure as large.{errors if row.errors else ''} On {row.n_probed} held-out sums, a fresh probe's best "
-            f"balanced accuracy goes from {percent(row.probe_none)} to "
-            f"{with_interval(row.probe_erased, row.probe_erased_low, row.probe_erased_high)}, where chance is 50%."
+            f"erasure as large.{errors} On {row.n_probed} held-out sums, a fresh probe's balanced accuracy goes from "
+            f"{percent(row.probe_none)} to {percent(row.probe_erased)} on average over those layers, and to "
+            f"{percent(row.probe_erased_most)} at most. Chance is 50%."
         )
     return sentences
 
