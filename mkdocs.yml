@@ -25,13 +25,17 @@ nav:
       - how-to/one-token-answers.md
       - how-to/circuits.md
       - how-to/neurons.md
+      - how-to/dictionaries.md
+      - how-to/erasure.md
       - how-to/explain.md
       - how-to/your-task.md
       - how-to/your-files.md
       - how-to/write-a-study.md
       - how-to/checkpoints.md
+      - how-to/two-models.md
       - how-to/command-line.md
       - how-to/notebooks.md
+      - how-to/paper.md
   - Results:
       - findings.md
       - studies.md

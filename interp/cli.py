@@ -1,9 +1,7 @@
 """The command line. Heavy imports wait until a command needs them."""
 
-import ctypes
 import io
 import json
-import platform
 import re
 import sys
 import warnings
@@ -15,6 +13,7 @@ import typer
 
 import interp
 from interp.core.errors import InputError, InterpError, InterpWarning
+from interp.core.memory import keep_freed_memory
 from interp.core.names import DEFAULT_MODEL, MODEL_SETS, DType
 from interp.explanation.question import as_question
 from interp.runs import cluster as clusters
@@ -88,7 +87,7 @@ def run(
     executor, parameters = None, _parameters(cluster_option or [])
     if cluster:
         executor = clusters.make_executor(cluster, out / ".jobs", parameters, device=device, n_devices=n_devices or 1)
-    _keep_freed_memory()
+    keep_freed_memory()
     with interp.progress_bars():
         done = interp.run(
             wanted, models, settings, out=out, overwrite=overwrite, executor=executor, on_done=_Printer(), **loading
@@ -194,17 +193,6 @@ def _as_prompt(text: str, template: str) -> AnyPrompt:
         if problem and problem.prompt(form).text == written:
             return problem
     return Prompt.marked(text) if re.fullmatch(r"[^\[\]]*\[[^\[\]]+\][^\[\]]*", text) else text
-
-
-def _keep_freed_memory() -> None:
-    """Stop glibc from returning freed pages to the system, since faulting them in again can take a third of the time.
-
-    The setting holds for the whole process, so the command makes it and the library does not.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**27)
 
 
 def _parameters(options: Sequence[str]) -> dict[str, Any]:

@@ -95,6 +95,15 @@ def adder(results):
     return interp.Result.load(path).plot()
 
 
+def learn_to_carry(results):
+    """The chart of experiments/learn_to_carry.py."""
+    path = results / "learn-to-carry/learn-to-carry.json"
+    if not path.exists():
+        script = HERE.parents[1] / "experiments/learn_to_carry.py"
+        subprocess.run([sys.executable, script, "--out", path.parent], check=True)
+    return interp.Result.load(path).plot()
+
+
 def screenshot_explanation(results, path):
     """Save the page of `interp explain "286+151"` as a browser 1,280 pixels wide shows it."""
     page = interp.explain(interp.load_model(SMOL_LM), "286+151").save(results / "explanation").with_suffix(".html")
@@ -121,6 +130,7 @@ FIGURES = {
     "neurons.png": neurons,
     "line-and-helix.png": line_and_helix,
     "adder.png": adder,
+    "learn-to-carry.png": learn_to_carry,
 }
 
 if __name__ == "__main__":

@@ -11,13 +11,13 @@ from jaxtyping import Float
 from torch import Tensor
 
 from interp.core.errors import InputError
+from interp.core.memory import return_freed_memory
 from interp.models.model import Model
 
 LATENTS = "latents"
 """The site that a dictionary adds."""
 
-_LATENTS_AT_ONCE = 2**24
-"""64 MB. Below 32 MB, glibc takes blocks from its heap and fails to reuse them: one run then grew by 7 GB."""
+_LATENTS_AT_ONCE = 2**23
 
 _attached: ContextVar[tuple[tuple[Model, "Dictionary"], ...]] = ContextVar("dictionaries", default=())
 
@@ -42,6 +42,8 @@ class Dictionary:
         return max(1, _LATENTS_AT_ONCE // self.width)
 
     def encode(self, acts: Float[Tensor, "token *shape"]) -> Float[Tensor, "token latent"]:
+        if 2 * len(acts) > self.tokens_at_once:
+            return_freed_memory()
         given = (acts - acts.mean(-1, keepdim=True) if self.centred else acts).reshape(-1, *self.input_shape)
         latents = self.sae.encode(self._as_its_own(given))
         if not isinstance(latents, Tensor) or latents.ndim != 2 or len(latents) != len(acts):

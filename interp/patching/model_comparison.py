@@ -38,7 +38,7 @@ _PROMPTS_AT_ONCE = 32
 _SIZES = "n_layers", "d_model", "n_heads", "d_head", "d_mlp", "d_vocab"
 _LABELS = {
     "effect": "effect (1 as the second model)",
-    "switched": "share with the second model's answer",
+    "switched": "share with the second model's token",
     "matched": "control: a random change as large",
     "other_prompt": "control: the change of another prompt",
 }

@@ -87,6 +87,7 @@ class Result:
         size: float | Sequence[float] | None = None,
         font_size: float | None = None,
         title: str | bool | None = True,
+        where: Mapping[str, Any] | None = None,
     ) -> Figure:
         """Draw a chart, and return its figure. A result without charts plots its table's last column by layer.
 
@@ -100,13 +101,14 @@ class Result:
             size: The figure's width in inches, or its width and height. The panels are arranged to fit.
             font_size: The size of the labels, in points. The default is 9, and the smallest text is 0.78 of it.
             title: Your own title, or None for none. The default is the chart's, above the model's name.
+            where: For each of some columns, the value or the values of the rows to draw, such as one panel's.
         """
         charts = {chart.name: chart for chart in self.charts}
         if not charts and (self.table.empty or "layer" not in self.table):
             raise InputError(f"the result {self.name!r} has no chart.")
         charts = charts or {"": Curves(y=self.table.columns[-1], limits=None)}
         chart = charts[next(iter(charts)) if name is None else check_choice("chart", name, charts)]
-        table = self.tables[check_choice("table", chart.table, self.tables)] if chart.table else self.table
+        table = self._rows(chart.table, where)
         model = str(self.meta.get("model", "")) if chart.of_model else ""
         if not isinstance(title, str):
             title = "\n".join(filter(None, (chart.title, model))) if title else ""
@@ -150,10 +152,14 @@ class Result:
             unicode: If True, characters such as Greek or Chinese are kept, for XeLaTeX or LuaLaTeX with a font that
                 has them. By default they are written as escapes, since pdfLaTeX would stop at them.
         """
-        whole = self.all_tables[check_choice("table", table, self.tables) if table else MAIN_TABLE]
-        if (rows := rows_where(whole, where or {})).empty:
-            raise InputError(f"the table has no rows{f' where {dict(where)}' if where else ''}.")
-        return as_latex(rows, columns, check_count("digits", digits, 15, least=0), caption, label, unicode)
+        digits = check_count("digits", digits, 15, least=0)
+        return as_latex(self._rows(table, where), columns, digits, caption, label, unicode)
+
+    def _rows(self, table: str | None, where: Mapping[str, Any] | None) -> pd.DataFrame:
+        whole = self.tables[check_choice("table", table, self.tables)] if table else self.table
+        if (rows := rows_where(whole, where or {})).empty and where:
+            raise InputError(f"the table has no rows where {dict(where)}.")
+        return rows
 
     def file_name(self, part: str, suffix: str) -> str:
         """The name of the file in which `save` writes a table or a chart.

@@ -61,7 +61,7 @@ MINUTES = {
     "borrow-swap": 2.7,
     "digit-swap": 5.5,
     "answer-code": 0.8,
-    "ablation": 5.1,
+    "ablation": 13.0,
     "heads": 1.1,
     "circuit": 1.4,
     "neurons": 4.2,

@@ -133,6 +133,7 @@ def test_a_figure_takes_a_size_and_a_title_or_none():
     result = Result("mine", TABLE, {"model": "a model"}, charts=CHARTS[:1])
     assert result.plot(size=(5, 2), font_size=7).get_size_inches().tolist() == [5, 2]
     assert result.plot().get_suptitle().endswith("\na model") and result.plot(title="$5").get_suptitle() == "$5"
+    assert [ax.get_title() for ax in result.plot(where={"place": "tens"}).axes] == ["tens"]
     assert not any(result.plot(title=none).get_suptitle() for none in (None, False, ""))
     assert not result.plot(ax=Figure().subplots(), title=None).axes[0].get_title()
     for options in ({"size": 85}, {"size": (1, 2, 3)}, {"font_size": 0.5}, {"size": 3, "ax": Figure().subplots()}):

@@ -70,7 +70,7 @@ def draw_to_size(chart: Chart, table: pd.DataFrame, size: Any, font_size: float 
         across = max(room, key=room.__getitem__)
     else:
         across = max(1, min(most, int(width / (1.5 if isinstance(chart, Grid) else 2.3))))
-    wrap = _NARROW_WRAP if width / across < _NARROW and not isinstance(chart, Grid) else None
+    wrap = _NARROW_WRAP if width / across < (1.9 if isinstance(chart, Grid) else _NARROW) else None
     panel_size = width / across, _panel_height(chart, panels, width / across, wrap)
     figure = draw(chart, table, panel_size, wrap, across, font_size)
     figure.set_size_inches(inches[0], inches[1] if height else figure.get_figheight())

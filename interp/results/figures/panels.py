@@ -88,7 +88,7 @@ class Painter:
         """Add the colour bar of a heatmap or a diagram. Other charts have none."""
         chart = self.chart
         if isinstance(chart, Heatmap | Diagram) and axes:
-            room: Any = {"shrink": 0.8} if isinstance(chart, Heatmap) else {"shrink": 0.7, "pad": 0.01}
+            room: Any = {"shrink": 0.8} if isinstance(chart, Heatmap) else {"shrink": 0.7, "pad": 0.01, "format": "%g"}
             label = self._axis_label(self.label(chart.value))
             bar: Any = axes[0].figure.colorbar(axes[0].collections[-1], ax=axes, label=label, **room)
             bar.solids.set(rasterized=False, edgecolor="face")
@@ -189,7 +189,7 @@ class Painter:
         ax.set_box_aspect(1)
         note = drawable(rows[chart.note].iloc[0]) if chart.note else ""
         lines = [ax.get_title(), note, f"darkest: \N{PLUS-MINUS SIGN}{reach:.3g}"]
-        ax.set_title("\n".join(textwrap.fill(line, 29) for line in lines if line), size=small_text(7.5))
+        ax.set_title("\n".join(textwrap.fill(line, self.wrap or 29) for line in lines if line), size=small_text(7.5))
         self.legend |= {
             f"{self.label(chart.value)} above 0": Patch(color=SIGNED(0.9)),
             "below 0": Patch(color=SIGNED(0.1)),

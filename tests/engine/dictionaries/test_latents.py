@@ -184,7 +184,7 @@ interp.logits(model, problems)
 before = peak()
 with interp.with_dictionary(model, TopK(32, 32_000), layer=2):
     interp.fit_probes(interp.capture(model, problems, site="latents"), lambda p: p.b % 2, seeds=[0])
-    edit = interp.patching.Ablate(site="latents", layers=2, at="b", neurons=range(100))
+    edit = interp.patching.Ablate(site="latents", layers=2, at="prompt", neurons=range(100))
     interp.patching.measure(model, problems, {{"edit": edit}})
 print(peak() - before)
 """
