@@ -1,6 +1,6 @@
 """`capture`: one vector per prompt and layer, at a named position."""
 
-import math
+import random
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, Unpack
 
@@ -129,6 +129,6 @@ def _capture(
 
 
 def _explained(model: Model, prompts: Sequence[Encoded], at: At) -> dict[str, Any]:
-    """For `meta`: the share of the variance that each dictionary explains, on evenly spaced prompts."""
-    sample = prompts[:: math.ceil(len(prompts) / _PROMPTS_TO_RECONSTRUCT)]
+    """For `meta`: the share of the variance that each dictionary explains, on a sample of the prompts."""
+    sample = random.Random(0).sample(prompts, min(len(prompts), _PROMPTS_TO_RECONSTRUCT))
     return {"explained": {layer: one.explained for layer, one in reconstructions(model, sample, at).items()}}

@@ -75,7 +75,10 @@ def describe_dictionaries(model: Model) -> dict[str, Any]:
     """The provenance of any attached dictionaries, with a hash of a few values of each one's weights."""
     found = []
     for one in dictionaries_on(model).values():
-        weights = one.sae.parameters() if isinstance(one.sae, torch.nn.Module) else ()
+        held = (
+            one.sae.parameters() if isinstance(one.sae, torch.nn.Module) else getattr(one.sae, "__dict__", {}).values()
+        )
+        weights = [value for value in held if isinstance(value, Tensor)]
         sample = [weight.detach().flatten()[:: max(1, weight.numel() // 64)].tolist() for weight in weights]
         own = {"class": type(one.sae).__name__, "site": one.site, "layer": one.layer, "latents": one.width}
         found.append(own | {"weights": xxhash.xxh3_128_hexdigest(repr(sample).encode()) if sample else None})

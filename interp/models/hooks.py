@@ -42,6 +42,8 @@ class Write:
     """For each prompt, the positions at which `change` ignores its input, so that the fast path can skip the MLP."""
     on_decoded: Callable[[Tensor, Tensor, list[TokenIndex]], None] | None = None
     """For a write to latents, this is shown what they decode to before and after the change."""
+    through_dictionary: bool = False
+    """True if this stands for an edit of latents, or for its control. Those act after the site's other writes."""
 
     def changed(self, acts: Float[Tensor, "token *shape"], indices: list[TokenIndex]) -> Float[Tensor, "token *shape"]:
         """Apply `change` in float32 at least, whatever the model's precision."""

@@ -33,8 +33,8 @@ def score_dictionary(
     the latents that are active in any prompt.
 
     `kl` is how far the answer's distribution moves, in nats, when the reconstruction replaces the activation with no
-    error added back. Its control, `kl_mean`, puts the prompts' mean there. Where the two are alike, what the model
-    uses is in the error, and edits of latents will miss it.
+    error added back. Its control, `kl_mean`, puts the prompts' mean there. The nearer `kl` is to it, the more of
+    what the model needs is in the error, which edits of latents leave alone.
 
     Args:
         model: The model.

@@ -19,6 +19,7 @@ from interp.engine.batching import memory_budget
 from interp.engine.checks.sites import check_layers, check_site
 from interp.engine.logits import Readout
 from interp.engine.runner import Runner, run_provenance
+from interp.models.fingerprints import weights_hash
 from interp.models.hooks import Read
 from interp.models.model import Model, check_model
 from interp.models.sites import HEAD_SITES, Layers, Site, site_shape
@@ -30,16 +31,17 @@ from interp.results.figures.charts import Chart, Curves, Heatmap
 from interp.results.result import Result
 from interp.tasks.prompts import AnyPrompt, name_of
 from interp.tokenization.encoding import encode
-from interp.tokenization.positions import At, Encoded, Format, Positions, require_answers
+from interp.tokenization.positions import At, Encoded, Format, require_answers
 
 ComparisonMetric = Literal["logit-diff", "logprob", "kl"]
 
 _PROMPTS_AT_ONCE = 32
 _SIZES = "n_layers", "d_model", "n_heads", "d_head", "d_mlp", "d_vocab"
 _LABELS = {
-    "effect": "effect (1 as the second model)",
+    "effect": "share of the gap closed",
     "switched": "share with the second model's token",
     "matched": "control: a random change as large",
+    "matched_switched": "control: a random change as large",
     "other_prompt": "control: the change of another prompt",
 }
 
@@ -89,7 +91,8 @@ def compare_models(
     choose different tokens, the share on which the patched model chooses the second's.
 
     There are two controls. `matched` makes a change as large in a random direction. `other_prompt` adds the models'
-    difference on another prompt with as many tokens: it does as well as the patch if they differ only by an offset.
+    difference on another of the prompts that has as many tokens. If that does as well as the patch, the difference is
+    alike in all these prompts, as a constant offset would be.
 
     The models must come from one training run. Those trained apart share no basis, and the numbers then mean nothing.
 
@@ -117,19 +120,19 @@ def compare_models(
         raise InputError(f"{site} is shaped {shape} in the first model, and {site_shape(tuned, site)} in the second.")
     cells = list(product(chosen, range(shape[0]) if site in HEAD_SITES else [None]))
 
-    rows, most_positions = [], max(len(prompt.positions(at)) for prompt in encoded)
-    kept = 3 * 4 * len(chosen) * most_positions * math.prod(shape)  # bytes a prompt: both models', and the control's
-    size = min(_PROMPTS_AT_ONCE, max(4, memory_budget(base) // kept))
-    shuffled = random.Random(seed).sample(list(enumerate(encoded)), len(encoded))  # neighbours may be alike
+    rows, lengths = [], [len(prompt.positions(at)) for prompt in encoded]
+    others = _other_prompts(encoded, lengths, seed)
+    kept = 5 * 4 * len(chosen) * max(lengths) * math.prod(shape)  # the bytes of activations that each prompt needs
+    size = min(_PROMPTS_AT_ONCE, max(1, memory_budget(base) // kept))
     for first in each("patching prompts", range(0, len(encoded), size)):
-        if cases := _cases(base, tuned, dict(shuffled[first : first + size]), metric):
-            rows += _patched(base, tuned, cases, site, cells, at, seed)
+        if cases := _cases(base, tuned, dict(enumerate(encoded[first : first + size], first)), metric):
+            rows += _patched(base, tuned, cases, [others[case.number] for case in cases], site, cells, at, seed)
     if not rows:
         raise InputError(
             "the two models choose the same tokens on every prompt, so there is no difference in answers to locate. "
             "Use prompts on which they disagree, or metric='kl'."
         )
-    by_prompt = pd.DataFrame(rows).sort_values("prompt", kind="stable", ignore_index=True)
+    by_prompt = pd.DataFrame(rows)
     keys = ["site", "layer", "head"] if site in HEAD_SITES else ["site", "layer"]
     used, given = by_prompt.drop_duplicates("prompt"), [prompt.source for prompt in encoded]
     gap = intervals.mean("gap", used.gap, groups=[given[i] for i in used.prompt])
@@ -144,8 +147,8 @@ def compare_models(
     )
     meta = run_provenance(base, encoded, written=[site]) | {"second_model": run_provenance(tuned, encoded, site)}
     meta |= {"metric": name, "at": at, "seeds": [seed], "n": len(used), "left_out": len(encoded) - len(used)}
-    meta["gap"] = gap["gap"]
-    return Result("compare-models", table, meta, {"prompts": by_prompt}, [_chart(site, len(used))])
+    meta |= {"gap": gap["gap"], "all_weights": [weights_hash(base), weights_hash(tuned)]}  # `weights` hashes only a few
+    return Result("compare-models", table, meta, {"prompts": by_prompt}, _charts(site, len(used)))
 
 
 def _check_alike(base: Model, tuned: Model) -> None:
@@ -204,14 +207,21 @@ def _scoring(
 
 
 def _patched(
-    base: Model, tuned: Model, cases: list[_Case], site: str, cells: list[tuple[int, Any]], at: At, seed: int
+    base: Model,
+    tuned: Model,
+    cases: list[_Case],
+    others: list[Encoded],
+    site: str,
+    cells: list[tuple[int, Any]],
+    at: At,
+    seed: int,
 ) -> list[dict[str, Any]]:
     """A row for each layer or head and each prompt: the `gap` in score, and the `change` that each patch makes."""
     prompts, layers = [case.prompt for case in cases], tuple(dict.fromkeys(layer for layer, _ in cells))
-    positions = [prompt.positions(at) for prompt in prompts]
-    ours, theirs = (_activations(model, prompts, Read(site, layers, positions)) for model in (base, tuned))
-    others = _other_prompts(prompts, positions)
-    offset = [ours[p] + theirs[other] - ours[other] for p, other in enumerate(others)]
+    n, read = len(prompts), Read(site, layers, [prompt.positions(at) for prompt in (*prompts, *others)])
+    ours, theirs = (_activations(model, [*prompts, *others], read) for model in (base, tuned))
+    offset = [ours[p] + theirs[n + p] - ours[n + p] for p in range(n)]
+    positions, theirs = read.positions[:n], theirs[:n]
 
     variants: list[list[Edit]] = []
     for layer, head in cells:
@@ -228,7 +238,7 @@ def _patched(
         )
         row = {"site": site, "layer": layer} | ({} if head is None else {"head": head})
         row |= {"prompt": case.number, "text": name_of(case.prompt.source), "gap": case.end - case.start}
-        row |= {"change": change, "matched": matched, "other_prompt": math.nan if others[p] == p else shifted}
+        row |= {"change": change, "matched": matched, "other_prompt": math.nan if others[p] is case.prompt else shifted}
         rows.append(row | {"switched": switched, "matched_switched": matched_switched, "patch_size": sizes[3 * c, p]})
     return rows
 
@@ -238,16 +248,16 @@ def _activations(model: Model, prompts: Sequence[Encoded], read: Read) -> list[F
     return [found[p] for p in range(len(prompts))]
 
 
-def _other_prompts(prompts: Sequence[Encoded], positions: Positions) -> list[int]:
-    """For each prompt, the index of the next other one with as many positions, or else its own."""
-    by_length = defaultdict(list)
-    for p, own in enumerate(positions):
-        by_length[len(own)].append(p)
-    others = []
-    for p, own in enumerate(positions):
-        alike = [q for q in by_length[len(own)] if prompts[q].source != prompts[p].source]
-        others.append(min(alike, key=lambda q: (q - p) % len(prompts), default=p))
-    return others
+def _other_prompts(prompts: Sequence[Encoded], lengths: Sequence[int], seed: int) -> list[Encoded]:
+    """For each prompt, a random other one with as many positions, or else the prompt itself."""
+    by_length: dict[int, dict[AnyPrompt, Encoded]] = defaultdict(dict)
+    for prompt, length in zip(prompts, lengths, strict=True):
+        by_length[length][prompt.source] = prompt
+    other_of: dict[AnyPrompt, Encoded] = {}
+    for alike in by_length.values():
+        ring = random.Random(seed).sample(sorted(alike, key=repr), len(alike))
+        other_of |= {source: alike[ring[i - 1]] for i, source in enumerate(ring) if len(ring) > 1}
+    return [other_of.get(prompt.source, prompt) for prompt in prompts]
 
 
 def _effects(cell: pd.DataFrame, given: Sequence[AnyPrompt]) -> dict[str, Any]:
@@ -256,20 +266,20 @@ def _effects(cell: pd.DataFrame, given: Sequence[AnyPrompt]) -> dict[str, Any]:
     for name, column in {"effect": "change", "matched": "matched", "other_prompt": "other_prompt"}.items():
         known, prefix = cell.dropna(subset=column), "" if name == "effect" else f"{name}_"
         row |= intervals.ratio(name, known[column], known.gap, prefix=prefix, groups=[given[i] for i in known.prompt])
+    row["n_other_prompt"] = cell.other_prompt.count()
     for name in ("switched", "matched_switched"):
         row |= intervals.rate(name, cell[name], prefix=f"{name}_", groups=[given[i] for i in cell.prompt])
     return row | {"patch_size": cell.patch_size.mean()}
 
 
-def _chart(site: str, n: int) -> Chart:
-    title = f"Patching {site} from the second model, on {n} prompts"
+def _charts(site: str, n: int) -> list[Chart]:
+    shared: dict[str, Any] = {"title": f"Patching {site} from the second model, on {n} prompts", "labels": _LABELS}
     if site in HEAD_SITES:
-        return Heatmap(y="head", value="effect", title=title, labels=_LABELS)
-    return Curves(
-        y="effect",
-        beside=["switched"],
-        references=["matched", "other_prompt"],
-        limits=None,
-        title=title,
-        labels=_LABELS,
-    )
+        return [
+            Heatmap(y="head", value="effect", **shared),
+            Heatmap(name="switched", y="head", value="switched", **shared),
+        ]
+    return [
+        Curves(y="effect", references=["matched", "other_prompt"], limits=None, **shared),
+        Curves(name="switched", y="switched", references=["matched_switched"], **shared),
+    ]

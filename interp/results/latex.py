@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 import pandas as pd
 
 from interp.core.errors import InputError, as_list, check_choice
+
+Ends = Mapping[str, tuple[str, str]]
 
 _COMMANDS = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -24,78 +27,96 @@ _COMMANDS = {
     "`": r"\textasciigrave{}",
     "'": r"\textquotesingle{}",
     "\N{OPEN BOX}": r"\textvisiblespace{}",
-    "\N{EN DASH}": r"\textendash{}",
     "\N{MINUS SIGN}": "$-$",
-    "\N{MULTIPLICATION SIGN}": r"$\times$",
-    "\N{PLUS-MINUS SIGN}": r"$\pm$",
     "\N{LESS-THAN OR EQUAL TO}": r"$\leq$",
     "\N{GREATER-THAN OR EQUAL TO}": r"$\geq$",
     "\N{RIGHTWARDS ARROW}": r"$\to$",
-    "\N{SUPERSCRIPT TWO}": r"\textsuperscript{2}",
 }
-_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0307\u0308\u030a\u030c\u0327", "`'^~.\"rvc", strict=True))
-"""The combining marks that LaTeX's default font has, each with its command."""
+_IN_PDFLATEX = re.compile("(?![\xab\xbb\xd0\xde\xf0\xfe])[ -\xff\u2013\u2014\u2018\u2019\u201c\u201d\u2026\u20ac]")
+"""What its default font prints from UTF-8: Latin-1 without guillemets, eth and thorn, and some punctuation."""
 
 
-def as_latex(table: pd.DataFrame, columns: Any, digits: int, caption: str, label: str, unicode: bool) -> str:
-    """A tabular, inside a floating table if there is a caption. `Result.to_latex` explains the arguments."""
-    if not re.fullmatch(r"[A-Za-z0-9:._/-]*", label):
-        raise InputError(f"a label may hold letters, digits and : . _ / - alone, unlike {label!r}.")
-    if label and not caption:
-        raise InputError("a label needs a caption, without which LaTeX gives the table no number.")
-    ends = _interval_ends(table)
-    headers = _headers(table, columns, ends)
-    # pandas holds whole numbers as floats if any is missing, as a head's is in the row of an MLP.
-    table = table.astype(dict.fromkeys({"layer", "head", "neuron"} & _whole_columns(table), "Int64"))
+@dataclass(frozen=True)
+class Latex:
+    """Writes tables. `Result.to_latex` explains the fields and the arguments."""
 
-    def cell(row: Mapping[str, Any], column: str) -> str:
-        text = _cell(row[column], digits, unicode)
-        if column not in ends or any(pd.isna(row[end]) for end in ends[column]):
-            return text
-        return f"{text} [{', '.join(_cell(row[end], digits, unicode) for end in ends[column])}]"
+    digits: int
+    unicode: bool
+    escape_headers: bool
 
-    alignment = "".join("r" if pd.api.types.is_numeric_dtype(table[column]) else "l" for column in headers)
-    lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule"]
-    lines += [" & ".join(escaped(header, unicode) for header in headers.values()) + r" \\", r"\midrule"]
-    lines += [" & ".join(cell(row, column) for column in headers) + r" \\" for row in table.to_dict("records")]
-    lines += [r"\bottomrule", r"\end{tabular}"]
-    if caption:
-        top = [r"\begin{table}", r"\centering", rf"\caption{{{escaped(caption, unicode)}}}"]
-        lines = [*top, *[rf"\label{{{label}}}"] * bool(label), *lines, r"\end{table}"]
-    return "\n".join(lines) + "\n"
+    def tabular(self, table: pd.DataFrame, ends: Ends, columns: Any, intervals: bool) -> str:
+        headers = self._headers(table, ends, columns)
+        # pandas holds whole numbers as floats if any is missing, as a head's is in the row of an MLP.
+        table = table.astype(dict.fromkeys({"layer", "head", "neuron"} & _whole_columns(table), "Int64"))
 
+        def cell(row: Mapping[str, Any], column: str) -> str:
+            text = self._cell(row[column])
+            if not intervals or column not in ends or any(pd.isna(row[end]) for end in ends[column]):
+                return text
+            return f"{text} [{', '.join(self._cell(row[end]) for end in ends[column])}]"
 
-def _headers(table: pd.DataFrame, columns: Any, ends: Mapping[str, tuple[str, str]]) -> dict[str, str]:
-    """The columns to show, each with its header."""
-    if columns is None:
-        hidden = {end for pair in ends.values() for end in pair}
-        if "model" in table and table.model.nunique() == 1 and table.shape[1] > 1:
-            hidden.add("model")
-        columns = [name for name in table.columns if name not in hidden]
-    names = [check_choice("column", name, table.columns) for name in as_list("columns", columns)]
-    return {name: str(columns[name]) if isinstance(columns, Mapping) else name.replace("_", " ") for name in names}
+        alignment = "".join("r" if pd.api.types.is_numeric_dtype(table[column]) else "l" for column in headers)
+        lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", " & ".join(headers.values()) + r" \\", r"\midrule"]
+        lines += [" & ".join(cell(row, column) for column in headers) + r" \\" for row in table.to_dict("records")]
+        return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+
+    def floated(self, tabular: str, caption: str, label: str, wide: bool) -> str:
+        """The tabular inside a floating table, if there is a caption."""
+        if not re.fullmatch(r"[A-Za-z0-9:._/-]*", label):
+            raise InputError(f"a label may hold letters, digits and : . _ / - alone, unlike {label!r}.")
+        if not caption:
+            if label or wide:
+                raise InputError("a label or a wide table needs a caption. Without one, there is only a tabular.")
+            return tabular
+        kind = "table*" if wide else "table"
+        lines = [rf"\begin{{{kind}}}", r"\centering", rf"\caption{{{self._own_text(caption)}}}"]
+        lines += [rf"\label{{{label}}}"] if label else []
+        return "\n".join([*lines, rf"{tabular}\end{{{kind}}}", ""])
+
+    def _headers(self, table: pd.DataFrame, ends: Ends, columns: Any) -> dict[str, str]:
+        """The columns to show, each with its header."""
+        if columns is None:
+            hidden = {end for pair in ends.values() for end in pair}
+            if "model" in table and table.model.nunique() == 1 and table.shape[1] > 1:
+                hidden.add("model")
+            columns = [name for name in table.columns if name not in hidden]
+        names = [check_choice("column", name, table.columns) for name in as_list("columns", columns)]
+        if isinstance(columns, Mapping):
+            return {name: self._own_text(str(columns[name])) for name in names}
+        return {name: escaped(name.replace("_", " "), self.unicode) for name in names}
+
+    def _own_text(self, text: str) -> str:
+        return escaped(text, self.unicode) if self.escape_headers else text
+
+    def _cell(self, value: Any) -> str:
+        if pd.api.types.is_scalar(value) and pd.isna(value):
+            return "--"
+        if isinstance(value, bool | np.bool_):
+            return "yes" if value else "no"
+        if not isinstance(value, Real):
+            return escaped(str(value), self.unicode)
+        text = str(value) if isinstance(value, Integral) else f"{value:z.{self.digits}f}"
+        return text.replace("-", "$-$").replace("inf", r"$\infty$")
 
 
 def _whole_columns(table: pd.DataFrame) -> set[str]:
     return {name for name, values in table.select_dtypes(float).items() if (values.dropna() % 1 == 0).all()}
 
 
-def _interval_ends(table: pd.DataFrame) -> dict[str, tuple[str, str]]:
+def interval_ends(table: pd.DataFrame, plotted: Collection[str]) -> Ends:
     """For each estimate that has an interval, the columns of its two ends.
 
-    `x_low` and `x_high` belong to `x`. A bare `low` and `high` belong to the column before them, as `interp.intervals`
-    writes them, if its values lie between the two. Otherwise nothing says whose they are, and they stay columns.
+    `x_low` and `x_high` belong to `x`. A bare `low` and `high` belong to a column whose values lie between them: the
+    one that is `plotted` with them, or else the one just before, as `interp.intervals` writes them. Otherwise nothing
+    says whose they are, and they stay columns.
     """
-    columns, found = list(table.columns), {}
-    for i, low in enumerate(columns):
-        prefix = low.removesuffix("low")
-        if prefix == low or f"{prefix}high" not in columns:
-            continue
-        ends = low, f"{prefix}high"
-        if prefix.endswith("_") and prefix[:-1] in columns:
-            found[prefix[:-1]] = ends
-        elif i and _lies_between(table[columns[i - 1]], *(table[end] for end in ends)):
-            found.setdefault(columns[i - 1], ends)
+    columns = list(table.columns)
+    found = {name: (f"{name}_low", f"{name}_high") for name in columns if {f"{name}_low", f"{name}_high"} <= {*columns}}
+    if {"low", "high"} <= {*columns}:
+        candidates = [name for name in (*plotted, *columns[: columns.index("low")][-1:]) if name not in found]
+        for name in candidates:
+            if name in columns and _lies_between(table[name], table.low, table.high):
+                return found | {name: ("low", "high")}
     return found
 
 
@@ -103,18 +124,7 @@ def _lies_between(values: pd.Series, low: pd.Series, high: pd.Series) -> bool:
     if not all(map(pd.api.types.is_float_dtype, (values, low, high))):
         return False
     slack = 1e-6 * (1 + values.abs())
-    return not ((values < low - slack) | (values > high + slack)).any()
-
-
-def _cell(value: Any, digits: int, unicode: bool) -> str:
-    if pd.api.types.is_scalar(value) and pd.isna(value):
-        return "--"
-    if isinstance(value, bool | np.bool_):
-        return "yes" if value else "no"
-    if not isinstance(value, Real):
-        return escaped(str(value), unicode)
-    text = str(value) if isinstance(value, Integral) else f"{value:z.{digits}f}"
-    return text.replace("-", "$-$").replace("inf", r"$\infty$")
+    return bool(values.between(low - slack, high + slack)[low.notna() & high.notna()].all())
 
 
 def escaped(text: str, unicode: bool) -> str:
@@ -128,9 +138,6 @@ def escaped(text: str, unicode: bool) -> str:
 def _character(character: str, unicode: bool) -> str:
     if character in _COMMANDS:
         return _COMMANDS[character]
-    if character.isprintable() and (character.isascii() or unicode):
+    if character.isprintable() and (unicode or _IN_PDFLATEX.match(character)):
         return character
-    letter, *marks = list(unicodedata.normalize("NFD", character))
-    if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return rf"\{_ACCENTS[marks[0]]}{{{letter}}}"
     return escaped(ascii(character)[1:-1], unicode)  # such as \n or \u4e2d, as the figures show it too

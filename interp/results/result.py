@@ -21,7 +21,7 @@ from interp.core.storage import EditedTable, PathLike, checksum
 from interp.results import exact
 from interp.results.figures.charts import MAIN_TABLE, Chart, Curves
 from interp.results.figures.drawing import FONT_SIZE, draw_into, draw_to_size
-from interp.results.latex import as_latex
+from interp.results.latex import Latex, interval_ends
 from interp.results.tables import exact_columns, from_csv, rows_where, tidy, to_csv
 
 FORMAT_VERSION = 4
@@ -87,6 +87,7 @@ class Result:
         size: float | Sequence[float] | None = None,
         font_size: float | None = None,
         title: str | bool | None = True,
+        labels: Mapping[str, str] | None = None,
         where: Mapping[str, Any] | None = None,
     ) -> Figure:
         """Draw a chart, and return its figure. A result without charts plots its table's last column by layer.
@@ -101,18 +102,21 @@ class Result:
             size: The figure's width in inches, or its width and height. The panels are arranged to fit.
             font_size: The size of the labels, in points. The default is 9, and the smallest text is 0.78 of it.
             title: Your own title, or None for none. The default is the chart's, above the model's name.
+            labels: Your own text for some columns, on the axes and in the legend.
             where: For each of some columns, the value or the values of the rows to draw, such as one panel's.
         """
         charts = {chart.name: chart for chart in self.charts}
         if not charts and (self.table.empty or "layer" not in self.table):
             raise InputError(f"the result {self.name!r} has no chart.")
         charts = charts or {"": Curves(y=self.table.columns[-1], limits=None)}
+        if name and not any(charts):
+            raise InputError(f"the result {self.name!r} has one chart, with no name. Call plot() without {name!r}.")
         chart = charts[next(iter(charts)) if name is None else check_choice("chart", name, charts)]
         table = self._rows(chart.table, where)
         model = str(self.meta.get("model", "")) if chart.of_model else ""
         if not isinstance(title, str):
             title = "\n".join(filter(None, (chart.title, model))) if title else ""
-        chart = replace(chart, title=title)
+        chart = replace(chart, title=title, labels={**chart.labels, **(labels or {})})
         if ax is not None and (size is not None or font_size is not None):
             raise InputError("your own axes keep their figure's size and fonts, so ax= takes no size or font_size.")
         axes = None if ax is None else as_list("ax", np.ravel(np.array(ax, dtype=object)), Axes)
@@ -132,9 +136,12 @@ class Result:
         *,
         columns: Iterable[str] | Mapping[str, str] | None = None,
         where: Mapping[str, Any] | None = None,
+        intervals: bool = True,
         digits: int = 2,
         caption: str = "",
         label: str = "",
+        wide: bool = False,
+        escape_headers: bool = True,
         unicode: bool = False,
     ) -> str:
         """Return a table as LaTeX, which needs the package booktabs. An estimate is written as `0.91 [0.82, 0.97]`.
@@ -146,14 +153,19 @@ class Result:
             columns: The columns to show, in order, or a dict from each to its header. An estimate brings its interval
                 with it. The default is all, less `model` if there is only one.
             where: For each of some columns, the value or the values of the rows to show.
+            intervals: False leaves the intervals out, for a narrower table.
             digits: The number of decimal places.
             caption: If given, the tabular is put in a `table` environment with this caption.
             label: The label by which to refer to that table, such as `tab:carry`.
+            wide: If True, that table spans both columns of the page.
+            escape_headers: If False, the caption and the headers that you give in `columns` are LaTeX of your own.
             unicode: If True, characters such as Greek or Chinese are kept, for XeLaTeX or LuaLaTeX with a font that
                 has them. By default they are written as escapes, since pdfLaTeX would stop at them.
         """
-        digits = check_count("digits", digits, 15, least=0)
-        return as_latex(self._rows(table, where), columns, digits, caption, label, unicode)
+        charts = [chart for chart in self.charts if chart.table == (table or MAIN_TABLE)]
+        ends = interval_ends(self._rows(table, None), [name for chart in charts for name in (chart.y, chart.x)])
+        latex = Latex(check_count("digits", digits, 15, least=0), unicode, escape_headers)
+        return latex.floated(latex.tabular(self._rows(table, where), ends, columns, intervals), caption, label, wide)
 
     def _rows(self, table: str | None, where: Mapping[str, Any] | None) -> pd.DataFrame:
         whole = self.tables[check_choice("table", table, self.tables)] if table else self.table

@@ -65,7 +65,13 @@ def check_same_model(what: str, fitted: Mapping[str, Any], used: Mapping[str, An
     The hash of a checkpoint also changes with how it is loaded. So a checkpoint of the same name and revision gets
     only a warning if its dtype, its device or a library's version differs.
     """
-    if _across_models.get() or "weights" not in fitted or "weights" not in used or fitted["weights"] == used["weights"]:
+    if _across_models.get():
+        return
+    if fitted.get("site") == "latents":
+        ours = {one["layer"]: one for one in fitted.get("dictionaries", ())}
+        if any(ours.get(one["layer"], one) != one for one in used.get("dictionaries", ())):
+            raise InputError(f"this {what} was fitted on the latents of another dictionary. Fit it on this one's.")
+    if "weights" not in fitted or "weights" not in used or fitted["weights"] == used["weights"]:
         return
     fitted_on, used_on = (meta.get("checkpoint", meta["model"]) for meta in (fitted, used))
     loaded_alike = all(fitted.get(key) == used.get(key) for key in ("dtype", "device", "class", "versions"))

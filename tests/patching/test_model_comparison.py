@@ -2,6 +2,7 @@
 
 import copy
 
+import pandas as pd
 import planted as adder
 import pytest
 import tiny
@@ -55,7 +56,7 @@ def test_the_effect_equals_plain_hooks(model, tuned, site, hook, head, metric):
     result = patching.compare_models(model, tuned, TEXTS, site=site, layers=2, metric=metric)
     assert result.table.effect.iloc[-1] == pytest.approx(float(sum(changes) / sum(gaps)), abs=1e-3)
     assert result.meta["n"] == sum(gap != 0 for gap in gaps) == len(TEXTS) - result.meta["left_out"]
-    assert result.meta["weights"] != result.meta["second_model"]["weights"]
+    assert len(set(result.meta["all_weights"])) == 2
 
 
 @pytest.mark.parametrize("metric", ["logit-diff", "logprob", lambda logits, p: logits[:, 20].sum()])
@@ -73,6 +74,7 @@ def test_the_carry_is_found_in_the_layer_where_it_was_planted(planted, tmp_path)
     by_part = patching.compare_models(base, planted.model, problems, site="mlp_out", template=adder.TEMPLATE).table
     assert result.table.effect.tolist() == pytest.approx([0, 0, 1, 1, 1], abs=1e-2)
     assert result.table.switched.tolist() == [0, 0, 1, 1, 1]
+    assert result.table.other_prompt_high.iloc[-1] < 0.9  # the sums with no carry give their difference too
     assert by_part.effect.tolist() == pytest.approx([0, 1, 1, 0], abs=1e-2)
     assert result.meta["n"] == sum(problem.carry("ones") for problem in problems)
     assert interp.Result.load(result.save(tmp_path)).table.equals(result.table)
@@ -85,6 +87,12 @@ def test_the_controls_tell_an_offset_from_a_difference_that_depends_on_the_promp
     at_its_layer = patching.compare_models(model, shifted, texts, layers=2).table
     assert at_its_layer.other_prompt.item() == pytest.approx(1, abs=1e-3) == offset.effect.item()
     assert max(learned.other_prompt_high.item(), learned.matched_high.item()) < learned.low.item()
+
+
+def test_the_batches_change_no_number(model, tuned):
+    whole = patching.compare_models(model, tuned, TEXTS, metric="kl").table
+    with interp.configure(memory=2**14):
+        pd.testing.assert_frame_equal(patching.compare_models(model, tuned, TEXTS, metric="kl").table, whole, atol=1e-3)
 
 
 def test_models_that_cannot_be_compared_are_refused_with_the_cause(model, tuned, load):

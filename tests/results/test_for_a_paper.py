@@ -50,16 +50,31 @@ def test_columns_and_rows_are_chosen_and_renamed():
     assert "\\caption{A \\& B}\n\\label{tab:a_b}\n" in RESULT.to_latex(caption="A & B", label="tab:a_b")
 
 
+def test_a_table_can_be_made_narrow_or_wide_and_take_latex_of_ones_own():
+    assert "[" not in RESULT.to_latex(intervals=False) and "low" not in RESULT.to_latex(intervals=False)
+    text = RESULT.to_latex(columns={"model": r"$\Delta$"}, caption="$x$", wide=True, escape_headers=False)
+    assert all(part in text for part in (r"\begin{table*}", r"\caption{$x$}", r"$\Delta$ \\", r"a\_model"))
+
+
 @pytest.mark.parametrize("before", ["layer", "other"])
 def test_an_interval_is_never_given_to_a_column_that_it_may_not_belong_to(before):
     table = SCORES.assign(other=0.5)[[before, "low", "high", "moved"]]
     assert rf"{before} & low & high & moved \\" in Result("mine", table).to_latex()
 
 
+def test_an_interval_goes_to_the_plotted_column_whichever_rows_are_shown():
+    table = SCORES.assign(control=[0.9, 0.1], empty=math.nan)
+    plotted = Result("mine", table[["layer", "moved", "control", "low", "high"]], charts=[charts.Curves(y="moved")])
+    assert "0.91 [0.82, 0.97] & 0.90" in plotted.to_latex()
+    for before in ("empty", "fixed"):
+        own = table.assign(fixed=0.9)[["layer", before, "low", "high"]]
+        assert "low & high" in Result("mine", own).to_latex(where={"layer": 1})
+
+
 def test_text_that_latex_would_lose_is_made_visible():
     result = Result("mine", pd.DataFrame({"token": [" 5", "a\n", "\u4e2d", "e\u0301"]}))
     cells = [line.removesuffix(r" \\") for line in result.to_latex().splitlines()[4:8]]
-    assert cells == [r"\textvisiblespace{}5", r"a\textbackslash{}n", r"\textbackslash{}u4e2d", r"\'{e}"]
+    assert cells == [r"\textvisiblespace{}5", r"a\textbackslash{}n", r"\textbackslash{}u4e2d", "\xe9"]
     assert "\u4e2d" in result.to_latex(unicode=True)
 
 
@@ -81,6 +96,7 @@ def test_a_mistake_is_named(options, cause):
 @pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs pdflatex and pdftotext")
 def test_a_table_compiles_and_prints_its_text_as_it_is(tmp_path):
     odd = ["".join(map(chr, range(start, start + 8))) for start in range(0, 400, 8)] + ["\u4e2d\U0001f600\u03b1"]
+    odd.append("".join(map(chr, range(0x2010, 0x2028))) + "\u20ac\u2264\u2265\u2192\u2423")
     texts, others = (Result("mine", pd.DataFrame({"my_text": some})) for some in (TEXTS, odd))
     body = texts.to_latex() + "\n" + RESULT.to_latex(caption=TEXTS[0], label="tab:a_b") + others.to_latex()
     (tmp_path / "paper.tex").write_text(
@@ -134,6 +150,7 @@ def test_a_figure_takes_a_size_and_a_title_or_none():
     assert result.plot(size=(5, 2), font_size=7).get_size_inches().tolist() == [5, 2]
     assert result.plot().get_suptitle().endswith("\na model") and result.plot(title="$5").get_suptitle() == "$5"
     assert [ax.get_title() for ax in result.plot(where={"place": "tens"}).axes] == ["tens"]
+    assert result.plot(labels={"value": "mine"}).axes[0].get_ylabel() == "mine"
     assert not any(result.plot(title=none).get_suptitle() for none in (None, False, ""))
     assert not result.plot(ax=Figure().subplots(), title=None).axes[0].get_title()
     for options in ({"size": 85}, {"size": (1, 2, 3)}, {"font_size": 0.5}, {"size": 3, "ax": Figure().subplots()}):

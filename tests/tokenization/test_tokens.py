@@ -146,3 +146,13 @@ def test_any_text_and_position_resolve_or_are_refused(model, text, at):
         with contextlib.suppress(interp.InterpError):
             (encoded,) = encode(model, [prompt], template=text + "{a}" + text + "{b}{sum}")
             assert set() < set(encoded.positions(at)) <= set(range(len(encoded.tokens)))
+
+
+@pytest.mark.real
+@pytest.mark.slow
+def test_an_answer_that_lacks_its_leading_space_is_pointed_out(pretrained):
+    model = pretrained("openai-community/gpt2")
+    with pytest.warns(interp.InterpWarning, match="Start it with a space"):
+        interp.tokens(model, interp.Prompt("Tom left because", answer="he"))
+    for meant in ({"answer": " he"}, {"answer": "he", "open_ended": False}):
+        interp.tokens(model, interp.Prompt("Tom left because", **meant))

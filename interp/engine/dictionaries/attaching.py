@@ -60,7 +60,11 @@ def _place_of(model: Model, sae: Any, site: str | None, layer: int | None) -> Po
     hook, output = _recorded(sae, "hook_name"), _recorded(sae, "hook_name_out")
     if output not in (None, hook):
         raise InputError(f"this is a transcoder from {hook} to {output}. A dictionary must decode to its own input.")
+    if named := _point_named(str(site)):
+        raise InputError(f"give the hook {site} as site={named[0]!r}, layer={named[1]}. Layer k is block k-1.")
     own = _point_named(str(hook))
+    if hook and own is None and None in (site, layer):
+        raise InputError(f"this dictionary was trained on {hook}, which is no site's name. Give both site= and layer=.")
     own_site, own_layer = own or ("resid_post", None)
     site, layer = check_site(model, site or own_site), own_layer if layer is None else layer
     if site == LATENTS:
@@ -83,12 +87,13 @@ def _recorded(sae: Any, name: str) -> Any:
 
 
 def _point_named(hook: str) -> Point | None:
-    """The site and layer of a hook's name in TransformerLens, or of a block's in Hugging Face. None for other names."""
+    """The site and layer of a hook's name in TransformerLens, or of a module in Hugging Face. None for other names."""
     if found := re.fullmatch(r"blocks\.(\d+)\.(.+)", hook):
         of_bridge = {"hook_in": "resid_pre", "hook_out": "resid_post"}
         return of_bridge.get(found[2]) or short_name(found[2]), int(found[1]) + 1
-    found = re.fullmatch(r"[\w.]+\.(?:layers|h)\.(\d+)", hook)
-    return ("resid_post", int(found[1]) + 1) if found else None
+    if found := re.fullmatch(r"[\w.]+\.(?:layers|h)\.(\d+)(\.mlp)?", hook):
+        return "mlp_out" if found[2] else "resid_post", int(found[1]) + 1
+    return ("resid_post", 0) if hook == "hook_embed" else None
 
 
 def _in_stream(site: str, layer: int) -> Point:

@@ -28,7 +28,8 @@ class Spliced:
             layer: _LatentEdits(self.dictionaries[layer], [one for one in of_latents if one.layer == layer], will_read)
             for layer in dict.fromkeys(write.layer for write in of_latents)
         }
-        self.writes = [one for one in variant if one.site != LATENTS] + [one.write for one in self._edits.values()]
+        writes = [one for one in variant if one.site != LATENTS] + [one.write for one in self._edits.values()]
+        self.writes = sorted(writes, key=lambda write: write.through_dictionary)
 
     @torch.no_grad()
     def read(
@@ -57,13 +58,15 @@ class _LatentEdits:
     def __init__(self, dictionary: Dictionary, writes: Variant, will_read: bool) -> None:
         self.dictionary, self.writes = dictionary, writes
         self.positions = [sorted(set().union(*own)) for own in zip(*(one.positions for one in writes), strict=True)]
-        self.write = Write(dictionary.site, dictionary.layer, self.positions, self._change)
+        self.write = Write(dictionary.site, dictionary.layer, self.positions, self._change, through_dictionary=True)
         self._inputs: dict[_Token, Tensor] | None = {} if will_read else None
 
     def latents(self, acts: Float[Tensor, "token *shape"], tokens: list[_Token]) -> Float[Tensor, "token latent"]:
         """The edited latents of tokens that have been run. Encoding the edited `acts` would give other latents."""
         assert self._inputs is not None, "the inputs are kept only for a run that reads latents"
-        inputs = [self._inputs.pop(token, row).to(row) for token, row in zip(tokens, acts, strict=True)]
+        inputs = [self._inputs.get(token, row).to(row) for token, row in zip(tokens, acts, strict=True)]
+        for token in self._inputs.keys() & tokens:
+            del self._inputs[token]
         latents = self.dictionary.encode(torch.stack(inputs))
         for write in self.writes:
             latents = _edited(write, latents, *_rows_written(write, tokens))

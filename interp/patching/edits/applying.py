@@ -21,7 +21,7 @@ from interp.engine.dictionaries.latents import Spliced
 from interp.engine.fast.kernels import to_device
 from interp.engine.model_calls import editing_direct_calls
 from interp.models.dictionary import LATENTS
-from interp.models.fingerprints import describe
+from interp.models.fingerprints import describe, describe_dictionaries
 from interp.models.hooks import TokenIndex, Write
 from interp.models.model import Model
 from interp.models.sites import HEAD_SITES, NEURON_SITES
@@ -42,13 +42,15 @@ def apply(model: Model, edits: Edit | Iterable[Edit], *, template: str = DEFAULT
 
     Args:
         model: The model.
-        edits: One edit or several. Edits at the same site and layer act in the order given.
+        edits: One edit, or a list of any length. Edits at the same site and layer act in the order given. A
+            dictionary encodes its site after the edits there, so edits of `latents` come last.
         template: In a direct call, such as `model.run_with_cache(text)`, named positions come from the last problem
             in the text that fits this template. Any other input has only `last`, `prompt`, `all` and indices.
     """
     as_template(template)
     active = []
-    for edit in as_list("edits", [edits] if isinstance(edits, Edit) else edits, Edit):
+    is_empty = isinstance(edits, list | tuple) and not edits  # as in `measure`, that is the unedited model
+    for edit in [] if is_empty else as_list("edits", [edits] if isinstance(edits, Edit) else edits, Edit):
         parts = checked_edits(model, [edit])
         bind = partial(_writes_of, parts, SourceCache(model))
         active.append(options.ActiveEdit(model, str(edit), tuple(part.site for part in parts), bind))
@@ -76,7 +78,9 @@ class CheckedEdit:
                 self.units = sorted({check_count(f"each of {name}", unit, last, least=0) for unit in listed})
         self.subspaces = {layer: self._subspace_at(layer) for layer in self.layers}
         if isinstance(edit.subspace, Direction):
-            check_same_model("direction", edit.subspace.meta, describe(model))
+            check_same_model("direction", edit.subspace.meta, describe(model) | describe_dictionaries(model))
+            if self.site == LATENTS and edit.subspace.name == "matched":
+                raise InputError("a latent's scale is arbitrary, so no direction is matched there. Use edit.matched().")
 
     def writes(self, prompts: Sequence[Encoded], sources: SourceCache) -> list[Write]:
         """The edit's write at each layer. The writes can be used once `sources` has run."""

@@ -1,6 +1,7 @@
 """`fit_erasure`: remove all that a linear probe could read of a label, by LEACE (Belrose et al., 2023)."""
 
 import math
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,6 +22,7 @@ from interp.engine.capture import capture
 from interp.engine.fast.stepping import SteppedRun
 from interp.measures.inputs import Labels, groups_in, label_values, layer_features, target_values
 from interp.measures.probes.cross_validation import classify
+from interp.models.dictionary import LATENTS
 from interp.models.fingerprints import weights_hash
 from interp.models.hooks import TokenIndex
 from interp.models.model import Model, latest_call
@@ -30,7 +32,7 @@ from interp.patching.edits.kinds import Edit, EditContext
 from interp.patching.edits.sources import NewValues
 from interp.tasks.features import Feature
 from interp.tokenization.encoding import blind_to_sign, encode
-from interp.tokenization.positions import Encoded, Format, Positions, as_positions, is_in_answer
+from interp.tokenization.positions import At, Format, Positions, as_positions, is_in_answer
 
 _SAMPLE = 512
 """The most training states that an erasure keeps at each layer, to size its control by."""
@@ -48,7 +50,7 @@ class Erasure(Edit):
         means: The mean of the training activations, at each layer of the subspace.
         sizes: The root mean square length of the change, at each layer, on the training prompts.
         sample: The unedited activations of some training prompts, by which the control is sized.
-        pooling: That of the activations. With `last`, only the last token of the position is edited.
+        pooling: That of the activations.
     """
 
     subspace: Direction = field(repr=False)
@@ -61,11 +63,15 @@ class Erasure(Edit):
     def matched(self, seed: int = 0) -> "Erasure":
         """Return the control: the erasure of a random subspace, which at each layer changes the activations as much.
 
-        A label's direction usually varies far more than a random one, so the control erases more dimensions.
+        A label's direction usually varies far more than a random one, so the control erases more dimensions. At
+        `latents`, or with `mean` pooling, the training states do not give the size of a token's change. The control is
+        then that of any other edit: a change as large in a random direction.
 
         Args:
             seed: Chooses the subspaces.
         """
+        if self.site == LATENTS or self.pooling == "mean":
+            return replace(self, matched_seed=seed)
         means, layers = self.sample.mean(1), self.subspace.layers
         drawn = [
             _random_subspace(states - mean, float(size), seed, layer)
@@ -79,7 +85,7 @@ class Erasure(Edit):
         def mean(acts: Tensor, layer: int, indices: list[TokenIndex]) -> Tensor:
             return self.means[self.subspace.layers.index(layer)].to(acts).expand_as(acts)
 
-        return _pooled_positions(call.prompts, self.at, self.pooling), mean
+        return self._positions(call.prompts), mean
 
 
 @checked
@@ -88,14 +94,15 @@ def fit_erasure(
 ) -> Erasure:
     """Fit the edit that removes all linear information about a label, at the site, layers and position of `acts`.
 
-    It is the least change after which every class has the same mean on the training prompts. Over several layers,
-    each is fitted with the earlier ones in place, so the model is run once more. Compare it with its `matched()`.
+    It is nearly the least change after which every class has the same mean on the training prompts. Over several
+    layers, each is fitted with the earlier ones in place, so the model is run again. Compare it with its `matched()`.
 
-    On other prompts the erasure is only as good as its estimate of those means. So fit it on thousands of prompts,
+    On other prompts the erasure is only as good as its estimate of those means. So fit it on many distinct items,
     and check with a fresh probe on held-out ones. Information that is not linear remains, and the model may use it.
 
     Args:
-        acts: The activations of the training prompts, from `capture`.
+        acts: The activations of the training prompts, from `capture`. Where their position has several tokens, the
+            edit changes the last alone, or with `pooling="mean"` each of them.
         label: A class for each prompt, a function from a prompt to its class, or a `Feature`.
         quantity: If True the label is a number, and only what a linear regression could read of it is removed.
         model: The model, for several layers. By default it is found from `acts`.
@@ -103,7 +110,8 @@ def fit_erasure(
     _check_erasable(acts)
     targets = _targets(acts, label.value if isinstance(label, Feature) else label, quantity)
     layers, fits = sorted(acts.layers), list[tuple[LeaceEraser, Tensor]]()
-    sample = torch.stack([acts.layer(layer)[:: math.ceil(len(acts) / _SAMPLE)] for layer in layers]).detach().float()
+    sampled = random.Random(0).sample(range(len(acts)), min(len(acts), _SAMPLE))
+    sample = torch.stack([acts.layer(layer)[sampled] for layer in layers]).detach().float()
 
     def erasure() -> Erasure:
         """The erasure at the layers that have been fitted so far."""
@@ -114,7 +122,7 @@ def fit_erasure(
         return Erasure(
             layers=done,
             site=acts.meta["site"],
-            at=acts.meta["at"],
+            at=_tokens_read(acts),
             subspace=Direction("LEACE", basis, done, acts.meta, fitted_on=groups_in(acts), reader=reader),
             means=torch.stack([one.bias for one in erasers]).float(),
             sizes=torch.stack(sizes).float(),
@@ -152,6 +160,12 @@ def _erased(eraser: LeaceEraser, states: Float[Tensor, "token d"]) -> Float[Tens
 def _check_erasable(acts: Activations) -> None:
     if not {"site", "at", "pooling", "weights"} <= acts.meta.keys():
         raise InputError("an erasure acts where its activations were captured, so they must come from interp.capture.")
+    named = as_positions(acts.meta["at"])
+    if acts.meta["pooling"] == "last" and (len(named) > 1 or named[0] in ("all", "prompt")):
+        raise InputError(
+            f"{acts.meta['at']!r} is several tokens, and these activations are of the last alone. Name one token or, "
+            "to erase from them all, capture with pooling='mean'."
+        )
     if acts.values.ndim != 3:
         raise InputError(f"an erasure is fitted on vectors, and {acts.meta['site']} has one for each head.")
     if (width := acts.values.shape[-1]) > limits.ERASURE_WIDTH:
@@ -160,12 +174,17 @@ def _check_erasable(acts: Activations) -> None:
 
 def _targets(acts: Activations, label: Labels, quantity: bool) -> Float[Tensor, "prompt k"]:
     """The label as columns of unit variance: the number itself, or an indicator of each class but the first."""
+    if isinstance(label, str):
+        raise InputError(f"label must be a value for each prompt, or a function of the prompt, not the name {label!r}.")
     if quantity:
         columns = torch.tensor(target_values(acts, "label", label), dtype=torch.float64)[:, None]
         if (columns == columns[0]).all():
             raise InputError("label: every prompt has the same value, which leaves nothing to erase.")
     else:
-        columns = torch.nn.functional.one_hot(classify("label", label_values(acts, label))[1])[:, 1:].double()
+        values = label_values(acts, label)
+        if len({value for value in values if isinstance(value, float) and not value.is_integer()}) > 2:
+            raise InputError("label: these look like measurements and not classes. Pass quantity=True, or bin them.")
+        columns = torch.nn.functional.one_hot(classify("label", values)[1])[:, 1:].double()
     return columns / columns.std(0)
 
 
@@ -182,8 +201,12 @@ def _random_subspace(
     return basis[:rank], basis[:rank] * shares[:rank, None]
 
 
-def _pooled_positions(prompts: Sequence[Encoded], at: Any, pooling: str) -> Positions:
-    return [prompt.positions(at)[-1 if pooling == "last" else 0 :] for prompt in prompts]
+def _tokens_read(acts: Activations) -> At:
+    """The tokens that the activations are of, as an edit's `at`."""
+    if acts.meta["pooling"] == "mean":
+        return acts.meta["at"]
+    (at,) = as_positions(acts.meta["at"])
+    return f"{at}[-1]" if isinstance(at, str) and at != "last" else at
 
 
 def _format_of(acts: Activations) -> Format:
@@ -218,7 +241,7 @@ def _stepped_run(model: Model, acts: Activations, layer: int) -> SteppedRun | No
     prompts, at = encode(model, acts.prompts, **_format_of(acts)), acts.meta["at"]
     if not any(is_in_answer(str(one)) for one in as_positions(at)):
         prompts = blind_to_sign(model, prompts)
-    run = SteppedRun(model, prompts, _pooled_positions(prompts, at, acts.meta["pooling"]))
+    run = SteppedRun(model, prompts, [prompt.positions(_tokens_read(acts)) for prompt in prompts])
     if not run.is_possible:
         return None
     run.advance_to(layer)

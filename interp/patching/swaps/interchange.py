@@ -17,6 +17,7 @@ from interp.engine.capture import capture_each
 from interp.engine.checks.sites import check_layers, check_site
 from interp.engine.collecting import CacheLike
 from interp.engine.runner import run_provenance
+from interp.models.dictionary import LATENTS
 from interp.models.model import Model, tokenizer_of
 from interp.models.sites import Layers, Site, site_shape
 from interp.patching.edits.applying import apply
@@ -225,6 +226,8 @@ class _Intervention:
     position: str
     subspaces: Mapping[Position, Direction | None]
     """The subspace to swap at each position, or at each token. None stands for the whole vector."""
+    matched_seed: int | None = None
+    """If set, each edit's random control is applied in its place."""
 
     def edits(self, site: Site, pairs: Sequence[SwapPair]) -> list[Edit]:
         sources = [pair.source for pair in pairs]
@@ -232,7 +235,7 @@ class _Intervention:
         for name, subspace in self.subspaces.items():
             at = PerPrompt(*zip(*(pair.positions(name) for pair in pairs), strict=True))
             edits.append(Replace(site=site, layers=self.layer, at=at, subspace=subspace, source=sources))
-        return edits
+        return edits if self.matched_seed is None else [edit.matched(self.matched_seed) for edit in edits]
 
 
 def _plan_swaps(setup: _Setup, kinds: list[Any], acts: Mapping[Any, Any], meta: dict[str, Any]) -> list[_Intervention]:
@@ -243,7 +246,9 @@ def _plan_swaps(setup: _Setup, kinds: list[Any], acts: Mapping[Any, Any], meta: 
             if kind == "full":
                 swaps += [_Intervention("full", layer, position, dict.fromkeys(group)) for layer in setup.layers]
                 continue
-            for fitted in _fit(setup, kind, group, acts):
+            # A latent's scale is arbitrary, so there the control must match what the swap decodes to.
+            by_edit = kind == "matched" and setup.site == LATENTS
+            for fitted in _fit(setup, "mean-diff" if by_edit else kind, group, acts):
                 for direction in fitted.values():
                     direction.check_unseen(setup.tested)
                     check_same_model("direction", direction.meta, meta)
@@ -254,7 +259,8 @@ def _plan_swaps(setup: _Setup, kinds: list[Any], acts: Mapping[Any, Any], meta: 
                         f"the direction {first.name!r} has the layers {list(first.layers)}, not {setup.layers[0]}."
                     )
                 subspaces = {at: without_provenance(direction) for at, direction in fitted.items()}
-                swaps += [_Intervention(first.name, layer, position, subspaces) for layer in layers]
+                name, seed = ("matched", setup.seed) if by_edit else (first.name, None)
+                swaps += [_Intervention(name, layer, position, subspaces, seed) for layer in layers]
     if len({(swap.direction, swap.position, swap.layer) for swap in swaps}) < len(swaps):
         raise InputError("two directions have the same name at the same layer, so their rows would be mixed.")
     return swaps

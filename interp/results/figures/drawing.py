@@ -13,7 +13,7 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from interp.core.errors import InputError, as_list, check_choice
+from interp.core.errors import InputError, as_number, check_choice
 from interp.results.figures.charts import Bars, Chart, Curves, Diagram, Dots, Grid, Heatmap, Trail
 from interp.results.figures.diagram import diagram_size
 from interp.results.figures.looks import COLOURS, GREY
@@ -59,8 +59,8 @@ def draw_to_size(chart: Chart, table: pd.DataFrame, size: Any, font_size: float 
         raise InputError(f"font_size is in points, from 4 to 72, not {font_size!r}.")
     if size is None:
         return draw(chart, table, font_size=font_size)
-    inches = as_list("size", size if isinstance(size, Iterable) else [size], (int, float))
-    if len(inches) > 2 or not all(1 <= length <= 50 for length in inches):
+    inches = [as_number(length) for length in (size if isinstance(size, Iterable) else [size])]
+    if len(inches) not in (1, 2) or not all(isinstance(length, int | float) and 1 <= length <= 50 for length in inches):
         raise InputError(f"size is a width, or a width and a height, in inches from 1 to 50, not {size!r}.")
     width, *height = (length * FONT_SIZE / font_size for length in inches)
     panels = _panels(chart, rows := _rows_to_draw(chart, table))

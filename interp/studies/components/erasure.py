@@ -1,7 +1,6 @@
 """The part of `ablation` that erases each carry from every layer at once, and asks whether the model needs it."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
 from typing import Any
 
 import pandas as pd
@@ -58,16 +57,21 @@ def _answers(sums: SplitSums, place: str, edits: dict[str, list[Any]]) -> dict[s
     erased, random = result.table.itertuples()
     wrong = result.tables["prompts"].query("variant == 'erased' and value == 0")
     errors = [problems[i] for i in wrong.prompt]
-    flipped = wrong.written.to_numpy() == [str(_with_carry_flipped(problem, place)) for problem in errors]
+    flipped = [text in _with_carry_flipped(problem, place) for text, problem in zip(wrong.written, errors, strict=True)]
     row = {"n": len(problems), "accuracy": erased.value, "low": erased.low, "high": erased.high}
     row |= {"random": random.value, "random_low": random.low, "random_high": random.high, "errors": len(errors)}
     row |= interp.intervals.rate("flipped", flipped, prefix="flipped_", groups=errors)
     return row | {"patch_size": erased.patch_size, "random_patch_size": random.patch_size}
 
 
-def _with_carry_flipped(problem: interp.Problem, place: str) -> int:
-    """The answer with this carry dropped if there is one, and added if there is none."""
-    return problem.answer + (-1 if problem.carry(place) else 1) * 10 ** (interp.PLACES.index(place) + 1)
+def _with_carry_flipped(problem: interp.Problem, place: str) -> set[str]:
+    """The answer with this carry dropped if there is one, and added if there is none.
+
+    If the next digit wraps around, the digit above it may stay, since it can have been written before the erasure acts.
+    """
+    unit, step = 10 ** (interp.PLACES.index(place) + 1), -1 if problem.carry(place) else 1
+    digit = problem.answer // unit % 10
+    return {str(problem.answer + step * unit), str(problem.answer + ((digit + step) % 10 - digit) * unit)}
 
 
 def _fresh_probes(
@@ -76,7 +80,7 @@ def _fresh_probes(
     """Probes that are trained and tested on the held-out sums, under each edit."""
     model, settings = sums.model, sums.settings
     for name, own in edits.items():
-        with interp.patching.apply(model, own) if own else nullcontext():
+        with interp.patching.apply(model, own):
             acts = interp.capture(
                 model, sums.unfiltered, at=carry.at, layers=sums.layers_to_choose_from(), **settings.format
             )

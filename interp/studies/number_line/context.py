@@ -86,7 +86,7 @@ def mean_of(curves: list[pd.DataFrame]) -> pd.DataFrame:
     scores = pd.concat([one.orderliness for one in curves], axis=1)
     means = pd.DataFrame(interp.intervals.mean("orderliness", by_context) for by_context in scores.to_numpy())
     blank = pd.concat([one.blank for one in curves], axis=1).mean(axis=1)
-    return curves[0].assign(context=MEAN, **means, blank=blank, deviation=scores.std(axis=1))
+    return curves[0].drop(columns="blank").assign(context=MEAN, **means, blank=blank, deviation=scores.std(axis=1))
 
 
 def findings(summary: pd.DataFrame, null: pd.DataFrame) -> list[str]:

@@ -163,6 +163,40 @@ def test_the_score_equals_plain_torch(model):
     assert (row.active, row.used) == (12, latents.any(0).sum()) and meta["dictionaries"][0]["latents"] == 96
 
 
+def test_a_token_that_is_read_twice_is_edited_once(model):
+    push = patching.Steer(site="latents", layers=2, vector=torch.eye(96)[3], scale=50)
+    with interp.with_dictionary(model, TopK(32), layer=2), patching.apply(model, push):
+        first, second = interp.capture_each(model, PROBLEMS, ["last", "answer.hundreds"], site="latents").values()
+    assert close(first.values, second.values)
+
+
+def test_an_edit_of_latents_and_its_control_come_after_the_sites_own_edits(model):
+    push = patching.Steer(site="latents", layers=2, vector=torch.eye(96)[3], scale=50)
+    lengths = []
+    for edit in (push, push.matched()):
+        edits = [edit, patching.Ablate(layers=2, kind="zero")]
+        with interp.with_dictionary(model, TopK(32), layer=2), patching.apply(model, edits):
+            lengths.append(interp.capture(model, PROBLEMS[:1], layers=2).values.norm())
+    assert close(*lengths) and lengths[0] > 0
+
+
+def test_a_swap_of_latents_has_a_control_as_large_and_belongs_to_its_dictionary(model):
+    train, test = interp.split_problems(interp.sample_problems(100, answer_digits=3))
+    pairs, where = interp.feature_pairs(test, CARRY, 4), {"site": "latents", "layers": 2}
+    with interp.with_dictionary(model, TopK(32), layer=2):
+        swaps = patching.interchange(model, pairs, CARRY, **where, train=train, directions=["mean-diff", "matched"])
+        acts = interp.capture(model, train, **where)
+        probe, direction = interp.train_probe(acts, CARRY.value), patching.fit_direction(acts, CARRY.value)
+        with pytest.raises(InputError, match="no direction is matched there"):
+            patching.ablate(model, test, **where, subspace=direction.matched())
+    assert swaps.table.patch_size[0] == pytest.approx(swaps.table.patch_size[1], rel=1e-3)
+    with interp.with_dictionary(model, TopK(32, seed=1), layer=2):
+        with pytest.raises(InputError, match="latents of another dictionary"):
+            probe.predict(interp.capture(model, test, **where))
+        with pytest.raises(InputError, match="latents of another dictionary"):
+            patching.ablate(model, test, **where, subspace=direction)
+
+
 def test_no_cache_serves_another_dictionarys_latents(model, tmp_path):
     found = []
     for seed in (0, 1):

@@ -92,6 +92,16 @@ def test_the_control_is_a_random_erasure_as_large(model):
     assert (acts.values + first).var(1).sum() < acts.values.var(1).sum()  # it removes, where noise would add
 
 
+def test_the_control_is_as_large_whatever_the_order_of_the_labels_or_the_pooling(model):
+    texts, labels = [f"{n}{'xy'[n % 2]}" for n in range(100, 900)], [0, 1] * 400
+    for options in ({}, {"at": "prompt", "pooling": "mean"}):
+        erasure = patching.fit_erasure(interp.capture(model, texts, layers=1, **options), labels)
+        others = [f"{n}{'xy'[n % 2]}" for n in range(900, 1000)]
+        sizes = patching.measure(model, others, {"real": erasure, "random": erasure.matched()}, metric="kl")
+        real, control = sizes.tables["prompts"].groupby("variant", sort=False).patch_size.agg(lambda x: x @ x) ** 0.5
+        assert control == pytest.approx(real, rel=0.15)
+
+
 def test_the_planted_carry_is_unreadable_on_new_sums_and_breaks_them_by_ten():
     model, format = adder.wide_adder(), {"template": adder.TEMPLATE}
     train, test = interp.split_problems(adder.EVEN_PROBLEMS, test_share=0.1)
@@ -124,6 +134,7 @@ def test_what_would_give_a_wrong_number_is_refused(model, load, checkpoint):
         ("none at hand gives these activations", edited),
         ("none at hand gives these activations", gone),
         ("must come from interp.capture", replace(acts, meta={})),
+        ("'all' is several tokens", interp.capture(model, TRAIN, at="all")),
         ("z has one for each head", interp.capture(model, TRAIN, site="z")),
         ("at most 8,192 features", replace(acts, values=torch.zeros(2, len(TRAIN), 8193))),
     ]
