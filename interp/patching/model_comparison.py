@@ -100,7 +100,8 @@ def compare_models(
         base: The first model, which is run and patched.
         tuned: The second model, which gives the activations. It must have the same shape and tokenizer.
         prompts: Prompts, problems or texts. Any true answer is fed in after its prompt.
-        site: Where in a block to patch. At a head site, each head is patched by itself.
+        site: Where in a block to patch. At a head site, each head is patched by itself. `z` comes before `W_O`, so it
+            misses a change in that matrix, which `attn_out` shows.
         layers: One layer, several, or by default all.
         at: The positions, which are patched together.
         metric: The `logit-diff` between the two models' own tokens, at the first answer position where they differ.

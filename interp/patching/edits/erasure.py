@@ -194,7 +194,7 @@ def _random_subspace(
     """The basis and reader that remove a variance of `size**2` along random directions. The last is removed in part."""
     width, total = centred.shape[1], float(centred.square().sum(1).mean())
     plenty = min(width, 32 + 2 * math.ceil(width * size**2 / total)) if total else 1
-    basis = torch.linalg.qr(gaussian((width, plenty), seed, layer)).Q.T
+    basis = torch.linalg.qr(gaussian((plenty, width), seed, layer).T).Q.T  # the first rows do not depend on `plenty`
     variances = (centred @ basis.T).square().mean(0).clamp(min=1e-30)
     shares = ((size**2 - (variances.cumsum(0) - variances)) / variances).clamp(0, 1).sqrt()
     rank = max(1, int(shares.count_nonzero()))
