@@ -1,7 +1,10 @@
+import copy
+
 import pandas as pd
 import pytest
 import tiny
 import torch
+from dictionaries import TopK
 
 import interp
 from interp import Feature, Problem, patching
@@ -47,6 +50,46 @@ def test_everything_agrees_with_the_cpu(model, on_gpus, fast, tmp_path):
         assert interp.answers(on_gpus, PROBLEMS[:5]) == interp.answers(model, PROBLEMS[:5])
         for table, expected in zip(measured(on_gpus), measured(model), strict=True):
             pd.testing.assert_frame_equal(table, expected, atol=0.02)
+
+
+@pytest.mark.parametrize("sae_device", ["cpu", "cuda"])
+def test_latents_agree_with_the_cpu(model, on_gpus, sae_device):
+    def measured(model, sae):
+        where = {"site": "latents", "layers": 2}
+        zero = patching.Ablate(**where, kind="zero", neurons=range(40))
+        push = patching.Steer(**where, vector=torch.linspace(-1, 1, 96))
+        with interp.with_dictionary(model, sae, layer=2):
+            return [
+                pd.DataFrame(interp.capture(model, PROBLEMS, **where).layer(2)),
+                interp.score_dictionary(model, PROBLEMS).table[["explained", "kl"]],
+                patching.measure(model, PROBLEMS, {"zero": zero, "control": zero.matched(), "push": push}).table,
+                patching.sweep(model, PAIRS, site="latents", min_gap=0).table[["effect"]],
+                patching.attribute(model, PAIRS, site="latents", top=3, min_gap=0).table[["estimate", "effect"]],
+            ]
+
+    for table, expected in zip(measured(on_gpus, TopK(32).to(sae_device)), measured(model, TopK(32)), strict=True):
+        pd.testing.assert_frame_equal(table, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_an_erasure_agrees_with_the_cpu(model, on_gpus, fast):
+    train, test = interp.split_problems(PROBLEMS)
+
+    def measured(model):
+        acts = interp.capture(model, train, layers=[1, 2, 3])
+        erasure = patching.fit_erasure(acts, Feature.carry("ones"), model=model)
+        return patching.measure(model, test, {"erased": erasure, "control": erasure.matched()}).table
+
+    with interp.configure(fast=fast):
+        pd.testing.assert_frame_equal(measured(on_gpus), measured(model), atol=1e-2)
+
+
+def test_two_models_may_be_on_different_devices(model, on_gpus):
+    tuned = copy.deepcopy(model, {id(model.tokenizer): model.tokenizer}).requires_grad_(False)
+    tuned.blocks[1].mlp.W_out.neg_()
+    for on_gpu, on_cpu in [((on_gpus, tuned), (model, tuned)), ((tuned, on_gpus), (tuned, model))]:
+        ours, expected = (patching.compare_models(*two, PROBLEMS[:20], metric="kl").table for two in (on_gpu, on_cpu))
+        pd.testing.assert_frame_equal(ours, expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

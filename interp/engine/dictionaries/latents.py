@@ -31,7 +31,6 @@ class Spliced:
         writes = [one for one in variant if one.site != LATENTS] + [one.write for one in self._edits.values()]
         self.writes = sorted(writes, key=lambda write: write.through_dictionary)
 
-    @torch.no_grad()
     def read(
         self, read: Read, prompts: Sequence[int], acts: Float[Tensor, "layer token *shape"]
     ) -> Iterator[tuple[list[int], Tensor]]:
@@ -47,6 +46,7 @@ class Spliced:
                 yield group, torch.stack([self._latents(layer, own, tokens) for layer, own in by_layer])
                 start, group, tokens = start + len(tokens), [], []
 
+    @torch.no_grad()
     def _latents(self, layer: int, acts: Tensor, tokens: list[_Token]) -> Tensor:
         edits = self._edits.get(layer)
         return self.dictionaries[layer].encode(acts) if edits is None else edits.latents(acts, tokens)
