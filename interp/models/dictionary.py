@@ -24,7 +24,7 @@ _attached: ContextVar[tuple[tuple[Model, "Dictionary"], ...]] = ContextVar("dict
 
 @dataclass(frozen=True, eq=False)
 class Dictionary:
-    """A user's object with `encode` and `decode`. It is given activations in its own dtype and on its own device."""
+    """A user's object with `encode` and `decode`. A torch module is given activations like its weights."""
 
     sae: Any
     site: str

@@ -32,7 +32,8 @@ def with_dictionary(model: Model, sae: Any, *, site: Site | None = None, layer: 
     Args:
         model: The model.
         sae: Anything with `encode` and `decode`, such as a SAELens dictionary. `encode` takes activations shaped
-            (token, width), and returns latents shaped (token, latent). Each token's must depend on it alone.
+            (token, width), and returns latents shaped (token, latent). Each token's must depend on it alone. A torch
+            module gets them in its own dtype and on its own device, and anything else in float32 on the model's.
         site: The site that it was trained on. The default is the one that a SAELens dictionary records, or else
             `resid_post`.
         layer: The layer that it was trained on. Layer k is block k-1, so `blocks.1.hook_resid_post` is layer 2. A
