@@ -130,8 +130,10 @@ def weights_hash(model: Model, *, sampled: bool = False, on_device: bool = False
     if isinstance(model, HookedTransformer):  # some settings are copied into the modules, such as attn_scale
         for part in model.blocks.modules():
             digest.update(repr([v for k, v in vars(part).items() if isinstance(v, float) or k == "attn_type"]).encode())
+    angles: dict[str, Tensor] = {}
     for name, tensor in (*model.named_parameters(), *model.named_buffers()):
-        if sampled and "rotary" in name:  # shared between blocks on the CPU, and copied on a GPU
+        # Blocks share their rotary tables on the CPU, and hold copies on a GPU. So a repeated table is skipped.
+        if "rotary" in name and (sampled or (not on_device and _repeats(angles, name, tensor))):
             continue
         order = sorted(range(tensor.ndim), key=tensor.stride().__getitem__, reverse=True)  # memory order needs no copy
         flat = tensor.detach().permute(order).reshape(-1)
@@ -142,6 +144,13 @@ def weights_hash(model: Model, *, sampled: bool = False, on_device: bool = False
         if len(flat):
             digest.update(flat.cpu().contiguous().view(torch.uint8).numpy().data)
     return digest.hexdigest()
+
+
+def _repeats(latest: dict[str, Tensor], name: str, tensor: Tensor) -> bool:
+    """Whether the tensor equals the `latest` one whose name ends as its own does. It then takes that one's place."""
+    kind = name.rpartition(".")[2]
+    before, latest[kind] = latest.get(kind), tensor
+    return before is not None and torch.equal(before, tensor.to(before.device))
 
 
 def block_checksums(values: Tensor) -> Tensor:

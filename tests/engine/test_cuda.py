@@ -8,6 +8,7 @@ from dictionaries import TopK
 
 import interp
 from interp import Feature, Problem, patching
+from interp.models.fingerprints import identity
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -50,6 +51,10 @@ def test_everything_agrees_with_the_cpu(model, on_gpus, fast, tmp_path):
         assert interp.answers(on_gpus, PROBLEMS[:5]) == interp.answers(model, PROBLEMS[:5])
         for table, expected in zip(measured(on_gpus), measured(model), strict=True):
             pd.testing.assert_frame_equal(table, expected, atol=0.02)
+
+
+def test_it_counts_as_the_same_model_as_on_the_cpu(model, on_gpus):
+    assert identity(on_gpus) == identity(model)
 
 
 @pytest.mark.parametrize("sae_device", ["cpu", "cuda"])
