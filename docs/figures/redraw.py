@@ -86,22 +86,21 @@ def line_and_helix(results):
     return study_result("geometry-swap", GPT_2, results).plot()
 
 
+def experiment_result(script, path):
+    """Load what a script in experiments/ saves at `path`, and run it first if there is nothing there."""
+    if not path.exists():
+        subprocess.run([sys.executable, HERE.parents[1] / "experiments" / script, "--out", path.parent], check=True)
+    return interp.Result.load(path)
+
+
 def adder(results):
     """Study `follow_the_carry` (experiments/train_adder.py), first chart of its comparison across checkpoints."""
-    path = results / "adder/follow_the_carry-compared.json"
-    if not path.exists():
-        script = HERE.parents[1] / "experiments/train_adder.py"
-        subprocess.run([sys.executable, script, "--out", path.parent], check=True)
-    return interp.Result.load(path).plot()
+    return experiment_result("train_adder.py", results / "adder/follow_the_carry-compared.json").plot()
 
 
 def learn_to_carry(results):
     """The chart of experiments/learn_to_carry.py."""
-    path = results / "learn-to-carry/learn-to-carry.json"
-    if not path.exists():
-        script = HERE.parents[1] / "experiments/learn_to_carry.py"
-        subprocess.run([sys.executable, script, "--out", path.parent], check=True)
-    return interp.Result.load(path).plot()
+    return experiment_result("learn_to_carry.py", results / "learn-to-carry/learn-to-carry.json").plot()
 
 
 def screenshot_explanation(results, path):

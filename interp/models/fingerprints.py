@@ -130,10 +130,9 @@ def weights_hash(model: Model, *, sampled: bool = False, on_device: bool = False
     if isinstance(model, HookedTransformer):  # some settings are copied into the modules, such as attn_scale
         for part in model.blocks.modules():
             digest.update(repr([v for k, v in vars(part).items() if isinstance(v, float) or k == "attn_type"]).encode())
-    angles: dict[str, Tensor] = {}
+    repeated = set() if sampled or on_device else _repeated_rotary_tables(model)
     for name, tensor in (*model.named_parameters(), *model.named_buffers()):
-        # Blocks share their rotary tables on the CPU, and hold copies on a GPU. So a repeated table is skipped.
-        if "rotary" in name and (sampled or (not on_device and _repeats(angles, name, tensor))):
+        if name in repeated or (sampled and "rotary" in name):  # so that the hash is the same on every device
             continue
         order = sorted(range(tensor.ndim), key=tensor.stride().__getitem__, reverse=True)  # memory order needs no copy
         flat = tensor.detach().permute(order).reshape(-1)
@@ -146,11 +145,16 @@ def weights_hash(model: Model, *, sampled: bool = False, on_device: bool = False
     return digest.hexdigest()
 
 
-def _repeats(latest: dict[str, Tensor], name: str, tensor: Tensor) -> bool:
-    """Whether the tensor equals the `latest` one whose name ends as its own does. It then takes that one's place."""
-    kind = name.rpartition(".")[2]
-    before, latest[kind] = latest.get(kind), tensor
-    return before is not None and torch.equal(before, tensor.to(before.device))
+def _repeated_rotary_tables(model: Model) -> set[str]:
+    """The names of those that equal the block's before. Blocks share one table on the CPU, and hold copies on a GPU."""
+    repeated, latest = set(), dict[str, Tensor]()
+    for name, table in model.named_buffers():
+        if "rotary" in name:
+            kind = name.rpartition(".")[2]
+            if kind in latest and torch.equal(table, latest[kind].to(table.device)):
+                repeated.add(name)
+            latest[kind] = table
+    return repeated
 
 
 def block_checksums(values: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any, Unpack
 import pandas as pd
 
 from interp.core.arguments import checked
-from interp.core.errors import InputError, ModelError, check_choice, check_switch, first_line, warn
+from interp.core.errors import InputError, ModelError, check_choice, check_switch, first_line
 from interp.core.names import DEFAULT_TEMPLATE
 from interp.models.model import Context, Model, check_model, context_of, latest_call, origin_of
 from interp.tasks.prompts import (
@@ -225,10 +225,10 @@ class Encoder:
         else:
             raise ModelError(f"this tokenizer merges the answer {answer!r} with whatever comes before it.")
         ids, offsets = ids[len(before) :], offsets[len(before) :]
-        if prompt.open_ended and self._lacks_its_space(text, written, len(ids)):
-            warn(
-                "an answer starts with a letter straight after its prompt's last word, so it is scored as the rest of "
-                "that word. Start it with a space, or pass open_ended=False if that is meant."
+        if prompt.open_ended and self._lacks_its_space(text, written, ids):
+            raise InputError(
+                f"the answer {answer!r} comes straight after its prompt's last word, so it would be scored as the rest "
+                "of that word. Start it with a space, or pass open_ended=False if that is meant."
             )
 
         leading_blanks = len(answer) - len(answer.lstrip() or answer)
@@ -240,11 +240,15 @@ class Encoder:
             name: self._tokens_in((start + lo, start + hi), whole, ids, offsets) for name, (lo, hi) in spans.items()
         }
 
-    def _lacks_its_space(self, text: str, answer: str, n_tokens: int) -> bool:
+    def _lacks_its_space(self, text: str, answer: str, ids: list[int]) -> bool:
         """True if the answer runs into the last word, and the tokenizer has it as a word with a space before it."""
         if not re.fullmatch("[A-Za-z]{2}", text[-1:] + answer[:1]):
             return False
-        return len(self._tokenize(f"{text} {answer}")[0]) - len(self._tokenize(text)[0]) <= n_tokens
+        try:
+            spaced = self._tokenize(f"{text} {answer}")[0][len(self._tokenize(text)[0]) :]
+        except InputError:  # this tokenizer has no space
+            return False
+        return spaced != ids and len(spaced) <= len(ids)
 
     def _tokenize_afresh(self, text: str) -> tuple[list[Any], list[Span]]:
         try:

@@ -89,6 +89,14 @@ def test_an_erasure_agrees_with_the_cpu(model, on_gpus, fast):
         pd.testing.assert_frame_equal(measured(on_gpus), measured(model), atol=1e-2)
 
 
+def test_an_erasure_is_fitted_when_the_prompts_streams_do_not_fit_together(on_gpus, monkeypatch):
+    acts, carry = interp.capture(on_gpus, interp.sample_problems(4000), layers=[1, 2]), Feature.carry("ones")
+    expected = patching.fit_erasure(acts, carry, model=on_gpus)
+    monkeypatch.setattr("interp.engine.fast.stepping.memory_budget", lambda model: 2**20)  # 4 MB are free
+    monkeypatch.setattr("interp.engine.fast.stepping.SteppedRun.advance_to", lambda *args: pytest.fail("over half"))
+    assert torch.allclose(patching.fit_erasure(acts, carry, model=on_gpus).sizes, expected.sizes, rtol=1e-2)
+
+
 def test_two_models_may_be_on_different_devices(model, on_gpus):
     tuned = copy.deepcopy(model, {id(model.tokenizer): model.tokenizer}).requires_grad_(False)
     tuned.blocks[1].mlp.W_out.neg_()

@@ -1,5 +1,6 @@
 import contextlib
 
+import planted
 import pytest
 import tiny
 import torch
@@ -150,9 +151,17 @@ def test_any_text_and_position_resolve_or_are_refused(model, text, at):
 
 @pytest.mark.real
 @pytest.mark.slow
-def test_an_answer_that_lacks_its_leading_space_is_pointed_out(pretrained):
+def test_an_answer_that_lacks_its_leading_space_is_refused(pretrained):
     model = pretrained("openai-community/gpt2")
-    with pytest.warns(interp.InterpWarning, match="Start it with a space"):
+    with pytest.raises(InputError, match="Start it with a space"):
         interp.tokens(model, interp.Prompt("Tom left because", answer="he"))
     for meant in ({"answer": " he"}, {"answer": "he", "open_ended": False}):
         interp.tokens(model, interp.Prompt("Tom left because", **meant))
+
+
+@pytest.mark.parametrize("characters", ["abc", "abc "])
+def test_a_model_of_characters_takes_an_answer_with_no_space(characters):
+    model = planted.scratch_adder()
+    model.tokenizer = interp.character_tokenizer(characters)
+    (encoded,) = encode(model, [Prompt("abc", answer="cba")])
+    assert list(encoded.answer) == [2, 1, 0]

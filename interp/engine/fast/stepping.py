@@ -19,8 +19,8 @@ from interp.models.hooks import Read, evaluating
 from interp.models.model import Model, device_of
 from interp.tokenization.positions import Encoded, Positions
 
-_BUDGETS = 8
-"""The streams of all the prompts may take this many times the memory budget of one batch."""
+_BUDGETS = {"cpu": 8, "cuda": 2}
+"""The streams of all the prompts may take this many times one batch's budget, which is a quarter of a GPU's room."""
 
 
 class SteppedRun:
@@ -43,9 +43,10 @@ class SteppedRun:
         """False if the fast path would not give the plain path's numbers here, or the streams would not fit."""
         size = 4 * self.model.cfg.d_model * sum(len(batch.tree) for batch in self._batches)
         longest = max(len(prompt.tokens) for prompt in self.prompts)
+        room = _BUDGETS["cuda" if device_of(self.model).type == "cuda" else "cpu"] * memory_budget(self.model)
         return (
             not (options.active_edits(self.model) or why_plain(self.model, longest))
-            and size <= _BUDGETS * memory_budget(self.model)
+            and size <= room
             and all(batch.changes_nodes_alike for batch in self._batches)
         )
 

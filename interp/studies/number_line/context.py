@@ -86,6 +86,7 @@ def mean_of(curves: list[pd.DataFrame]) -> pd.DataFrame:
     scores = pd.concat([one.orderliness for one in curves], axis=1)
     means = pd.DataFrame(interp.intervals.mean("orderliness", by_context) for by_context in scores.to_numpy())
     blank = pd.concat([one.blank for one in curves], axis=1).mean(axis=1)
+    # `blank` goes after the new `low` and `high`, so that a table for a paper takes them as the orderliness's.
     return curves[0].drop(columns="blank").assign(context=MEAN, **means, blank=blank, deviation=scores.std(axis=1))
 
 
